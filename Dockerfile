@@ -19,7 +19,7 @@ RUN export PYTHONDONTWRITEBYTECODE=1 \
 COPY agent/podpatch /opt/podpatch/src/podpatch
 RUN chmod -R a+rX /opt/podpatch/src \
  && /opt/podpatch/bin/python -m compileall -q --invalidation-mode unchecked-hash /opt/podpatch/src \
- && /opt/podpatch/bin/python -I -c 'import podpatch.cli.run, podpatch.cluster.link, podpatch.runtime.metrics, \
+ && /opt/podpatch/bin/python -I -c 'import podpatch.cli.run, podpatch.cluster.agent.link, podpatch.runtime.metrics, \
       encodings.idna, httpcore2, jsonpatch, tree_sitter_bash, watchdog.observers' \
  && podpatch run --help > /dev/null
 

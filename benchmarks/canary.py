@@ -17,9 +17,9 @@ from tempfile import TemporaryDirectory
 import structlog
 from msgspec.structs import replace
 
-from podpatch.cluster.link import Link
-from podpatch.cluster.watch import WATCH_SECONDS
-from podpatch.core.orders import Leave
+from podpatch.cluster.agent.link import Link
+from podpatch.cluster.transport.watch import WATCH_SECONDS
+from podpatch.core.cluster_view import ApprovalStatus
 from podpatch.core.report import NodeReport, Outcome, PodReport, State
 from tests.e2e.harness.agent import sync_every
 from tests.e2e.harness.cluster import running_cluster
@@ -50,12 +50,12 @@ class Agent(threading.Thread):
     def run(self):
         self.link.publish(NodeReport(pods=(ASKING,)))
         self.link.start()
-        while (permit := self.link.orders().permits.get("change")) is None or permit.leave == Leave.WAIT:
+        while (permit := self.link.orders().approvals.get("change")) is None or permit.status == ApprovalStatus.WAIT:
             self.woken.wait()
             self.woken.clear()
-        self.leave, self.began = permit.leave, time.monotonic()
+        self.status, self.began = permit.status, time.monotonic()
         self.link.publish(NodeReport(pods=(replace(ASKING, state=State.APPLYING, asks="", trying="change"),)))
-        time.sleep(HANDOVER + (CANARY_SOAK if permit.leave == Leave.TRY else 0))
+        time.sleep(HANDOVER + (CANARY_SOAK if permit.status == ApprovalStatus.CANARY else 0))
         self.ended = time.monotonic()
         patched = replace(ASKING, state=State.PATCHED, asks="", outcome=Outcome.PASSED)
         self.link.publish(NodeReport(pods=(patched,), ready=True, settled=True))
@@ -92,7 +92,10 @@ def main():
 
     canary = min(agents, key=lambda agent: agent.began)
     early = sum(agent.began < canary.ended for agent in agents)
-    assert (early, Counter(agent.leave for agent in agents)) == (1, {Leave.TRY: 1, Leave.GO: AGENTS - 1})
+    assert (early, Counter(agent.status for agent in agents)) == (
+        1,
+        {ApprovalStatus.CANARY: 1, ApprovalStatus.APPROVED: AGENTS - 1},
+    )
     print(f"| API requests | counted, {AGENTS} agents | per node | worked out for {LARGEST_CLUSTER:,} nodes |")
     print("|---|---|---|---|")
     print(f"| agents that began before the canary had passed, itself included | {early} | | |")

@@ -14,7 +14,7 @@ from itertools import islice
 from statistics import median
 
 from podpatch.core.report import NodeReport, PodReport, State
-from podpatch.core.rollout.marks import NodeMark, sources_digest, write_report
+from podpatch.core.rollout.annotations import ReportAnnotation, sources_digest, write_report
 from podpatch.install.packing import sources_in
 from podpatch.names import CONDITION, REPORT_ANNOTATION
 from tests.e2e.harness.cluster import running_cluster
@@ -51,7 +51,7 @@ def image(number):
 def first_node(patches):
     """With about as many labels, conditions and images as a busy GKE node has."""
     pod = PodReport(pod="kube-proxy", state=State.PATCHED, patches=("faster-sync",), healthy=True, revision="0" * 12)
-    mark = NodeMark(boot_id="boot", patches=patches, report=NodeReport(pods=(pod,), ready=True, settled=True))
+    mark = ReportAnnotation(boot_id="boot", patches=patches, report=NodeReport(pods=(pod,), ready=True, settled=True))
     labels = {f"cloud.example.com/label-number-{number}": "some-value" for number in range(24)}
     annotations = {f"node.example.com/annotation-{number}": "some-value=" * 14 for number in range(6)}
     resources = {"cpu": "8", "memory": "32Gi", "pods": "110", "ephemeral-storage": "100Gi"}

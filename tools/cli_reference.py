@@ -12,7 +12,7 @@ HEAD = """\
 
 <!-- Written by tools/cli_reference.py from the commands' own help. -->
 
-Results go to stdout, and logs and errors to stderr. Bad input exits 2, with the file, the line, the cause and the mend.
+Results go to stdout, and logs and errors to stderr. Bad input exits 2, with the file, the line, the cause and the fix.
 `kubectl podpatch` is the same program.
 
 ## What stays

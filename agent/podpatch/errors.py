@@ -1,4 +1,4 @@
-"""The one error that reaches a person: where, what is wrong, and how to mend it."""
+"""The one error that reaches a person: where, what is wrong, and how to fix it."""
 
 from collections.abc import Iterable
 
@@ -6,21 +6,21 @@ from collections.abc import Iterable
 class Refusal(Exception):
     """Something that podpatch will not or cannot do as asked. The command line prints it and exits 2."""
 
-    def __init__(self, cause: str, mend: str = "", *, file: str = "", line: int = 0) -> None:
+    def __init__(self, cause: str, fix: str = "", *, file: str = "", line: int = 0) -> None:
         super().__init__(cause)
         self.cause = cause
-        self.mend = mend
+        self.fix = fix
         self.file = file
         self.line = line
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.file and self.line else self.file
-        text = f"{self.cause}. {self.mend}" if self.mend else self.cause
+        text = f"{self.cause}. {self.fix}" if self.fix else self.cause
         return f"{place}: {text}" if place else text
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A mend that names the known word nearest to a misspelt one, or nothing if none is near."""
+    """A fix that names the known word nearest to a misspelt one, or nothing if none is near."""
     import difflib  # only a mistake pays for this import
 
     by_lower_case = {name.lower(): name for name in known}

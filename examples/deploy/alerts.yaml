@@ -26,7 +26,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A change to {{ $labels.static_pod }} has failed, and {{ $value }} node(s) run without it."
-          description: Run podpatch status, then mend the patch, undo the rollout, or run podpatch retry.
+          description: Run podpatch status, then fix the patch, undo the rollout, or run podpatch retry.
 
       # Any other state that is not as wanted, so that one which a later release adds is covered too.
       - alert: PodpatchNotPatched

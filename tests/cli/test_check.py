@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 from podpatch.cli import main
-from podpatch.cluster.api import DAEMONSET, connect
-from podpatch.cluster.exec import node_manifests
+from podpatch.cluster.transport.api import DAEMONSET, connect
+from podpatch.cluster.transport.exec import node_manifests
 from podpatch.errors import Refusal
 from tests.cluster.fake_api import failure
 from tests.cluster.fake_fleet import MANIFEST, fleet_fixture  # noqa: F401

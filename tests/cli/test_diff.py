@@ -134,8 +134,8 @@ def test_a_live_node_is_compared_without_the_handovers_marks(desk, monkeypatch, 
     running = patched("flags: {v: 3}").manifest
     running = edited(running, "  annotations:\n", "  uid: abc  # a note\n  annotations:\n    podpatch/nudge: '7'\n")
     answer = {"pool": "web"}, {"kube-proxy": ("kube-proxy.manifest", GKE.data, running.data)}
-    monkeypatch.setattr("podpatch.cluster.api.connect", lambda *_: contextlib.nullcontext())
-    monkeypatch.setattr("podpatch.cluster.exec.node_manifests", lambda *_: answer)
+    monkeypatch.setattr("podpatch.cluster.transport.api.connect", lambda *_: contextlib.nullcontext())
+    monkeypatch.setattr("podpatch.cluster.transport.exec.node_manifests", lambda *_: answer)
     (desk / "a.yaml").write_text(HEAD + body)
     result = run("diff", "-p", "a.yaml", "--node", "web-1")
     assert result.exit_code == bool(new_line)

@@ -2,14 +2,14 @@ import json
 
 import pytest
 
-from podpatch.cluster.api import DAEMONSET, PODS, node_path
+from podpatch.cluster.transport.api import DAEMONSET, PODS, node_path
 from podpatch.core.report import State
-from podpatch.core.rollout.marks import Attempt, Verdict
+from podpatch.core.rollout.annotations import Attempt, Verdict
 from tests.cluster.fake_api import DROP, failure
 from tests.cluster.fake_fleet import GATE, PATCHED, fleet_fixture, said  # noqa: F401
 
 APPLYING = said(State.APPLYING)
-CRASH = Verdict(pod="kube-proxy", image="i:1", attempts=(Attempt(node="a", result="crashed", last_words="bad flag"),))
+CRASH = Verdict(pod="kube-proxy", image="i:1", attempts=(Attempt(node="a", result="crashed", log_tail="bad flag"),))
 
 
 def test_a_patched_fleet_exits_0_and_nothing_is_written(fleet):
@@ -26,7 +26,7 @@ def test_a_patched_fleet_exits_0_and_nothing_is_written(fleet):
 
 
 def test_the_json_keeps_its_shape(fleet):
-    fleet.node("a", said(State.ROLLED_BACK, reason="it crashed", last_words="bad\x1b\x9b flag"))
+    fleet.node("a", said(State.ROLLED_BACK, reason="it crashed", log_tail="bad\x1b\x9b flag"))
     fleet.node("b", None, agent="ImagePullBackOff", taints=[GATE])
     fleet.verdicts(c1=CRASH)
     result = fleet.podpatch("status", "-o", "json")

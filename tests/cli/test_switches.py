@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from podpatch.cluster.api import LEASE, node_path
-from podpatch.core.rollout.marks import Attempt, Verdict, read_switch, read_verdicts
+from podpatch.cluster.transport.api import LEASE, node_path
+from podpatch.core.rollout.annotations import Attempt, Verdict, read_switch, read_verdicts
 from podpatch.names import RESUMED_ANNOTATION, RETRIES_ANNOTATION, VERDICTS_ANNOTATION
 from tests.cluster.fake_api import failure
 from tests.cluster.fake_fleet import GATE, fleet_fixture  # noqa: F401

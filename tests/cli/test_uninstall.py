@@ -1,11 +1,11 @@
 import pytest
 
-from podpatch.cluster.api import DAEMONSET, LEASE, NODES, PODS, node_path
-from podpatch.cluster.traces import NAMESPACE
+from podpatch.cluster.operator.leftovers import NAMESPACE
+from podpatch.cluster.transport.api import DAEMONSET, LEASE, NODES, PODS, node_path
+from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet import removal
-from podpatch.core.orders import Switch
 from podpatch.core.report import State
-from podpatch.core.rollout.marks import read_switch
+from podpatch.core.rollout.annotations import read_switch
 from podpatch.names import REPORT_ANNOTATION
 from tests.cluster.fake_fleet import GATE, IMAGE, fleet_fixture, said  # noqa: F401
 

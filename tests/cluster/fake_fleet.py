@@ -8,10 +8,10 @@ import pytest
 from click.testing import CliRunner
 
 from podpatch.cli import main
-from podpatch.cluster import polling
-from podpatch.cluster.api import DAEMONSET, LEASE, PODS, node_path
+from podpatch.cluster.operator import polling
+from podpatch.cluster.transport.api import DAEMONSET, LEASE, PODS, node_path
 from podpatch.core.report import NodeReport, PodReport, State
-from podpatch.core.rollout.marks import NodeMark, sources_digest, write_report, write_verdicts
+from podpatch.core.rollout.annotations import ReportAnnotation, sources_digest, write_report, write_verdicts
 from podpatch.install.objects import Settings, install_objects
 from podpatch.names import CONDITION, REPORT_ANNOTATION, STARTUP_TAINT, VERDICTS_ANNOTATION
 from podpatch.patch.source import Source
@@ -92,7 +92,7 @@ class FakeFleet(FakeApi):
         self.hooks.append(lambda request: due.pop(0)() if due and request.path == DAEMONSET else None)
 
     def _mark(self, report):
-        return {REPORT_ANNOTATION: write_report(NodeMark(boot_id="boot", patches=DIGEST, report=report))}
+        return {REPORT_ANNOTATION: write_report(ReportAnnotation(boot_id="boot", patches=DIGEST, report=report))}
 
     def _print_bases(self, pod, command):
         assert command == ["podpatch", "bases"]

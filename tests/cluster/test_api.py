@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from podpatch.cluster import api as api_module
-from podpatch.cluster import credentials
-from podpatch.cluster.api import NODES, connect, connect_in_cluster, node_path
-from podpatch.cluster.errors import Busy, Conflict, Gone, NoCluster, NoRights
-from podpatch.cluster.kubeconfig import find_access
+from podpatch.cluster.transport import api as api_module
+from podpatch.cluster.transport import credentials
+from podpatch.cluster.transport.api import NODES, connect, connect_in_cluster, node_path
+from podpatch.cluster.transport.errors import Busy, Conflict, Gone, NoCluster, NoRights
+from podpatch.cluster.transport.kubeconfig import find_access
 from podpatch.errors import Refusal
 from tests.cluster.fake_api import DROP, Answer, FakeApi, failure
 
@@ -188,7 +188,7 @@ def test_with_no_kubeconfig_there_is_no_cluster():
 
 def test_a_pod_uses_its_service_account_unless_it_has_a_kubeconfig(fake, tmp_path, monkeypatch):
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "::1")
-    monkeypatch.setattr("podpatch.cluster.kubeconfig.service_account_access", lambda: "the service account")
+    monkeypatch.setattr("podpatch.cluster.transport.kubeconfig.service_account_access", lambda: "the service account")
     assert find_access(None, None) == "the service account"
     monkeypatch.setenv("KUBECONFIG", str(fake.kubeconfig(tmp_path)))
     assert find_access(None, None).context == "fake"

@@ -8,15 +8,16 @@ import pytest
 from msgspec.structs import replace
 from structlog.testing import capture_logs
 
-from podpatch.cluster import api, backoff, session, watch
-from podpatch.cluster.api import LEASE, LEASES, NODES
-from podpatch.cluster.errors import Busy
-from podpatch.cluster.link import Link
-from podpatch.cluster.requests import EVENTS, REVISIONS
-from podpatch.core.orders import Leave, Switch
+from podpatch.cluster.agent import session
+from podpatch.cluster.agent.link import Link
+from podpatch.cluster.agent.requests import EVENTS, REVISIONS
+from podpatch.cluster.transport import api, backoff, watch
+from podpatch.cluster.transport.api import LEASE, LEASES, NODES
+from podpatch.cluster.transport.errors import Busy
+from podpatch.core.cluster_view import ApprovalStatus, Switch
 from podpatch.core.report import NodeReport, Outcome, PodReport, State
 from podpatch.core.rollout import canary
-from podpatch.core.rollout.marks import Attempt, Verdict, read_report, read_verdicts, write_verdicts
+from podpatch.core.rollout.annotations import Attempt, Verdict, read_report, read_verdicts, write_verdicts
 from podpatch.install.packing import pack
 from podpatch.names import PATCHES_VARIABLE, STARTUP_TAINT, SWITCH_ANNOTATION, VERDICTS_ANNOTATION
 from podpatch.patch.source import Source
@@ -67,8 +68,8 @@ def start(fake, tmp_path):
 
 
 def leave(link):
-    permit = link.orders().permits.get("k")
-    return permit and permit.leave
+    permit = link.orders().approvals.get("k")
+    return permit and permit.status
 
 
 def watches(fake):
@@ -107,11 +108,11 @@ def test_one_of_several_goes_first_and_the_rest_follow_its_pass(fake, start):
     for name in "bcd":
         fake.put(f"{NODES}/{name}", {})
     links = {name: start(ASKING, name) for name in "abcd"}
-    until(lambda: Leave.TRY in map(leave, links.values()) and None not in map(leave, links.values()))
+    until(lambda: ApprovalStatus.CANARY in map(leave, links.values()) and None not in map(leave, links.values()))
     first = links.pop(fake.objects[LEASE]["spec"]["holderIdentity"])
-    assert (leave(first), [leave(it) for it in links.values()]) == (Leave.TRY, [Leave.WAIT] * 3)
+    assert (leave(first), [leave(it) for it in links.values()]) == (ApprovalStatus.CANARY, [ApprovalStatus.WAIT] * 3)
     first.publish(PATCHED)
-    until(lambda: all(leave(it) == Leave.GO for it in links.values()))
+    until(lambda: all(leave(it) == ApprovalStatus.APPROVED for it in links.values()))
     assert len(read_verdicts(fake.objects[LEASE]["metadata"]["annotations"])["k"].attempts) == 1
     assert not fake.objects[LEASE]["spec"].get("holderIdentity")
 
@@ -193,7 +194,7 @@ def test_failed_writes_are_made_again(fake, start, answer):
     once(fake, lambda request: answer, when=lambda request: request.method == "POST")
     once(fake, lambda request: answer, when=lambda request: request.path.endswith("/status"))
     link = start(ASKING)
-    until(lambda: leave(link) == Leave.TRY)
+    until(lambda: leave(link) == ApprovalStatus.CANARY)
     link.publish(PATCHED)
     until(lambda: stored_report(fake) and stored_report(fake).report == PATCHED)
 
@@ -206,14 +207,14 @@ def test_lost_race_is_noticed_though_the_watch_is_silent(fake, start):
     verdicts = write_verdicts({"k": Verdict(attempts=(Attempt(node="b", result="crashed"),))})
     fake.put(LEASE, {"metadata": {"annotations": {VERDICTS_ANNOTATION: verdicts}}})
     link.publish(ASKING)
-    until(lambda: leave(link) == Leave.CONDEMNED)
+    until(lambda: leave(link) == ApprovalStatus.HALTED)
     ended.set()
 
 
 def test_claim_whose_answer_was_lost_counts_once(fake, start):
     once(fake, lambda request: fake.serve(request) and DROP, when=lambda request: request.method == "POST")
     link = start(ASKING)
-    until(lambda: leave(link) == Leave.TRY)
+    until(lambda: leave(link) == ApprovalStatus.CANARY)
     assert len(read_verdicts(fake.objects[LEASE]["metadata"]["annotations"])["k"].attempts) == 1
 
 
@@ -274,12 +275,12 @@ def test_new_node_hears_of_a_condemned_change_and_the_earlier_patches_together(f
     fake.put(LEASE, {"metadata": {"annotations": {VERDICTS_ANNOTATION: verdicts}}})
     fake.merge(NODE, {"spec": {"taints": [OURS]}})
     link = start(ASKING, sources=bad)
-    until(lambda: leave(link) == Leave.CONDEMNED)
-    assert link.orders().earlier_patches == good
+    until(lambda: leave(link) == ApprovalStatus.HALTED)
+    assert link.orders().previous_patches == good
     assert sum(it.path == REVISIONS for it in fake.requests) == 1
 
 
-def test_log_says_why_the_api_server_is_out_of_reach_and_another_address_mends_it(fake, start, monkeypatch):
+def test_log_says_why_the_api_server_is_out_of_reach_and_another_address_fixes_it(fake, start, monkeypatch):
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", fake.url.rpartition(":")[2])
     with capture_logs() as logs:
@@ -287,7 +288,7 @@ def test_log_says_why_the_api_server_is_out_of_reach_and_another_address_mends_i
         until(lambda: link.orders().api_reachable is False)
         link.use_server(fake.url)
         until(lambda: link.orders().api_reachable)
-    assert any("ca.crt" in it["error"] for it in logs if "mend" in it)
+    assert any("ca.crt" in it["error"] for it in logs if "fix" in it)
 
 
 def test_service_address_that_leads_nowhere_names_the_flag(fake, start, monkeypatch):
@@ -297,6 +298,6 @@ def test_service_address_that_leads_nowhere_names_the_flag(fake, start, monkeypa
         link = start(server="")
         until(lambda: len(fake.requests) > 10)
     assert link.orders().api_reachable is False
-    (complaint,) = (it for it in logs if "mend" in it)
+    (complaint,) = (it for it in logs if "fix" in it)
     assert fake.url in complaint["error"]
-    assert "--api-server" in complaint["mend"]
+    assert "--api-server" in complaint["fix"]

@@ -2,8 +2,8 @@
 
 import pytest
 
-from podpatch.cluster.api import NODES, connect_in_cluster
-from podpatch.cluster.watch import Watched
+from podpatch.cluster.transport.api import NODES, connect_in_cluster
+from podpatch.cluster.transport.watch import Watched
 from tests.cluster.fake_api import Answer, FakeApi
 
 NODE = f"{NODES}/a"

@@ -57,5 +57,5 @@ def pytest_runtest_makereport(item, call):
         pytest.exit(str(call.excinfo.value), returncode=1)
     if report.failed and call.when != "teardown" and (cluster := item.funcargs.get("control_plane")):
         keep_in = CACHE / "failures" / re.sub(r"\W", "_", item.name)[:100]
-        report.sections += cluster.last_words(keep_in).items()
+        report.sections += cluster.log_tail(keep_in).items()
     return report

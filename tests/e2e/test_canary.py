@@ -2,8 +2,8 @@
 
 import pytest
 
-from podpatch.cluster.api import LEASE
-from podpatch.core.rollout.marks import Standing, read_verdicts
+from podpatch.cluster.transport.api import LEASE
+from podpatch.core.rollout.annotations import ChangeStatus, read_verdicts
 from podpatch.names import CONDITION, STARTUP_TAINT
 from tests.e2e.harness.agent import CRASH_WORDS, crashing, patch, sync_every
 from tests.e2e.harness.node import stock_manifest
@@ -105,7 +105,7 @@ def test_patch_that_cuts_its_node_off_stops_after_two(cluster, brisk_nodes):
         "securityContext": {"privileged": True},
     }
     cluster.install(patch(merge={"spec": {"initContainers": [cut]}}, timeout="8s"), *UNSTAGED)
-    eventually(lambda: newest_verdict(cluster).standing == Standing.CONDEMNED, "two lost canaries", timeout=180)
+    eventually(lambda: newest_verdict(cluster).status == ChangeStatus.FAILED, "two lost canaries", timeout=180)
     attempts = newest_verdict(cluster).attempts
     assert [attempt.result for attempt in attempts] == ["lost", "lost"]
     (spared,) = (node for node in brisk_nodes if node.name not in {attempt.node for attempt in attempts})

@@ -155,7 +155,7 @@ def from_kubectl_debug(cluster, node):
     return json.loads(report)
 
 
-def test_a_config_map_volume_is_found_from_the_node_and_from_kubectl_debug_and_the_mend_works(cluster):
+def test_a_config_map_volume_is_found_from_the_node_and_from_kubectl_debug_and_the_fix_works(cluster):
     node = cluster.add_node(manifest=None)
     token = cluster.control.tokens["kube-proxy"]
     config = {

@@ -5,7 +5,7 @@ import re
 import threading
 from contextlib import contextmanager
 
-from podpatch.core.rollout.marks import NodeMark, write_report
+from podpatch.core.rollout.annotations import ReportAnnotation, write_report
 from podpatch.names import REPORT_ANNOTATION, STARTUP_TAINT, STATE_FOLDER
 from tests.e2e.harness.agent import patch as patch_text
 from tests.e2e.harness.agent import sync_every
@@ -133,7 +133,7 @@ def test_nodes_without_an_agent_are_unknown_can_be_ungated_and_are_cleaned_after
     assert_no_trace(cluster)
 
 
-def test_retry_after_the_cause_is_mended_and_then_dry_runs_on_the_live_node(cluster, node, tmp_path):
+def test_retry_after_the_cause_is_fixed_and_then_dry_runs_on_the_live_node(cluster, node, tmp_path):
     mount = {"name": "kube-proxy", "volumeMounts": [{"name": "extra", "mountPath": "/extra"}]}
     volume = {"name": "extra", "hostPath": {"path": "/var/lib/extra", "type": "DirectoryOrCreate"}}
     flags = {"kubeconfig": "/extra/kubeconfig", "iptables-min-sync-period": "2s"}
@@ -172,7 +172,10 @@ def test_a_node_out_of_touch_is_named_and_does_not_keep_the_rest_from_going(cont
     cluster.install(sync_every("2s"))
     for example in ("hub", "ungate", "argocd-postsync"):
         cluster.kubectl("apply", "--filename", REPOSITORY / f"examples/deploy/{example}.yaml")
-    metadata = {"labels": {"kubernetes.io/os": "linux"}, "annotations": {REPORT_ANNOTATION: write_report(NodeMark())}}
+    metadata = {
+        "labels": {"kubernetes.io/os": "linux"},
+        "annotations": {REPORT_ANNOTATION: write_report(ReportAnnotation())},
+    }
     room = {"cpu": "1", "memory": "1Gi", "pods": "10"}
     status = {"conditions": [{"type": "Ready", "status": "Unknown"}], "capacity": room}
     cluster.request("POST", "/api/v1/nodes", {"metadata": {"name": "away", **metadata}, "status": status})

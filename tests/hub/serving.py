@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from podpatch.cluster.api import connect
+from podpatch.cluster.transport.api import connect
 from podpatch.hub.server import Hub
 
 

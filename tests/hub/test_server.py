@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from podpatch.cluster.api import DAEMONSET, NODES, PODS
+from podpatch.cluster.transport.api import DAEMONSET, NODES, PODS
 from podpatch.core.report import State
 from podpatch.hub import server
 from podpatch.hub.pods import Target
@@ -124,7 +124,7 @@ def test_a_port_is_found_by_its_name(fake):
 
 def test_the_fleet_has_failures_first_and_links_each_node_with_an_agent(fake):
     fake.node("a-fine")
-    fake.node("b-broken", said(State.ROLLED_BACK, reason="<img src=x> crashed", last_words="LAST", revision="<r2>"))
+    fake.node("b-broken", said(State.ROLLED_BACK, reason="<img src=x> crashed", log_tail="LAST", revision="<r2>"))
     fake.node("c-bare", agent=None)
     fake.node("d-windows", None, agent=None, labels={"kubernetes.io/os": "windows"})
     with serving(fake.config, Target()) as hub:

@@ -13,7 +13,7 @@ REFUSED = INVALID | NOT_FOR_STATIC_PODS
 
 
 def said(found):
-    return [f"{problem.cause}. {problem.mend}" for problem in found]
+    return [f"{problem.cause}. {problem.fix}" for problem in found]
 
 
 @pytest.mark.parametrize("words", REFUSED)
@@ -29,7 +29,7 @@ def test_a_valid_pod_has_no_problem(kind):
 
 
 @pytest.mark.parametrize(
-    ("field", "mend"),
+    ("field", "fix"),
     [
         ("resorces", "Did you mean 'resources'?"),
         ("Image", "Did you mean 'image'?"),
@@ -37,10 +37,10 @@ def test_a_valid_pod_has_no_problem(kind):
         ("zzz", "The kubelet of Kubernetes 1.34 would ignore it: check its indentation."),
     ],
 )
-def test_an_unknown_field_gets_a_guess(field, mend):
+def test_an_unknown_field_gets_a_guess(field, fix):
     [problem] = problems(pod(container={field: "x"}))
     cause = f"spec.containers[main].{field} is not a field of a Pod"
-    assert problem == (("spec", "containers", 0, field), cause, mend, True)
+    assert problem == (("spec", "containers", 0, field), cause, fix, True)
 
 
 def test_what_the_base_already_has_passes_even_when_it_moves():

@@ -27,7 +27,7 @@ def test_no_log_folder_is_no_run(tmp_path):
     assert PodLogs(tmp_path).runs(MANIFEST) == ()
 
 
-def test_last_words_are_the_last_error_in_the_containers_log(tmp_path):
+def test_log_tail_are_the_last_error_in_the_containers_log(tmp_path):
     lines = ["I1225 starting", "Error: unknown flag: --x", "Usage:", "      --log-errors   on error, log"]
     log(
         tmp_path,
@@ -35,12 +35,12 @@ def test_last_words_are_the_last_error_in_the_containers_log(tmp_path):
         "".join(f"2026-01-01T0Z stderr F {it}\n" for it in lines),
     )
     log(tmp_path, "kube-system_kube-proxy-n_u/kube-proxy/1.log")
-    assert PodLogs(tmp_path).last_words(MANIFEST, "u", 0) == "Error: unknown flag: --x"
+    assert PodLogs(tmp_path).log_tail(MANIFEST, "u", 0) == "Error: unknown flag: --x"
 
 
-def test_last_words_follow_the_commands_redirection_but_skip_earlier_instances(tmp_path):
+def test_log_tail_follow_the_commands_redirection_but_skip_earlier_instances(tmp_path):
     logs, own = PodLogs(tmp_path), tmp_path / "kube-proxy.log"
     own.write_bytes(b"E1225 an old error\n")
     start = logs.own_log_size(MANIFEST)
     own.write_bytes(own.read_bytes() + b"I1225 waiting \xff\n")
-    assert logs.last_words(MANIFEST, "u", start) == "I1225 waiting \ufffd"
+    assert logs.log_tail(MANIFEST, "u", start) == "I1225 waiting \ufffd"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from podpatch.core.orders import Switch
+from podpatch.core.cluster_view import Switch
 from podpatch.node.store import Store
 from tests.runtime.world import CRASH, STOCK, World
 

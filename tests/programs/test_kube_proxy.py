@@ -12,7 +12,7 @@ def flags(text):
 
 def judged(change, version=NEWEST, base=PROVIDER):
     findings = judge_flags(flags(base), flags(base) | flags(change), version)
-    return [f"{'error' if it.error else 'warning'}: {it.cause}. {it.mend}" for it in findings]
+    return [f"{'error' if it.error else 'warning'}: {it.cause}. {it.fix}" for it in findings]
 
 
 @pytest.mark.parametrize(

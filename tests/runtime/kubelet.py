@@ -107,7 +107,7 @@ class Kubelet:
     def own_log_size(self, manifest):
         return 0
 
-    def last_words(self, manifest, uid, start):
+    def log_tail(self, manifest, uid, start):
         return "stat /crash: no such file" if self._crashes else ""
 
     def probe(self, check):

@@ -11,7 +11,7 @@ from podpatch.node.watcher import Watcher
 from podpatch.runtime import agent as agent_module
 from podpatch.runtime.agent import STUCK_SECONDS, Agent
 from podpatch.runtime.endpoints import agent_pages
-from podpatch.runtime.loop import Settings
+from podpatch.runtime.loop import AgentSettings
 from podpatch.runtime.patches import Patches
 from tests.runtime.world import STOCK
 
@@ -22,7 +22,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples/faster-sync.yaml"
 def agent(tmp_path):
     (tmp_path / "manifests").mkdir()
     (tmp_path / "manifests/proxy").write_bytes(STOCK)
-    settings = Settings(manifests=tmp_path / "manifests", state=tmp_path / "state", logs=tmp_path, verify=False)
+    settings = AgentSettings(manifests=tmp_path / "manifests", state=tmp_path / "state", logs=tmp_path, verify=False)
     return Agent(settings, Patches([EXAMPLE]))
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from podpatch.core.orders import Orders
+from podpatch.core.cluster_view import ClusterView
+from podpatch.core.rollout.annotations import Attempt, Verdict
 from podpatch.core.rollout.fallback import earlier_revisions
-from podpatch.core.rollout.marks import Attempt, Verdict
 from podpatch.core.rollout.member import Known, Member
 from podpatch.core.rollout.spread import share
 from podpatch.core.rollout.views import LeaseView, NodeView
@@ -22,7 +22,7 @@ class Cluster:
     def deploy(self, sources, spread=30):
         self.history[len(self.history)] = sources
         self.member, self.revisions = Member(LAST_IN_THE_SPREAD, sources, spread), None
-        self.world.sources, self.world.orders = sources, Orders(permits={})
+        self.world.sources, self.world.orders = sources, ClusterView(approvals={})
         self.world.restart_agent()
         self.world.tick()
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from podpatch.core.orders import Switch
+from podpatch.core.cluster_view import Switch
 from podpatch.manifest.limits import MAX_BYTES
-from podpatch.runtime.loop import Loop, Settings
+from podpatch.runtime.loop import AgentSettings, Loop
 from tests.runtime.world import CRASH, FASTER, FASTEST, STOCK, Killed, World, patch
 
 TWO = "--iptables-min-sync-period=2s"
@@ -114,7 +114,7 @@ def test_state_of_a_newer_release_is_not_touched(patched):
 
 
 def test_a_second_agent_waits_for_the_lock(patched):
-    second, before = Loop(Settings(**patched.settings), lambda: None), patched.text
+    second, before = Loop(AgentSettings(**patched.settings), lambda: None), patched.text
     second.step(FASTEST, patched.orders)
     assert "holds the lock" in second.report.problem
     assert patched.text == before

@@ -2,7 +2,7 @@
 
 import pytest
 
-from podpatch.core.orders import Leave, Orders, Permit, Switch
+from podpatch.core.cluster_view import Approval, ApprovalStatus, ClusterView, Switch
 from tests.runtime.world import CRASH, FASTER, FASTEST, STOCK, patch
 
 TWO = "--iptables-min-sync-period=2s"
@@ -11,7 +11,7 @@ POOL = patch("nodes: pool=web\nflags: {iptables-min-sync-period: 2s}")
 
 @pytest.fixture
 def node(world):
-    world.orders = Orders(labels={"pool": "web"}, switch=Switch.RUN, api_reachable=True, permits={}, retries="0")
+    world.orders = ClusterView(labels={"pool": "web"}, switch=Switch.RUN, api_reachable=True, approvals={}, retries="0")
     return world
 
 
@@ -19,9 +19,9 @@ def grant(node, leave, sources=None):
     node.sources = node.sources if sources is None else sources
     node.tick()
     node.until(lambda: node.pod.asks)
-    node.order(permits={**node.orders.permits, node.pod.asks: Permit(leave, "as the canary found")})
+    node.order(approvals={**node.orders.approvals, node.pod.asks: Approval(leave, "as the canary found")})
     began = node.now
-    node.settle() if leave is not Leave.CONDEMNED else node.tick()
+    node.settle() if leave is not ApprovalStatus.HALTED else node.tick()
     return node.now - began
 
 
@@ -33,36 +33,36 @@ def test_an_untried_change_waits_for_leave(node):
 
 
 def test_the_canary_soaks_and_those_after_it_do_not(node):
-    assert grant(node, Leave.TRY, FASTER) > 3
-    assert grant(node, Leave.GO, FASTEST) < 2
+    assert grant(node, ApprovalStatus.CANARY, FASTER) > 3
+    assert grant(node, ApprovalStatus.APPROVED, FASTEST) < 2
     assert (node.pod.state, node.pod.outcome) == ("patched", "passed")
 
 
 def test_a_condemned_change_leaves_the_good_patches_in_place_and_repaired(node):
-    grant(node, Leave.GO, FASTER)
-    grant(node, Leave.CONDEMNED, CRASH)
+    grant(node, ApprovalStatus.APPROVED, FASTER)
+    grant(node, ApprovalStatus.HALTED, CRASH)
     node.write(STOCK)
     assert (node.settle(), node.pod.reason) == ("held", "as the canary found")
     assert node.runs(TWO)
 
 
 def test_a_new_node_takes_the_earlier_patches_before_it_is_settled(node):
-    node.order(earlier_patches=FASTER)
-    grant(node, Leave.CONDEMNED, CRASH)
+    node.order(previous_patches=FASTER)
+    grant(node, ApprovalStatus.HALTED, CRASH)
     assert not node.loop.report.settled
-    grant(node, Leave.GO)
+    grant(node, ApprovalStatus.APPROVED)
     assert (node.pod.state, node.pod.fallback_outcome) == ("held", "passed")
     assert node.runs(TWO)
 
 
 def test_labels_and_a_pause_are_remembered_for_when_the_api_server_is_away(node):
-    grant(node, Leave.GO, POOL)
-    node.orders = Orders(permits={})
+    grant(node, ApprovalStatus.APPROVED, POOL)
+    node.orders = ClusterView(approvals={})
     node.reboot(new_etc=STOCK)
     assert node.settle() == "patched"
     node.order(switch=Switch.PAUSE)
     node.tick()
-    node.orders = Orders(permits={})
+    node.orders = ClusterView(approvals={})
     node.reboot(new_etc=STOCK)
     assert (node.settle(), node.manifest.read_bytes()) == ("paused", STOCK)
 
@@ -76,17 +76,17 @@ def test_unknown_labels_hold_and_never_revert(world):
 
 
 def test_a_node_that_leaves_the_selector_reverts_when_it_is_its_turn(node):
-    grant(node, Leave.GO, POOL)
+    grant(node, ApprovalStatus.APPROVED, POOL)
     node.order(labels={"pool": "db"})
     node.run(2)
     assert (node.pod.asks, node.runs(TWO)) == ("revert", True)
-    grant(node, Leave.GO)
+    grant(node, ApprovalStatus.APPROVED)
     assert node.manifest.read_bytes() == STOCK
 
 
 def test_a_raised_retry_counter_forgets_the_failures(node):
-    grant(node, Leave.TRY, CRASH)
-    node.order(retries="1", permits={})
+    grant(node, ApprovalStatus.CANARY, CRASH)
+    node.order(retries="1", approvals={})
     node.tick()
     assert (node.pod.outcome, node.pod.asks) == (None, node.pod.change)
 
@@ -102,7 +102,7 @@ def test_a_pause_lets_a_trial_end_in_its_rollback(world):
 
 def test_resume_ends_a_local_revert(node):
     node.order(resumed="")
-    grant(node, Leave.GO, FASTER)
+    grant(node, ApprovalStatus.APPROVED, FASTER)
     node.loop.store.set_reverted(True)
     assert (node.settle(), node.manifest.read_bytes()) == ("reverted", STOCK)
     node.order(resumed="now")

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from podpatch.core.orders import Switch
+from podpatch.core.cluster_view import Switch
 from podpatch.core.pod.changes import parse
 from tests.runtime.world import CRASH, FASTER, FASTEST, NO_IMAGE, NO_SYNC, STOCK, TOO_BIG, Killed, World
 

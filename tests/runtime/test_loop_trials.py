@@ -2,7 +2,7 @@
 
 import pytest
 
-from podpatch.core.orders import Switch
+from podpatch.core.cluster_view import Switch
 from podpatch.core.report import Outcome
 from podpatch.errors import Refusal
 from podpatch.runtime import loop
@@ -48,10 +48,10 @@ def test_the_loop_looks_most_often_while_a_first_restart_may_come(patched):
     assert patched.loop.step(patched.sources, patched.orders) == loop.IN_TRIAL
 
 
-def test_a_first_change_rolls_back_to_the_base_and_keeps_the_last_words(world):
+def test_a_first_change_rolls_back_to_the_base_and_keeps_the_log_tail(world):
     assert world.settle(CRASH) == "rolled-back"
     assert world.runs(TEN)
-    assert world.pod.last_words == "stat /crash: no such file"
+    assert world.pod.log_tail == "stat /crash: no such file"
 
 
 def test_a_pod_that_never_starts_gets_the_exact_previous_bytes_back(patched):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from podpatch.core.orders import Switch
+from podpatch.core.cluster_view import Switch
 from tests.runtime.world import FASTER, FASTEST, NO_SYNC, STOCK, TOO_BIG
 
 TWO = "--iptables-min-sync-period=2s"
@@ -68,7 +68,7 @@ def test_a_hand_edit_takes_effect_even_when_paused_and_can_be_undone(patched):
     assert reverted(patched) == STOCK
 
 
-def test_a_hand_edit_that_breaks_the_pod_ends_on_the_providers_file_and_can_be_mended(patched):
+def test_a_hand_edit_that_breaks_the_pod_ends_on_the_providers_file_and_can_be_fixed(patched):
     patched.edit("--kubeconfig=/var/lib/kube-proxy/kubeconfig", "--kubeconfig=/crash")
     assert patched.settle() == "rolled-back"
     assert patched.runs("--iptables-min-sync-period=10s")

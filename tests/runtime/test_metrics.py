@@ -34,7 +34,7 @@ def test_what_is_not_known_has_no_series():
 
 
 def test_page_quotes_nothing_and_a_name_stays_a_label():
-    pod = PodReport(pod='a"} 1\nforged{x="\\', state=State.FAILED, reason="secret", last_words="secret")
+    pod = PodReport(pod='a"} 1\nforged{x="\\', state=State.FAILED, reason="secret", log_tail="secret")
     page = metrics_page(NodeReport(pods=(pod,), problem="secret"), gated=False)
     assert b"secret" not in page
     assert samples(page)["podpatch_state", pod.pod, "failed"] == 1

@@ -10,12 +10,12 @@ from types import SimpleNamespace
 
 from msgspec.structs import replace
 
-from podpatch.core.orders import Orders
-from podpatch.core.report import ON_THE_WAY
+from podpatch.core.cluster_view import ClusterView
+from podpatch.core.report import IN_PROGRESS
 from podpatch.manifest import pod
 from podpatch.node import boot, monitor
 from podpatch.patch.source import Source
-from podpatch.runtime.loop import Loop, Settings
+from podpatch.runtime.loop import AgentSettings, Loop
 from tests.runtime.kubelet import Kubelet
 
 STOCK = (Path(__file__).parents[1] / "fixtures/kube-proxy.manifest").read_bytes()
@@ -100,7 +100,7 @@ class World:
         self.settings = {"manifests": self.manifest.parent, "state": root / "state", "logs": root, **settings}
         self.kubelet = Kubelet(self.manifest, lambda: self.now)
         self.disk = Disk(monkeypatch)
-        self.sources, self.orders = (), Orders()
+        self.sources, self.orders = (), ClusterView()
         self.after_pass = lambda: None
         self.loop = None
         uids = (f"00000000-0000-4000-8000-{number:012}" for number in itertools.count())
@@ -118,7 +118,7 @@ class World:
 
     def restart_agent(self, **settings):
         self.stop_agent()
-        self.loop = Loop(Settings(**{**self.settings, **settings}), lambda: None)
+        self.loop = Loop(AgentSettings(**{**self.settings, **settings}), lambda: None)
 
     def stop_agent(self):
         if self.loop:
@@ -175,7 +175,7 @@ class World:
     def settle(self, sources=None):
         self.sources = self.sources if sources is None else sources
         self.tick()
-        self.until(lambda: not any(pod.state in ON_THE_WAY for pod in self.loop.report.pods))
+        self.until(lambda: not any(pod.state in IN_PROGRESS for pod in self.loop.report.pods))
         return self.pod.state if self.loop.report.pods else None
 
     @property

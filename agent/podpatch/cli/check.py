@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from podpatch.cli import options
-from podpatch.core.terminal import counted, harmless, some_of
+from podpatch.core.terminal import counted, printable, some_of
 
 if TYPE_CHECKING:
     from podpatch.core.fleet.forecast import Case
@@ -68,7 +68,9 @@ def check(
     for case in cases:
         _show(case, upgrade)
     for patch in idle_patches(index, new):
-        click.echo(harmless(f"Warning: {patch.place('nodes')}: {patch.name} selects no node of the snapshot"), err=True)
+        click.echo(
+            printable(f"Warning: {patch.place('nodes')}: {patch.name} selects no node of the snapshot"), err=True
+        )
 
     total = counted(sum(len(group.hostnames) for group in index.groups), "node")
     click.echo(f"{_nodes([it for it in cases if it.restarts]):,} of {total} would restart a pod.")
@@ -91,7 +93,7 @@ def _show(case: "Case", upgrade: str) -> None:
     from podpatch.cli.unified import echo_diff, unified_diff
 
     result = "FAILS" if case.new.problem else "restarts" if case.restarts else "does not restart"
-    click.echo(harmless(f"{case.pod} on {counted(len(case.nodes), 'node')} ({some_of(case.nodes, 3)}): {result}"))
+    click.echo(printable(f"{case.pod} on {counted(len(case.nodes), 'node')} ({some_of(case.nodes, 3)}): {result}"))
     remarks = [case.new.problem, *case.new.notes]
     if case.new.manifest and case.new.mode not in (None, case.old.mode):
         remarks.append(f"the file's mode becomes {case.new.mode:04o}")
@@ -101,7 +103,7 @@ def _show(case: "Case", upgrade: str) -> None:
         later = [f"FAILS: {case.upgraded.problem}"] if case.upgraded.problem not in ("", case.new.problem) else []
         remarks += [f"on {upgrade}: {it}" for it in (*later, *case.upgraded.notes) if it not in case.new.notes]
     for remark in filter(None, remarks):
-        click.echo(f"  {harmless(remark)}")
+        click.echo(f"  {printable(remark)}")
     if case.restarts and case.before and case.new.manifest:
         file = case.before.file
         echo_diff(unified_diff(case.before.data, case.new.manifest.data, f"{file} (before)", f"{file} (after)"))

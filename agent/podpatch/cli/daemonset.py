@@ -139,7 +139,7 @@ def daemonset(ctx: click.Context, /, patch_paths: tuple[Path, ...], **given: Any
     Example:
       podpatch daemonset -p examples/faster-sync.yaml --image REGISTRY/podpatch:TAG | kubectl apply -f -
     """
-    from podpatch.cli.desk import say
+    from podpatch.cli.offline import say
     from podpatch.install.objects import install_yaml
     from podpatch.install.staging import refuse_unstageable
     from podpatch.node.patch_files import read_sources

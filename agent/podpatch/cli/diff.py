@@ -9,9 +9,9 @@ from pathlib import Path
 
 import click
 
-from podpatch.cli import desk, options
+from podpatch.cli import offline, options
 from podpatch.cli.unified import echo_diff, unified_diff
-from podpatch.core.terminal import harmless
+from podpatch.core.terminal import printable
 from podpatch.errors import Refusal
 from podpatch.manifest.compare import same
 from podpatch.manifest.pod import Manifest, read_manifest
@@ -29,7 +29,7 @@ from podpatch.patch.target import is_mirror, is_named
 @options.labels
 @click.option("--node", metavar="NAME", help="Compare with what this node runs, in place of MANIFEST.")
 @options.cluster
-@click.argument("manifest", type=desk.manifest_path, required=False)
+@click.argument("manifest", type=offline.manifest_path, required=False)
 def diff(
     patch_paths: tuple[Path, ...],
     labels: dict[str, str] | None,
@@ -53,7 +53,7 @@ def diff(
     if node is None and (kubeconfig or context):
         raise click.UsageError("--kubeconfig and --context go with --node.")
     atexit.register(gc.freeze)  # a last search for garbage would take a tenth of the whole run
-    patches = desk.read_patches(patch_paths)
+    patches = offline.read_patches(patch_paths)
     if manifest is None:
         text = "".join(_on_node(str(node), kubeconfig, context, patches, labels))
     else:
@@ -63,17 +63,17 @@ def diff(
 
 
 def _on_disk(path: Path, patches: Sequence[Patch], labels: Mapping[str, str] | None) -> Iterator[str]:
-    from_stdin = str(path) == desk.STDIN
+    from_stdin = str(path) == offline.STDIN
     in_folder = not from_stdin and is_folder(path)
-    bases = _folder(path, patches) if in_folder else [desk.open_manifest(path)]
+    bases = _folder(path, patches) if in_folder else [offline.open_manifest(path)]
     results = []
     for base in bases:
         # A folder is taken as a node would take it: kube-proxy-helper is another pod, whatever it looks like.
         own = [it for it in patches if not in_folder or it.pod == base.name or is_mirror(base.pod)]
         if any(is_named(base.pod, patch.pod) for patch in own):
-            results.append(rendered := desk.render_aloud(base, own, labels))
+            results.append(rendered := offline.render_aloud(base, own, labels))
             yield _changes(base, rendered, None if from_stdin else stat.S_IMODE(Path(base.file).stat().st_mode))
-    desk.say_unmatched(patches, results, "stdin" if from_stdin else str(path), [base.name for base in bases])
+    offline.say_unmatched(patches, results, "stdin" if from_stdin else str(path), [base.name for base in bases])
 
 
 def _folder(folder: Path, patches: Sequence[Patch]) -> list[Manifest]:
@@ -84,7 +84,7 @@ def _folder(folder: Path, patches: Sequence[Patch]) -> list[Manifest]:
         if path.name.startswith("."):
             continue
         try:
-            manifest = desk.open_manifest(path)
+            manifest = offline.open_manifest(path)
         except Refusal as refusal:
             unread.append(refusal)
             continue
@@ -96,7 +96,7 @@ def _folder(folder: Path, patches: Sequence[Patch]) -> list[Manifest]:
     for problem in unread:
         if not found or any(pod in Path(problem.file).name for pod in missing):
             raise problem
-        desk.say("Warning", f"passed over {problem}")
+        offline.say("Warning", f"passed over {problem}")
     if not found:
         raise Refusal("this folder holds no manifest", "Check the path.", file=str(folder))
     return list(found.values())
@@ -108,14 +108,14 @@ def _changes(base: Manifest, rendered: Rendered, mode: int | None) -> str:
     if rendered.mode in (None, mode):
         return text
     modes = f"old mode {'unknown' if mode is None else f'{mode:04o}'}\nnew mode {rendered.mode:04o}\n"
-    return modes + (text or "--- {}\n+++ {}\n".format(*map(harmless, names)))
+    return modes + (text or "--- {}\n+++ {}\n".format(*map(printable, names)))
 
 
 def _on_node(
     node: str, kubeconfig: Path | None, context: str | None, patches: Sequence[Patch], labels: Mapping[str, str] | None
 ) -> Iterator[str]:
-    from podpatch.cluster.api import connect
-    from podpatch.cluster.exec import node_manifests
+    from podpatch.cluster.transport.api import connect
+    from podpatch.cluster.transport.exec import node_manifests
 
     with connect(kubeconfig, context) as api:
         node_labels, pods = node_manifests(api, node)
@@ -123,13 +123,13 @@ def _on_node(
     for name, (file, base_data, current_data) in sorted(pods.items()):
         base, current = (read_manifest(data, f"{node}:{file}") for data in (base_data, current_data))
         own = [patch for patch in patches if patch.pod == name]
-        results.append(rendered := desk.render_aloud(base, own, {**node_labels, **(labels or {})}))
+        results.append(rendered := offline.render_aloud(base, own, {**node_labels, **(labels or {})}))
         if rendered.mode is not None:
-            desk.say("Note", f"{base.file}: the file's mode on the node is not compared")
+            offline.say("Note", f"{base.file}: the file's mode on the node is not compared")
         if not same(essence(current.pod), essence(rendered.manifest.pod)):
             running = _without_handover(current, base).data
             yield unified_diff(running, rendered.manifest.data, base.file, f"{base.file} (patched)")
-    desk.say_unmatched(patches, results, f"the node {node}", sorted(pods))
+    offline.say_unmatched(patches, results, f"the node {node}", sorted(pods))
 
 
 def _without_handover(current: Manifest, base: Manifest) -> Manifest:

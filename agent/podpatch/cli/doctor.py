@@ -43,7 +43,7 @@ def doctor(ctx: click.Context, local: bool, output: str, kubeconfig: Path | None
 
 
 def _of_cluster(kubeconfig: Path | None, context: str | None) -> "Diagnosis":
-    from podpatch.cluster.api import connect
+    from podpatch.cluster.transport.api import connect
     from podpatch.doctor.cluster.diagnosis import diagnose
     from podpatch.doctor.cluster.survey import survey
 

@@ -59,7 +59,7 @@ def hub(
       podpatch hub
       podpatch hub --daemonset monitoring/node-exporter --port 9100
     """
-    from podpatch.cluster.api import connect
+    from podpatch.cluster.transport.api import connect
     from podpatch.hub.pods import Target, port_of, read_daemonset
     from podpatch.hub.server import Hub
 

@@ -9,14 +9,14 @@ from typing import Any
 
 import click
 
-from podpatch.core.orders import Orders, Switch
-from podpatch.core.report import FAILURES, ON_THE_WAY, PodReport, State
-from podpatch.core.terminal import harmless
+from podpatch.core.cluster_view import ClusterView, Switch
+from podpatch.core.report import FAILURES, IN_PROGRESS, PodReport, State
+from podpatch.core.terminal import printable
 from podpatch.errors import Refusal
 from podpatch.node.store import REVERTED, Store
 from podpatch.runtime import logs
 from podpatch.runtime.agent import Agent
-from podpatch.runtime.loop import Settings
+from podpatch.runtime.loop import AgentSettings
 from podpatch.runtime.patches import Patches
 
 BAD_INPUT = {State.REFUSED, State.MISSING, State.UNREADABLE, State.BLOCKED}
@@ -28,7 +28,7 @@ def apply(patch_paths: tuple[Path, ...], settings: dict[str, Any]) -> None:
     patches = Patches(patch_paths)
     if isinstance(refusal := patches.current(), Refusal):
         raise refusal
-    agent = Agent(Settings(**settings), patches)
+    agent = Agent(AgentSettings(**settings), patches)
     store = agent.loop.store
     if store.reverted and not _is_locked(store.path):
         store.set_reverted(False)
@@ -39,11 +39,11 @@ def apply(patch_paths: tuple[Path, ...], settings: dict[str, Any]) -> None:
 
 
 def revert(settings: dict[str, Any], *, forget: bool) -> None:
-    here = Settings(**settings)
+    here = AgentSettings(**settings)
     if not forget and _is_locked(here.state):
         _revert_through_agent(Store(here.state))
         return
-    pods = _run_to_the_end(Agent(here, Patches(()), Orders(switch=Switch.UNINSTALL if forget else Switch.REVERT)))
+    pods = _run_to_the_end(Agent(here, Patches(()), ClusterView(switch=Switch.UNINSTALL if forget else Switch.REVERT)))
     if not pods:
         click.echo("Nothing is patched here.", err=True)
     _show_and_exit(pods)
@@ -65,7 +65,7 @@ def _run_to_the_end(agent: Agent) -> tuple[PodReport, ...]:
 
     def has_ended() -> bool:
         report = agent.loop.report
-        on_the_way = [pod for pod in report.pods if pod.state in ON_THE_WAY]
+        on_the_way = [pod for pod in report.pods if pod.state in IN_PROGRESS]
         for pod in report.pods:
             last[pod.pod] = pod
         for pod in on_the_way:
@@ -78,7 +78,7 @@ def _run_to_the_end(agent: Agent) -> tuple[PodReport, ...]:
         if not any(pod.state in FAILURES for pod in last.values()):
             raise Refusal(problem)
         if all(pod.reason != problem for pod in last.values()):
-            click.echo(f"Warning: {harmless(problem)}", err=True)
+            click.echo(f"Warning: {printable(problem)}", err=True)
     return tuple(last.values())
 
 
@@ -88,7 +88,7 @@ def _progress() -> Callable[[PodReport], None]:
     def show(pod: PodReport) -> None:
         if said.get(pod.pod) != pod.reason:
             said[pod.pod] = pod.reason
-            line = harmless(f"{time.monotonic() - began:5.1f}s {pod.pod}: {pod.reason}")
+            line = printable(f"{time.monotonic() - began:5.1f}s {pod.pod}: {pod.reason}")
             click.echo(line, err=True)
 
     return show
@@ -97,13 +97,13 @@ def _progress() -> Callable[[PodReport], None]:
 def _show_and_exit(pods: tuple[PodReport, ...]) -> None:
     for pod in pods:
         if pod.state in BAD_INPUT:
-            click.echo(harmless(f"Error: {pod.reason}"), err=True)
+            click.echo(printable(f"Error: {pod.reason}"), err=True)
             continue
-        click.echo(harmless(f"{pod.pod}: {pod.state}: {pod.reason}"))
-        if pod.last_words:
-            click.echo(harmless(f"  its last words: {pod.last_words}"))
+        click.echo(printable(f"{pod.pod}: {pod.state}: {pod.reason}"))
+        if pod.log_tail:
+            click.echo(printable(f"  its last words: {pod.log_tail}"))
         if pod.state in (State.ROLLED_BACK, State.FAILED):
-            click.echo("  Mend the patch, or add --retry to try it again as it is.")
+            click.echo("  Fix the patch, or add --retry to try it again as it is.")
     states = {pod.state for pod in pods}
     sys.exit(2 if states & BAD_INPUT else 1 if states & FAILURES else 0)
 
@@ -119,6 +119,6 @@ def _revert_through_agent(store: Store) -> None:
     except OSError as error:
         raise Refusal(f"can't use the state: {error.strerror}", "Run as root.", file=str(store.path)) from None
     for pod in pods:
-        click.echo(harmless(f"{pod}: not seen to work: see the agent's log" if pod in left else f"{pod}: reverted"))
+        click.echo(printable(f"{pod}: not seen to work: see the agent's log" if pod in left else f"{pod}: reverted"))
     click.echo(f"The agent is paused until `podpatch resume NODE`, or until you delete {store.path / REVERTED}.")
     sys.exit(1 if left else 0)

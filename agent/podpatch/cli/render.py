@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from podpatch.cli import desk, options
+from podpatch.cli import offline, options
 from podpatch.errors import Refusal
 from podpatch.node.patch_files import is_folder
 
@@ -12,7 +12,7 @@ from podpatch.node.patch_files import is_folder
 @click.command()
 @options.patches()
 @options.labels
-@click.argument("manifest", type=desk.manifest_path)
+@click.argument("manifest", type=offline.manifest_path)
 def render(patch_paths: tuple[Path, ...], labels: dict[str, str] | None, manifest: Path) -> None:
     """Print a manifest with the patches applied.
 
@@ -22,12 +22,12 @@ def render(patch_paths: tuple[Path, ...], labels: dict[str, str] | None, manifes
     Example:
       podpatch render -p examples/faster-sync.yaml kube-proxy.manifest
     """
-    patches = desk.read_patches(patch_paths)
+    patches = offline.read_patches(patch_paths)
     if is_folder(manifest):
         raise Refusal("this is a folder", "Name one manifest, or use `podpatch diff`.", file=str(manifest))
-    base = desk.open_manifest(manifest)
-    rendered = desk.render_aloud(base, patches, labels)
-    desk.say_unmatched(patches, [rendered], base.file, [base.name])
+    base = offline.open_manifest(manifest)
+    rendered = offline.render_aloud(base, patches, labels)
+    offline.say_unmatched(patches, [rendered], base.file, [base.name])
     if rendered.mode is not None:
-        desk.say("Note", f"on a node, the file gets mode {rendered.mode:04o}")
+        offline.say("Note", f"on a node, the file gets mode {rendered.mode:04o}")
     click.echo(rendered.manifest.data, nl=False)

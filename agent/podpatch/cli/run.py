@@ -101,17 +101,22 @@ def run(
         return
 
     # Only now, so that the relay alone does without their memory.
+    from podpatch.core.pod.state import Owner
     from podpatch.runtime.agent import Agent
-    from podpatch.runtime.loop import Settings
+    from podpatch.runtime.loop import AgentSettings
     from podpatch.runtime.patches import Patches
 
     patches = Patches(patch_paths, os.environ.get(names.PATCHES_VARIABLE, ""), in_cluster=bool(node_name))
-    agent = Agent(Settings(**settings), patches)
+    agent = Agent(AgentSettings(**settings, owner=Owner.DAEMONSET if node_name else Owner.LOCAL), patches)
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: agent.stop())
     serve(agent_pages(agent, node_name or socket.gethostname()))
     if node_name:
-        agent.join_cluster(node_name, spread, api_server)
+        from podpatch.cluster.agent.link import Link  # an agent with no cluster does without its memory
+
+        patches.current()
+        link = Link(node_name, sources=patches.as_read, spread=spread, api_server=api_server, wake=agent.wake)
+        agent.join_cluster(link, api_server)
     gc.freeze()  # all of this lasts, and a search through it for garbage would hold up a repair
     try:
         agent.run()

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from podpatch.cli import options
-from podpatch.core.terminal import counted, harmless, some_of
+from podpatch.core.terminal import counted, printable, some_of
 from podpatch.errors import Refusal
 
 
@@ -24,15 +24,15 @@ def snapshot(folder: Path, kubeconfig: Path | None, context: str | None) -> None
       podpatch snapshot fleet/
     """
     from podpatch.cli.snapshot_folder import load_index, save
-    from podpatch.cluster.api import connect
-    from podpatch.cluster.snapshot import collect
+    from podpatch.cluster.operator.snapshot import collect
+    from podpatch.cluster.transport.api import connect
     from podpatch.core.fleet.snapshot import INDEX
 
     earlier = load_index(folder).bases if (folder / INDEX).exists() else set()
     with connect(kubeconfig, context) as api:
         collector, unread = collect(api)
     for why, nodes in unread.items():
-        click.echo(f"Not read: {some_of(nodes)}: {harmless(why)}", err=True)
+        click.echo(f"Not read: {some_of(nodes)}: {printable(why)}", err=True)
     index = collector.index()
     if not index.groups:
         raise Refusal("no node could be read, so nothing was saved", "`podpatch status` shows the agents' state.")

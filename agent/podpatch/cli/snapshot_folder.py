@@ -16,8 +16,8 @@ def read_saved(file: Path) -> bytes:
     try:
         return file.read_bytes()
     except OSError as error:
-        mend = "Take a snapshot with `podpatch snapshot DIR`, and keep the whole folder."
-        raise Refusal(f"can't read it: {error.strerror}", mend, file=str(file)) from None
+        fix = "Take a snapshot with `podpatch snapshot DIR`, and keep the whole folder."
+        raise Refusal(f"can't read it: {error.strerror}", fix, file=str(file)) from None
 
 
 def save(folder: Path, collector: Collector, earlier: set[str]) -> None:

@@ -15,7 +15,7 @@ from podpatch.core.fleet.suggestions import Suggestions
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from podpatch.cluster.api import Api
+    from podpatch.cluster.transport.api import Api
     from podpatch.core.fleet.status import Fleet
 
 
@@ -39,8 +39,8 @@ def status(output: str, watch: bool, wait: float | None, kubeconfig: Path | None
     Example:
       podpatch status --wait 10m
     """
-    from podpatch.cluster.api import connect
-    from podpatch.cluster.fleet import read_fleet
+    from podpatch.cluster.operator.fleet import read_fleet
+    from podpatch.cluster.transport.api import connect
     from podpatch.core.fleet.screen import tally
 
     suggest = Suggestions(kubeconfig, context)
@@ -65,8 +65,8 @@ def status(output: str, watch: bool, wait: float | None, kubeconfig: Path | None
 
 
 def _follow(api: "Api", wait: float | None) -> "Iterator[Fleet]":
-    from podpatch.cluster.fleet import read_fleet
-    from podpatch.cluster.polling import looks
+    from podpatch.cluster.operator.fleet import read_fleet
+    from podpatch.cluster.operator.polling import looks
 
     def on_outage(outage: Exception) -> None:
         click.echo(f"Trying again: {outage}", err=True)

@@ -36,11 +36,11 @@ def pause(node: str | None, everywhere: bool, revert: bool, kubeconfig: Path | N
     Example:
       podpatch pause --all --revert
     """
-    from podpatch.cluster.api import connect
-    from podpatch.cluster.fleet import lease_annotations, read_daemonset, read_node
-    from podpatch.cluster.switches import annotate_lease, annotate_node
-    from podpatch.core.orders import Switch
-    from podpatch.core.rollout.marks import switch_for
+    from podpatch.cluster.operator.fleet import lease_annotations, read_daemonset, read_node
+    from podpatch.cluster.operator.switches import annotate_lease, annotate_node
+    from podpatch.cluster.transport.api import connect
+    from podpatch.core.cluster_view import Switch
+    from podpatch.core.rollout.annotations import switch_for
 
     node = _one_or_all(node, everywhere)
     switch = Switch.REVERT if revert else Switch.PAUSE
@@ -74,11 +74,11 @@ def resume(node: str | None, everywhere: bool, kubeconfig: Path | None, context:
     Example:
       podpatch resume --all
     """
-    from podpatch.cluster.api import NODES, connect
-    from podpatch.cluster.fleet import Node, lease_annotations, read_daemonset, read_node
-    from podpatch.cluster.switches import annotate_lease, annotate_node, on_each, resuming
-    from podpatch.core.orders import Switch
-    from podpatch.core.rollout.marks import read_switch
+    from podpatch.cluster.operator.fleet import Node, lease_annotations, read_daemonset, read_node
+    from podpatch.cluster.operator.switches import annotate_lease, annotate_node, on_each, resuming
+    from podpatch.cluster.transport.api import NODES, connect
+    from podpatch.core.cluster_view import Switch
+    from podpatch.core.rollout.annotations import read_switch
 
     node = _one_or_all(node, everywhere)
     suggest = Suggestions(kubeconfig, context)
@@ -111,17 +111,17 @@ def resume(node: str | None, everywhere: bool, kubeconfig: Path | None, context:
 def retry(kubeconfig: Path | None, context: str | None) -> None:
     """Try a failed or held change once more.
 
-    Every node forgets its failures, and a condemned change gets a new canary. A mended patch needs no retry.
+    Every node forgets its failures, and a condemned change gets a new canary. A fixed patch needs no retry.
 
     \b
     Example:
       podpatch retry && podpatch status --wait 10m
     """
-    from podpatch.cluster.api import connect
-    from podpatch.cluster.fleet import lease_annotations, read_daemonset
-    from podpatch.cluster.switches import annotate_lease
-    from podpatch.core.orders import Switch
-    from podpatch.core.rollout.marks import after_retry, read_switch, read_verdicts
+    from podpatch.cluster.operator.fleet import lease_annotations, read_daemonset
+    from podpatch.cluster.operator.switches import annotate_lease
+    from podpatch.cluster.transport.api import connect
+    from podpatch.core.cluster_view import Switch
+    from podpatch.core.rollout.annotations import after_retry, read_switch, read_verdicts
 
     suggest = Suggestions(kubeconfig, context)
     with connect(kubeconfig, context) as api:

@@ -27,9 +27,9 @@ def ungate(names: tuple[str, ...], older_than: float | None, kubeconfig: Path | 
     Example:
       podpatch ungate --older-than 10m
     """
-    from podpatch.cluster.api import NODES, connect
-    from podpatch.cluster.fleet import Node, read_node
-    from podpatch.cluster.switches import lift_taint, on_each
+    from podpatch.cluster.operator.fleet import Node, read_node
+    from podpatch.cluster.operator.switches import lift_taint, on_each
+    from podpatch.cluster.transport.api import NODES, connect
 
     def is_due(node: Node) -> bool:
         born = node.metadata.creation_timestamp

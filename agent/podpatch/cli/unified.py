@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from podpatch.core.terminal import harmless
+from podpatch.core.terminal import printable
 from podpatch.manifest.text import decode
 
 _COLOURS = {"-": "red", "+": "green", "@": "cyan"}
@@ -16,7 +16,7 @@ _COLOURS = {"-": "red", "+": "green", "@": "cyan"}
 def unified_diff(before: bytes, after: bytes, before_name: str, after_name: str) -> str:
     # Only \n ends a line, as for diff(1).
     old, new = (re.findall(r".*\n|.+", decode(data, before_name)) for data in (before, after))
-    lines = difflib.unified_diff(old, new, harmless(before_name), harmless(after_name))
+    lines = difflib.unified_diff(old, new, printable(before_name), printable(after_name))
     return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
 
 
@@ -26,7 +26,7 @@ def echo_diff(text: str) -> None:
         click.echo(text.encode(errors="backslashreplace"), nl=False)
         return
     for line in text.split("\n")[:-1]:
-        line = "\t".join(map(harmless, line.removesuffix("\r").split("\t")))
+        line = "\t".join(map(printable, line.removesuffix("\r").split("\t")))
         is_heading = line.startswith(("--- ", "+++ ", "old mode ", "new mode "))
         styled = click.style(line, bold=True) if is_heading else click.style(line, fg=_COLOURS.get(line[:1]))
         click.echo(line if os.environ.get("NO_COLOR") else styled)

@@ -8,7 +8,7 @@ import click
 
 from podpatch.cli import options
 from podpatch.core.fleet.suggestions import Suggestions
-from podpatch.core.terminal import counted, harmless, one_line
+from podpatch.core.terminal import counted, one_line, printable
 from podpatch.names import NAME, STARTUP_TAINT
 
 
@@ -26,8 +26,8 @@ def uninstall(yes: bool, image: str | None, kubeconfig: Path | None, context: st
     Example:
       podpatch uninstall
     """
-    from podpatch.cluster import uninstall as steps
-    from podpatch.cluster.api import connect
+    from podpatch.cluster.operator import uninstall as steps
+    from podpatch.cluster.transport.api import connect
 
     suggest = Suggestions(kubeconfig, context)
     with connect(kubeconfig, context) as api:
@@ -48,7 +48,7 @@ def uninstall(yes: bool, image: str | None, kubeconfig: Path | None, context: st
     if release := annotations.get("meta.helm.sh/release-name"):
         namespace = annotations.get("meta.helm.sh/release-namespace", NAME)
         if namespace != NAME:
-            click.echo(harmless(f"Helm still lists the release: `helm uninstall {release} -n {namespace}` drops it."))
+            click.echo(printable(f"Helm still lists the release: `helm uninstall {release} -n {namespace}` drops it."))
     for heading, nodes in (("Not reverted", left.unreverted), ("Still marked", left.marked)):
         if nodes:
             click.echo(f"{heading}: {counted(len(nodes), 'node')}")
@@ -56,7 +56,7 @@ def uninstall(yes: bool, image: str | None, kubeconfig: Path | None, context: st
     if left.namespace:
         click.echo(f"The namespace is still terminating: {suggest.kubectl('describe', 'namespace', NAME)}")
     if left.unreverted or left.marked:
-        click.echo(harmless(f"To finish later: {suggest.podpatch('uninstall', '--image', plan.image or 'IMAGE')}"))
+        click.echo(printable(f"To finish later: {suggest.podpatch('uninstall', '--image', plan.image or 'IMAGE')}"))
     if any(left):
         sys.exit(1)
     click.echo(f"podpatch is gone from {api.name}, and every node has the provider's manifests.")

@@ -2,9 +2,9 @@
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from podpatch.core.orders import Switch
+from podpatch.core.cluster_view import Switch
 
 
 class State(StrEnum):
@@ -34,10 +34,10 @@ class State(StrEnum):
     BLOCKED = "blocked"  # the manifest or the state can't be written
 
 
-AS_WANTED = frozenset({State.PATCHED, State.WRITTEN, State.UNPATCHED})
-ON_THE_WAY = frozenset({State.WAITING, State.APPLYING, State.UNVERIFIED})
+UP_TO_DATE = frozenset({State.PATCHED, State.WRITTEN, State.UNPATCHED})
+IN_PROGRESS = frozenset({State.WAITING, State.APPLYING, State.UNVERIFIED})
 LEFT_ALONE = frozenset({State.SKIPPED, State.PAUSED, State.REVERTED})
-FAILURES = frozenset(State) - AS_WANTED - ON_THE_WAY - LEFT_ALONE
+FAILURES = frozenset(State) - UP_TO_DATE - IN_PROGRESS - LEFT_ALONE
 
 
 class Outcome(StrEnum):
@@ -53,23 +53,41 @@ class Outcome(StrEnum):
 REVERT = "revert"
 
 
+class Override(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One flag or field in which the manifest on disk differs from the provider's. None means that it is not set."""
+
+    field: str  # "--v" for a flag, else a path such as "spec.containers[kube-proxy].resources.requests.cpu"
+    provider: str | None = None
+    running: str | None = None
+    patch: str = ""
+    provider_changed: bool = False  # since the patch first overrode it on this node
+    provider_was: str | None = None
+
+
 class PodReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pod: str
     state: State
     reason: str = ""  # may quote a manifest or a patch: never served on the agent's port
-    last_words: str = ""  # likewise
+    log_tail: str = field(default="", name="last_words")  # likewise
     revision: str = ""  # of the pod on disk
     image: str = ""
-    patches: tuple[str, ...] = ()  # names of the wanted patches that apply
+    patches: tuple[str, ...] = ()  # names of the patches that are in the manifest on disk
+    desired_patches: tuple[str, ...] = ()  # names of those that the DaemonSet asks for on this node
+    change_summary: tuple[str, ...] = ()  # how `change` differs from what ran before it: "--v: 2 -> 4"
+    overrides: tuple[Override, ...] = ()
+    since: str = ""  # when the manifest on disk was verified, in RFC 3339; for people only
+    blocker: str = ""  # the name of the blocker that `reason` comes from
+    stable: bool = False  # no attempt is under way, and the pod works on the best patches that it may run now
     healthy: bool | None = None  # right now; None: not known yet, or the pod has no check
     change: str = ""  # the canary's key for the wanted patches on this pod and image
     outcome: Outcome | None = None  # of `change` on this node; None while untried or in its trial
     fallback: str = ""  # the key of the earlier patches that stand in for a condemned `change`
     fallback_outcome: Outcome | None = None
-    asks: str = ""  # the change key (or REVERT) that the node is ready to start, once Orders.permits lets it
+    asks: str = ""  # the change key (or REVERT) that the node is ready to start, once ClusterView.approvals lets it
     trying: str = ""  # the change key of the trial under way, unless that is a rollback
     trial_seconds: float = 0  # the longest that the trial of `asks` or `trying` can take
     repairs: int = 0  # since the agent started
+    repair_cause: str = ""  # of the last repair: "reboot" or "drift"
     rollbacks: int = 0  # since the agent started
     gap_seconds: float | None = None  # in the last handover, from the first write until the new instance worked
 
@@ -80,4 +98,5 @@ class NodeReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ready: bool = False  # what /readyz says
     settled: bool = False  # nothing is on the way or missing: a final outcome, good or bad
     switch: Switch = Switch.RUN  # the switch that these states answer, a local `revert` included
+    rolled_back: bool = False  # the pods follow ClusterView.rollback_patches, not the agent's own
     state_deleted: bool = False  # under Switch.UNINSTALL: nothing of podpatch is left on the node

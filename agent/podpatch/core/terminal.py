@@ -1,14 +1,14 @@
 """Text from a pod or a cluster, made fit for a terminal, where a control character could hide or forge a line."""
 
 
-def harmless(text: str) -> str:
+def printable(text: str) -> str:
     """One line, with whatever can't be printed (escapes, line breaks, changes of direction) spelt out."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text.replace("\t", " "))
 
 
 def one_line(text: str, limit: int = 400) -> str:
     """Another program's message, as part of a sentence of ours."""
-    line = harmless(" ".join(text.split())).rstrip(".")
+    line = printable(" ".join(text.split())).rstrip(".")
     return line if len(line) <= limit else f"{line[: limit - 3]}..."
 
 
@@ -18,4 +18,4 @@ def counted(number: int, noun: str) -> str:
 
 def some_of(names: list[str], limit: int = 5) -> str:
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return harmless(", ".join(names[:limit]) + rest)
+    return printable(", ".join(names[:limit]) + rest)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import click
 
-from podpatch.core.terminal import counted, harmless
+from podpatch.core.terminal import counted, printable
 from podpatch.doctor.finding import Diagnosis, Finding
 
 WIDTH = 100
@@ -22,19 +22,19 @@ def as_text(diagnosis: Diagnosis) -> str:
 
 def _finding(finding: Finding) -> Iterator[str]:
     level = click.style(finding.level.upper(), fg="red" if finding.level == "problem" else "cyan", bold=True)
-    yield f"{level}  {click.style(harmless(finding.title), bold=True)}"
+    yield f"{level}  {click.style(printable(finding.title), bold=True)}"
     for evidence in finding.evidence:
         yield from _prose(evidence, "  | ", "  |   ")
     yield from _prose(finding.meaning, "  ", "  ")
     for step in finding.next:
         yield from _prose(step.text, "  > ", "    ")
         for code in (step.patch, step.config, step.command):
-            yield from (f"      {harmless(line)}" for line in code.split("\n") if line)
+            yield from (f"      {printable(line)}" for line in code.split("\n") if line)
 
 
 def _prose(text: str, first: str, others: str) -> list[str]:
     return textwrap.wrap(
-        harmless(text),
+        printable(text),
         WIDTH,
         initial_indent=first,
         subsequent_indent=others,

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from podpatch.cluster.api import Api
-from podpatch.cluster.errors import NoRights
-from podpatch.cluster.fleet import read_fleet
-from podpatch.core.fleet.status import AS_WANTED, FAILURES, Fleet, NodeStatus, Seen, alike
-from podpatch.core.orders import Switch
+from podpatch.cluster.operator.fleet import read_fleet
+from podpatch.cluster.transport.api import Api
+from podpatch.cluster.transport.errors import NoRights
+from podpatch.core.cluster_view import Switch
+from podpatch.core.fleet.status import FAILURES, UP_TO_DATE, DerivedState, Fleet, NodeStatus, alike
 from podpatch.core.report import State
 from podpatch.core.terminal import counted
 from podpatch.hub.page import Group, Node, Overview, Tone
@@ -43,7 +43,7 @@ def _agent_page(only_relays: bool) -> str:
 
 
 def _headline(now: Fleet) -> list[str]:
-    parts = [counted(sum(node.state != Seen.EXCLUDED for node in now.nodes), "node")]
+    parts = [counted(sum(node.state != DerivedState.EXCLUDED for node in now.nodes), "node")]
     parts += [f"the switch for all is at '{now.switch}'"] if now.switch != Switch.RUN else []
     parts += [f"a change to {pod} is condemned" for pod in sorted({it.pod for it in now.condemned})]
     return [*parts, "all is as wanted" if now.ok else "for what to do next, run: podpatch status"]
@@ -52,7 +52,7 @@ def _headline(now: Fleet) -> list[str]:
 def _by_story(now: Fleet, with_reasons: bool) -> tuple[Group, ...]:
     """As `status` groups them, and then by revision. Nodes that the DaemonSet does not select are left out."""
     link, groups = _agent_page(now.rollout.relay_only), []
-    for group in alike(node for node in now.nodes if node.state != Seen.EXCLUDED):
+    for group in alike(node for node in now.nodes if node.state != DerivedState.EXCLUDED):
         by_revision: dict[str, list[NodeStatus]] = {}
         for node in group:
             by_revision.setdefault(_revisions(node), []).append(node)
@@ -70,7 +70,7 @@ def _revisions(node: NodeStatus) -> str:
 def _group(nodes: Sequence[NodeStatus], link: str, revisions: str, with_reasons: bool) -> Group:
     first = nodes[0]
     # These come from no pod's report, or name only the patches.
-    harmless = first.state in (*AS_WANTED, Seen.UNKNOWN, Seen.GATED, Seen.OUTDATED)
+    harmless = first.state in (*UP_TO_DATE, DerivedState.UNKNOWN, DerivedState.GATED, DerivedState.OUTDATED)
     story = ": ".join(filter(None, [first.pod, first.reason if with_reasons or harmless else ""]))
     if story and any(node.reason != first.reason for node in nodes):
         story += f" (on {first.name}, and alike on the others)"
@@ -81,6 +81,6 @@ def _group(nodes: Sequence[NodeStatus], link: str, revisions: str, with_reasons:
 def _tone(node: NodeStatus) -> Tone:
     if node.state in FAILURES:
         return "bad"
-    if node.state in AS_WANTED:
+    if node.state in UP_TO_DATE:
         return "good"
     return "idle" if node.state in (State.PAUSED, State.REVERTED) else "busy"

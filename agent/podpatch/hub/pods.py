@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from podpatch.cluster.api import Api
-from podpatch.cluster.errors import NotInstalled
-from podpatch.cluster.parts import OBJECT_NAME, Condition, Owner, Part
+from podpatch.cluster.transport.api import Api
+from podpatch.cluster.transport.errors import NotInstalled
+from podpatch.cluster.transport.parts import OBJECT_NAME, Condition, Owner, Part
 from podpatch.errors import Refusal
 from podpatch.names import NAME, RELAY_ONLY
 

@@ -12,8 +12,8 @@ from http.server import BaseHTTPRequestHandler
 from itertools import chain
 from typing import Any
 
-from podpatch.cluster.api import Api
-from podpatch.cluster.errors import NoRights
+from podpatch.cluster.transport.api import Api
+from podpatch.cluster.transport.errors import NoRights
 from podpatch.errors import Refusal
 from podpatch.hub.addresses import Route, host_is_ours, relink, route
 from podpatch.hub.overview import read_overview

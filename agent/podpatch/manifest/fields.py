@@ -13,11 +13,11 @@ from podpatch.manifest.shape import Fault, shown
 class Format(NamedTuple):
     name: str
     fits: Callable[[Any], object]
-    mend: str
+    fix: str
 
 
-def _pattern(name: str, pattern: str, mend: str) -> Format:
-    return Format(name, lambda value: re.fullmatch(pattern, value), mend)
+def _pattern(name: str, pattern: str, fix: str) -> Format:
+    return Format(name, lambda value: re.fullmatch(pattern, value), fix)
 
 
 def _between(name: str, low: int, high: int) -> Format:
@@ -129,12 +129,12 @@ def field_faults(struct: str, value: dict[str, Any], path: Path) -> Iterator[Fau
         if not item:  # to Go, an empty or zero value is one that is not set
             continue
         if (choices := _CHOICES.get((struct, name), "").split()) and item not in choices:
-            mend = did_you_mean(item, choices) or f"Use one of {', '.join(choices)}."
-            yield Fault((*path, name), f"can't be {shown(item)}", mend)
+            fix = did_you_mean(item, choices) or f"Use one of {', '.join(choices)}."
+            yield Fault((*path, name), f"can't be {shown(item)}", fix)
         if form := _FORMATS.get((struct, name)):
             yield from format_faults(form, item, (*path, name))
 
 
 def format_faults(form: Format, value: Any, path: Path) -> Iterator[Fault]:
     if not form.fits(value):
-        yield Fault(path, f"must be {form.name}, not {shown(value)}", form.mend)
+        yield Fault(path, f"must be {form.name}, not {shown(value)}", form.fix)

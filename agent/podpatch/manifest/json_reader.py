@@ -21,7 +21,7 @@ def read_json(text: str, file: str) -> Node:
     try:
         return reader.node(reader.take(), 0)
     except Refusal as refusal:
-        raise Refusal(refusal.cause, refusal.mend, file=file, line=line_number(text, reader.position)) from None
+        raise Refusal(refusal.cause, refusal.fix, file=file, line=line_number(text, reader.position)) from None
 
 
 class _Reader:

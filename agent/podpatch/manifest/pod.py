@@ -52,8 +52,8 @@ def first_document(data: bytes, file: str) -> Document:
         except ValueError as error:
             if data.lstrip().startswith(b"{"):  # behind a byte order mark, the kubelet takes it for YAML
                 cause = f"this is not valid JSON: {getattr(error, 'msg', 'a number is out of range')}"
-                mend = "The kubelet reads a file that starts with { as strict JSON."
-                raise Refusal(cause, mend, file=file, line=getattr(error, "lineno", 0)) from None
+                fix = "The kubelet reads a file that starts with { as strict JSON."
+                raise Refusal(cause, fix, file=file, line=getattr(error, "lineno", 0)) from None
     root = next(read_yaml(text, file), None)
     if root is None or root.value is None:
         raise Refusal("the file, or its first YAML document, is empty", _WHAT_TO_GIVE, file=file)
@@ -66,8 +66,8 @@ def first_document(data: bytes, file: str) -> Document:
 def check_is_pod(document: Document, file: str) -> None:
     """Only as much as every reader of a pod relies on. The rest is for validate.py to judge."""
 
-    def refusal(cause: str, mend: str, *path: str | int) -> Refusal:
-        return Refusal(cause, mend, file=file, line=document.line(*path))
+    def refusal(cause: str, fix: str, *path: str | int) -> Refusal:
+        return Refusal(cause, fix, file=file, line=document.line(*path))
 
     pod = document.value
     if not isinstance(pod, dict) or not isinstance(pod.get("kind"), str):

@@ -101,8 +101,8 @@ def _spec(spec: Struct, path: Path) -> Iterator[Fault]:
     for where, container in containers:
         for mount_path, mount in _items(container, "volumeMounts", where):
             if (name := mount.get("name", "")) and name not in volumes:
-                mend = did_you_mean(name, filter(str.isprintable, volumes)) or "Add it to spec.volumes."
-                yield Fault((*mount_path, "name"), f"is {shown(name)}, but the pod has no such volume", mend)
+                fix = did_you_mean(name, filter(str.isprintable, volumes)) or "Add it to spec.volumes."
+                yield Fault((*mount_path, "name"), f"is {shown(name)}, but the pod has no such volume", fix)
     yield from _host_ports(spec, path)
     for where, container in _items(spec, "initContainers", path):
         for name in ("livenessProbe", "readinessProbe", "startupProbe", "lifecycle"):
@@ -145,8 +145,8 @@ def _resources(resources: Struct, path: Path) -> Iterator[Fault]:
     for part in ("requests", "limits"):
         for name, amount in resources.get(part, {}).items():
             if "/" not in name and name not in _RESOURCES and not name.startswith("hugepages-"):
-                mend = did_you_mean(name, _RESOURCES) or "Use cpu, memory or ephemeral-storage."
-                yield Fault((*path, part, name), "is not a resource", mend)
+                fix = did_you_mean(name, _RESOURCES) or "Use cpu, memory or ephemeral-storage."
+                yield Fault((*path, part, name), "is not a resource", fix)
             if (parse_quantity(amount) or 0) < 0:
                 yield Fault((*path, part, name), f"is {amount}, which is negative", "Remove the minus sign.")
     for name, limit in resources.get("limits", {}).items():
@@ -165,8 +165,8 @@ def _variable(variable: Struct, path: Path) -> Iterator[Fault]:
 def _field_reference(owner: Struct, known: tuple[str, ...], path: Path) -> Iterator[Fault]:
     name = owner.get("fieldRef", {}).get("fieldPath")
     if name and name not in known and not re.fullmatch(r"metadata\.(labels|annotations)\['.+'\]", name):
-        mend = did_you_mean(name, known) or f"Use one of {', '.join(known)}."
-        yield Fault((*path, "fieldRef", "fieldPath"), f"can't be {shown(name)}", mend)
+        fix = did_you_mean(name, known) or f"Use one of {', '.join(known)}."
+        yield Fault((*path, "fieldRef", "fieldPath"), f"can't be {shown(name)}", fix)
 
 
 def _volume(volume: Struct, path: Path) -> Iterator[Fault]:

@@ -19,7 +19,7 @@ class Fault(NamedTuple):
 
     path: Path
     cause: str
-    mend: str
+    fix: str
     unknown_field: bool = False
 
 
@@ -58,7 +58,7 @@ def check_shape(pod: Any, *, is_patch: bool = False) -> tuple[dict[str, Any], li
         if value is None:
             return kind.zero
         if not kind.fits(value):
-            faults.append(Fault(path, f"must be {kind.name}, not {shown(value)}", _mend(value, field, kind)))
+            faults.append(Fault(path, f"must be {kind.name}, not {shown(value)}", _fix(value, field, kind)))
             return kind.zero
         if kind is _LIST:
             return [checked(item, field.child(index), (*path, index)) for index, item in enumerate(value)]
@@ -71,7 +71,7 @@ def check_shape(pod: Any, *, is_patch: bool = False) -> tuple[dict[str, Any], li
                 continue
             if known is not None and key not in known:
                 if item is not None:
-                    faults.append(Fault((*path, key), "is not a field of a Pod", _unknown_mend(key, field), True))
+                    faults.append(Fault((*path, key), "is not a field of a Pod", _unknown_fix(key, field), True))
             elif item is not None or known is None:
                 result[key] = checked(item, field.child(key), (*path, key))
         return result
@@ -87,7 +87,7 @@ def shown(value: Any) -> str:
     return json.dumps(value)
 
 
-def _mend(value: Any, field: Field, kind: _Kind) -> str:
+def _fix(value: Any, field: Field, kind: _Kind) -> str:
     if field.type == "quantity":
         return "Write it like 100m, 0.5, 128Mi or 1G."
     if field.type == "string" and isinstance(value, bool):
@@ -103,7 +103,7 @@ def _mend(value: Any, field: Field, kind: _Kind) -> str:
     return "`kubectl explain pod --recursive` lists each field's type."
 
 
-def _unknown_mend(key: str, field: Field) -> str:
+def _unknown_fix(key: str, field: Field) -> str:
     known = STRUCTS[field.type]
     if homes := [name for name in known if key in STRUCTS.get(field.child(name).type.removeprefix("[]"), ())]:
         guess = f"Does it belong under '{homes[0]}'?"

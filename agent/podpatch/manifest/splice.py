@@ -41,7 +41,7 @@ def rewrite(manifest: Manifest, pod: Pod, comments: Mapping[tuple[str, ...], str
             misread.update(wrong)
     except Refusal as refusal:
         cause = f"the changed manifest can't be used: {refusal.cause}"
-        raise Refusal(cause, refusal.mend, file=manifest.file) from None
+        raise Refusal(cause, refusal.fix, file=manifest.file) from None
     cause = f"{'.'.join(map(str, wrong[0]))!r} can't be changed in the way that this file is written"
     line = manifest.document.line(*wrong[0])
     raise Refusal(cause, "Write that part of the manifest as ordinary YAML.", file=manifest.file, line=line)

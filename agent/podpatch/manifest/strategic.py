@@ -22,8 +22,8 @@ _ORDER = "$setElementOrder/"
 class BadMerge(Refusal):
     """Has no file: the caller knows it, and can find the line from `path`, which leads into the patch."""
 
-    def __init__(self, path: Path, cause: str, mend: str) -> None:
-        super().__init__(cause, mend)
+    def __init__(self, path: Path, cause: str, fix: str) -> None:
+        super().__init__(cause, fix)
         self.path = path
 
 
@@ -36,7 +36,7 @@ def strategic_merge(pod: Pod, patch: dict[str, Any]) -> Pod:
     try:
         return _merge_mapping(pod, patch, POD, ())
     except BadMerge as error:
-        raise BadMerge(error.path, f"{path_text(patch, error.path)} {error.cause}", error.mend) from None
+        raise BadMerge(error.path, f"{path_text(patch, error.path)} {error.cause}", error.fix) from None
 
 
 def _merge(old: Any, patch: Any, field: Field, path: Path) -> Any:
@@ -79,8 +79,8 @@ def _action(patch: Any, path: Path) -> str | None:
     if not isinstance(patch, dict) or _PATCH not in patch:
         return None
     if patch[_PATCH] not in ("delete", "replace"):
-        mend = did_you_mean(str(patch[_PATCH]), ("delete", "replace")) or "Use delete or replace; merging needs none."
-        raise BadMerge((*path, _PATCH), f"can't be {patch[_PATCH]!r}", mend)
+        fix = did_you_mean(str(patch[_PATCH]), ("delete", "replace")) or "Use delete or replace; merging needs none."
+        raise BadMerge((*path, _PATCH), f"can't be {patch[_PATCH]!r}", fix)
     return str(patch[_PATCH])
 
 
@@ -109,8 +109,8 @@ def _merge_list(old: list[Any], patch: list[Any], order: list[Any] | None, field
             cause = "can't be deleted alone: this list has no merge key"
             raise BadMerge((*path, index), cause, "Give the whole list as it should be, or use jsonPatch.")
         if action == "replace" and len(patch[index]) > 1:  # kubectl would empty the list, and lose this item too
-            mend = "To replace the list, make it an item of its own. To replace one item, use $retainKeys."
-            raise BadMerge((*path, index), "has `$patch: replace` beside other keys", mend)
+            fix = "To replace the list, make it an item of its own. To replace one item, use $retainKeys."
+            raise BadMerge((*path, index), "has `$patch: replace` beside other keys", fix)
     if not key and order is not None:
         raise BadMerge(path, f"has no merge key, so {_ORDER[:-1]} can't be used", "Give the whole list in its order.")
     if not key:

@@ -16,7 +16,7 @@ _INDEX = re.compile(r"\[\d+\]")
 class Problem(NamedTuple):
     path: Path
     cause: str  # starts with the path
-    mend: str
+    fix: str
     unknown_field: bool = False  # dropped, not refused; and a newer Kubernetes may know it
 
 
@@ -64,11 +64,9 @@ def _renamings(base: Pod, pod: Pod) -> list[Fault]:
             ("metadata", "namespace"): metadata.get("namespace") or "default",
         }
 
-    before, mend = identity(base), "A patch can't rename the pod: leave it as it is."
-    return [Fault(path, "can't be changed", mend) for path, value in identity(pod).items() if value != before[path]]
+    before, fix = identity(base), "A patch can't rename the pod: leave it as it is."
+    return [Fault(path, "can't be changed", fix) for path, value in identity(pod).items() if value != before[path]]
 
 
 def _described(pod: Pod, faults: list[Fault]) -> list[Problem]:
-    return [
-        Problem(f.path, f"{path_text(pod, f.path) or 'the pod'} {f.cause}", f.mend, f.unknown_field) for f in faults
-    ]
+    return [Problem(f.path, f"{path_text(pod, f.path) or 'the pod'} {f.cause}", f.fix, f.unknown_field) for f in faults]

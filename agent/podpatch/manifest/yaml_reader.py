@@ -43,7 +43,7 @@ def read_yaml(text: str, file: str) -> Iterator[Node]:
     try:
         yield from reader.documents()
     except Refusal as refusal:
-        raise Refusal(refusal.cause, refusal.mend, file=file, line=line_number(text, reader.position)) from None
+        raise Refusal(refusal.cause, refusal.fix, file=file, line=line_number(text, reader.position)) from None
     except ReaderError as error:
         raise _character_refusal(text, error.position, file) from None
     except MarkedYAMLError as error:
@@ -63,8 +63,8 @@ def false_space(text: str, start: int, end: int, file: str) -> Refusal | None:
 
 def _character_refusal(text: str, position: int, file: str) -> Refusal:
     cause = f"the invisible character U+{ord(text[position]):04X} can't stand in YAML"
-    mend = "Remove it, or write it as a \\u escape within double quotes."
-    return Refusal(cause, mend, file=file, line=line_number(text, position))
+    fix = "Remove it, or write it as a \\u escape within double quotes."
+    return Refusal(cause, fix, file=file, line=line_number(text, position))
 
 
 def _syntax_refusal(error: MarkedYAMLError, text: str, file: str) -> Refusal:
@@ -75,15 +75,15 @@ def _syntax_refusal(error: MarkedYAMLError, text: str, file: str) -> Refusal:
     if refusal := false_space(text, 0, line_end(text, position), file):
         return refusal
     if found := re.compile(r"(?m)^[ \t]*(//|```)").search(text, 0, line_end(text, position)):
-        cause, mend, position = f"{found[1]} is not part of YAML or JSON", "Remove that line.", found.end()
+        cause, fix, position = f"{found[1]} is not part of YAML or JSON", "Remove that line.", found.end()
     elif line.lstrip(" ").startswith("\t") or text[position : position + 1] == "\t":
-        cause, mend = "YAML does not allow a tab here", "Indent with spaces."
+        cause, fix = "YAML does not allow a tab here", "Indent with spaces."
     elif found := re.search(_NEEDS_QUOTES, line):
-        cause, mend = f"YAML can't read {found[1]!r} as it stands", "Put the whole value in quotes."
+        cause, fix = f"YAML can't read {found[1]!r} as it stands", "Put the whole value in quotes."
     else:
         cause = f"this is not valid YAML: {' '.join(filter(None, (error.problem, error.context)))}"
-        mend = "Check the indentation, quotes and brackets here and just above."
-    return Refusal(cause, mend, file=file, line=line_number(text, position))
+        fix = "Check the indentation, quotes and brackets here and just above."
+    return Refusal(cause, fix, file=file, line=line_number(text, position))
 
 
 class _Scanner(Scanner):

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from podpatch.core.pod.checks import Check
 from podpatch.core.pod.facts import File, Probe, Seen
-from podpatch.core.pod.memory import Trial
+from podpatch.core.pod.state import Trial
 from podpatch.node import boot
 from podpatch.node.pod_logs import PodLogs
 from podpatch.node.probes import Prober
@@ -49,7 +49,7 @@ class Monitor:
             unused_uid=str(uuid4()),
             runs=runs,
             probe=probe,
-            last_words=self._logs.last_words(file.manifest, file.uid, self._own_log_from) if on_trial else "",
+            log_tail=self._logs.log_tail(file.manifest, file.uid, self._own_log_from) if on_trial else "",
             watched_since=self._watched_since,
             has_started=self._has_started,
             unwell_since=self._unwell_since,

@@ -42,7 +42,7 @@ class PodLogs:
             return own.stat().st_size if (own := self._own_log(manifest)) else 0
         return 0
 
-    def last_words(self, manifest: Manifest, uid: str, own_log_from: int) -> str:
+    def log_tail(self, manifest: Manifest, uid: str, own_log_from: int) -> str:
         """The last error that this instance logged, else its last line."""
         lines = []
         with suppress(OSError):

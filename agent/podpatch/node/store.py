@@ -10,7 +10,7 @@ import msgspec
 import structlog
 
 from podpatch.core.pod.changes import way_back
-from podpatch.core.pod.memory import FORMAT_VERSION, Memory
+from podpatch.core.pod.state import FORMAT_VERSION, NodeState
 from podpatch.errors import Refusal
 from podpatch.node.atomic import TEMPORARY, replace_file
 
@@ -29,7 +29,7 @@ class _Header(msgspec.Struct):
 class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.saved = Memory()
+        self.saved = NodeState()
         self._lock: int | None = None
 
     def lock(self) -> bool:
@@ -52,30 +52,30 @@ class Store:
             os.close(self._lock)
             self._lock = None
 
-    def read(self) -> Memory:
+    def read(self) -> NodeState:
         """Needs no lock. Raises msgspec.DecodeError if the file is corrupt."""
         try:
             data = (self.path / STATE).read_bytes()
         except FileNotFoundError:
-            return Memory()
+            return NodeState()
         version = msgspec.json.decode(data, type=_Header).version
         if version > FORMAT_VERSION:
             cause = f"a newer podpatch wrote this state (format {version}; this one knows {FORMAT_VERSION})"
             raise Refusal(cause, "Nothing is changed. Run that release.", file=str(self.path / STATE))
-        return msgspec.json.decode(data, type=Memory)
+        return msgspec.json.decode(data, type=NodeState)
 
-    def load(self) -> Memory:
+    def load(self) -> NodeState:
         try:
             self.saved = self.read()
         except (msgspec.DecodeError, UnicodeError) as error:
             log.error("The state is corrupt, and was set aside", file=str(self.path / CORRUPT), error=str(error))
             (self.path / STATE).replace(self.path / CORRUPT)
-            self.saved = Memory()
+            self.saved = NodeState()
         return self.saved
 
-    def save(self, memory: Memory) -> None:
-        if memory != Memory() and not (self.path / STATE).exists():
-            self.saved = Memory()  # deleted under us, perhaps: the copy in memory is the last one
+    def save(self, memory: NodeState) -> None:
+        if memory != NodeState() and not (self.path / STATE).exists():
+            self.saved = NodeState()  # deleted under us, perhaps: the copy in memory is the last one
         if memory == self.saved:
             return
         for pod, record in memory.pods.items():
@@ -89,7 +89,7 @@ class Store:
     def delete(self) -> None:
         for path in (*self.path.glob("*.base"), *(self.path / name for name in (STATE, CORRUPT, REVERTED, TEMPORARY))):
             path.unlink(missing_ok=True)
-        self.saved = Memory()
+        self.saved = NodeState()
 
     @property
     def reverted(self) -> bool:

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from podpatch.errors import did_you_mean
 from podpatch.manifest.schema import SCHEMA_VERSION
 from podpatch.manifest.validate import reference_problems, shape_problems
-from podpatch.patch.claims import Conflict, conflicts, stated_claims
+from podpatch.patch.conflicts import Conflict, conflicts, stated_claims
 from podpatch.patch.fields import get, mappings
 from podpatch.patch.model import Patch
-from podpatch.patch.risks import REQUESTS_MEND, spec_risks
+from podpatch.patch.risks import REQUESTS_FIX, spec_risks
 from podpatch.patch.selector import can_all_hold
-from podpatch.patch.steps import IDENTITY_MEND, OWN_PREFIX, merged
+from podpatch.patch.steps import IDENTITY_FIX, OWN_PREFIX, merged
 from podpatch.patch.versions import Range
 from podpatch.programs.kube_proxy import Finding, judge_alone
 
@@ -21,13 +21,13 @@ def check_alone(patch: Patch) -> None:
         return
     for problem in shape_problems(patch.merge):
         if not problem.unknown_field:
-            raise patch.refusal(problem.cause, problem.mend, "merge", *problem.path)
+            raise patch.refusal(problem.cause, problem.fix, "merge", *problem.path)
     merged({}, patch)  # for its directives
     for address, value in ((("kind",), "Pod"), (("apiVersion",), "v1"), (("metadata", "name"), patch.pod)):
         if get(patch.merge, *address) not in (None, value):
-            raise patch.refusal(f"a patch can't change {'.'.join(address)}", IDENTITY_MEND, "merge", *address)
+            raise patch.refusal(f"a patch can't change {'.'.join(address)}", IDENTITY_FIX, "merge", *address)
     if get(patch.merge, "metadata", "uid"):
-        raise patch.refusal("a patch can't change metadata.uid", IDENTITY_MEND, "merge", "metadata", "uid")
+        raise patch.refusal("a patch can't change metadata.uid", IDENTITY_FIX, "merge", "metadata", "uid")
     annotations = get(patch.merge, "metadata", "annotations")
     for key in annotations if isinstance(annotations, dict) else ():
         if key.startswith(OWN_PREFIX):
@@ -54,8 +54,8 @@ def patch_warnings(patches: Sequence[Patch]) -> tuple[str, ...]:
         _refuse_what_nodes_would(patch)
         for finding in _findings(patch):
             if finding.error:
-                raise patch.refusal(finding.cause, finding.mend, *patch.flag_key(finding.flag))
-            warnings.append(patch.warning(finding.cause, finding.mend, *patch.flag_key(finding.flag)))
+                raise patch.refusal(finding.cause, finding.fix, *patch.flag_key(finding.flag))
+            warnings.append(patch.warning(finding.cause, finding.fix, *patch.flag_key(finding.flag)))
         warnings += _merge_warnings(patch)
     return tuple(warnings)
 
@@ -75,8 +75,8 @@ def _blank_flags(patch: Patch) -> Iterator[str]:
         parts = {(key,): text for key, text in value.items()} if isinstance(value, Mapping) else {(): value}
         for part, text in parts.items():
             if text is None and patch.document.is_blank(*(path := (*patch.flag_key(name), *part))):
-                mend = "Write 'true' to switch it on, or 'null' if it is to go."
-                yield patch.warning(f"{path[-1]!r} has no value, which removes it", mend, *path)
+                fix = "Write 'true' to switch it on, or 'null' if it is to go."
+                yield patch.warning(f"{path[-1]!r} has no value, which removes it", fix, *path)
 
 
 def _conflicts(patches: Sequence[Patch]) -> Iterator[Conflict]:
@@ -91,13 +91,13 @@ def _conflicts(patches: Sequence[Patch]) -> Iterator[Conflict]:
 
 def _refuse_what_nodes_would(patch: Patch) -> None:
     for problem in reference_problems(patch.merge):
-        raise patch.refusal(problem.cause, problem.mend, "merge", *problem.path)
+        raise patch.refusal(problem.cause, problem.fix, "merge", *problem.path)
     known = {"/apiVersion": "v1", "/kind": "Pod", "/metadata/name": patch.pod}
     for index, operation in enumerate(patch.json_patch):
         pointer, address = operation["path"], tuple(operation["path"].split("/")[1:])
         changes = operation["op"] == "remove" or ("value" in operation and operation["op"] != "test")
         if changes and pointer in known and operation.get("value") != known[pointer]:
-            raise patch.refusal(f"a patch can't change {'.'.join(address)}", IDENTITY_MEND, "jsonPatch", index)
+            raise patch.refusal(f"a patch can't change {'.'.join(address)}", IDENTITY_FIX, "jsonPatch", index)
 
 
 def _findings(patch: Patch) -> list[Finding]:
@@ -117,11 +117,11 @@ def _merge_warnings(patch: Patch) -> Iterator[str]:
     for problem in shape_problems(patch.merge):
         if not for_newer:
             hint = f"If it is newer than podpatch, add 'versions: \">{SCHEMA_VERSION[0]}.{SCHEMA_VERSION[1]}\"'."
-            raise patch.refusal(problem.cause, f"{problem.mend} {hint}".strip(), "merge", *problem.path)
-        yield patch.warning(problem.cause, problem.mend, "merge", *problem.path)
+            raise patch.refusal(problem.cause, f"{problem.fix} {hint}".strip(), "merge", *problem.path)
+        yield patch.warning(problem.cause, problem.fix, "merge", *problem.path)
     for index, container in enumerate(mappings(patch.merge, "spec", "containers")):
         if get(container, "resources", "requests"):
             where = ("merge", "spec", "containers", index, "resources", "requests")
-            yield patch.warning("this may raise the pod's requests", REQUESTS_MEND, *where)
+            yield patch.warning("this may raise the pod's requests", REQUESTS_FIX, *where)
     for risk in spec_risks(get(patch.merge, "spec") or {}):
-        yield patch.warning(risk.cause, risk.mend, "merge", "spec", risk.field)
+        yield patch.warning(risk.cause, risk.fix, "merge", "spec", risk.field)

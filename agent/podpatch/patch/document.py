@@ -22,8 +22,8 @@ def load_patches(sources: Sequence[Source]) -> tuple[Patch, ...]:
     for source in dict.fromkeys(sources):
         documents = read_documents(source.text, source.name)
         if not documents and not kubeadm.may_be_empty(source.name):
-            mend = f"Begin one with 'apiVersion: {API_VERSION}', or remove the file."
-            raise Refusal("the file holds no patch", mend, file=source.name)
+            fix = f"Begin one with 'apiVersion: {API_VERSION}', or remove the file."
+            raise Refusal("the file holds no patch", fix, file=source.name)
         patches += filter(None, (read_patch(source, *numbered) for numbered in enumerate(documents)))
     if len(patches) > MAX_PATCHES:
         raise patches[MAX_PATCHES].refusal(f"there are more than {MAX_PATCHES} patches", "Join some of them.")

@@ -124,11 +124,11 @@ def _explain(document: Any, operation: Operation) -> Refusal:
             continue
         missing = "/".join(operation[member].split("/")[: len(path) + 2])
         if isinstance(found, list):
-            mend = f"That list has {len(found)} items, counted from 0."
+            fix = f"That list has {len(found)} items, counted from 0."
         else:
             near = did_you_mean(parts[len(path)], found) if isinstance(found, dict) else ""
-            mend = near or ("Check the path." if op in ("remove", "test") else "'merge' adds what is missing.")
-        return Refusal(f"can't {op} {target!r}: the pod has no {missing!r}", mend)
+            fix = near or ("Check the path." if op in ("remove", "test") else "'merge' adds what is missing.")
+        return Refusal(f"can't {op} {target!r}: the pod has no {missing!r}", fix)
     if op == "test":
         return Refusal(f"the test fails: {target!r} has another value", "Check the patch against this manifest.")
     return Refusal(f"can't {op} {target!r}", "Check the path.")

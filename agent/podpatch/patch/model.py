@@ -72,11 +72,11 @@ class Patch:
     def place(self, *path: str | int) -> str:
         return f"{self.source.name}:{self.line(*path)}"
 
-    def refusal(self, cause: str, mend: str, *path: str | int) -> Refusal:
-        return Refusal(cause, mend, file=self.source.name, line=self.line(*path))
+    def refusal(self, cause: str, fix: str, *path: str | int) -> Refusal:
+        return Refusal(cause, fix, file=self.source.name, line=self.line(*path))
 
-    def warning(self, cause: str, mend: str, *path: str | int) -> str:
-        return str(self.refusal(cause, mend, *path))
+    def warning(self, cause: str, fix: str, *path: str | int) -> str:
+        return str(self.refusal(cause, fix, *path))
 
     def flag_key(self, name: str) -> tuple[str, ...]:
         """Where this patch names a flag, in whichever spelling. Nothing if it doesn't."""

@@ -76,8 +76,8 @@ def invocation_of(container: Container, program: str | None) -> Invocation:
         )
     if not found and program and name != container.get("name"):
         known = [word.base_name for words in commands for word in words if not word.text.startswith("-")]
-        mend = did_you_mean(name, known) or "Correct `program`, or leave it out."
-        raise Refusal(f"the container's command does not run {program!r}", mend)
+        fix = did_you_mean(name, known) or "Correct `program`, or leave it out."
+        raise Refusal(f"the container's command does not run {program!r}", fix)
     words, index = found[0] if found else _unnamed(commands, name, in_script=in_script)
     return _invocation(words, index)
 

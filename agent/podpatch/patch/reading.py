@@ -75,11 +75,11 @@ class _Reader:
             found = f"its apiVersion is {fields['apiVersion']!r}" if "apiVersion" in fields else "it has no apiVersion"
             raise self.refuse(f"this is no patch: {found}", f"Write 'apiVersion: {API_VERSION}'.", "apiVersion")
         if fields.get("kind") and (name is None or fields["kind"] != "Pod"):
-            mend = f"-p takes a file with 'apiVersion: {API_VERSION}', a kubeadm patch, or podpatch's own DaemonSet."
-            raise self.refuse(f"this is a {str(fields['kind'])!r} object, not a patch", mend, "kind")
+            fix = f"-p takes a file with 'apiVersion: {API_VERSION}', a kubeadm patch, or podpatch's own DaemonSet."
+            raise self.refuse(f"this is a {str(fields['kind'])!r} object, not a patch", fix, "kind")
         if name is None:
-            mend = f"Begin it with 'apiVersion: {API_VERSION}', or name the file as in kube-apiserver+json.yaml."
-            raise self.refuse("this is neither a patch of podpatch's nor named as one of kubeadm's", mend)
+            fix = f"Begin it with 'apiVersion: {API_VERSION}', or name the file as in kube-apiserver+json.yaml."
+            raise self.refuse("this is neither a patch of podpatch's nor named as one of kubeadm's", fix)
         kind = "strategic" if name.kind is None else name.kind
         if kind not in kubeadm.KINDS:
             raise self.refuse(f"{kind!r} in the file's name is no kind of patch", "Use +strategic, +merge or +json.")
@@ -140,8 +140,8 @@ class _Reader:
 
     def file_path(self, path: str) -> str:
         if not re.fullmatch(r"(/[^/:]+)+", path) or not path.isprintable() or posixpath.normpath(path) != path:
-            mend = "Write the whole path in the container, as in /etc/audit/policy.yaml."
-            raise self.refuse(f"{path!r} is not a file's plain, absolute path", mend, "files", path)
+            fix = "Write the whole path in the container, as in /etc/audit/policy.yaml."
+            raise self.refuse(f"{path!r} is not a file's plain, absolute path", fix, "files", path)
         return path
 
     def file_text(self, path: str) -> str:
@@ -167,8 +167,8 @@ class _Reader:
         url = self.text("health", "url")
         match = re.fullmatch(r"https?://([-A-Za-z0-9.]+|\[[0-9A-Fa-f:.]+\])(?::([0-9]{1,5}))?(/[!\"$-~]*)?", url)
         if not match or not 0 < int(match[2] or 80) < 65536:
-            mend = "Write it as in http://127.0.0.1:8081/healthz, with no user, space or #."
-            raise self.refuse(f"{url!r} is not a plain http or https URL", mend, "health", "url")
+            fix = "Write it as in http://127.0.0.1:8081/healthz, with no user, space or #."
+            raise self.refuse(f"{url!r} is not a plain http or https URL", fix, "health", "url")
         if match[1].lower() != "localhost" and parse_ip(match[1].strip("[]")) is None:
             cause = f"health.url leads to {match[1]!r}, a name that podpatch won't look up"
             raise self.refuse(cause, "Checks stay on the node: use 127.0.0.1.", "health", "url")
@@ -194,8 +194,8 @@ class _Reader:
     def text(self, *path: str, example: str = "") -> str:
         value = self.at(*path)
         if isinstance(value, dict | list):
-            mend = f"Write it as in '{path[-1]}: {example}'." if example else "Put it in quotes if it is meant so."
-            raise self.refuse(f"{path[-1]!r} must be text, not a list or a mapping", mend, *path)
+            fix = f"Write it as in '{path[-1]}: {example}'." if example else "Put it in quotes if it is meant so."
+            raise self.refuse(f"{path[-1]!r} must be text, not a list or a mapping", fix, *path)
         return value or ""
 
     def texts(self, *path: str) -> tuple[str, ...]:
@@ -210,8 +210,8 @@ class _Reader:
     def mapping(self, *path: str, example: str = "") -> dict[str, Any]:
         value = self.at(*path)
         if value is not None and not isinstance(value, dict):
-            mend = f"Write lines such as '{example or 'key: value'}' below it, indented, with a space after the colon."
-            raise self.refuse(f"{path[-1]!r} must be a mapping", mend, *path)
+            fix = f"Write lines such as '{example or 'key: value'}' below it, indented, with a space after the colon."
+            raise self.refuse(f"{path[-1]!r} must be a mapping", fix, *path)
         return value or {}
 
     def parsed(self, parse: Callable[[str], Parsed], key: str, example: str) -> Parsed | None:
@@ -226,17 +226,17 @@ class _Reader:
     def known_keys(self, known: Collection[str], *path: str) -> None:
         for key in self.at(*path) or ():
             if key not in known:
-                mend = did_you_mean(key, known) or f"The keys here are {', '.join(known)}."
+                fix = did_you_mean(key, known) or f"The keys here are {', '.join(known)}."
                 if not path and key in ("spec", "metadata"):
-                    mend = "A pod's fields go under 'merge'."
-                raise self.refuse(f"unknown key {key!r}", mend, *path, key)
+                    fix = "A pod's fields go under 'merge'."
+                raise self.refuse(f"unknown key {key!r}", fix, *path, key)
 
     @contextmanager
     def placed(self, *path: str | int) -> Iterator[None]:
         try:
             yield
         except Refusal as refusal:
-            raise self.refuse(refusal.cause, refusal.mend, *path) from None
+            raise self.refuse(refusal.cause, refusal.fix, *path) from None
 
-    def refuse(self, cause: str, mend: str, *path: str | int) -> Refusal:
-        return Refusal(cause, mend, file=self.source.name, line=self.document.line(*path))
+    def refuse(self, cause: str, fix: str, *path: str | int) -> Refusal:
+        return Refusal(cause, fix, file=self.source.name, line=self.document.line(*path))

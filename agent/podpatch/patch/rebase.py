@@ -9,7 +9,7 @@ from podpatch.manifest.pod import Manifest, Pod
 from podpatch.manifest.splice import rewrite
 from podpatch.manifest.stamp import essence
 from podpatch.manifest.validate import new_problems
-from podpatch.patch.claims import WORDS, Flag, claims_of
+from podpatch.patch.conflicts import WORDS, Flag, claims_of
 from podpatch.patch.fields import Address, Item, is_keyed, labels, leaves, shown
 from podpatch.patch.flags import FlagValue, edit_flags, read_flags
 from podpatch.patch.model import Patch
@@ -19,7 +19,7 @@ from podpatch.patch.target import CONTAINER_LISTS, program_for
 
 Container = dict[str, Any]
 
-_MEND = "Run `podpatch revert`, make the edit in the provider's file, and apply the patches again."
+_FIX = "Run `podpatch revert`, make the edit in the provider's file, and apply the patches again."
 
 
 def rebase(base: Manifest, output: Manifest, edited: Manifest, patches: Sequence[Patch]) -> Manifest:
@@ -37,7 +37,7 @@ def rebase(base: Manifest, output: Manifest, edited: Manifest, patches: Sequence
         return rewrite(base, _with_identity(pod, base.pod))
     except Refusal as refusal:
         cause = f"this edit can't be told apart from the patches: {refusal.cause}"
-        raise Refusal(cause, _MEND, file=edited.file) from None
+        raise Refusal(cause, _FIX, file=edited.file) from None
 
 
 def _with_identity(pod: Pod, base: Pod) -> Pod:

@@ -10,11 +10,11 @@ from podpatch.manifest.pod import Manifest
 from podpatch.manifest.splice import rewrite
 from podpatch.manifest.stamp import with_revision
 from podpatch.patch.alone import patch_warnings
-from podpatch.patch.claims import claims_of, conflicts, setting_claims
+from podpatch.patch.conflicts import claims_of, conflicts, setting_claims
 from podpatch.patch.document import Health, Patch, selects
-from podpatch.patch.judge import judge
 from podpatch.patch.steps import Step, apply_patches
 from podpatch.patch.target import image_for, is_named
+from podpatch.patch.validate import judge
 from podpatch.patch.versions import Version, dotted
 from podpatch.programs.images import image_version
 
@@ -74,7 +74,7 @@ def _written(base: Manifest, last: Step) -> Manifest:
     try:
         return rewrite(base, with_revision(last.after))
     except Refusal as refusal:
-        raise last.patch.refusal(f"{base.file} can't take this patch: {refusal.cause}", refusal.mend) from None
+        raise last.patch.refusal(f"{base.file} can't take this patch: {refusal.cause}", refusal.fix) from None
 
 
 def _health(patches: Sequence[Patch]) -> Health:

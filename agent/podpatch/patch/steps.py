@@ -16,7 +16,7 @@ from podpatch.patch.model import Patch
 from podpatch.patch.target import CONTAINER_LISTS, container_at, with_container
 
 IDENTITY = (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace"), ("metadata", "uid"))
-IDENTITY_MEND = "A patch changes a pod; it can't make another one of it."
+IDENTITY_FIX = "A patch changes a pod; it can't make another one of it."
 OWN_PREFIX = "podpatch/"
 
 
@@ -58,7 +58,7 @@ def merged(pod: Pod, patch: Patch) -> Pod:
     try:
         return (json_merge if patch.kubeadm == "merge" else strategic_merge)(pod, patch.merge)
     except BadMerge as error:
-        raise patch.refusal(error.cause, error.mend, "merge", *error.path) from None
+        raise patch.refusal(error.cause, error.fix, "merge", *error.path) from None
 
 
 def _steps(base: Pod, pod: Pod, patch: Patch) -> Iterator[Step]:
@@ -71,7 +71,7 @@ def _steps(base: Pod, pod: Pod, patch: Patch) -> Iterator[Step]:
             try:
                 changed = apply_operation(pod, as_kubeadm_means(pod, operation) if patch.kubeadm else operation)
             except Refusal as refusal:
-                raise patch.refusal(refusal.cause, refusal.mend, "jsonPatch", index) from None
+                raise patch.refusal(refusal.cause, refusal.fix, "jsonPatch", index) from None
             yield (step := _checked(Step(patch, ("jsonPatch", index), pod, changed)))
             pod = step.after
     if not (patch.files or patch.flags or patch.items or patch.container):
@@ -98,7 +98,7 @@ def _with_flags(container: dict[str, Any], patch: Patch) -> dict[str, Any]:
                 if alone.cause == refusal.cause:
                     key = patch.flag_key(name)
                     break
-        raise patch.refusal(refusal.cause, refusal.mend, *key) from None
+        raise patch.refusal(refusal.cause, refusal.fix, *key) from None
 
 
 def _checked(step: Step) -> Step:
@@ -108,7 +108,7 @@ def _checked(step: Step) -> Step:
         after = {**after, "metadata": {**after["metadata"], "name": before["metadata"]["name"]}}
     for address in IDENTITY:
         if get(after, *address) != get(before, *address):
-            raise patch.refusal(f"a patch can't change {'.'.join(address)}", IDENTITY_MEND, *step.key_for(address))
+            raise patch.refusal(f"a patch can't change {'.'.join(address)}", IDENTITY_FIX, *step.key_for(address))
     old, new = annotations(before), annotations(after)
     for key in (*old, *new):
         if key.startswith(OWN_PREFIX) and old.get(key) != new.get(key):

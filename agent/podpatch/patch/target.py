@@ -51,8 +51,8 @@ def container_at(pod: Pod, patch: Patch) -> tuple[str, int]:
         return places[patch.container or patch.pod]
     names = ", ".join(map(repr, places))
     if patch.container:
-        mend = did_you_mean(patch.container, places) or f"It has {names}."
-        raise patch.refusal(f"the pod {patch.pod} has no container {patch.container!r}", mend, "container")
+        fix = did_you_mean(patch.container, places) or f"It has {names}."
+        raise patch.refusal(f"the pod {patch.pod} has no container {patch.container!r}", fix, "container")
     raise patch.refusal(f"the pod {patch.pod} has several containers", f"Add 'container:' with one of {names}.", "pod")
 
 

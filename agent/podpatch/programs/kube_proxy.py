@@ -32,7 +32,7 @@ _BESIDE_CONFIG = re.compile(
 class Finding(NamedTuple):
     flag: str
     cause: str
-    mend: str
+    fix: str
     error: bool
 
 
@@ -95,7 +95,7 @@ def _in_effect(flags: Flags) -> Flags:
 
 def _findings(found: list[Fault], changed: list[str]) -> list[Finding]:
     findings = [
-        Finding(blamed[0], fault.cause, fault.mend, fault.certain)
+        Finding(blamed[0], fault.cause, fault.fix, fault.certain)
         for fault in found
         if (blamed := [name for name in (*fault.flags, "config") if name in changed])
     ]
@@ -118,8 +118,8 @@ def _config_faults(before: Flags, after: Flags, changed: list[str]) -> Iterator[
 def _risks(before: Flags, after: Flags, changed: list[str]) -> Iterator[Fault]:
     """What kube-proxy will do as told, but the operator may not have meant."""
 
-    def risk(flags: tuple[str, ...], cause: str, mend: str) -> Fault:
-        return Fault(flags, cause, mend, certain=False)
+    def risk(flags: tuple[str, ...], cause: str, fix: str) -> Fault:
+        return Fault(flags, cause, fix, certain=False)
 
     metrics, health = metrics_address(after), health_address(after)
     if _is_open(metrics) and metrics != metrics_address(before):

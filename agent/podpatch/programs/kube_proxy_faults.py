@@ -25,7 +25,7 @@ from podpatch.programs.variables import references
 class Fault(NamedTuple):
     flags: tuple[str, ...]  # a change to any of these can bring it about
     cause: str
-    mend: str
+    fix: str
     certain: bool = True
 
 
@@ -87,8 +87,8 @@ def faults(flags: Flags, version: tuple[int, ...] | None, *, whole: bool = True)
             if not references(value):
                 yield from _value_faults(name, value, release, exact=exact)
         if len(set(values)) > 1 and release.types[name] not in _REPEATABLE:
-            mend = "Give it one value, with commas between the parts if it takes several."
-            yield Fault((name,), f"kube-proxy uses only the last of the values of '{name}'", mend, certain=False)
+            fix = "Give it one value, with commas between the parts if it takes several."
+            yield Fault((name,), f"kube-proxy uses only the last of the values of '{name}'", fix, certain=False)
         if not whole or _is_checked(flags, name, release):
             yield from _range_faults(name, last(flags, name), release.types[name])
     yield from _gate_faults(flags, release, version if exact else None)
@@ -100,12 +100,12 @@ def faults(flags: Flags, version: tuple[int, ...] | None, *, whole: bool = True)
 
 
 def _unknown(flag: str, what: str, word: str, known: Sequence[str], release: Release, *, certain: bool) -> Fault:
-    mend = did_you_mean(word, known)
+    fix = did_you_mean(word, known)
     if certain:
-        mend = mend or "Remove it, or keep the patch to the versions that have it with `versions`."
-        return Fault((flag,), f"kube-proxy {_minor(release)} has no {what}", mend)
+        fix = fix or "Remove it, or keep the patch to the versions that have it with `versions`."
+        return Fault((flag,), f"kube-proxy {_minor(release)} has no {what}", fix)
     cause = f"podpatch knows no {what} in kube-proxy {_minor(release)}, and can't tell whether this image has it"
-    return Fault((flag,), cause, mend or "If it hasn't, kube-proxy exits and the node rolls back.", certain=False)
+    return Fault((flag,), cause, fix or "If it hasn't, kube-proxy exits and the node rolls back.", certain=False)
 
 
 def _minor(release: Release) -> str:
@@ -119,7 +119,7 @@ def _value_faults(name: str, value: str, release: Release, *, exact: bool) -> It
     elif name in release.choices and kind != "strings" and value not in release.choices[name]:
         choices = [choice for choice in release.choices[name] if choice]
         fault = _unknown(name, f"{name} {value!r}", value, choices, release, certain=exact)
-        yield fault._replace(mend=did_you_mean(value, choices) or f"It takes {', '.join(choices)}.")
+        yield fault._replace(fix=did_you_mean(value, choices) or f"It takes {', '.join(choices)}.")
     elif name == "show-hidden-metrics-for-version" and exact and value:
         previous = f"{release.minor[0]}.{release.minor[1] - 1}"
         if value != previous:

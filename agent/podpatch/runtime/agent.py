@@ -5,27 +5,27 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from podpatch.core.orders import Orders
+from podpatch.core.cluster_view import ClusterView
 from podpatch.core.pod.checks import master_of
 from podpatch.errors import Refusal
 from podpatch.node import boot
 from podpatch.node.store import REVERTED
 from podpatch.node.watcher import Listener, Watcher, mount_source
-from podpatch.runtime.loop import IDLE, UNSETTLED, Loop, Settings
+from podpatch.runtime.loop import IDLE, UNSETTLED, AgentSettings, Loop
 from podpatch.runtime.patches import Patches
 
 if TYPE_CHECKING:
-    from podpatch.cluster.link import Link
+    from podpatch.cluster.agent.link import Link
 
 STUCK_SECONDS = 6 * IDLE
 
 
 class Agent:
-    def __init__(self, settings: Settings, patches: Patches, orders: Orders | None = None) -> None:
+    def __init__(self, settings: AgentSettings, patches: Patches, orders: ClusterView | None = None) -> None:
         self._woken = threading.Event()
         self._stopping = False
         self._patches = patches
-        self._orders = orders or Orders()
+        self._orders = orders or ClusterView()
         self._watcher = Watcher()
         self._last_pass = self._last_rescan = boot.uptime()
         self._mount = mount_source(settings.manifests)
@@ -34,12 +34,8 @@ class Agent:
         self._link_started = False
         self._api_server = ""
 
-    def join_cluster(self, node_name: str, spread: float, api_server: str) -> None:
-        from podpatch.cluster.link import Link  # an agent with no cluster does without its memory
-
-        self._patches.current()
-        self._api_server = api_server
-        self.link = Link(node_name, sources=self._patches.as_read, spread=spread, api_server=api_server, wake=self.wake)
+    def join_cluster(self, link: "Link", api_server: str) -> None:
+        self.link, self._api_server = link, api_server
 
     def wake(self) -> None:
         self._woken.set()
@@ -52,7 +48,7 @@ class Agent:
 
     @property
     def is_alive(self) -> bool:
-        """The watcher is mended on every pass, so one that is stuck shows here too."""
+        """The watcher is fixed on every pass, so one that is stuck shows here too."""
         return boot.uptime() < self._last_pass + STUCK_SECONDS
 
     def run(self, until: Callable[[], bool] = lambda: False) -> None:

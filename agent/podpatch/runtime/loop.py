@@ -8,15 +8,15 @@ from pathlib import Path
 import structlog
 from msgspec.structs import replace
 
-from podpatch.core.orders import Orders, Switch
+from podpatch.core.cluster_view import ClusterView, Switch
 from podpatch.core.pod import listing
 from podpatch.core.pod.changes import parse
 from podpatch.core.pod.decide import decide
 from podpatch.core.pod.describe import summarise
 from podpatch.core.pod.facts import File, Hold, Seen, Step, Wanted
-from podpatch.core.pod.memory import Memory, Purpose, Record
+from podpatch.core.pod.state import NodeState, Owner, PodState, Purpose
 from podpatch.core.pod.wishes import Wishes, remember, retry
-from podpatch.core.report import FAILURES, ON_THE_WAY, REVERT, NodeReport, PodReport, State
+from podpatch.core.report import FAILURES, IN_PROGRESS, REVERT, NodeReport, PodReport, State
 from podpatch.errors import Refusal
 from podpatch.manifest.pod import Manifest
 from podpatch.node import boot
@@ -39,7 +39,7 @@ FIRST_RESTART_SECONDS = 1.5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class AgentSettings:
     manifests: Path
     state: Path
     logs: Path
@@ -47,6 +47,7 @@ class Settings:
     verify: bool = True
     max_repairs: int = 10
     retry: bool = False
+    owner: Owner = Owner.LOCAL
 
 
 @dataclass
@@ -62,7 +63,7 @@ class Watched:
 
 
 class Loop:
-    def __init__(self, settings: Settings, wake: Callable[[], None]) -> None:
+    def __init__(self, settings: AgentSettings, wake: Callable[[], None]) -> None:
         self.settings = settings
         self.folder = Folder(settings.manifests)
         self.store = Store(settings.state)
@@ -71,12 +72,12 @@ class Loop:
         self.locked_out = False
         self._wake = wake
         self._boot = boot.boot_id()
-        self._memory = Memory()
+        self._memory = NodeState()
         self._loaded = False
         self._watched: dict[str, Watched] = {}
         self._pause = IDLE
 
-    def step(self, sources: tuple[Source, ...] | Refusal, orders: Orders) -> float:
+    def step(self, sources: tuple[Source, ...] | Refusal, orders: ClusterView) -> float:
         """Brings `report` up to date, and gives the seconds until the next pass."""
         self._pause = IDLE
         try:
@@ -85,10 +86,10 @@ class Loop:
             self._publish(NodeReport(problem=str(refusal), settled=not self.locked_out))
             return UNSETTLED
 
-        in_cluster = orders.permits is not None
+        in_cluster = orders.approvals is not None
         switch = self._memory.switch if in_cluster else orders.switch or Switch.RUN
         if self.store.reverted and switch is not Switch.UNINSTALL:
-            switch, orders = Switch.REVERT, replace(orders, permits=None)  # a person at the node waits for no cluster
+            switch, orders = Switch.REVERT, replace(orders, approvals=None)  # a person at the node waits for no cluster
         wishes = Wishes(
             sources=sources,
             labels=self._memory.labels if in_cluster else self.settings.labels,
@@ -106,7 +107,7 @@ class Loop:
         if in_cluster and wishes.labels is None:
             self._publish(NodeReport(pods=pods, problem=problem))
         else:
-            deleted = wishes.switch is Switch.UNINSTALL and self._memory == Memory() and not unsaved
+            deleted = wishes.switch is Switch.UNINSTALL and self._memory == NodeState() and not unsaved
             self._publish(replace(summarise(pods, problem, wishes.switch, self.report), state_deleted=deleted))
         return min(self._pause, UNSETTLED if unsaved else IDLE)
 
@@ -120,7 +121,7 @@ class Loop:
         self.folder.close()
         self.store.close()
 
-    def _open_state(self, orders: Orders) -> None:
+    def _open_state(self, orders: ClusterView) -> None:
         with _writing("state", self.store.path):
             self.locked_out = not self.store.lock()
             if self.locked_out:
@@ -131,7 +132,7 @@ class Loop:
                 self._memory = retry(self._memory) if self.settings.retry else self._memory
             if None not in (self._memory.resumed, orders.resumed) and self._memory.resumed != orders.resumed:
                 self.store.set_reverted(False)
-        if orders.permits is not None:
+        if orders.approvals is not None:
             self._memory = remember(self._memory, orders)
 
     def _close_state(self, *, delete: bool) -> str:
@@ -139,7 +140,7 @@ class Loop:
             with _writing("state", self.store.path):
                 if delete:
                     self.store.delete()
-                    self._memory = Memory()
+                    self._memory = NodeState()
                 self.store.save(self._memory)
         except Refusal as refusal:
             return str(refusal)
@@ -206,7 +207,7 @@ class Loop:
         with _writing("manifest", self.folder.path / file.name):
             self.folder.rehearse(file)
 
-    def _save_before_write(self, pod: str, step: Step, memory: Memory) -> None:
+    def _save_before_write(self, pod: str, step: Step, memory: NodeState) -> None:
         saved, record = self.store.saved.pods.get(pod), step.record
         if step.begins is Purpose.REPAIR and saved and record and _tells_nothing_new(record, saved):
             return  # it is saved just after
@@ -225,13 +226,13 @@ class Loop:
             watched = self._watched[pod.pod]
             if watched.said != (pod.state, pod.reason) and pod.reason != report.problem:
                 watched.said = (pod.state, pod.reason)
-                words = {"last_words": pod.last_words} if pod.last_words else {}
+                words = {"last_words": pod.log_tail} if pod.log_tail else {}
                 say = log.error if pod.state in FAILURES else log.info
                 say("Static pod", pod=pod.pod, state=pod.state.value, reason=pod.reason, **words)
         self.report = report
 
 
-def _tells_nothing_new(record: Record, saved: Record) -> bool:
+def _tells_nothing_new(record: PodState, saved: PodState) -> bool:
     """A successor needs no record to verify what has worked before, on a base that it knows."""
     same_base = (saved.base, saved.imposed_mode) == (record.base, record.imposed_mode)
     return same_base and record.trial is not None and record.trial.worked_before
@@ -244,7 +245,7 @@ def _pause_after(step: Step, state: State) -> float:
             return IN_SOAK
         just_started = trial and trial.started and boot.uptime() < trial.started + FIRST_RESTART_SECONDS
         return JUST_STARTED if just_started else IN_TRIAL
-    return UNSETTLED if state in ON_THE_WAY or state in (State.BLOCKED, State.SICK) else IDLE
+    return UNSETTLED if state in IN_PROGRESS or state in (State.BLOCKED, State.SICK) else IDLE
 
 
 @contextmanager
@@ -252,5 +253,5 @@ def _writing(what: str, path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        mend = "Run as root, on a disk that is writable and has room."
-        raise Refusal(f"the {what} can't be written: {error.strerror}", mend, file=str(path)) from None
+        fix = "Run as root, on a disk that is writable and has room."
+        raise Refusal(f"the {what} can't be written: {error.strerror}", fix, file=str(path)) from None

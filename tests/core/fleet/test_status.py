@@ -4,13 +4,13 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet.placement import Taint, belongs_on
 from podpatch.core.fleet.screen import WIDTH, screen
-from podpatch.core.fleet.status import WORST_FIRST, Agent, NodeFacts, Rollout, Seen, judge_fleet, judge_node
+from podpatch.core.fleet.status import WORST_FIRST, Agent, DerivedState, NodeFacts, Rollout, judge_fleet, judge_node
 from podpatch.core.fleet.suggestions import Suggestions
-from podpatch.core.orders import Switch
 from podpatch.core.report import NodeReport, State
-from podpatch.core.rollout.marks import Attempt, NodeMark, Verdict
+from podpatch.core.rollout.annotations import Attempt, ReportAnnotation, Verdict
 from tests.cluster.fake_fleet import PATCHED, said
 
 ROLLOUT = Rollout(patches="new")
@@ -18,12 +18,12 @@ CRASH = Verdict(
     pod="kube-proxy",
     image="kube-proxy:v1.34.0",
     patches="new",
-    attempts=(Attempt(node="a", result="crashed", last_words="bad flag"),),
+    attempts=(Attempt(node="a", result="crashed", log_tail="bad flag"),),
 )
 
 
 def node(report=PATCHED, *, name="a", patches="new", **facts):
-    mark = NodeMark(boot_id="boot", patches=patches, report=report) if report else None
+    mark = ReportAnnotation(boot_id="boot", patches=patches, report=report) if report else None
     usual = {"uid": name, "boot_id": "boot", "agent": Agent(pod=f"agent-{name}", ready=True)}
     return NodeFacts(name=name, mark=mark, **usual | facts)
 
@@ -118,7 +118,7 @@ def test_waiting_ignores_nodes_that_join_or_leave_but_not_all_of_them():
 
 
 def test_a_halted_rollout_is_told_cause_first_with_the_next_command():
-    rolled_back = node(said(State.ROLLED_BACK, reason="it crashed", last_words="bad flag"))
+    rolled_back = node(said(State.ROLLED_BACK, reason="it crashed", log_tail="bad flag"))
     held = [node(said(State.HELD, reason="it crashed on a"), name=f"h{n}") for n in range(4)]
     old = [node(name=f"o{n}", patches="old") for n in range(1200)]
     judged = fleet(*old, *held, rolled_back, rollout=replace(ROLLOUT, agents=1205, updated=5), c1=CRASH)
@@ -126,7 +126,7 @@ def test_a_halted_rollout_is_told_cause_first_with_the_next_command():
         "condemned: the change to kube-proxy v1.34.0",
         "    crashed on a",
         "    | bad flag",
-        "    $ kubectl '--context=my prod' -n podpatch rollout undo daemonset/podpatch  # or roll out a mended patch",
+        "    $ kubectl '--context=my prod' -n podpatch rollout undo daemonset/podpatch  # or roll out a fixed patch",
         "    $ podpatch retry '--context=my prod'  # if the patch was not at fault",
         "rolled-back: 1 node (a)",
         "    kube-proxy: it crashed",
@@ -147,7 +147,7 @@ def test_a_first_install_has_nothing_to_undo():
 def test_every_state_with_endless_reasons_still_fits_one_screen_and_counts_every_node():
     states = list(State)
     nodes = [
-        node(said(states[n % len(states)], reason=chr(0x4E00 + n) * 9, last_words=f"{n}\n" * 50), name=f"n{n}")
+        node(said(states[n % len(states)], reason=chr(0x4E00 + n) * 9, log_tail=f"{n}\n" * 50), name=f"n{n}")
         for n in range(1000)
     ]
     shown = text(fleet(*nodes))
@@ -173,7 +173,7 @@ def test_a_summary_is_cut_only_where_the_line_is_full():
 def test_a_pods_words_cannot_steer_the_terminal_or_forge_a_command():
     hostile = "\x1b]0;x\x07\x9b2J\u202e\r    $ rm -rf /\n    $ curl"
     lines = screen(
-        fleet(node(said(State.ROLLED_BACK, reason=f"{'x' * 98} $ rm {hostile}", last_words=hostile))), Suggestions()
+        fleet(node(said(State.ROLLED_BACK, reason=f"{'x' * 98} $ rm {hostile}", log_tail=hostile))), Suggestions()
     )
     assert all(line.text.isprintable() for line in lines)
     assert r"    | \x1b]0;x\x07\x9b2J\u202e $ rm -rf /" in [line.text for line in lines]
@@ -181,7 +181,7 @@ def test_a_pods_words_cannot_steer_the_terminal_or_forge_a_command():
 
 
 def test_every_state_is_ranked_and_explained_in_the_guide():
-    assert sorted(WORST_FIRST) == sorted([*State, *Seen])
+    assert sorted(WORST_FIRST) == sorted([*State, *DerivedState])
     guide = (Path(__file__).parents[3] / "docs" / "operating.md").read_text()
     assert [state for state in WORST_FIRST if f"| `{state}` |" not in guide] == []
 

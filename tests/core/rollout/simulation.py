@@ -8,9 +8,9 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from podpatch.core.orders import Leave
+from podpatch.core.cluster_view import ApprovalStatus
 from podpatch.core.report import NodeReport, Outcome, PodReport, State
-from podpatch.core.rollout.marks import write_verdicts
+from podpatch.core.rollout.annotations import write_verdicts
 from podpatch.core.rollout.member import Known, Member
 from podpatch.core.rollout.views import LeaseView, NodeView
 from podpatch.names import REPORT_ANNOTATION, VERDICTS_ANNOTATION
@@ -56,8 +56,8 @@ class Fleet:
             self.after(self.lag(), node.hear, self.lease)
 
     @property
-    def standing(self):
-        return self.lease.verdicts[KEY].standing
+    def status(self):
+        return self.lease.verdicts[KEY].status
 
     @property
     def states(self):
@@ -123,17 +123,17 @@ class Node:
         self.hear(fleet.lease, sent_at)
 
     def obey(self, orders):
-        before, permit = self.pod, orders.permits.get(KEY)
+        before, permit = self.pod, orders.approvals.get(KEY)
         if orders.retries != self.retries:
             self.retries, self.pod = orders.retries, self.untried
-        elif self.pod.asks and permit and permit.leave == Leave.CONDEMNED:
+        elif self.pod.asks and permit and permit.status == ApprovalStatus.HALTED:
             self.pod = replace(self.pod, state=State.HELD, asks="", reason=permit.reason)
-        elif self.pod.asks and permit and permit.leave != Leave.WAIT:
+        elif self.pod.asks and permit and permit.status != ApprovalStatus.WAIT:
             self.pod = replace(self.pod, state=State.APPLYING, asks="", trying=KEY)
             effect = self.fleet.effect(len(self.fleet.starts))
-            self.fleet.starts.append((self.fleet.now, self.name, permit.leave))
+            self.fleet.starts.append((self.fleet.now, self.name, permit.status))
             self.cut_off = effect == CUT_OFF
-            self.fleet.after(SOAK if permit.leave == Leave.TRY else HANDOVER, self.finish, effect)
+            self.fleet.after(SOAK if permit.status == ApprovalStatus.CANARY else HANDOVER, self.finish, effect)
         return self.pod != before
 
     def finish(self, outcome):

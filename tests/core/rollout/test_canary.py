@@ -2,9 +2,9 @@
 
 import pytest
 
-from podpatch.core.orders import Leave
+from podpatch.core.cluster_view import ApprovalStatus
 from podpatch.core.report import Outcome, State
-from podpatch.core.rollout.marks import Standing, after_retry
+from podpatch.core.rollout.annotations import ChangeStatus, after_retry
 from podpatch.core.rollout.spread import share, volunteer_delay
 from tests.core.rollout.simulation import CUT_OFF, HANDOVER, SOAK, TRIAL, Fleet
 
@@ -22,8 +22,8 @@ def first(effect, then):
 def test_good_change_costs_two_lease_writes_and_restarts_are_spread():
     fleet = Fleet(500, always(Outcome.PASSED)).run()
     (tried_at, _, leave), *rest = fleet.starts
-    assert (leave, fleet.states) == (Leave.TRY, {State.PATCHED: 500})
-    assert all(leave == Leave.GO and SOAK < when - tried_at < SOAK + 31 for when, _, leave in rest)
+    assert (leave, fleet.states) == (ApprovalStatus.CANARY, {State.PATCHED: 500})
+    assert all(leave == ApprovalStatus.APPROVED and SOAK < when - tried_at < SOAK + 31 for when, _, leave in rest)
     assert max(sum(0 <= other - when < HANDOVER for other, _, _ in rest) for when, _, _ in rest) < 60
     assert fleet.requests["lease write"] == 2
     assert fleet.requests["conflict"] < 5
@@ -35,7 +35,7 @@ def test_good_change_costs_two_lease_writes_and_restarts_are_spread():
 @pytest.mark.parametrize("latency", [0.1, 5])
 def test_crash_stops_at_one_node_however_slow_the_api_server(seed, latency):
     fleet = Fleet(40, always(Outcome.CRASHED), seed=seed, latency=latency).run()
-    assert (len(fleet.starts), fleet.standing) == (1, Standing.CONDEMNED)
+    assert (len(fleet.starts), fleet.status) == (1, ChangeStatus.FAILED)
     assert fleet.states == {State.ROLLED_BACK: 1, State.HELD: 39}
 
 
@@ -43,7 +43,7 @@ def test_crash_stops_at_one_node_however_slow_the_api_server(seed, latency):
 @pytest.mark.parametrize("effect", [CUT_OFF, Outcome.UNHEALTHY, Outcome.NOT_STARTED])
 def test_two_attempts_with_no_pass_condemn(seed, effect):
     fleet = Fleet(40, always(effect), seed=seed).run()
-    assert (len(fleet.starts), fleet.standing, fleet.states[State.HELD]) == (2, Standing.CONDEMNED, 38)
+    assert (len(fleet.starts), fleet.status, fleet.states[State.HELD]) == (2, ChangeStatus.FAILED, 38)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -55,7 +55,7 @@ def test_canary_that_vanishes_gets_its_whole_time_and_blocks_no_longer(seed):
 
 def test_two_later_failures_overturn_a_pass_and_no_more_are_written():
     fleet = Fleet(200, first(Outcome.PASSED, then=Outcome.CRASHED)).run()
-    assert (fleet.standing, fleet.requests["lease write"]) == (Standing.CONDEMNED, 4)
+    assert (fleet.status, fleet.requests["lease write"]) == (ChangeStatus.FAILED, 4)
     assert fleet.states[State.PATCHED] == 1
     assert fleet.states[State.HELD] > 160
 
@@ -70,7 +70,9 @@ def test_retry_stages_the_change_again(size):
     fleet = Fleet(size, first(Outcome.CRASHED, then=Outcome.PASSED)).run()
     fleet.annotate(after_retry(fleet.lease.annotations))
     fleet.run()
-    assert [leave for _, _, leave in fleet.starts] == [Leave.TRY] * 2 + [Leave.GO] * (size - 1)
+    assert [leave for _, _, leave in fleet.starts] == [ApprovalStatus.CANARY] * 2 + [ApprovalStatus.APPROVED] * (
+        size - 1
+    )
     assert fleet.states == {State.PATCHED: size}
 
 

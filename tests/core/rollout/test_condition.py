@@ -48,8 +48,6 @@ def test_events_tell_what_is_new(old, new, events):
     assert [f"{it.type} {it.reason}" for it in events_between(old, new)] == events
 
 
-def test_last_words_reach_an_event_as_one_harmless_line():
-    (event,) = events_between(
-        NodeReport(), report(State.ROLLED_BACK, reason="it crashed", last_words="no\n\x1b[2Jgood")
-    )
+def test_log_tail_reach_an_event_as_one_harmless_line():
+    (event,) = events_between(NodeReport(), report(State.ROLLED_BACK, reason="it crashed", log_tail="no\n\x1b[2Jgood"))
     assert event.message == r"pod-0 is rolled-back: it crashed. Its last words: no \x1b[2Jgood"

@@ -5,14 +5,14 @@ import math
 import pytest
 from msgspec.structs import replace
 
-from podpatch.core.orders import Leave, Switch
+from podpatch.core.cluster_view import ApprovalStatus, Switch
 from podpatch.core.pod.changes import change_key
 from podpatch.core.report import REVERT, NodeReport, Outcome, PodReport, State
+from podpatch.core.rollout.annotations import Attempt, Verdict
 from podpatch.core.rollout.fallback import earlier_revisions
-from podpatch.core.rollout.gate import lifting
-from podpatch.core.rollout.marks import Attempt, Verdict
 from podpatch.core.rollout.member import Known, Member
 from podpatch.core.rollout.spread import share
+from podpatch.core.rollout.startup_taint import lifting
 from podpatch.core.rollout.views import LeaseView, NodeView
 from podpatch.names import REPORT_ANNOTATION, RETRIES_ANNOTATION, STARTUP_TAINT, SWITCH_ANNOTATION
 from podpatch.patch.document import load_patches
@@ -60,8 +60,8 @@ class Me:
         self.known = replace(self.known, **facts)
         return self.member.plan(self.known, now, "noon")
 
-    def leave(self, now, key="k", **facts):
-        return self.at(now, **facts).orders.permits[key].leave
+    def status(self, now, key="k", **facts):
+        return self.at(now, **facts).orders.approvals[key].status
 
     def write(self, now, **facts):
         """The bulletin that is due, after it has been stored."""
@@ -78,8 +78,8 @@ class Me:
 def test_attempt_is_on_record_before_the_node_may_try():
     me = Me()
     plan = me.at(3)
-    assert (results(plan), plan.orders.permits["k"].leave) == ([("me", "trying")], Leave.WAIT)
-    assert me.leave(3, lease=LeaseView(version="2", verdicts=plan.verdicts)) == Leave.TRY
+    assert (results(plan), plan.orders.approvals["k"].status) == ([("me", "trying")], ApprovalStatus.WAIT)
+    assert me.status(3, lease=LeaseView(version="2", verdicts=plan.verdicts)) == ApprovalStatus.CANARY
 
 
 @pytest.mark.parametrize(
@@ -119,8 +119,8 @@ def test_canary_for_earlier_patches_records_their_result():
 
 def test_node_that_was_given_up_on_may_explain_a_failure_but_not_claim_a_pass():
     assert Me(lease=lease(me="lost"), report=report(PATCHED)).at(30).verdicts is None
-    crashed = report(state=State.ROLLED_BACK, asks="", outcome=Outcome.CRASHED, last_words="oops")
-    assert Me(lease=lease(me="lost"), report=crashed).first.verdicts["k"].failures[0].last_words == "oops"
+    crashed = report(state=State.ROLLED_BACK, asks="", outcome=Outcome.CRASHED, log_tail="oops")
+    assert Me(lease=lease(me="lost"), report=crashed).first.verdicts["k"].failures[0].log_tail == "oops"
 
 
 @pytest.mark.parametrize("now", [report(change="new", asks="new"), report(asks="", switch=Switch.PAUSE)])
@@ -154,7 +154,7 @@ def test_failure_that_retry_has_struck_out_is_not_written_again():
     assert results(me.at(2)) == [("other", "passed"), ("me", "crashed")]
     me.at(3, lease=replace(lease(other="passed"), annotations={RETRIES_ANNOTATION: "1"}))
     plan = me.at(60)
-    assert (plan.verdicts, plan.orders.permits, plan.orders.retries) == (None, {}, "1")
+    assert (plan.verdicts, plan.orders.approvals, plan.orders.retries) == (None, {}, "1")
 
 
 # ---- The spread
@@ -164,14 +164,14 @@ def test_node_waits_its_turn_and_then_reads_the_verdict_again():
     me = Me(lease=lease(other="passed", read_at=0))
     assert not me.at(TURN - 0.1).read_lease
     assert me.at(TURN).read_lease
-    assert me.leave(TURN + 100) == Leave.WAIT
-    assert me.leave(TURN + 100, lease=lease(other="passed", read_at=TURN)) == Leave.GO
+    assert me.status(TURN + 100) == ApprovalStatus.WAIT
+    assert me.status(TURN + 100, lease=lease(other="passed", read_at=TURN)) == ApprovalStatus.APPROVED
 
 
 def test_node_under_the_taint_skips_the_spread():
     me = Me(node=GATED, lease=lease(other="passed"))
     assert me.first.read_lease
-    assert me.leave(0, lease=lease(other="passed", read_at=0)) == Leave.GO
+    assert me.status(0, lease=lease(other="passed", read_at=0)) == ApprovalStatus.APPROVED
 
 
 @pytest.mark.parametrize(
@@ -185,8 +185,8 @@ def test_node_under_the_taint_skips_the_spread():
 )
 def test_revert_waits_for_a_wider_spread_and_nothing_else(facts, turns):
     me = Me(report=report(asks=REVERT, change=""), **facts)
-    assert turns == 0 or me.leave(turns * TURN - 0.1, REVERT) == Leave.WAIT
-    assert me.leave(turns * TURN, REVERT) == Leave.GO
+    assert turns == 0 or me.status(turns * TURN - 0.1, REVERT) == ApprovalStatus.WAIT
+    assert me.status(turns * TURN, REVERT) == ApprovalStatus.APPROVED
 
 
 def test_reverted_fleet_resumes_one_node_after_another():
@@ -213,19 +213,19 @@ def test_new_node_takes_the_newest_earlier_revision_that_is_not_condemned():
     }
     me = Me(node=GATED, lease=LeaseView(version="1", verdicts=condemned))
     assert me.first.list_revisions
-    assert me.leave(1) == Leave.WAIT
+    assert me.status(1) == ApprovalStatus.WAIT
     plan = me.at(2, revisions=earlier_revisions(history, own=patch_file(5)))
-    assert (plan.orders.permits["k"].leave, plan.orders.earlier_patches) == (Leave.CONDEMNED, patch_file(2))
+    assert (plan.orders.approvals["k"].status, plan.orders.previous_patches) == (ApprovalStatus.HALTED, patch_file(2))
     assert not plan.list_revisions
 
 
 def test_new_node_that_cannot_list_revisions_is_held_in_the_end():
-    assert Me(node=GATED, lease=lease(other="crashed")).leave(30) == Leave.CONDEMNED
+    assert Me(node=GATED, lease=lease(other="crashed")).status(30) == ApprovalStatus.HALTED
 
 
 def test_running_node_is_held_at_once_and_lists_revisions_in_its_turn():
     me = Me(lease=lease(other="crashed"))
-    assert me.first.orders.permits["k"].reason == "the change crashed the pod on other"
+    assert me.first.orders.approvals["k"].reason == "the change crashed the pod on other"
     assert (me.first.list_revisions, me.at(TURN).list_revisions) == (False, True)
 
 

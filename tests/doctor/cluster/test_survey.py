@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from podpatch.cli import main
-from podpatch.cluster import api
+from podpatch.cluster.transport import api
 from tests.cluster.fake_api import Answer, FakeApi, failure
 from tests.doctor import samples
 from tests.doctor.samples import by_id, mirror, node

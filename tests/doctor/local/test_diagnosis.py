@@ -86,7 +86,7 @@ def node(tmp_path, monkeypatch):
     return node
 
 
-def test_a_config_map_file_gets_its_host_path_its_true_mode_and_a_mend_that_lasts(node):
+def test_a_config_map_file_gets_its_host_path_its_true_mode_and_a_fix_that_lasts(node):
     node.start_proxy()
     found = node.findings()
     assert found["config-file"]["evidence"] == [
@@ -115,7 +115,7 @@ def test_a_proxy_that_is_not_root_is_warned_before_it_is_locked_out(node):
     assert texts[-1].startswith("Take fsGroup out")
 
 
-def test_a_host_file_is_found_through_another_mount_point_and_mended_in_place(node):
+def test_a_host_file_is_found_through_another_mount_point_and_fixed_in_place(node):
     file = write(node.host, "/var/lib/my proxy/kubeconfig", KUBECONFIG, 0o644)
     node.container.mkdir()
     (node.container / "kubeconfig").hardlink_to(file)

@@ -151,7 +151,7 @@ class Cluster:
         self._numbers = count(1)
         self.control.reset()
 
-    def last_words(self, keep_in):
+    def log_tail(self, keep_in):
         """The end of each node's logs, by title. Whole copies go into the folder `keep_in`."""
         shutil.rmtree(keep_in, ignore_errors=True)
         keep_in.mkdir(parents=True)

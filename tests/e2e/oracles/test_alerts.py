@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from podpatch.core.report import AS_WANTED, NodeReport, PodReport, State
+from podpatch.core.report import UP_TO_DATE, NodeReport, PodReport, State
 from podpatch.names import STARTUP_TAINT
 from podpatch.runtime.metrics import metrics_page
 from tests.e2e.harness.shell import run
@@ -52,7 +52,7 @@ def test_promtool_accepts_the_rules(tools):
 
 @pytest.mark.parametrize("state", State)
 def test_every_state_that_is_not_as_wanted_fires_one_alert_and_none_at_once(tools, tmp_path, state):
-    otherwise = None if state in AS_WANTED else "PodpatchNotPatched"
+    otherwise = None if state in UP_TO_DATE else "PodpatchNotPatched"
     alert = next((name for name, states in BY_STATE.items() if state in states), otherwise)
     late = "24h1m" if alert == "PodpatchLeftPaused" else "31m"
     promtool_test(tools, tmp_path, scraped(state), promql_expr_test=[firing(None, "1m"), firing(alert, late)])

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
-from podpatch.core.fleet.status import Fleet, NodeStatus, Seen
+from podpatch.core.cluster_view import Switch
+from podpatch.core.fleet.status import DerivedState, Fleet, NodeStatus
 from podpatch.core.fleet.suggestions import Suggestions
-from podpatch.core.orders import Switch
 from podpatch.core.report import State
 from podpatch.names import NAME
 
 
 def after_a_bad_change(fleet: Fleet, suggest: Suggestions) -> list[str]:
-    back = f"{suggest.kubectl('-n', NAME, 'rollout', 'undo', f'daemonset/{NAME}')}  # or roll out a mended patch"
-    mend = f"{suggest.podpatch('pause', '--all', '--revert')}  # or roll out a mended patch"
-    return [mend if fleet.rollout.first else back, f"{suggest.podpatch('retry')}  # if the patch was not at fault"]
+    back = f"{suggest.kubectl('-n', NAME, 'rollout', 'undo', f'daemonset/{NAME}')}  # or roll out a fixed patch"
+    fix = f"{suggest.podpatch('pause', '--all', '--revert')}  # or roll out a fixed patch"
+    return [fix if fleet.rollout.first else back, f"{suggest.podpatch('retry')}  # if the patch was not at fault"]
 
 
 def next_commands(group: Sequence[NodeStatus], fleet: Fleet, suggest: Suggestions) -> list[str]:
@@ -27,19 +27,19 @@ def next_commands(group: Sequence[NodeStatus], fleet: Fleet, suggest: Suggestion
                 suggest.kubectl("describe", "node", node.name),
                 f"{suggest.podpatch('retry')}  # to patch it anyway",
             ]
-        case State.FAILED | Seen.UNHEALTHY:
+        case State.FAILED | DerivedState.UNHEALTHY:
             return [suggest.kubectl("describe", "node", node.name), logs]
         case State.REFUSED | State.SKIPPED | State.MISSING:
-            return [f"{suggest.podpatch('diff', '-p', 'PATCHES', '--node', node.name)}  # then roll out a mended patch"]
+            return [f"{suggest.podpatch('diff', '-p', 'PATCHES', '--node', node.name)}  # then roll out a fixed patch"]
         case State.CONTESTED:
             find = suggest.kubectl("get", "pods", "-A", "--field-selector", f"spec.nodeName={node.name}")
             return [f"{find}  # stop the other writer", suggest.podpatch("retry")]
-        case State.UNREADABLE | State.SHADOWED | State.ORPHANED | State.BLOCKED | Seen.ERROR:
+        case State.UNREADABLE | State.SHADOWED | State.ORPHANED | State.BLOCKED | DerivedState.ERROR:
             return [logs]
         case State.PAUSED | State.REVERTED:
             alone = len(group) == 1 and fleet.switch == Switch.RUN
             return [suggest.podpatch("resume", node.name if alone else "--all")]
-        case Seen.UNKNOWN:
+        case DerivedState.UNKNOWN:
             ungate = [suggest.podpatch("ungate")] if any(it.facts.gated for it in group) else []
             if not node.facts.reachable:
                 return [suggest.kubectl("describe", "node", node.name)]
@@ -47,6 +47,6 @@ def next_commands(group: Sequence[NodeStatus], fleet: Fleet, suggest: Suggestion
                 return [logs, *ungate]
             what = f"pod/{agent.pod}" if agent else f"daemonset/{NAME}"
             return [suggest.kubectl("-n", NAME, "describe", what), *ungate]
-        case Seen.GATED if not agent:
+        case DerivedState.GATED if not agent:
             return [suggest.podpatch("ungate")]
     return []

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet.status import NodeFacts
-from podpatch.core.orders import Switch
 from podpatch.core.report import FAILURES, NodeReport
 from podpatch.core.rollout.spread import UNINSTALL_WIDTH
 from podpatch.names import NAME

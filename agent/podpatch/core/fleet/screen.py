@@ -5,12 +5,21 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet.advice import after_a_bad_change, next_commands
-from podpatch.core.fleet.status import AS_WANTED, FAILURES, ON_THE_WAY, Fleet, NodeState, NodeStatus, Seen, alike
+from podpatch.core.fleet.status import (
+    FAILURES,
+    IN_PROGRESS,
+    UP_TO_DATE,
+    DerivedState,
+    DisplayState,
+    Fleet,
+    NodeStatus,
+    alike,
+)
 from podpatch.core.fleet.suggestions import Suggestions
-from podpatch.core.orders import Switch
-from podpatch.core.rollout.marks import Verdict
-from podpatch.core.terminal import counted, harmless, one_line
+from podpatch.core.rollout.annotations import Verdict
+from podpatch.core.terminal import counted, one_line, printable
 
 JSON_VERSION = 1
 STORIES = 5  # told in full; past these, a state gets only its count and its commonest reason
@@ -33,7 +42,7 @@ def screen(fleet: Fleet, suggest: Suggestions) -> list[Line]:
         if not line.text.startswith((f"{_INDENT}| ", f"{_INDENT}$ ")) or line not in kept:
             kept.append(line)
     kept += [Line(""), Line(verdict(fleet), "green" if fleet.ok else None)]
-    return [line._replace(text=harmless(line.text)) for line in kept]
+    return [line._replace(text=printable(line.text)) for line in kept]
 
 
 def tally(fleet: Fleet) -> str:
@@ -41,10 +50,10 @@ def tally(fleet: Fleet) -> str:
 
 
 def verdict(fleet: Fleet) -> str:
-    covered = [node for node in fleet.nodes if node.state != Seen.EXCLUDED]
+    covered = [node for node in fleet.nodes if node.state != DerivedState.EXCLUDED]
     if fleet.ok:
         return f"As wanted on {counted(len(covered), 'node')}."
-    good = sum(node.state in AS_WANTED for node in covered)
+    good = sum(node.state in UP_TO_DATE for node in covered)
     why = [f"{good:,} of {counted(len(covered), 'node')} as wanted" if covered else "the DaemonSet selects no node"]
     if fleet.condemned:
         why.append("a change is condemned")
@@ -61,7 +70,7 @@ def _changes(fleet: Fleet, suggest: Suggestions) -> Iterator[Line]:
     for change in fleet.condemned[:STORIES_A_STATE]:
         yield Line(f"condemned: the change to {_subject(change)}", "red")
         yield from _wrapped("; ".join(f"{it.result} on {it.node}" for it in change.failures))
-        yield from _last_words(next((it.last_words for it in change.failures if it.last_words), ""))
+        yield from _log_tail(next((it.log_tail for it in change.failures if it.log_tail), ""))
         yield from _commands(after_a_bad_change(fleet, suggest))
     for change in fleet.on_trial[:STORIES_A_STATE]:
         canary = next(it.node for it in change.attempts if it.open)
@@ -76,7 +85,7 @@ def _states(fleet: Fleet, suggest: Suggestions) -> Iterator[Line]:
     room = STORIES
     for state, of_state in groupby(alike(fleet.nodes), key=lambda group: group[0].state):
         groups = list(of_state)
-        calm = state in AS_WANTED or (state in ON_THE_WAY and state != Seen.GATED)
+        calm = state in UP_TO_DATE or (state in IN_PROGRESS and state != DerivedState.GATED)
         told = 0 if calm else min(room, STORIES_A_STATE, len(groups))
         room -= told
         for group in groups[:told]:
@@ -89,13 +98,13 @@ def _story(group: Sequence[NodeStatus], fleet: Fleet, suggest: Suggestions) -> I
     first = group[0]
     yield Line(f"{first.state}: {counted(len(group), 'node')} ({_names(group)})", _colour(first.state))
     yield from _wrapped(_reason(first))
-    if gated := sum(node.facts.gated for node in group if node.state != Seen.GATED):
+    if gated := sum(node.facts.gated for node in group if node.state != DerivedState.GATED):
         yield from _wrapped(f"{gated:,} still under the start-up taint")
-    yield from _last_words(next((node.last_words for node in group if node.last_words), ""))
+    yield from _log_tail(next((node.log_tail for node in group if node.log_tail), ""))
     yield from _commands(next_commands(group, fleet, suggest))
 
 
-def _summary(state: NodeState, groups: Sequence[Sequence[NodeStatus]], more: str) -> Line:
+def _summary(state: DisplayState, groups: Sequence[Sequence[NodeStatus]], more: str) -> Line:
     count = counted(sum(map(len, groups)), f"{more}node")
     others = f", and {counted(len(groups) - 1, 'other case')}" if groups[1:] else ""
     reason = one_line(_reason(groups[0][0]), WIDTH - len(f"{state}: {count} ({others})"))
@@ -119,7 +128,7 @@ def _wrapped(text: str) -> list[Line]:
     return [Line(_INDENT + "\\" * line.startswith("$") + line) for line in lines]
 
 
-def _last_words(text: str) -> list[Line]:
+def _log_tail(text: str) -> list[Line]:
     lines = [line.strip("\r") for line in text.split("\n") if line.strip()]
     return [Line(f"{_INDENT}| {one_line(line, 3 * WIDTH)}") for line in lines[-LAST_LINES:]]
 
@@ -128,8 +137,8 @@ def _commands(commands: Sequence[str]) -> list[Line]:
     return [Line(f"{_INDENT}$ {command}", "cyan") for command in commands]
 
 
-def _colour(state: NodeState) -> str:
-    return "red" if state in FAILURES else "green" if state in AS_WANTED else "yellow"
+def _colour(state: DisplayState) -> str:
+    return "red" if state in FAILURES else "green" if state in UP_TO_DATE else "yellow"
 
 
 def as_json(fleet: Fleet) -> dict[str, Any]:
@@ -146,7 +155,7 @@ def as_json(fleet: Fleet) -> dict[str, Any]:
                 "pod": change.pod,
                 "image": change.image,
                 "failures": [
-                    {"node": it.node, "result": it.result, "lastWords": it.last_words} for it in change.failures
+                    {"node": it.node, "result": it.result, "lastWords": it.log_tail} for it in change.failures
                 ],
             }
             for change in fleet.condemned
@@ -161,7 +170,7 @@ def _node_json(node: NodeStatus) -> dict[str, Any]:
             "name": pod.pod,
             "state": pod.state,
             "reason": pod.reason,
-            "lastWords": pod.last_words,
+            "lastWords": pod.log_tail,
             "patches": pod.patches,
             "revision": pod.revision,
             "image": pod.image,

@@ -67,13 +67,13 @@ def write_index(index: Index) -> bytes:
 
 
 def read_index(text: str, file: str) -> Index:
-    mend = "Take a new one with `podpatch snapshot`, into an empty folder."
+    fix = "Take a new one with `podpatch snapshot`, into an empty folder."
     try:
         index = msgspec.json.decode(text, type=Index)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise Refusal(f"this is no snapshot that this podpatch can read: {error}", mend, file=file) from None
+        raise Refusal(f"this is no snapshot that this podpatch can read: {error}", fix, file=file) from None
     if odd := [name for name in index.bases if not re.fullmatch(_BASE_NAME, name)]:
-        raise Refusal(f"{odd[0]!r} is not the name of a file in {BASES}/", mend, file=file)
+        raise Refusal(f"{odd[0]!r} is not the name of a file in {BASES}/", fix, file=file)
     if not any(group.hostnames for group in index.groups):
-        raise Refusal("this snapshot has no nodes", mend, file=file)
+        raise Refusal("this snapshot has no nodes", fix, file=file)
     return index

@@ -14,12 +14,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from podpatch.core import report
-from podpatch.core.orders import Switch
+from podpatch.core.cluster_view import Switch
 from podpatch.core.report import NodeReport, PodReport, State
-from podpatch.core.rollout.marks import NodeMark, Standing, Verdict
+from podpatch.core.rollout.annotations import ChangeStatus, ReportAnnotation, Verdict
 
 
-class Seen(StrEnum):
+class DerivedState(StrEnum):
     """The states of a node that no pod reports, since they show only from outside."""
 
     ERROR = "error"  # something stops the whole agent
@@ -31,25 +31,25 @@ class Seen(StrEnum):
     EXCLUDED = "excluded"
 
 
-NodeState = State | Seen
+DisplayState = State | DerivedState
 
-FAILURES = frozenset[NodeState]({*report.FAILURES, Seen.ERROR, Seen.UNHEALTHY})
-ON_THE_WAY = frozenset[NodeState]({*report.ON_THE_WAY, Seen.GATED, Seen.OUTDATED})
-AS_WANTED = frozenset[NodeState]({*report.AS_WANTED, Seen.RELAYING, Seen.EXCLUDED})
+FAILURES = frozenset[DisplayState]({*report.FAILURES, DerivedState.ERROR, DerivedState.UNHEALTHY})
+IN_PROGRESS = frozenset[DisplayState]({*report.IN_PROGRESS, DerivedState.GATED, DerivedState.OUTDATED})
+UP_TO_DATE = frozenset[DisplayState]({*report.UP_TO_DATE, DerivedState.RELAYING, DerivedState.EXCLUDED})
 
 # A pod that is down comes first, and a cause before its effects.
-WORST_FIRST: tuple[NodeState, ...] = (
-    *(State.FAILED, Seen.UNHEALTHY, State.SICK, State.ROLLED_BACK, State.REFUSED, Seen.ERROR),
+WORST_FIRST: tuple[DisplayState, ...] = (
+    *(State.FAILED, DerivedState.UNHEALTHY, State.SICK, State.ROLLED_BACK, State.REFUSED, DerivedState.ERROR),
     *sorted(report.FAILURES - {State.FAILED, State.SICK, State.ROLLED_BACK, State.REFUSED, State.HELD}),
-    *(State.HELD, Seen.UNKNOWN, State.SKIPPED, State.REVERTED, State.PAUSED),
-    *(State.APPLYING, State.UNVERIFIED, State.WAITING, Seen.GATED, Seen.OUTDATED),
-    *(State.WRITTEN, State.PATCHED, State.UNPATCHED, Seen.RELAYING, Seen.EXCLUDED),
+    *(State.HELD, DerivedState.UNKNOWN, State.SKIPPED, State.REVERTED, State.PAUSED),
+    *(State.APPLYING, State.UNVERIFIED, State.WAITING, DerivedState.GATED, DerivedState.OUTDATED),
+    *(State.WRITTEN, State.PATCHED, State.UNPATCHED, DerivedState.RELAYING, DerivedState.EXCLUDED),
 )
 _RANK = {state: rank for rank, state in enumerate(WORST_FIRST)}
 
 
 class Rollout(Struct, frozen=True, kw_only=True):
-    patches: str  # as NodeMark.patches
+    patches: str  # as ReportAnnotation.patches
     observed: bool = True  # by the controller; until then its counts are about an earlier DaemonSet
     agents: int = 0
     updated: int = 0
@@ -73,23 +73,23 @@ class NodeFacts(Struct, frozen=True, kw_only=True):
     gated: bool = False
     leaving: bool = False
     switch: Switch = Switch.RUN  # its own or the fleet's
-    mark: NodeMark | None = None
+    mark: ReportAnnotation | None = None
     agent: Agent | None = None
 
 
 class Finding(NamedTuple):
-    state: NodeState
+    state: DisplayState
     reason: str = ""
     pod: str = ""
-    last_words: str = ""
+    log_tail: str = ""
 
 
 class NodeStatus(Struct, frozen=True, kw_only=True):
     name: str
-    state: NodeState  # its worst
+    state: DisplayState  # its worst
     reason: str
     pod: str  # that the state is about, if it is about one
-    last_words: str
+    log_tail: str
     pods: tuple[PodReport, ...]  # none unless the report can be believed
     facts: NodeFacts
 
@@ -102,14 +102,14 @@ class Fleet(Struct, frozen=True, kw_only=True):
     on_trial: tuple[Verdict, ...] = ()
 
     @property
-    def counts(self) -> dict[NodeState, int]:
+    def counts(self) -> dict[DisplayState, int]:
         return dict(Counter(node.state for node in self.nodes))
 
     @property
     def ok(self) -> bool:
         states = self.counts.keys()
         rolled_out = self.rollout.observed and self.rollout.updated >= self.rollout.agents
-        nodes_agree = states <= AS_WANTED and bool(states - {Seen.EXCLUDED})
+        nodes_agree = states <= UP_TO_DATE and bool(states - {DerivedState.EXCLUDED})
         return rolled_out and nodes_agree and self.switch == Switch.RUN and not self.condemned
 
     def staying_since(self, start: "Fleet") -> "Fleet":
@@ -117,7 +117,7 @@ class Fleet(Struct, frozen=True, kw_only=True):
         uids = {node.facts.uid for node in start.nodes}
         staying = [node for node in self.nodes if not node.facts.leaving]
         original = [node for node in staying if node.facts.uid in uids]
-        choices = (it for it in (original, staying) if any(node.state != Seen.EXCLUDED for node in it))
+        choices = (it for it in (original, staying) if any(node.state != DerivedState.EXCLUDED for node in it))
         return replace(self, nodes=tuple(next(choices, self.nodes)))
 
 
@@ -134,29 +134,29 @@ def judge_fleet(rollout: Rollout, nodes: Iterable[NodeFacts], switch: Switch, ve
         rollout=rollout,
         nodes=tuple(judged),
         switch=switch,
-        condemned=tuple(it for it in wanted if it.standing == Standing.CONDEMNED),
-        on_trial=tuple(it for it in wanted if it.standing == Standing.ON_TRIAL),
+        condemned=tuple(it for it in wanted if it.status == ChangeStatus.FAILED),
+        on_trial=tuple(it for it in wanted if it.status == ChangeStatus.IN_PROGRESS),
     )
 
 
 def judge_node(node: NodeFacts, rollout: Rollout) -> NodeStatus:
     pods: tuple[PodReport, ...] = ()
     if not node.selected and not node.agent and not _left_patched(node):
-        findings = [Finding(Seen.EXCLUDED, "not selected by the DaemonSet")]
+        findings = [Finding(DerivedState.EXCLUDED, "not selected by the DaemonSet")]
     elif doubt := _doubt(node, rollout):
-        findings = [Finding(Seen.UNKNOWN, doubt)]
+        findings = [Finding(DerivedState.UNKNOWN, doubt)]
     elif rollout.relay_only or not node.mark:
-        findings = [Finding(Seen.RELAYING, "nothing is patched"), *_unready(node)]
+        findings = [Finding(DerivedState.RELAYING, "nothing is patched"), *_unready(node)]
     elif node.mark.patches != rollout.patches:
         pods = node.mark.report.pods
         failures = [it for it in _reported(node.mark.report) if it.state in FAILURES]
         findings = [it._replace(reason=f"with earlier patches: {it.reason}") for it in failures]
-        findings.append(Finding(Seen.OUTDATED, "the rollout has not got here yet"))
+        findings.append(Finding(DerivedState.OUTDATED, "the rollout has not got here yet"))
     else:
         pods = node.mark.report.pods
         findings = _reported(node.mark.report) + _switched(node.switch, node.mark.report) + _unready(node)
     if node.gated:
-        findings.append(Finding(Seen.GATED, "still under the start-up taint"))
+        findings.append(Finding(DerivedState.GATED, "still under the start-up taint"))
     worst = min(findings, key=lambda it: _RANK[it.state])
     return NodeStatus(name=node.name, pods=pods, facts=node, **worst._asdict())
 
@@ -183,12 +183,14 @@ def _doubt(node: NodeFacts, rollout: Rollout) -> str:
 
 
 def _reported(said: NodeReport) -> list[Finding]:
-    findings = [Finding(Seen.ERROR, said.problem)] if said.problem else []
+    findings = [Finding(DerivedState.ERROR, said.problem)] if said.problem else []
     for pod in said.pods:
         reason = ", ".join(pod.patches) if pod.state == State.PATCHED else pod.reason
-        findings.append(Finding(pod.state, reason, pod.pod, pod.last_words))
-        if pod.healthy is False and pod.state not in report.FAILURES | report.ON_THE_WAY:
-            findings.append(Finding(Seen.UNHEALTHY, pod.reason or "it fails its health check", pod.pod, pod.last_words))
+        findings.append(Finding(pod.state, reason, pod.pod, pod.log_tail))
+        if pod.healthy is False and pod.state not in report.FAILURES | report.IN_PROGRESS:
+            findings.append(
+                Finding(DerivedState.UNHEALTHY, pod.reason or "it fails its health check", pod.pod, pod.log_tail)
+            )
     if not (said.settled and said.ready):
         findings.append(Finding(State.WAITING, "the agent has not finished"))
     return findings or [Finding(State.UNPATCHED, "no patch selects the node")]
@@ -198,7 +200,7 @@ def _switched(wanted: Switch, said: NodeReport) -> list[Finding]:
     """An agent may be further off than the cluster says, by a `revert` on the node, but never further on."""
     if list(Switch).index(said.switch) < list(Switch).index(wanted):
         return [Finding(State.WAITING, f"the agent has yet to see the switch '{wanted}'")]
-    if said.switch == Switch.RUN or any(pod.state in report.ON_THE_WAY for pod in said.pods):
+    if said.switch == Switch.RUN or any(pod.state in report.IN_PROGRESS for pod in said.pods):
         return []
     return [Finding(State.PAUSED if said.switch == Switch.PAUSE else State.REVERTED)]
 
@@ -209,8 +211,8 @@ def _unready(node: NodeFacts) -> list[Finding]:
 
 def alike(nodes: Iterable[NodeStatus]) -> list[list[NodeStatus]]:
     """Nodes with one story, but for their own names and any numbers in it. The worst and largest groups come first."""
-    groups: dict[tuple[NodeState, str, str], list[NodeStatus]] = {}
+    groups: dict[tuple[DisplayState, str, str], list[NodeStatus]] = {}
     for node in nodes:
-        story = node.reason if node.state in AS_WANTED else re.sub(r"\d+", "0", node.reason.replace(node.name, ""))
+        story = node.reason if node.state in UP_TO_DATE else re.sub(r"\d+", "0", node.reason.replace(node.name, ""))
         groups.setdefault((node.state, node.pod, story), []).append(node)
     return sorted(groups.values(), key=lambda group: (_RANK[group[0].state], -len(group)))

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from podpatch.core.pod.changes import parse, patches_in
 from podpatch.core.pod.facts import File, Hold
-from podpatch.core.pod.memory import Output, Record
+from podpatch.core.pod.state import Output, PodState
 from podpatch.core.report import State
 from podpatch.errors import Refusal
 from podpatch.manifest import stamp
@@ -13,14 +13,14 @@ from podpatch.patch.rebase import rebase
 RESTORE_BY_HAND = "Put the provider's file back, or reboot a node whose /etc is made anew."
 
 
-def learn(record: Record | None, file: File) -> Record | Hold:
+def learn(record: PodState | None, file: File) -> PodState | Hold:
     """The record, brought up to date with the file. Learning the same file twice changes nothing."""
     data = file.manifest.data
     if record is None:
         if file.mark:
             cause = f"{file.name} was written by podpatch, but the state that held the provider's file is gone"
             return Hold(State.ORPHANED, f"{cause}, so it is left alone. {RESTORE_BY_HAND}")
-        return Record(file=file.name, provider=data, base=data, mode=file.mode)
+        return PodState(file=file.name, provider=data, base=data, mode=file.mode)
 
     record = replace(record, file=file.name)
     if file.mode != record.imposed_mode:
@@ -33,27 +33,27 @@ def learn(record: Record | None, file: File) -> Record | Hold:
         return Hold(State.UNREADABLE, f"an edit to {file.name} is left alone: {refusal}")
 
 
-def is_ours(file: File, record: Record) -> bool:
+def is_ours(file: File, record: PodState) -> bool:
     # The uid counts too, or an edit that drops the mark would make our patches part of the base.
     return bool(file.mark) or has_our_uid(file, record)
 
 
-def has_our_uid(file: File, record: Record) -> bool:
+def has_our_uid(file: File, record: PodState) -> bool:
     return bool(file.uid) and any(output.uid == file.uid for output in record.outputs)
 
 
-def is_edited(file: File, record: Record) -> bool:
+def is_edited(file: File, record: PodState) -> bool:
     return is_ours(file, record) and file.mark != file.revision
 
 
-def origin_of(file: File, record: Record) -> Output | None:
+def origin_of(file: File, record: PodState) -> Output | None:
     """The output that the file is, or was edited from."""
     if file.mark:
         return next((it for it in record.outputs if it.mark == file.mark), None)
     return next((it for it in record.outputs if file.uid and it.uid == file.uid), None)
 
 
-def _with_edit(record: Record, file: File) -> Record:
+def _with_edit(record: PodState, file: File) -> PodState:
     origin = origin_of(file, record)
     if origin is None:
         if file.mark == file.revision:

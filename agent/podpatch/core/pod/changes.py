@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from podpatch.core.pod.facts import Hold, Wanted
-from podpatch.core.pod.memory import Recipe, Record
+from podpatch.core.pod.state import PatchSet, PodState
 from podpatch.core.report import State
 from podpatch.errors import Refusal
 from podpatch.manifest import stamp
@@ -29,12 +29,12 @@ def image_of(manifest: Manifest) -> str:
     return str(next((it for it in containers if it.get("name") == manifest.name), containers[0]).get("image", ""))
 
 
-def recipe_for(pod: str, sources: tuple[Source, ...], labels: Mapping[str, str] | None) -> Recipe:
+def recipe_for(pod: str, sources: tuple[Source, ...], labels: Mapping[str, str] | None) -> PatchSet:
     chosen = tuple(_place(it, sources) for it in load(sources) if it.pod == pod and selects(it, labels))
-    return Recipe(sources, chosen) if chosen else Recipe()
+    return PatchSet(sources, chosen) if chosen else PatchSet()
 
 
-def patches_in(recipe: Recipe) -> tuple[Patch, ...]:
+def patches_in(recipe: PatchSet) -> tuple[Patch, ...]:
     loaded = load(recipe.sources) if recipe.chosen else ()
     return tuple(patch for patch in loaded if _place(patch, recipe.sources) in recipe.chosen)
 
@@ -49,7 +49,7 @@ class Candidate:
     revision: str
     key: str  # names a trial on this node: the same pod under another check is another trial
     change: str = ""  # empty if no patch applies
-    recipe: Recipe = Recipe()  # noqa: RUF009
+    recipe: PatchSet = PatchSet()  # noqa: RUF009
     names: tuple[str, ...] = ()
     skipped: str = ""
     mode: int | None = None
@@ -67,7 +67,7 @@ class Plan:
         return (self.wanted, *self.fallbacks) if isinstance(self.wanted, Candidate) else self.fallbacks
 
 
-def way_back(record: Record) -> bytes:
+def way_back(record: PodState) -> bytes:
     """What a revert gives: the base, unless a hand edit has broken it."""
     if record.base == record.provider:
         return record.base
@@ -76,9 +76,9 @@ def way_back(record: Record) -> bytes:
     return record.provider if base in failed and provider not in failed else record.base
 
 
-def make_plan(record: Record, wanted: Wanted) -> Plan:
+def make_plan(record: PodState, wanted: Wanted) -> Plan:
     base = parse(way_back(record) if wanted.reverting else record.base, record.file)
-    patches = Recipe() if wanted.reverting else wanted.patches
+    patches = PatchSet() if wanted.reverting else wanted.patches
     first = patches if isinstance(patches, Hold) else _candidate(base, patches)
     # The operator's patience holds for the unpatched pod too, but not an address that may need the patches.
     timed = first if isinstance(first, Candidate) and first.change else _candidate(base, record.applied)
@@ -88,15 +88,15 @@ def make_plan(record: Record, wanted: Wanted) -> Plan:
     if wanted.reverting:
         return Plan(first, ())
 
-    good = _candidate(base, record.good or wanted.earlier or Recipe())
-    unpatched = (_candidate(parse(data, record.file), Recipe()) for data in (record.base, record.provider))
+    good = _candidate(base, record.good or wanted.earlier or PatchSet())
+    unpatched = (_candidate(parse(data, record.file), PatchSet()) for data in (record.base, record.provider))
     fallbacks = [good] if isinstance(good, Candidate) and good.change else []
     fallbacks += [replace(it, health=health) for it in unpatched if isinstance(it, Candidate)]
     return Plan(first, tuple(fallbacks))
 
 
 @lru_cache(maxsize=12)
-def _candidate(base: Manifest, recipe: Recipe) -> Candidate | Hold:
+def _candidate(base: Manifest, recipe: PatchSet) -> Candidate | Hold:
     try:
         rendered = render(base, patches_in(recipe)) if recipe.chosen else None
     except Refusal as refusal:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from podpatch.core.orders import Leave
+from podpatch.core.cluster_view import ApprovalStatus
 from podpatch.core.pod.changes import Candidate
 from podpatch.core.pod.facts import Hold
 from podpatch.core.pod.situation import Situation
@@ -66,14 +66,14 @@ def _untried_hold(candidate: Candidate, now: Situation) -> Hold | None:
         return None
     key, trial = candidate.change or REVERT, now.record.trial
     permit = now.permit(key)
-    if permit and permit.leave is Leave.CONDEMNED:
+    if permit and permit.status is ApprovalStatus.HALTED:
         return Hold(State.HELD, permit.reason)
     under_way = trial.change if trial else now.record.applied_change if now.file_is_unproven else None
     if candidate.change == under_way:
         return None
     if candidate.change and now.wanted.verify and (hold := _health_hold(candidate, now)):
         return hold
-    return Hold(State.WAITING, permit.reason, key) if permit and permit.leave is Leave.WAIT else None
+    return Hold(State.WAITING, permit.reason, key) if permit and permit.status is ApprovalStatus.WAIT else None
 
 
 def _health_hold(candidate: Candidate, now: Situation) -> Hold | None:

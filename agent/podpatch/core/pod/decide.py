@@ -4,15 +4,15 @@ from dataclasses import replace as with_fields
 
 from msgspec.structs import replace
 
-from podpatch.core.orders import Switch
+from podpatch.core.cluster_view import Switch
 from podpatch.core.pod import base, handover, steps
 from podpatch.core.pod.changes import Candidate, make_plan, parse
 from podpatch.core.pod.checks import check_for
 from podpatch.core.pod.choose import Choice, choose, is_contested, kubelet_hold
 from podpatch.core.pod.describe import describe, describe_obstacle
 from podpatch.core.pod.facts import Decision, Hold, Seen, Step, Wanted
-from podpatch.core.pod.memory import Record, Trial
 from podpatch.core.pod.situation import Situation
+from podpatch.core.pod.state import PodState, Trial
 from podpatch.core.pod.trial import Verdict, advance, conclude
 from podpatch.core.report import Outcome, State
 from podpatch.manifest import stamp
@@ -20,7 +20,7 @@ from podpatch.manifest import stamp
 PAUSED = Hold(State.PAUSED, "podpatch keeps its hands off until it is resumed")
 
 
-def decide(pod: str, seen: Seen | Hold, wanted: Wanted, record: Record | None) -> Decision:
+def decide(pod: str, seen: Seen | Hold, wanted: Wanted, record: PodState | None) -> Decision:
     """`seen` is a Hold where the pod has no single, whole, readable manifest."""
     if isinstance(seen, Hold):
         if record and seen.state is State.MISSING:
@@ -42,7 +42,7 @@ def decide(pod: str, seen: Seen | Hold, wanted: Wanted, record: Record | None) -
     return Decision(step, describe(pod, now, step), check_for(seen.file.manifest, now.url))
 
 
-def after_retry(record: Record) -> Record:
+def after_retry(record: PodState) -> PodState:
     return replace(record, failures=(), forced=True, repairs=(), backoff_until=0)
 
 
@@ -81,7 +81,7 @@ def _go_on(trial: Trial, now: Situation) -> Step:
         return Step(record, steps.nudge(progress, now), gap=gap if progress.working_since else None)
 
     recipe = next((it.recipe for it in now.plan.candidates if it.key == trial.key), now.record.applied)
-    record = conclude(now.record, trial, progress, recipe, now.seen.last_words)
+    record = conclude(now.record, trial, progress, recipe, now.seen.log_tail)
     now = Situation(now.seen, now.wanted, record, make_plan(record, now.wanted))
     if progress.outcome is Outcome.PASSED:
         return with_fields(_converge(now, now.file.manifest.data), gap=gap)

@@ -4,14 +4,14 @@ from dataclasses import replace as with_fields
 
 from msgspec.structs import replace
 
-from podpatch.core.orders import Switch
+from podpatch.core.cluster_view import Switch
 from podpatch.core.pod.changes import Candidate, image_of, parse
 from podpatch.core.pod.choose import is_contested
 from podpatch.core.pod.facts import Hold, Step, Wanted
-from podpatch.core.pod.memory import Purpose, Recipe, Trial
 from podpatch.core.pod.situation import Situation
+from podpatch.core.pod.state import PatchSet, Purpose, Trial
 from podpatch.core.pod.trial import START_SECONDS, grace_seconds
-from podpatch.core.report import AS_WANTED, LEFT_ALONE, ON_THE_WAY, NodeReport, Outcome, PodReport, State
+from podpatch.core.report import IN_PROGRESS, LEFT_ALONE, UP_TO_DATE, NodeReport, Outcome, PodReport, State
 
 _DOING = {
     Purpose.CHANGE: "applying the patches",
@@ -24,7 +24,7 @@ _DOING = {
 
 
 def describe_obstacle(pod: str, obstacle: Hold, wanted: Wanted) -> PodReport:
-    if obstacle.state is State.MISSING and (wanted.reverting or wanted.patches == Recipe()):
+    if obstacle.state is State.MISSING and (wanted.reverting or wanted.patches == PatchSet()):
         state = State.REVERTED if wanted.reverting else State.UNPATCHED
         return PodReport(pod=pod, state=state, reason="its manifest is gone, and is not made again")
     state = State.PAUSED if wanted.switch is Switch.PAUSE else obstacle.state
@@ -59,20 +59,20 @@ def describe(pod: str, before: Situation, step: Step) -> PodReport:
     if not isinstance(wanted, Candidate):
         return report
     failure = now.failure_of(wanted)
-    last_words = failure.last_words if failure else ""
-    return replace(report, patches=wanted.names, change=change, outcome=_outcome(wanted, now), last_words=last_words)
+    log_tail = failure.log_tail if failure else ""
+    return replace(report, patches=wanted.names, change=change, outcome=_outcome(wanted, now), log_tail=log_tail)
 
 
 def summarise(pods: tuple[PodReport, ...], problem: str, switch: Switch, last: NodeReport) -> NodeReport:
     """Ready is kept until a rollback or a lost fight, since a DaemonSet replaces unready pods outside its budget."""
     states = {pod.state for pod in pods}
     lost = State.CONTESTED in states or any(pod.outcome not in (None, Outcome.PASSED) for pod in pods)
-    all_well = not problem and states <= AS_WANTED | LEFT_ALONE
+    all_well = not problem and states <= UP_TO_DATE | LEFT_ALONE
     return NodeReport(
         pods=pods,
         problem=problem,
         ready=switch is not Switch.RUN or all_well or (last.ready and last.switch is Switch.RUN and not lost),
-        settled=not states & (ON_THE_WAY | {State.MISSING}),
+        settled=not states & (IN_PROGRESS | {State.MISSING}),
         switch=switch,
     )
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from podpatch.core.orders import Permit, Switch
+from podpatch.core.cluster_view import Approval, Switch
 from podpatch.core.pod.checks import Check
-from podpatch.core.pod.memory import Purpose, Recipe, Record
+from podpatch.core.pod.state import PatchSet, PodState, Purpose
 from podpatch.core.report import PodReport, State
 from podpatch.manifest import stamp
 from podpatch.manifest.pod import Manifest
@@ -69,7 +69,7 @@ class Seen:
     unused_uid: str
     runs: tuple[Run, ...] = ()  # the one that logged last comes first
     probe: Probe | None = None
-    last_words: str = ""
+    log_tail: str = ""
     watched_since: float = 0  # by this process
     has_started: bool = False  # in this boot, so the kubelet is past its first moments
     unwell_since: float = 0  # when it last worked, or its manifest last changed
@@ -77,10 +77,10 @@ class Seen:
 
 @dataclass(frozen=True, kw_only=True)
 class Wanted:
-    patches: Recipe | Hold  # a Hold: they are not known, which is not the same as none
-    earlier: Recipe | None = None
+    patches: PatchSet | Hold  # a Hold: they are not known, which is not the same as none
+    earlier: PatchSet | None = None
     switch: Switch = Switch.RUN
-    permits: Mapping[str, Permit] | None = None
+    approvals: Mapping[str, Approval] | None = None
     api_reachable: bool | None = None
     verify: bool = True
     max_repairs: int = 10
@@ -100,7 +100,7 @@ class Write(NamedTuple):
 class Step:
     """What to remember and what to write, in that order."""
 
-    record: Record | None  # None: there is nothing left to remember
+    record: PodState | None  # None: there is nothing left to remember
     write: Write | None = None
     begins: Purpose | None = None
     gap: float | None = None  # a handover has just ended, after so many seconds

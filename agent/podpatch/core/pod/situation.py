@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from podpatch.core.orders import Leave, Permit
+from podpatch.core.cluster_view import Approval, ApprovalStatus
 from podpatch.core.pod import base
 from podpatch.core.pod.changes import Candidate, Plan
 from podpatch.core.pod.facts import File, Seen, Wanted
-from podpatch.core.pod.memory import Failure, Record
+from podpatch.core.pod.state import Failure, PodState
 from podpatch.core.pod.trial import is_on_disk, probe_of, verified_mark
 
 
@@ -14,7 +14,7 @@ from podpatch.core.pod.trial import is_on_disk, probe_of, verified_mark
 class Situation:
     seen: Seen
     wanted: Wanted
-    record: Record
+    record: PodState
     plan: Plan
 
     @property
@@ -59,16 +59,20 @@ class Situation:
         cut_short = self.file_is_unproven and not base.is_edited(self.file, self.record)
         return bool(candidate.change) and candidate.change == self.record.applied_change and not cut_short
 
-    def permit(self, key: str) -> Permit | None:
+    def permit(self, key: str) -> Approval | None:
         """None where there is no cluster to ask."""
-        if self.wanted.permits is None:
+        if self.wanted.approvals is None:
             return None
-        return self.wanted.permits.get(key, Permit(Leave.WAIT, "waiting for the cluster's word on this change"))
+        return self.wanted.approvals.get(
+            key, Approval(ApprovalStatus.WAIT, "waiting for the cluster's word on this change")
+        )
 
     def has_passed(self, candidate: Candidate) -> bool:
         """The change has, on this node or on the canary."""
         permit = self.permit(candidate.change)
-        return candidate.change in self.record.proven or (permit is not None and permit.leave is Leave.GO)
+        return candidate.change in self.record.proven or (
+            permit is not None and permit.status is ApprovalStatus.APPROVED
+        )
 
     @property
     def url(self) -> str:

@@ -4,14 +4,14 @@ from dataclasses import replace as with_fields
 
 from msgspec.structs import replace
 
-from podpatch.core.orders import Leave
+from podpatch.core.cluster_view import ApprovalStatus
 from podpatch.core.pod import handover
 from podpatch.core.pod.changes import Candidate, parse
 from podpatch.core.pod.checks import check_for
 from podpatch.core.pod.choose import BACKOFF_SECONDS, REPAIR_WINDOW, is_contested
 from podpatch.core.pod.facts import Step, Write
-from podpatch.core.pod.memory import KEPT_OUTPUTS, Output, Purpose, Record, Trial
 from podpatch.core.pod.situation import Situation
+from podpatch.core.pod.state import KEPT_OUTPUTS, Output, PodState, Purpose, Trial
 from podpatch.core.pod.trial import START_SECONDS, grace_seconds
 from podpatch.manifest import stamp
 from podpatch.manifest.pod import Manifest
@@ -82,21 +82,21 @@ def nudge(trial: Trial, now: Situation) -> Write | None:
     return None if data == now.file.manifest.data else Write(data, now.file.mode)
 
 
-def mode_of(candidate: Candidate, record: Record) -> int:
+def mode_of(candidate: Candidate, record: PodState) -> int:
     return record.mode if candidate.mode is None else candidate.mode
 
 
 def soak_seconds(candidate: Candidate, now: Situation) -> float:
     permit = now.permit(candidate.change)
-    leave = permit.leave if permit else None
-    has_passed = candidate.key in now.record.proven or leave is Leave.GO
+    leave = permit.status if permit else None
+    has_passed = candidate.key in now.record.proven or leave is ApprovalStatus.APPROVED
     # For a pod with no check, the soak is the only proof.
     if has_passed and check_for(candidate.manifest, candidate.health.url):
         return 0
-    return candidate.health.canary_soak if leave is Leave.TRY else candidate.health.soak
+    return candidate.health.canary_soak if leave is ApprovalStatus.CANARY else candidate.health.soak
 
 
-def _imposed(candidate: Candidate, record: Record) -> int | None:
+def _imposed(candidate: Candidate, record: PodState) -> int | None:
     # The old one is kept until the file is seen without it, lest a kill in between make it the base's mode.
     return record.imposed_mode if candidate.mode is None else candidate.mode
 
@@ -109,7 +109,7 @@ def _purpose(candidate: Candidate, now: Situation) -> Purpose:
     return Purpose.REPAIR if now.is_undone(candidate) else Purpose.CHANGE
 
 
-def _counted(now: Situation) -> Record:
+def _counted(now: Situation) -> PodState:
     time, limit = now.seen.now, now.wanted.max_repairs
     if not limit:
         return now.record
@@ -121,7 +121,7 @@ def _counted(now: Situation) -> Record:
     return replace(now.record, repairs=(), backoff_until=time + BACKOFF_SECONDS, contested=contested)
 
 
-def _with_output(record: Record, candidate: Candidate, uid: str, unproven: bool = False) -> Record:
+def _with_output(record: PodState, candidate: Candidate, uid: str, unproven: bool = False) -> PodState:
     others = (it for it in record.outputs if it.mark != candidate.revision)
     outputs = (*others, Output(candidate.revision, uid, candidate.manifest.data, unproven))
     return replace(record, outputs=outputs[-KEPT_OUTPUTS:], applied=candidate.recipe)

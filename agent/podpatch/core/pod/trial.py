@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from podpatch.core.pod.changes import parse
 from podpatch.core.pod.checks import check_for
 from podpatch.core.pod.facts import File, Probe, Run, Seen
-from podpatch.core.pod.memory import KEPT_FAILURES, KEPT_PROVEN, Failure, Purpose, Recipe, Record, Trial
+from podpatch.core.pod.state import KEPT_FAILURES, KEPT_PROVEN, Failure, PatchSet, PodState, Purpose, Trial
 from podpatch.core.report import Outcome
 from podpatch.manifest import stamp
 from podpatch.manifest.pod import Manifest
@@ -75,7 +75,7 @@ def advance(trial: Trial, seen: Seen, api_reachable: bool | None) -> Trial | Ver
     return Verdict(Outcome.UNHEALTHY, reason, excused=away and trial.passed_elsewhere)
 
 
-def conclude(record: Record, trial: Trial, verdict: Verdict, recipe: Recipe | None, last_words: str) -> Record:
+def conclude(record: PodState, trial: Trial, verdict: Verdict, recipe: PatchSet | None, log_tail: str) -> PodState:
     """The record after a verdict. `recipe` is behind the version that was tried."""
     record = replace(record, trial=None)
     if verdict.outcome is None or not trial.key:
@@ -89,7 +89,7 @@ def conclude(record: Record, trial: Trial, verdict: Verdict, recipe: Recipe | No
             revision=trial.revision,
             outcome=verdict.outcome,
             reason=verdict.reason,
-            last_words=last_words,
+            log_tail=log_tail,
             excused=verdict.excused or trial.unwell_before,
         )
         others = tuple(it for it in record.failures if it.key != trial.key)

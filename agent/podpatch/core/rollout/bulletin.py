@@ -4,10 +4,10 @@ import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from podpatch.core.orders import Switch
-from podpatch.core.report import FAILURES, ON_THE_WAY, NodeReport
+from podpatch.core.cluster_view import Switch
+from podpatch.core.report import FAILURES, IN_PROGRESS, NodeReport
+from podpatch.core.rollout.annotations import ReportAnnotation, read_report, write_report
 from podpatch.core.rollout.condition import Event, condition_of, events_between
-from podpatch.core.rollout.marks import NodeMark, read_report, write_report
 from podpatch.core.rollout.spread import share
 from podpatch.core.rollout.timers import Allowance, Timers
 from podpatch.core.rollout.views import NodeView
@@ -41,7 +41,7 @@ class Bulletins:
         self._news = news
 
     def next_write(self, report: NodeReport, node: NodeView, switch: Switch | None, stamp: str) -> Bulletin | None:
-        text = write_report(NodeMark(boot_id=node.boot_id, patches=self._digest, report=report))
+        text = write_report(ReportAnnotation(boot_id=node.boot_id, patches=self._digest, report=report))
         stored_text = node.annotations.get(REPORT_ANNOTATION)
         condition = condition_of(report)
         uninstalling = switch == Switch.UNINSTALL
@@ -51,7 +51,7 @@ class Bulletins:
         if self._marked_while_uninstalling and not stored_text:
             return None  # `uninstall` has removed it
 
-        stored = read_report(node.annotations) or NodeMark()
+        stored = read_report(node.annotations) or ReportAnnotation()
         waited = True
         if _is_in_passing(report):
             current = (stored.boot_id, stored.patches, stored.report.switch) == (
@@ -73,4 +73,4 @@ class Bulletins:
 def _is_in_passing(report: NodeReport) -> bool:
     """Nothing has gone wrong, and the node is not there yet."""
     states = {pod.state for pod in report.pods}
-    return not report.problem and not states & FAILURES and (bool(states & ON_THE_WAY) or not report.settled)
+    return not report.problem and not states & FAILURES and (bool(states & IN_PROGRESS) or not report.settled)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from podpatch.core.orders import Switch
-from podpatch.core.report import ON_THE_WAY, REVERT, NodeReport, Outcome, PodReport, State
-from podpatch.core.rollout.marks import Attempt, Result, Standing, Verdict, Verdicts, clip
+from podpatch.core.cluster_view import Switch
+from podpatch.core.report import IN_PROGRESS, REVERT, NodeReport, Outcome, PodReport, State
+from podpatch.core.rollout.annotations import Attempt, ChangeStatus, Result, Verdict, Verdicts, clip
 from podpatch.core.rollout.spread import volunteer_delay
 from podpatch.core.rollout.timers import Timers
 
@@ -51,7 +51,7 @@ class Change(NamedTuple):
             return Result.PASSED if self.pod.state in _RUNS_PATCHES else None
         if self.outcome == Outcome.CRASHED:
             return Result.CRASHED
-        if self.pod.state in ON_THE_WAY:
+        if self.pod.state in IN_PROGRESS:
             return Result.ROLLING_BACK
         return Result.NOT_RECOVERED if self.pod.state == State.FAILED else Result(self.outcome)
 
@@ -97,8 +97,8 @@ class Canary:
         changes = changes_in(report)
         written = self._update_own(report, changes, verdicts, stamp) or self._raise_alarm(changes, verdicts, stamp)
         if written is None and running:
-            untried = (Standing.UNTRIED, Standing.ON_TRIAL)
-            wanted = [it for it in changes.values() if it.asked and verdicts.get(it.key, Verdict()).standing in untried]
+            untried = (ChangeStatus.UNTRIED, ChangeStatus.IN_PROGRESS)
+            wanted = [it for it in changes.values() if it.asked and verdicts.get(it.key, Verdict()).status in untried]
             if wanted:
                 written = self._claim(wanted[0], verdicts, stamp)
         if written is None:
@@ -158,8 +158,8 @@ class Canary:
         return Verdict(pod=clip(change.pod.pod, 253), image=clip(change.pod.image, 400), patches=digest)
 
     def _attempt(self, change: Change, result: Result, stamp: str) -> Attempt:
-        words = clip(change.pod.last_words or change.pod.reason, 400) if change.failed and not change.asked else ""
-        attempt = Attempt(node=self._node, result=result, at=stamp, last_words=words)
+        words = clip(change.pod.log_tail or change.pod.reason, 400) if change.failed and not change.asked else ""
+        attempt = Attempt(node=self._node, result=result, at=stamp, log_tail=words)
         return replace(attempt, seconds=change.pod.trial_seconds + GRACE_SECONDS) if attempt.open else attempt
 
     def _is_open(self, attempt: Attempt) -> bool:
@@ -167,7 +167,7 @@ class Canary:
 
     def _failure_is_known(self, verdict: Verdict) -> bool:
         recorded = any(attempt.node == self._node and attempt.failed for attempt in verdict.attempts)
-        return recorded or verdict.standing == Standing.CONDEMNED
+        return recorded or verdict.status == ChangeStatus.FAILED
 
 
 def _has_moved_on(report: NodeReport, key: str, pod_name: str) -> bool:

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from podpatch.core.report import AS_WANTED, FAILURES, LEFT_ALONE, ON_THE_WAY, NodeReport, PodReport, State
-from podpatch.core.rollout.marks import clip
+from podpatch.core.report import FAILURES, IN_PROGRESS, LEFT_ALONE, UP_TO_DATE, NodeReport, PodReport, State
+from podpatch.core.rollout.annotations import clip
 from podpatch.core.rollout.views import Json
 from podpatch.core.terminal import one_line
 from podpatch.names import CONDITION
 
 # The whole fleet enters these at once, and the cause is an Event or a command already.
-_NO_EVENT = ON_THE_WAY | {State.HELD, State.PAUSED}
+_NO_EVENT = IN_PROGRESS | {State.HELD, State.PAUSED}
 
 
 class Condition(NamedTuple):
@@ -42,7 +42,7 @@ def condition_of(report: NodeReport) -> Condition:
         return Condition("False", "Unhealthy", f"{pod.pod} is {pod.state}, but fails its check")
     if pod := _first(report, LEFT_ALONE):
         return Condition("False", _reason(pod.state), _sentence(pod))
-    if pod := _first(report, ON_THE_WAY):
+    if pod := _first(report, IN_PROGRESS):
         return Condition("Unknown", _reason(pod.state), _sentence(pod))
     if not report.settled:
         return Condition("Unknown", "Waiting", "the agent is starting")
@@ -59,7 +59,7 @@ def events_between(old: NodeReport, new: NodeReport) -> Iterator[Event]:
     for pod in new.pods:
         was = before.get(pod.pod) or PodReport(pod=pod.pod, state=State.UNPATCHED, revision=pod.revision)
         if pod.state not in _NO_EVENT and (was.state, was.revision) != (pod.state, pod.revision):
-            words = f". Its last words: {one_line(pod.last_words)}" if pod.last_words and pod.state in FAILURES else ""
+            words = f". Its last words: {one_line(pod.log_tail)}" if pod.log_tail and pod.state in FAILURES else ""
             kind = "Warning" if pod.state in FAILURES or pod.state == State.SKIPPED else "Normal"
             yield Event(kind, _reason(pod.state), _sentence(pod) + words)
         if pod.repairs > was.repairs:
@@ -69,7 +69,7 @@ def events_between(old: NodeReport, new: NodeReport) -> Iterator[Event]:
 
 
 def _has_fallen_ill(pod: PodReport) -> bool:
-    return pod.state in AS_WANTED and pod.healthy is False
+    return pod.state in UP_TO_DATE and pod.healthy is False
 
 
 def _first(report: NodeReport, states: frozenset[State]) -> PodReport | None:

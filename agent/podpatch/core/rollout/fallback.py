@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from podpatch.core.pod.changes import change_key
 from podpatch.core.report import PodReport
-from podpatch.core.rollout.marks import Standing, Verdict, Verdicts
+from podpatch.core.rollout.annotations import ChangeStatus, Verdict, Verdicts
 from podpatch.errors import Refusal
 from podpatch.patch.document import Patch, load_patches, selects
 from podpatch.patch.source import Source
@@ -35,7 +35,7 @@ def newest_not_condemned(
 ) -> tuple[Source, ...] | None:
     for revision in revisions:
         keys = (_key(pod, revision.patches, labels) for pod in held)
-        if all(verdicts.get(key, Verdict()).standing != Standing.CONDEMNED for key in keys):
+        if all(verdicts.get(key, Verdict()).status != ChangeStatus.FAILED for key in keys):
             return revision.sources
     return None
 

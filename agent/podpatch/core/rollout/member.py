@@ -1,21 +1,21 @@
 """One node's conduct in the cluster: from what it knows and the time, the loop's orders and the requests now due.
 
-Nothing here does I/O or reads a clock, so a whole fleet can be simulated. cluster/link.py carries a Plan out.
+Nothing here does I/O or reads a clock, so a whole fleet can be simulated. cluster/agent/link.py carries a Plan out.
 """
 
 import math
 
 from msgspec import Struct
 
-from podpatch.core.orders import Leave, Orders, Permit, Switch
+from podpatch.core.cluster_view import Approval, ApprovalStatus, ClusterView, Switch
 from podpatch.core.report import NodeReport, Outcome, State
+from podpatch.core.rollout.annotations import Verdicts, read_switch, sources_digest, switch_for
 from podpatch.core.rollout.bulletin import Bulletin, Bulletins
 from podpatch.core.rollout.canary import Canary
 from podpatch.core.rollout.fallback import Revision, newest_not_condemned
-from podpatch.core.rollout.gate import PATIENCE_SECONDS
-from podpatch.core.rollout.marks import Verdicts, read_switch, sources_digest, switch_for
 from podpatch.core.rollout.permits import Permits
 from podpatch.core.rollout.spread import share
+from podpatch.core.rollout.startup_taint import PATIENCE_SECONDS
 from podpatch.core.rollout.timers import Allowance, Timers
 from podpatch.core.rollout.views import LeaseView, NodeView
 from podpatch.names import RESUMED_ANNOTATION, RETRIES_ANNOTATION, SWITCH_ANNOTATION
@@ -24,7 +24,7 @@ from podpatch.patch.source import Source
 PROBE_SECONDS = 5.0  # during a trial, a silent API server must not be taken for a bad patch
 HISTORY_SECONDS = 30.0  # how long a new node waits to learn the earlier patches
 
-_FETCHING = Permit(Leave.WAIT, "the change has failed elsewhere; fetching the earlier patches")
+_FETCHING = Approval(ApprovalStatus.WAIT, "the change has failed elsewhere; fetching the earlier patches")
 
 
 class Known(Struct, frozen=True, kw_only=True):
@@ -38,7 +38,7 @@ class Known(Struct, frozen=True, kw_only=True):
 
 
 class Plan(Struct, frozen=True, kw_only=True):
-    orders: Orders
+    orders: ClusterView
     read_lease: bool = False
     verdicts: Verdicts | None = None  # to write, if the Lease is still as known
     list_revisions: bool = False
@@ -72,12 +72,12 @@ class Member:
         switch = self._switch(node, lease) if node and lease else None
         permits = self._permits.decide(report, node, lease, switch)
         if node is None or lease is None:
-            orders = Orders(labels=node.labels if node else None, api_reachable=known.reachable, permits=permits)
+            orders = ClusterView(labels=node.labels if node else None, api_reachable=known.reachable, approvals=permits)
             return Plan(orders=orders, lift_taint=self._gate_opens(known), next_due=self._timers.next_due)
 
         retries = lease.annotations.get(RETRIES_ANNOTATION, "")
         resumed = [it.annotations.get(RESUMED_ANNOTATION, "") for it in (node, lease)]
-        condemned = frozenset(key for key, permit in permits.items() if permit.leave == Leave.CONDEMNED)
+        condemned = frozenset(key for key, permit in permits.items() if permit.status == ApprovalStatus.HALTED)
         if known.report:
             failed_here = {pod.change for pod in report.pods if pod.outcome}
             self._bulletins.hear((read_switch(lease.annotations), retries, resumed[1], condemned - failed_here))
@@ -96,12 +96,12 @@ class Member:
                 permits |= {pod.change: _FETCHING for pod in held if not pod.outcome}
 
         return Plan(
-            orders=Orders(
+            orders=ClusterView(
                 labels=node.labels,
                 switch=switch,
                 api_reachable=known.reachable,
-                permits=permits,
-                earlier_patches=earlier,
+                approvals=permits,
+                previous_patches=earlier,
                 retries=retries,
                 resumed="/".join(resumed),
             ),

@@ -1,17 +1,19 @@
 """Whether this node may start a change now, and if not, why not. A reason stays the same for as long as it holds."""
 
-from podpatch.core.orders import Leave, Permit, Switch
+from podpatch.core.cluster_view import Approval, ApprovalStatus, Switch
 from podpatch.core.report import REVERT, NodeReport, Outcome
+from podpatch.core.rollout.annotations import ChangeStatus, Result, Verdict, clip, read_switch
 from podpatch.core.rollout.canary import Change, changes_in, open_attempts
-from podpatch.core.rollout.marks import Result, Standing, Verdict, clip, read_switch
 from podpatch.core.rollout.spread import REVERT_WIDTH, UNINSTALL_WIDTH, share
 from podpatch.core.rollout.timers import Timers
 from podpatch.core.rollout.views import LeaseView, NodeView
 
-_GO = Permit(Leave.GO)
-_TURN = Permit(Leave.WAIT, "waiting for this node's turn in the spread")
-_CANARY = Permit(Leave.WAIT, "waiting for a canary to try the change")
-_NEWER = Permit(Leave.WAIT, "a newer podpatch wrote the canary's verdicts; if it is gone, run: podpatch retry")
+_GO = Approval(ApprovalStatus.APPROVED)
+_TURN = Approval(ApprovalStatus.WAIT, "waiting for this node's turn in the spread")
+_CANARY = Approval(ApprovalStatus.WAIT, "waiting for a canary to try the change")
+_NEWER = Approval(
+    ApprovalStatus.WAIT, "a newer podpatch wrote the canary's verdicts; if it is gone, run: podpatch retry"
+)
 _HOW_IT_FAILED: dict[str, str] = {
     Result.CRASHED: "crashed the pod on {}",
     Result.UNHEALTHY: "failed its check on {}",
@@ -35,7 +37,7 @@ class Permits:
 
     def decide(
         self, report: NodeReport, node: NodeView | None, lease: LeaseView | None, switch: Switch | None
-    ) -> dict[str, Permit]:
+    ) -> dict[str, Approval]:
         self.wants_fresh_lease = False
         permits = {}
         if any(pod.asks == REVERT for pod in report.pods):
@@ -46,21 +48,21 @@ class Permits:
                     permits[key] = permit
         return permits
 
-    def _for_revert(self, node: NodeView | None, switch: Switch | None) -> Permit:
+    def _for_revert(self, node: NodeView | None, switch: Switch | None) -> Approval:
         """Needs no API server: going back to what has worked is always allowed."""
         alone = node is not None and (node.gated or read_switch(node.annotations) == Switch.REVERT)
         width = 0 if alone else UNINSTALL_WIDTH if switch == Switch.UNINSTALL else REVERT_WIDTH
         return _GO if self._timers.lasted(REVERT, width * self._turn) else _TURN
 
-    def _for_change(self, change: Change, node: NodeView, lease: LeaseView, *, running: bool) -> Permit | None:
+    def _for_change(self, change: Change, node: NodeView, lease: LeaseView, *, running: bool) -> Approval | None:
         if lease.verdicts is None:
             return _NEWER
         verdict = lease.verdicts.get(change.key, Verdict())
-        if verdict.standing == Standing.CONDEMNED:
-            return Permit(Leave.CONDEMNED, condemnation(verdict))
+        if verdict.status == ChangeStatus.FAILED:
+            return Approval(ApprovalStatus.HALTED, condemnation(verdict))
         if not running or (change.failed and not change.asked):
             return None
-        if verdict.standing == Standing.PASSED:
+        if verdict.status == ChangeStatus.PASSED:
             if change.outcome == Outcome.PASSED and not change.asked:
                 return _GO
             turn = self._timers.due(("turn", change.key), 0 if node.gated else self._turn)
@@ -69,5 +71,5 @@ class Permits:
             return _GO if lease.read_at >= turn else _TURN
         for key, attempt in open_attempts(lease.verdicts):
             if (key, attempt.node, attempt.result) == (change.key, self._node, Result.TRYING):
-                return Permit(Leave.TRY)
+                return Approval(ApprovalStatus.CANARY)
         return _CANARY

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from msgspec import Struct
 
-from podpatch.core.rollout.marks import Annotations, Verdicts, read_verdicts
+from podpatch.core.rollout.annotations import Annotations, Verdicts, read_verdicts
 from podpatch.names import CONDITION, STARTUP_TAINT
 
 Json = Mapping[str, Any]

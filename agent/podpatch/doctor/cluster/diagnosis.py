@@ -7,8 +7,8 @@ from podpatch.core.terminal import counted
 from podpatch.doctor.cluster.edits import edits, idle
 from podpatch.doctor.cluster.kubectl_proxy import kubectl_proxies
 from podpatch.doctor.cluster.objects import Cluster
+from podpatch.doctor.cluster.other_writers import rivals
 from podpatch.doctor.cluster.platforms import own_settings, platform
-from podpatch.doctor.cluster.rivals import rivals
 from podpatch.doctor.cluster.static_pods import static_pods
 from podpatch.doctor.finding import Diagnosis, Finding, Step, some
 from podpatch.names import NAME, STARTUP_TAINT

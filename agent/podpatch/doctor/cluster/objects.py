@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from podpatch.cluster.parts import Owner, Part
+from podpatch.cluster.transport.parts import Owner, Part
 from podpatch.core.fleet.placement import Taint
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.doctor.finding import Unseen

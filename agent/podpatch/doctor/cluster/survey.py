@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 from typing import TypeVar
 from urllib.parse import quote
 
-from podpatch.cluster.api import NODES, Api
-from podpatch.cluster.errors import ApiFailure
+from podpatch.cluster.transport.api import NODES, Api
+from podpatch.cluster.transport.errors import ApiFailure
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.doctor.cluster.objects import Cluster, ConfigMap, DaemonSet, Node, Pod
-from podpatch.doctor.cluster.rivals import reaches_manifests
+from podpatch.doctor.cluster.other_writers import reaches_manifests
 from podpatch.doctor.finding import Unseen
 
 T = TypeVar("T")

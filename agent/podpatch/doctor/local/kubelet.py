@@ -72,9 +72,9 @@ def _folder(kubelet: Kubelet) -> Finding:
 def _misnamed(manifest: Manifest) -> Iterator[Problem]:
     """`problems` leaves these out, since no patch can change them."""
     if not fields.DOMAIN.fits(f"{manifest.name}-node"):  # the kubelet adds its node's name
-        yield Problem(("metadata", "name"), "metadata.name is not a valid name", fields.DOMAIN.mend)
+        yield Problem(("metadata", "name"), "metadata.name is not a valid name", fields.DOMAIN.fix)
     if not fields.NAME.fits(manifest.namespace):
-        yield Problem(("metadata", "namespace"), "metadata.namespace is not a valid name", fields.NAME.mend)
+        yield Problem(("metadata", "namespace"), "metadata.namespace is not a valid name", fields.NAME.fix)
 
 
 def _described(manifest: Manifest, found: Sequence[Problem]) -> list[str]:
@@ -83,10 +83,10 @@ def _described(manifest: Manifest, found: Sequence[Problem]) -> list[str]:
 
 
 def _quotable(problem: Problem) -> str:
-    """A cause and its mend may quote the value, so they are left out where manifests keep passwords."""
+    """A cause and its fix may quote the value, so they are left out where manifests keep passwords."""
     if field := next((step for step in problem.path if step in PRIVATE_FIELDS), None):
         return f"something in `{field}` is not valid, such as a number or boolean that needs quotes"
-    return f"{problem.cause}. {problem.mend}".strip()
+    return f"{problem.cause}. {problem.fix}".strip()
 
 
 def _set_aside(file: File) -> str:
@@ -101,7 +101,7 @@ def _rejected(file: File, evidence: Sequence[str]) -> Finding:
         f"The kubelet rejects {file.path}",
         tuple(evidence),
         "It runs no pod from this file, and stops any that it did run, with no event.",
-        (Step("Mend it. Or, if it is not meant to be a manifest, hide it from the kubelet:", _set_aside(file)),),
+        (Step("Fix it. Or, if it is not meant to be a manifest, hide it from the kubelet:", _set_aside(file)),),
     )
 
 

@@ -51,7 +51,7 @@ def _file(proxy: Proxy, file: File, role: str) -> Finding:
             f"kube-proxy's {name} is gone",
             (f"there is no {file.path} in the root of process {proxy.pid}",),
             "It reads that file when it starts, so it would fail at its next restart.",
-            (Step("Put the file back, or mend the mount that should bring it."),),
+            (Step("Put the file back, or fix the mount that should bring it."),),
         )
     fails = file.too_open or file.not_roots
     mode_verdict, owner_verdict = ("FAIL" if bad else "PASS" for bad in (file.too_open, file.not_roots))
@@ -75,11 +75,11 @@ def _file(proxy: Proxy, file: File, role: str) -> Finding:
             f"CIS: 0600 or tighter {mode_verdict}, root:root {owner_verdict}",
         ),
         meaning,
-        tuple(_mend(proxy, file)) if fails else (),
+        tuple(_fix(proxy, file)) if fails else (),
     )
 
 
-def _mend(proxy: Proxy, file: File) -> Iterator[Step]:
+def _fix(proxy: Proxy, file: File) -> Iterator[Step]:
     if not proxy.as_root:
         yield Step("Run kube-proxy as root first: as it is, it could not read a file that only root may.")
     if volume := _VOLUME.search(file.host_path):

@@ -7,8 +7,8 @@ from podpatch.names import NAME
 class ApiFailure(Refusal):
     """A request that did not succeed. `status` is the HTTP status, or 0 if no answer came."""
 
-    def __init__(self, cause: str, mend: str = "", *, status: int = 0, retry_after: float = 0) -> None:
-        super().__init__(cause, mend)
+    def __init__(self, cause: str, fix: str = "", *, status: int = 0, retry_after: float = 0) -> None:
+        super().__init__(cause, fix)
         self.status = status
         self.retry_after = retry_after
 

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from podpatch.cluster.api import LEASE, LEASES, Api, Json, node_path
-from podpatch.cluster.errors import Conflict, NoRights, NotFound
+from podpatch.cluster.transport.api import LEASE, LEASES, Api, Json, node_path
+from podpatch.cluster.transport.errors import Conflict, NoRights, NotFound
 from podpatch.errors import Refusal
 from podpatch.names import NAME, RESUMED_ANNOTATION, STARTUP_TAINT, SWITCH_ANNOTATION
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from podpatch.core.terminal import harmless
+from podpatch.core.terminal import printable
 from podpatch.errors import did_you_mean
 from podpatch.manifest.limits import MAX_BYTES
 from podpatch.manifest.pod import Manifest, read_manifest
@@ -23,7 +23,7 @@ manifest_path = click.Path(path_type=Path, allow_dash=True, readable=False)
 
 
 def say(kind: str, text: str) -> None:
-    click.echo(f"{kind}: {harmless(text)}", err=True)
+    click.echo(f"{kind}: {printable(text)}", err=True)
 
 
 def read_patches(paths: Sequence[Path]) -> tuple[Patch, ...]:
@@ -69,5 +69,5 @@ def say_unmatched(patches: Sequence[Patch], results: Sequence[Rendered], where: 
     matched = {patch for it in results for patch in (*it.applied, *dict(it.skipped))}
     for patch in patches:
         if patch not in matched:
-            mend = did_you_mean(patch.pod, pods) or f"It has {', '.join(pods) or 'none'}."
-            say("Warning", patch.warning(f"{patch.name!r} matches no pod: {where} has no {patch.pod}", mend, "pod"))
+            fix = did_you_mean(patch.pod, pods) or f"It has {', '.join(pods) or 'none'}."
+            say("Warning", patch.warning(f"{patch.name!r} matches no pod: {where} has no {patch.pod}", fix, "pod"))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import httpx2 as httpx
 
-from podpatch.cluster.errors import NoCluster, NoRights
+from podpatch.cluster.transport.errors import NoCluster, NoRights
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 

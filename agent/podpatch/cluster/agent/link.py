@@ -1,14 +1,14 @@
 """The agent's link to the cluster, as the node's loop sees it: a report goes in, orders come out.
 
-core/rollout/member.py decides and cluster/session.py talks, on threads of its own, so no request delays a repair.
+core/rollout/member.py decides and cluster/agent/session.py talks, on threads of its own, so no request delays a repair.
 """
 
 from collections.abc import Callable
 from pathlib import Path
 
-from podpatch.cluster.access import SERVICE_ACCOUNT
-from podpatch.cluster.session import Knowledge, Session
-from podpatch.core.orders import Orders
+from podpatch.cluster.agent.session import Knowledge, Session
+from podpatch.cluster.transport.access import SERVICE_ACCOUNT
+from podpatch.core.cluster_view import ClusterView
 from podpatch.core.report import NodeReport
 from podpatch.patch.source import Source
 
@@ -46,7 +46,7 @@ class Link:
             self.stop()
             self.start()
 
-    def orders(self) -> Orders:
+    def orders(self) -> ClusterView:
         return self._knowledge.orders
 
     def publish(self, report: NodeReport) -> None:

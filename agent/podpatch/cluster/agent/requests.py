@@ -4,12 +4,12 @@ import math
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from podpatch.cluster.api import LEASE, LEASES, Api, Json, node_path
+from podpatch.cluster.transport.api import LEASE, LEASES, Api, Json, node_path
+from podpatch.core.rollout.annotations import Verdicts, write_verdicts
 from podpatch.core.rollout.bulletin import Bulletin
 from podpatch.core.rollout.canary import hold_seconds, open_attempts
 from podpatch.core.rollout.condition import Event
-from podpatch.core.rollout.gate import lifting
-from podpatch.core.rollout.marks import Verdicts, write_verdicts
+from podpatch.core.rollout.startup_taint import lifting
 from podpatch.core.rollout.views import NodeView
 from podpatch.errors import Refusal
 from podpatch.install.packing import sources_in

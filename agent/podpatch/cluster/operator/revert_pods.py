@@ -5,10 +5,10 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 
-from podpatch.cluster.api import PODS, Api, Json
-from podpatch.cluster.errors import ApiFailure, Conflict
-from podpatch.cluster.polling import looks, until
-from podpatch.cluster.traces import NAMESPACE, NAMESPACE_SECONDS
+from podpatch.cluster.operator.leftovers import NAMESPACE, NAMESPACE_SECONDS
+from podpatch.cluster.operator.polling import looks, until
+from podpatch.cluster.transport.api import PODS, Api, Json
+from podpatch.cluster.transport.errors import ApiFailure, Conflict
 from podpatch.core.fleet import removal
 from podpatch.errors import Refusal
 from podpatch.install.objects import Settings, install_objects

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from podpatch.core.orders import Switch
+from podpatch.core.cluster_view import Switch
 from podpatch.core.report import NodeReport, Outcome, PodReport, State
-from podpatch.core.rollout import marks
-from podpatch.core.rollout.marks import Attempt, NodeMark, Standing, Verdict
+from podpatch.core.rollout import annotations as marks
+from podpatch.core.rollout.annotations import Attempt, ChangeStatus, ReportAnnotation, Verdict
 from podpatch.names import REPORT_ANNOTATION, RETRIES_ANNOTATION, SWITCH_ANNOTATION, VERDICTS_ANNOTATION
 from podpatch.patch.source import Source
 
@@ -30,7 +30,11 @@ def test_first_report_format_is_still_read_and_written():
 
 def test_first_verdicts_format_is_still_read_and_written():
     verdicts = marks.read_verdicts({VERDICTS_ANNOTATION: VERDICTS})
-    assert [it.standing for it in verdicts.values()] == [Standing.PASSED, Standing.CONDEMNED, Standing.ON_TRIAL]
+    assert [it.status for it in verdicts.values()] == [
+        ChangeStatus.PASSED,
+        ChangeStatus.FAILED,
+        ChangeStatus.IN_PROGRESS,
+    ]
     assert marks.write_verdicts(verdicts) == VERDICTS
 
 
@@ -67,12 +71,12 @@ def test_verdicts_of_a_newer_release_are_told_from_none():
 
 
 @pytest.mark.parametrize("pods", [1, 10, 60])
-def test_report_is_bounded_and_keeps_both_ends_of_the_last_words(pods):
-    pod = PodReport(pod="p", state=State.FAILED, reason="é\ud800" * 900, last_words=f"first {'x' * 9000} last")
-    text = marks.write_report(NodeMark(report=NodeReport(pods=(pod,) * pods)))
+def test_report_is_bounded_and_keeps_both_ends_of_the_log_tail(pods):
+    pod = PodReport(pod="p", state=State.FAILED, reason="é\ud800" * 900, log_tail=f"first {'x' * 9000} last")
+    text = marks.write_report(ReportAnnotation(report=NodeReport(pods=(pod,) * pods)))
     report = marks.read_report({REPORT_ANNOTATION: text}).report
     assert len(text.encode()) <= marks.MAX_REPORT_BYTES
-    assert report.pods[0].last_words.split()[::4] == ["first", "last"]
+    assert report.pods[0].log_tail.split()[::4] == ["first", "last"]
     assert bool(report.problem) == (len(report.pods) < pods) == (pods == 60)
 
 
@@ -88,23 +92,23 @@ def test_oldest_verdicts_make_room():
     ("results", "standing"),
     [
         ("", "untried"),
-        ("trying", "on-trial"),
-        ("rolling-back", "on-trial"),
+        ("trying", "in-progress"),
+        ("rolling-back", "in-progress"),
         ("passed", "passed"),
-        ("crashed", "condemned"),
-        ("not-recovered", "condemned"),
+        ("crashed", "failed"),
+        ("not-recovered", "failed"),
         ("unhealthy", "untried"),
-        ("lost trying", "on-trial"),
-        ("lost lost", "condemned"),
-        ("not-started melted", "condemned"),
+        ("lost trying", "in-progress"),
+        ("lost lost", "failed"),
+        ("not-started melted", "failed"),
         ("unhealthy passed", "passed"),
         ("unhealthy passed crashed", "passed"),
-        ("passed crashed unhealthy", "condemned"),
-        ("crashed passed", "condemned"),
+        ("passed crashed unhealthy", "failed"),
+        ("crashed passed", "failed"),
     ],
 )
 def test_standing(results, standing):
-    assert verdict(*results.split()).standing == standing
+    assert verdict(*results.split()).status == standing
 
 
 def test_retry_deletes_failures_and_overturned_passes_and_raises_the_counter():

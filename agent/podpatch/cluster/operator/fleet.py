@@ -6,12 +6,12 @@ from typing import Any
 
 from msgspec import field
 
-from podpatch.cluster.api import DAEMONSET, LEASE, NODES, PODS, Api, Json, node_path
-from podpatch.cluster.errors import NotInstalled
-from podpatch.cluster.parts import OBJECT_NAME, Condition, Part
+from podpatch.cluster.transport.api import DAEMONSET, LEASE, NODES, PODS, Api, Json, node_path
+from podpatch.cluster.transport.errors import NotInstalled
+from podpatch.cluster.transport.parts import OBJECT_NAME, Condition, Part
 from podpatch.core.fleet.placement import Taint, belongs_on
 from podpatch.core.fleet.status import Agent, Fleet, NodeFacts, Rollout, judge_fleet
-from podpatch.core.rollout.marks import read_report, read_switch, read_verdicts, sources_digest, switch_for
+from podpatch.core.rollout.annotations import read_report, read_switch, read_verdicts, sources_digest, switch_for
 from podpatch.core.terminal import one_line
 from podpatch.errors import Refusal
 from podpatch.install.packing import sources_in

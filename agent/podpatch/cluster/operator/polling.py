@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from podpatch.cluster.errors import ApiFailure, Busy, Gone, NoCluster
+from podpatch.cluster.transport.errors import ApiFailure, Busy, Gone, NoCluster
 
 T = TypeVar("T")
 

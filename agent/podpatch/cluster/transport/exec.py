@@ -7,8 +7,8 @@ import httpx2 as httpx
 import msgspec
 from httpx2.websockets import HTTPXWSException, WebSocketUpgradeError
 
-from podpatch.cluster.api import PODS, Api
-from podpatch.cluster.fleet import read_agents, read_daemonset, read_node
+from podpatch.cluster.operator.fleet import read_agents, read_daemonset, read_node
+from podpatch.cluster.transport.api import PODS, Api
 from podpatch.core.terminal import one_line
 from podpatch.errors import Refusal
 from podpatch.names import NAME

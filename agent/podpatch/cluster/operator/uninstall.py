@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from podpatch.cluster import traces, visits
-from podpatch.cluster.api import DAEMONSET, Api, Json
-from podpatch.cluster.fleet import read_facts
-from podpatch.cluster.polling import looks
-from podpatch.cluster.switches import annotate_lease
+from podpatch.cluster.operator import leftovers, revert_pods
+from podpatch.cluster.operator.fleet import read_facts
+from podpatch.cluster.operator.polling import looks
+from podpatch.cluster.operator.switches import annotate_lease
+from podpatch.cluster.transport.api import DAEMONSET, Api, Json
+from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet import removal
 from podpatch.core.fleet.status import NodeFacts
-from podpatch.core.orders import Switch
 from podpatch.core.terminal import counted, one_line, some_of
 from podpatch.errors import Refusal
 from podpatch.names import RELAY_ONLY, SWITCH_ANNOTATION
@@ -32,14 +32,14 @@ class Leftovers(NamedTuple):
 def plan(api: Api, image: str | None) -> Plan | None:
     """None if there is nothing to do. Changes nothing, so whatever it refuses costs nothing."""
     daemonset = api.find(DAEMONSET)
-    stock = visits.stock("DaemonSet")["spec"]["template"]["spec"]
+    stock = revert_pods.stock("DaemonSet")["spec"]["template"]["spec"]
     if daemonset is None:
         if not image and (owed := [it.name for it in _nodes(api) if removal.needs_a_visit(it, had_an_agent=False)]):
             raise Refusal(
                 f"the DaemonSet is gone, and {counted(len(owed), 'node')} may still be patched ({some_of(owed, 3)})",
                 "Name podpatch's image with --image, so that a pod on each can revert it.",
             )
-        return Plan(None, stock, image or "", patching=False) if traces.has_traces(api) else None
+        return Plan(None, stock, image or "", patching=False) if leftovers.has_traces(api) else None
     pod_spec = daemonset["spec"]["template"]["spec"]
     agent = removal.agent_container(pod_spec)
     if tool := removal.keeper(daemonset):
@@ -55,20 +55,20 @@ def plan(api: Api, image: str | None) -> Plan | None:
 def carry_out(api: Api, plan: Plan, say: Callable[[str], None]) -> Leftovers:
     nodes = _let_agents_revert(api, plan, say) if plan.patching else _nodes(api)
     had_an_agent = {it.name for it in nodes if plan.patching and it.agent and it.agent.has_run}
-    traces.stop_agents(api, unreachable={it.name for it in nodes if not it.reachable})
+    leftovers.stop_agents(api, unreachable={it.name for it in nodes if not it.reachable})
 
     owed = [it for it in _nodes(api) if removal.needs_a_visit(it, it.name in had_an_agent)]
     outcomes = {it.name: "its kubelet is not in touch" if not it.reachable else "it was not visited" for it in owed}
     if reachable := [it.name for it in owed if it.reachable]:
         say(f"Reverting {counted(len(reachable), 'node')} with a pod on each.")
-        for node, outcome in visits.visit(api, reachable, plan.pod_spec, plan.image):
+        for node, outcome in revert_pods.visit(api, reachable, plan.pod_spec, plan.image):
             outcomes[node] = outcome
             say(f"{node}: {one_line(outcome) or 'reverted'}")
     unreverted = {node: outcome for node, outcome in outcomes.items() if outcome}
 
     say("Removing podpatch's marks and objects.")
-    marked = {node: str(refusal) for node, refusal in traces.unmark_nodes(api, unreverted)}
-    return Leftovers(unreverted, marked, namespace=not traces.delete_objects(api))
+    marked = {node: str(refusal) for node, refusal in leftovers.unmark_nodes(api, unreverted)}
+    return Leftovers(unreverted, marked, namespace=not leftovers.delete_objects(api))
 
 
 def _let_agents_revert(api: Api, plan: Plan, say: Callable[[str], None]) -> list[NodeFacts]:

@@ -11,9 +11,9 @@ import time
 from collections.abc import Callable
 from urllib.parse import quote
 
-from podpatch.cluster.api import Api, Json
-from podpatch.cluster.backoff import Backoff
-from podpatch.cluster.errors import ApiFailure, NoCluster
+from podpatch.cluster.transport.api import Api, Json
+from podpatch.cluster.transport.backoff import Backoff
+from podpatch.cluster.transport.errors import ApiFailure, NoCluster
 
 WATCH_SECONDS = (300, 600)
 SILENCE_SECONDS = 90.0  # the API server sends a bookmark each minute

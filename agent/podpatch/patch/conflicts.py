@@ -41,13 +41,13 @@ class Conflict(NamedTuple):
             subject = what if isinstance(what, str) else shown(what)
         cause = f"{other.name!r} and {one.name!r} ({one.place(*self.earlier.key)}) give {subject} different values"
         ours, theirs = (one, other) if other.kubeadm else (other, one)
-        mend = f"Keep one, or add 'overrides: [{theirs.name}]' to {ours.name!r}."
+        fix = f"Keep one, or add 'overrides: [{theirs.name}]' to {ours.name!r}."
         for winner, loser in ((one, other), (other, one)):
             if PurePath(loser.source.name).name in (PurePath(name).name for name in winner.overrides):
-                mend = f"'overrides' takes a patch's name, not its file's: write {loser.name!r} in {winner.name!r}."
+                fix = f"'overrides' takes a patch's name, not its file's: write {loser.name!r} in {winner.name!r}."
         if one.name == other.name:
-            mend = "Keep one, or give each a 'name' and let one list the other under 'overrides'."
-        return other.refusal(cause, f"{mend} {hint}".strip(), *self.later.key)
+            fix = "Keep one, or give each a 'name' and let one list the other under 'overrides'."
+        return other.refusal(cause, f"{fix} {hint}".strip(), *self.later.key)
 
 
 def stated_claims(patch: Patch) -> Iterator[Claim]:

@@ -11,12 +11,12 @@ from podpatch.manifest.quantity import parse_quantity
 from podpatch.manifest.schema import SCHEMA_VERSION
 from podpatch.manifest.validate import Problem, new_problems
 from podpatch.patch import etcd
-from podpatch.patch.claims import WORDS
+from podpatch.patch.conflicts import WORDS
 from podpatch.patch.fields import Address, Item, address_of, find, get, mappings
 from podpatch.patch.files import VOLUME
 from podpatch.patch.flags import read_flags
 from podpatch.patch.program import runs_elsewhere
-from podpatch.patch.risks import REQUESTS_MEND, spec_risks
+from podpatch.patch.risks import REQUESTS_FIX, spec_risks
 from podpatch.patch.steps import Step, last_to_change
 from podpatch.patch.target import CONTAINER_LISTS, all_containers, flags_of, image_for, program_for
 from podpatch.patch.versions import Version
@@ -36,7 +36,7 @@ def _validate(steps: Sequence[Step], version: Version | None) -> Iterator[str]:
     for problem in new_problems(base, pod):
         address = address_of(pod, problem.path)
         step = last_to_change(steps, partial(_state_of, problem, address, base))
-        refusal = step.patch.refusal(problem.cause, _misspelt(base, address) or problem.mend, *step.key_for(address))
+        refusal = step.patch.refusal(problem.cause, _misspelt(base, address) or problem.fix, *step.key_for(address))
         # Only Kubernetes' own images, whose versions begin with 1, tell what the kubelet beside them knows.
         running = version or image_version(image_for(base, step.patch)) or ()
         if not (problem.unknown_field and SCHEMA_VERSION < running[:2] < (2,)):
@@ -46,7 +46,7 @@ def _validate(steps: Sequence[Step], version: Version | None) -> Iterator[str]:
 
 def _state_of(problem: Problem, address: Address, base: Pod, pod: Pod) -> object:
     """A step is to blame if it wrote the field, or broke it from afar, as by removing a mount's volume."""
-    broken = any(address_of(pod, it.path) == address and it.mend == problem.mend for it in new_problems(base, pod))
+    broken = any(address_of(pod, it.path) == address and it.fix == problem.fix for it in new_problems(base, pod))
     return broken, (find(pod, address)[1] if len(address) == len(problem.path) else None)
 
 
@@ -71,7 +71,7 @@ def _flags(steps: Sequence[Step], version: Version | None) -> Iterator[str]:
             flags = read_flags(container, program)
         except Refusal as refusal:
             step = last_to_change(steps, partial(_words_in, name))
-            placed = step.patch.refusal(refusal.cause, refusal.mend, *step.key_for_flag(""))
+            placed = step.patch.refusal(refusal.cause, refusal.fix, *step.key_for_flag(""))
             if was is not None:
                 raise placed from None
             yield str(placed)
@@ -82,7 +82,7 @@ def _flags(steps: Sequence[Step], version: Version | None) -> Iterator[str]:
             yield step.patch.warning(cause, "To set a flag, use 'flags'.", *step.key_for_flag(""))
         for finding in judge_flags(was or {}, flags, version or image_version(str(container.get("image")))):
             step = last_to_change(steps, partial(_flag_in, name, program, finding.flag))
-            placed = step.patch.refusal(finding.cause, finding.mend, *step.key_for_flag(finding.flag))
+            placed = step.patch.refusal(finding.cause, finding.fix, *step.key_for_flag(finding.flag))
             if finding.error:
                 raise placed
             yield str(placed)
@@ -113,8 +113,8 @@ def _other_runs(steps: Sequence[Step]) -> Iterator[str]:
     for step in steps:
         if step.key == ("flags",) and runs_elsewhere(all_containers(step.after)[step.container], step.patch.program):
             cause = f"the script of container {step.container!r} runs its program in more places than the one edited"
-            mend = "If the others need the flags too, replace the script as a whole, with merge or jsonPatch."
-            yield step.patch.warning(cause, mend, "flags" if step.patch.flags else "flagItems")
+            fix = "If the others need the flags too, replace the script as a whole, with merge or jsonPatch."
+            yield step.patch.warning(cause, fix, "flags" if step.patch.flags else "flagItems")
 
 
 def _guard_etcd(steps: Sequence[Step]) -> None:
@@ -144,7 +144,7 @@ def _requests(steps: Sequence[Step]) -> Iterator[str]:
                 was = old.get(resource, ("", 0))[1]
                 if (parse_quantity(amount) or Decimal()) > (parse_quantity(was) or Decimal()):
                     cause = f"this raises {name}'s {resource} request from {was} to {amount}"
-                    yield _warning(steps, ("spec", kind, Item(name), "resources", side, resource), cause, REQUESTS_MEND)
+                    yield _warning(steps, ("spec", kind, Item(name), "resources", side, resource), cause, REQUESTS_FIX)
 
 
 def _requested(container: dict[str, Any] | None) -> dict[str, tuple[str, Any]]:
@@ -157,7 +157,7 @@ def _spec(steps: Sequence[Step]) -> Iterator[str]:
     old, new = steps[0].before["spec"], steps[-1].after["spec"]
     changed = {field: new.get(field) for field in old | new if (old.get(field) or None) != (new.get(field) or None)}
     for risk in spec_risks(changed):
-        yield _warning(steps, ("spec", risk.field), risk.cause, risk.mend)
+        yield _warning(steps, ("spec", risk.field), risk.cause, risk.fix)
 
 
 def _files(steps: Sequence[Step]) -> Iterator[str]:
@@ -171,10 +171,10 @@ def _files(steps: Sequence[Step]) -> Iterator[str]:
                 raise step.patch.refusal(cause, "Give each file its own whole path.", "files", path)
             if nearest.get("readOnly"):
                 cause = f"{path} lies in the read-only mount {nearest['mountPath']}"
-                mend = "The container starts only if a file of that name is there already. Choose another folder."
-                yield step.patch.warning(cause, mend, "files", path)
+                fix = "The container starts only if a file of that name is there already. Choose another folder."
+                yield step.patch.warning(cause, fix, "files", path)
 
 
-def _warning(steps: Sequence[Step], address: Address, cause: str, mend: str) -> str:
+def _warning(steps: Sequence[Step], address: Address, cause: str, fix: str) -> str:
     step = last_to_change(steps, lambda pod: find(pod, address)[1])
-    return step.patch.warning(cause, mend, *step.key_for(address))
+    return step.patch.warning(cause, fix, *step.key_for(address))

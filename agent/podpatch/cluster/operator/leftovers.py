@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterator
 
-from podpatch.cluster.api import DAEMONSET, LEASE, NODES, PODS, Api, Query, node_path
-from podpatch.cluster.errors import NotFound
-from podpatch.cluster.fleet import AGENTS, Node, read_agents
-from podpatch.cluster.polling import until
-from podpatch.cluster.switches import lift_taint, on_each
+from podpatch.cluster.operator.fleet import AGENTS, Node, read_agents
+from podpatch.cluster.operator.polling import until
+from podpatch.cluster.operator.switches import lift_taint, on_each
+from podpatch.cluster.transport.api import DAEMONSET, LEASE, NODES, PODS, Api, Query, node_path
+from podpatch.cluster.transport.errors import NotFound
 from podpatch.errors import Refusal
 from podpatch.names import CONDITION, NAME, REPORT_ANNOTATION, STARTUP_TAINT
 

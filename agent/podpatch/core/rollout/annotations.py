@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from podpatch.core.orders import Switch
+from podpatch.core.cluster_view import Switch
 from podpatch.core.report import NodeReport, Outcome, PodReport, State
 from podpatch.manifest.stamp import short_hash
 from podpatch.names import REPORT_ANNOTATION, RETRIES_ANNOTATION, SWITCH_ANNOTATION, VERDICTS_ANNOTATION
@@ -46,7 +46,7 @@ def _fields(text: str | None) -> dict[str, Any] | None:
 # ---- The Node's report
 
 
-class NodeMark(Struct, frozen=True, kw_only=True):
+class ReportAnnotation(Struct, frozen=True, kw_only=True):
     version: int = VERSION
     boot_id: str = msgspec.field(default="", name="bootID")  # the Node's status.nodeInfo.bootID when this was written
     patches: str = ""  # sources_digest() of what the agent runs with
@@ -58,7 +58,7 @@ def sources_digest(sources: Sequence[Source]) -> str:
     return short_hash([list(source) for source in sources])
 
 
-def write_report(mark: NodeMark) -> str:
+def write_report(mark: ReportAnnotation) -> str:
     """Long text is cut short first. If the pods still don't fit, the last ones go, and `problem` says so."""
     for limit in (1000, 250, 60):
         pods = tuple(_clipped(pod, limit) for pod in mark.report.pods)
@@ -74,13 +74,13 @@ def _clipped(pod: PodReport, limit: int) -> PodReport:
         pod,
         pod=clip(pod.pod, 253),
         reason=clip(pod.reason, limit),
-        last_words=clip(pod.last_words, limit),
+        log_tail=clip(pod.log_tail, limit),
         image=clip(pod.image, 400),
         patches=tuple(clip(name, limit) for name in pod.patches[: limit // 10]),
     )
 
 
-def read_report(annotations: Annotations) -> NodeMark | None:
+def read_report(annotations: Annotations) -> ReportAnnotation | None:
     """None if there is no report, or garbage. What only a newer release understands becomes the report's `problem`."""
     fields = _fields(annotations.get(REPORT_ANNOTATION))
     if fields is None:
@@ -88,7 +88,7 @@ def read_report(annotations: Annotations) -> NodeMark | None:
     try:
         if fields["version"] > VERSION:
             fields["report"] = {"problem": "the report is from a newer podpatch; upgrade this one to read it"}
-        return msgspec.convert({**fields, "report": _with_known_words(fields["report"])}, NodeMark)
+        return msgspec.convert({**fields, "report": _with_known_words(fields["report"])}, ReportAnnotation)
     except (msgspec.ValidationError, AttributeError, KeyError, TypeError):
         return None
 
@@ -124,7 +124,7 @@ class Attempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     result: str
     at: str = ""  # by that node's clock: for people, and to tell attempts apart, but never compared with a clock
     seconds: float = 0  # while open: how long others wait, each from when it first saw this
-    last_words: str = ""
+    log_tail: str = msgspec.field(default="", name="last_words")
 
     @property
     def open(self) -> bool:
@@ -135,11 +135,11 @@ class Attempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return not self.open and self.result != Result.PASSED
 
 
-class Standing(StrEnum):
+class ChangeStatus(StrEnum):
     UNTRIED = "untried"  # or tried once, with a failure that may have been the node's own
-    ON_TRIAL = "on-trial"
+    IN_PROGRESS = "in-progress"
     PASSED = "passed"
-    CONDEMNED = "condemned"
+    FAILED = "failed"
 
 
 class Verdict(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -156,12 +156,12 @@ class Verdict(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return tuple(attempt for attempt in counted if attempt.failed)
 
     @property
-    def standing(self) -> Standing:
+    def status(self) -> ChangeStatus:
         if self._failed_its_trials or len(self.failures) >= 2:
-            return Standing.CONDEMNED
+            return ChangeStatus.FAILED
         if any(attempt.result == Result.PASSED for attempt in self.attempts):
-            return Standing.PASSED
-        return Standing.ON_TRIAL if any(attempt.open for attempt in self.attempts) else Standing.UNTRIED
+            return ChangeStatus.PASSED
+        return ChangeStatus.IN_PROGRESS if any(attempt.open for attempt in self.attempts) else ChangeStatus.UNTRIED
 
     @property
     def _trials(self) -> tuple[Attempt, ...]:
@@ -208,7 +208,7 @@ def after_retry(annotations: Annotations) -> dict[str, str]:
     for key, verdict in (read_verdicts(annotations) or {}).items():
         # An overturned pass goes too, so that the change is staged again.
         attempts = tuple(attempt for attempt in verdict.attempts if not attempt.failed)
-        if attempts and verdict.standing != Standing.CONDEMNED:
+        if attempts and verdict.status != ChangeStatus.FAILED:
             kept[key] = replace(verdict, attempts=attempts)
     count = annotations.get(RETRIES_ANNOTATION, "")
     count = str(int(count) + 1 if count.isdecimal() and len(count) < 18 else 1)

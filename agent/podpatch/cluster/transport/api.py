@@ -16,8 +16,8 @@ import httpx2 as httpx
 import msgspec
 
 from podpatch import __version__
-from podpatch.cluster.access import SERVICE_ACCOUNT, Access, service_account_access
-from podpatch.cluster.errors import ApiFailure, Busy, Conflict, Gone, NoCluster, NoRights, NotFound
+from podpatch.cluster.transport.access import SERVICE_ACCOUNT, Access, service_account_access
+from podpatch.cluster.transport.errors import ApiFailure, Busy, Conflict, Gone, NoCluster, NoRights, NotFound
 from podpatch.core.terminal import one_line
 from podpatch.names import NAME
 
@@ -39,7 +39,7 @@ _FAILURES = {401: NoRights, 403: NoRights, 404: NotFound, 409: Conflict, 410: Go
 
 def connect(kubeconfig: Path | None = None, context: str | None = None) -> "Api":
     """For a command: by the kubeconfig, else as the pod's service account. Nothing is sent yet."""
-    from podpatch.cluster.kubeconfig import find_access  # 7 MiB that no agent needs
+    from podpatch.cluster.transport.kubeconfig import find_access  # 7 MiB that no agent needs
 
     return Api(find_access(kubeconfig, context), retries=4, answer_seconds=ANSWER_SECONDS)
 
@@ -210,13 +210,13 @@ class Api:
         return NoCluster(f"can't reach the API server at {one_line(self.server)}: {why or 'the connection broke'}")
 
     def failure(self, status: int, message: str, retry_after: float = 0) -> ApiFailure:
-        cause, mend = f"the API server answered {status}: {one_line(message)}", ""
+        cause, fix = f"the API server answered {status}: {one_line(message)}", ""
         if status == httpx.codes.UNAUTHORIZED:
-            cause, mend = f"{self.name} does not accept your credentials", "Log in again."
+            cause, fix = f"{self.name} does not accept your credentials", "Log in again."
         elif status == httpx.codes.FORBIDDEN:
             cause = f"not allowed: {one_line(message)}"
         kind = _FAILURES.get(status, Busy if status >= httpx.codes.INTERNAL_SERVER_ERROR else ApiFailure)
-        return kind(cause, mend, status=status, retry_after=retry_after)
+        return kind(cause, fix, status=status, retry_after=retry_after)
 
     def _refused(self, response: httpx.Response) -> ApiFailure:
         try:

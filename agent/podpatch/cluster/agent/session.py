@@ -10,17 +10,17 @@ from typing import Any
 import structlog
 from msgspec.structs import replace
 
-from podpatch.cluster import requests
-from podpatch.cluster.api import LEASES, NODES, Json, connect_in_cluster
-from podpatch.cluster.backoff import Backoff
-from podpatch.cluster.errors import ApiFailure, Busy, NoCluster
-from podpatch.cluster.watch import Watched
-from podpatch.core.orders import Orders
+from podpatch.cluster.agent import requests
+from podpatch.cluster.transport.api import LEASES, NODES, Json, connect_in_cluster
+from podpatch.cluster.transport.backoff import Backoff
+from podpatch.cluster.transport.errors import ApiFailure, Busy, NoCluster
+from podpatch.cluster.transport.watch import Watched
+from podpatch.core.cluster_view import ClusterView
 from podpatch.core.report import NodeReport
+from podpatch.core.rollout.annotations import Verdicts
 from podpatch.core.rollout.bulletin import Bulletin
 from podpatch.core.rollout.condition import Event
 from podpatch.core.rollout.fallback import earlier_revisions
-from podpatch.core.rollout.marks import Verdicts
 from podpatch.core.rollout.member import Known, Member, Plan
 from podpatch.core.rollout.views import LeaseView, NodeView
 from podpatch.names import NAME
@@ -29,8 +29,8 @@ from podpatch.patch.source import Source
 log = structlog.get_logger()
 
 _STALE = (404, 409, 422)  # the write was decided on an object that has changed since; 422 is a failed JSON patch test
-_MEND_SERVICE = "The Service address works only once kube-proxy has synced. Give the server's own with --api-server."
-_MEND_ADDRESS = "Check this address, which is --api-server or else kube-proxy's --master, and the route to it."
+_FIX_SERVICE = "The Service address works only once kube-proxy has synced. Give the server's own with --api-server."
+_FIX_ADDRESS = "Check this address, which is --api-server or else kube-proxy's --master, and the route to it."
 
 
 class Knowledge:
@@ -41,7 +41,7 @@ class Knowledge:
         self.sources = sources
         self.member = Member(node, sources, spread)
         self.known = Known()
-        self.orders = Orders(permits={})
+        self.orders = ClusterView(approvals={})
         self._wake = wake
         self._lock = threading.Lock()
 
@@ -150,7 +150,7 @@ class Session:
         for key, verdict in verdicts.items():
             if verdict != (lease.verdicts or {}).get(key):
                 attempts = ", ".join(f"{attempt.node} {attempt.result}" for attempt in verdict.attempts)
-                log.info("wrote to the Lease", change=key, standing=verdict.standing.value, attempts=attempts)
+                log.info("wrote to the Lease", change=key, standing=verdict.status.value, attempts=attempts)
 
     def _list_revisions(self) -> None:
         self._learn(revisions=earlier_revisions(requests.list_history(self._api), self._knowledge.sources))
@@ -200,8 +200,8 @@ class Session:
         if complaint != self._complaint and not self._stopped.is_set():
             self._complaint = complaint
             if failure and away:
-                mend = failure.mend or (_MEND_ADDRESS if self._server else _MEND_SERVICE)
-                log.warning("the API server is away, so no untried change starts", error=complaint, mend=mend)
+                fix = failure.fix or (_FIX_ADDRESS if self._server else _FIX_SERVICE)
+                log.warning("the API server is away, so no untried change starts", error=complaint, fix=fix)
             else:
                 log.info("the API server answers again")
         self._learn(reachable=not away)

@@ -16,9 +16,9 @@ from lightkube import ConfigError
 from lightkube.config.client_adapter import user_auth, verify_cluster
 from lightkube.config.models import Cluster, User
 
-from podpatch.cluster.access import Access, TokenFile, service_account_access
-from podpatch.cluster.credentials import Plugin
-from podpatch.cluster.errors import NoCluster
+from podpatch.cluster.transport.access import Access, TokenFile, service_account_access
+from podpatch.cluster.transport.credentials import Plugin
+from podpatch.cluster.transport.errors import NoCluster
 from podpatch.core.terminal import one_line
 from podpatch.errors import Refusal, did_you_mean
 
@@ -73,8 +73,8 @@ def _from_files(files: dict[Path, _File], context_name: str | None) -> Access:
         for it, path in entries:
             if it.name == name:
                 return {key: value for key, value in (getattr(it, kind) or {}).items() if value}, path.absolute().parent
-        mend = did_you_mean(str(name), (it.name for it, _ in entries))
-        raise Refusal(f"the kubeconfig has no {kind} '{one_line(str(name))}'", mend, file=place)
+        fix = did_you_mean(str(name), (it.name for it, _ in entries))
+        raise Refusal(f"the kubeconfig has no {kind} '{one_line(str(name))}'", fix, file=place)
 
     name = context_name or next((it.current_context for it in files.values() if it.current_context), None)
     if not name:

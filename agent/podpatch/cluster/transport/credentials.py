@@ -11,8 +11,8 @@ import httpx2 as httpx
 import msgspec
 from lightkube.config.models import UserExec
 
-from podpatch.cluster.access import Flow
-from podpatch.cluster.errors import NoRights
+from podpatch.cluster.transport.access import Flow
+from podpatch.cluster.transport.errors import NoRights
 from podpatch.core.terminal import one_line
 
 PLUGIN_SECONDS = 60.0  # time enough to log in through a browser
@@ -89,5 +89,5 @@ class Plugin(httpx.Auth):
             raise self._failure(f"failed: {one_line(done.stderr.decode(errors='replace')) or done.returncode}")
         return done.stdout
 
-    def _failure(self, what: str, mend: str = "") -> NoRights:
-        return NoRights(f"the kubeconfig's credential plugin {one_line(self._plugin.command)} {what}", mend)
+    def _failure(self, what: str, fix: str = "") -> NoRights:
+        return NoRights(f"the kubeconfig's credential plugin {one_line(self._plugin.command)} {what}", fix)

@@ -1,10 +1,10 @@
 """Reads every node's bases, by exec into its agent."""
 
-from podpatch.cluster.api import NODES, Api
-from podpatch.cluster.errors import NotFound
-from podpatch.cluster.exec import agent_manifests
-from podpatch.cluster.fleet import Node, read_agents, read_daemonset
-from podpatch.cluster.switches import on_each
+from podpatch.cluster.operator.fleet import Node, read_agents, read_daemonset
+from podpatch.cluster.operator.switches import on_each
+from podpatch.cluster.transport.api import NODES, Api
+from podpatch.cluster.transport.errors import NotFound
+from podpatch.cluster.transport.exec import agent_manifests
 from podpatch.core.fleet.placement import belongs_on
 from podpatch.core.fleet.snapshot import Collector
 from podpatch.errors import Refusal

@@ -5,9 +5,9 @@ Times are seconds since boot, so a clock that jumps can't move a deadline. They 
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from podpatch.core.orders import Switch
+from podpatch.core.cluster_view import Switch
 from podpatch.core.report import Outcome
 from podpatch.patch.source import Source
 
@@ -19,7 +19,12 @@ KEPT_FAILURES = 16
 KEPT_PROVEN = 32
 
 
-class Recipe(Struct, frozen=True):
+class Owner(StrEnum):
+    DAEMONSET = "daemonset"
+    LOCAL = "local"  # `apply` and `run`
+
+
+class PatchSet(Struct, frozen=True):
     """Patches for one pod, in a form that can be stored: the files' text, and which of their documents count."""
 
     sources: tuple[Source, ...] = ()
@@ -73,11 +78,11 @@ class Failure(Struct, frozen=True, kw_only=True):
     revision: str
     outcome: Outcome
     reason: str
-    last_words: str
+    log_tail: str = field(name="last_words")
     excused: bool = False  # it counts only until the pod works again, and never against the change
 
 
-class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class PodState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One static pod."""
 
     file: str
@@ -86,9 +91,9 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     mode: int  # the base's
     imposed_mode: int | None = None  # by a patch, so not to be taken for the base's
     outputs: tuple[Output, ...] = ()  # newest last, as in all tuples here
-    applied: Recipe = Recipe()  # behind the newest output
+    applied: PatchSet = PatchSet()  # behind the newest output
     applied_change: str = ""
-    good: Recipe | None = None  # the last patches that were seen to work
+    good: PatchSet | None = None  # the last patches that were seen to work
     proven: tuple[str, ...] = ()  # keys of candidates and of changes that were seen to work
     failures: tuple[Failure, ...] = ()
     forced: bool = False  # `retry` asked for a trial, even on a sick pod
@@ -102,9 +107,9 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     contested: tuple[str, ...] = ()  # the changes that rest until then
 
 
-class Memory(Struct, frozen=True, kw_only=True):
+class NodeState(Struct, frozen=True, kw_only=True):
     version: int = FORMAT_VERSION
-    pods: dict[str, Record] = {}
+    pods: dict[str, PodState] = {}
     # The cluster's last word, for when it can't be reached.
     labels: dict[str, str] | None = None
     switch: Switch = Switch.RUN

@@ -4,7 +4,7 @@ import random
 
 import structlog
 
-from podpatch.cluster.errors import ApiFailure, Conflict, Gone, NoCluster
+from podpatch.cluster.transport.errors import ApiFailure, Conflict, Gone, NoCluster
 
 FIRST_SECONDS = 1.0
 LONGEST_SECONDS = 30.0

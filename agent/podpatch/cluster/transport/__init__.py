@@ -1,0 +1,1 @@
+"""Talking to an API server: credentials, requests and watches. It knows nothing of podpatch's objects."""
