@@ -1,7 +1,7 @@
 import pytest
 
 from podpatch.errors import Refusal
-from podpatch.hub.addresses import Route, host_is_ours, relink, route
+from podpatch.hub.addresses import Route, is_allowed_host, parse_route, relink
 
 
 @pytest.mark.parametrize(
@@ -14,7 +14,7 @@ from podpatch.hub.addresses import Route, host_is_ours, relink, route
     ],
 )
 def test_path_and_query_pass_as_they_were_sent(target, expected):
-    assert route(target) == expected
+    assert parse_route(target) == expected
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def test_path_and_query_pass_as_they_were_sent(target, expected):
 )
 def test_no_path_leads_out_of_the_pod(target):
     with pytest.raises(Refusal):
-        route(target)
+        parse_route(target)
 
 
 @pytest.mark.parametrize(
@@ -49,8 +49,8 @@ def test_no_path_leads_out_of_the_pod(target):
     ],
 )
 def test_only_addresses_and_known_names_are_the_hubs(host, on_loopback, beyond):
-    assert host_is_ours(host, loopback=True, names={"hub.example"}) is on_loopback
-    assert host_is_ours(host, loopback=False, names={"hub.example"}) is beyond
+    assert is_allowed_host(host, loopback=True, names={"hub.example"}) is on_loopback
+    assert is_allowed_host(host, loopback=False, names={"hub.example"}) is beyond
 
 
 def test_links_through_the_api_server_become_relative_ones_through_the_hub():

@@ -7,12 +7,12 @@ import pytest
 from podpatch.cluster.transport.api import DAEMONSET, NODES, PODS
 from podpatch.core.report import State
 from podpatch.hub import server
-from podpatch.hub.pods import Target
+from podpatch.hub.pods import ProxyTarget
 from tests.cluster.fake_api import DROP, Answer, failure
 from tests.cluster.fake_fleet import FakeFleet, said
 from tests.hub.serving import add_pod, ask, serving
 
-WEB = Target("shop", "web")
+WEB = ProxyTarget("shop", "web")
 WEB_PATH = "/apis/apps/v1/namespaces/shop/daemonsets/web"
 
 
@@ -127,7 +127,7 @@ def test_the_fleet_has_failures_first_and_links_each_node_with_an_agent(fake):
     fake.node("b-broken", said(State.ROLLED_BACK, reason="<img src=x> crashed", log_tail="LAST", revision="<r2>"))
     fake.node("c-bare", agent=None)
     fake.node("d-windows", None, agent=None, labels={"kubernetes.io/os": "windows"})
-    with serving(fake.config, Target()) as hub:
+    with serving(fake.config, ProxyTarget()) as hub:
         page = ask(hub.url).text
         hub.loopback = False
         for_everyone = ask(hub.url).text
@@ -141,17 +141,17 @@ def test_the_fleet_has_failures_first_and_links_each_node_with_an_agent(fake):
 
 
 def test_without_rights_on_nodes_the_agents_are_still_listed(fake):
-    add_pod(fake, Target(), "a")
+    add_pod(fake, ProxyTarget(), "a")
     fake.hooks.append(lambda request: failure(403, "nodes is forbidden") if request.path == NODES else None)
-    with serving(fake.config, Target()) as hub:
+    with serving(fake.config, ProxyTarget()) as hub:
         page = ask(hub.url).text
     assert (links(page), "nodes is forbidden" in page) == (["./a/status"], True)
 
 
 def test_an_agent_is_reached_at_the_port_of_its_probes(fake):
-    path = add_pod(fake, Target(), "a")
+    path = add_pod(fake, ProxyTarget(), "a")
     fake.merge(path, {"spec": {"containers": fake.objects[DAEMONSET]["spec"]["template"]["spec"]["containers"]}})
-    with serving(fake.config, Target()) as hub:
+    with serving(fake.config, ProxyTarget()) as hub:
         assert ask(hub.url, "/a/status").text == f"{PODS}/pod-a:19249/proxy/status"
 
 

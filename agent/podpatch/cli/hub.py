@@ -38,7 +38,7 @@ def _port(ctx: click.Context, param: click.Parameter, text: str | None) -> str:
     "hosts",
     metavar="NAME",
     multiple=True,
-    help="A further name that browsers reach the hub by. Repeats.",
+    help="Another host name to accept in requests. Repeats.",
 )
 @options.cluster
 def hub(
@@ -60,14 +60,14 @@ def hub(
       podpatch hub --daemonset monitoring/node-exporter --port 9100
     """
     from podpatch.cluster.transport.api import connect
-    from podpatch.hub.pods import Target, port_of, read_daemonset
+    from podpatch.hub.pods import ProxyTarget, port_of, read_daemonset
     from podpatch.hub.server import Hub
 
-    target = Target(daemonset[0], daemonset[1], port)
+    target = ProxyTarget(daemonset[0], daemonset[1], port)
     with connect(kubeconfig, context) as api:
         number = port_of(target, read_daemonset(api, target).spec.template)
         with Hub(listen, api, target, hosts) as server, suppress(KeyboardInterrupt):
-            signal.signal(signal.SIGTERM, signal.default_int_handler)  # a container's first process has no default
+            signal.signal(signal.SIGTERM, signal.default_int_handler)  # PID 1 has no default handler
             if not server.loopback:
                 click.echo("Warning: the hub has no login, and listens beyond loopback with your rights.", err=True)
             click.echo(f"Serving {'/'.join(daemonset)}, port {number}, at {server.url} until Ctrl-C.")

@@ -1,4 +1,4 @@
-"""Which requests the hub takes, and where they lead. It holds its user's credentials, so these rules are its fence."""
+"""Parse and validate request paths and Host headers. The hub uses its user's credentials, so both are strict."""
 
 import ipaddress
 import re
@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 
 from podpatch.errors import Refusal
 
-_AS_SENT = "%/:@!$&'()*+,;=?[]"
+_SAFE_CHARACTERS = "%/:@!$&'()*+,;=?[]"
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([-_.a-z0-9]+?)\.?)(?::[0-9]*)?")
 
 
@@ -23,11 +23,11 @@ class Route(NamedTuple):
         return "../" * self.path.count("/") or "./"
 
 
-def route(request_target: str) -> Route:
-    """Path and query stay as they were sent, but for bytes that no URL may hold."""
-    path, mark, query = quote(request_target, safe=_AS_SENT, encoding="latin-1").partition("?")
+def parse_route(request_target: str) -> Route:
+    """Split /NODE/PATH?QUERY. Nothing is decoded, and only bytes that are invalid in a URL are percent-encoded."""
+    path, mark, query = quote(request_target, safe=_SAFE_CHARACTERS, encoding="latin-1").partition("?")
     if not path.startswith("/"):
-        raise Refusal("the hub is no forward proxy", "Ask for /NODE/PATH.")
+        raise Refusal("the hub is not a forward proxy", "Ask for /NODE/PATH.")
     if _has_dot_segment(path):
         raise Refusal("a path with . or .. in it could lead out of the pod", "Ask for the plain path.")
     node, slash, rest = path[1:].partition("/")
@@ -43,8 +43,8 @@ def _has_dot_segment(path: str) -> bool:
     return True
 
 
-def host_is_ours(header: str, *, loopback: bool, names: Collection[str]) -> bool:
-    """A web page that points its own name at this machine (DNS rebinding) sends that name, and never an address."""
+def is_allowed_host(header: str, *, loopback: bool, names: Collection[str]) -> bool:
+    """Stop DNS rebinding: a site that points its name at this machine sends that name as Host, never an address."""
     match = _HOST.fullmatch(header.lower())
     if not match:
         return False
@@ -57,7 +57,7 @@ def host_is_ours(header: str, *, loopback: bool, names: Collection[str]) -> bool
         return False
 
 
-def relink(text: bytes, proxy_path: str, at: Route) -> bytes:
-    """The API server puts its own path before a pod's absolute links and redirects. This leads them through the hub."""
+def relink(text: bytes, proxy_path: str, route: Route) -> bytes:
+    """Point a pod's links and redirects at the hub. The API server has prefixed them with its own proxy path."""
     through_the_api = rb"(?:https?://[^/\s\"'<>]+)?%b/" % re.escape(proxy_path.encode())
-    return re.sub(through_the_api, f"{at.to_front_page}{at.node}/".encode(), text)
+    return re.sub(through_the_api, f"{route.to_front_page}{route.node}/".encode(), text)

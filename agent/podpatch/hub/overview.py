@@ -1,4 +1,4 @@
-"""What the front page says: the fleet's states for podpatch, and for any other DaemonSet which pods are Ready."""
+"""The front page's content: node states for podpatch, and pod readiness for any other DaemonSet."""
 
 from collections.abc import Sequence
 
@@ -9,31 +9,33 @@ from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet.status import FAILURES, UP_TO_DATE, DerivedState, Fleet, NodeStatus, alike
 from podpatch.core.report import State
 from podpatch.core.terminal import counted
-from podpatch.hub.page import Group, Node, Overview, Tone
-from podpatch.hub.pods import DaemonSet, Target, pods_by_node, read_daemonset
+from podpatch.hub.page import NodeGroup, NodeLink, Overview, Tone
+from podpatch.hub.pods import DaemonSet, ProxyTarget, pods_by_node, read_daemonset
 
 
-def read_overview(api: Api, target: Target, *, with_reasons: bool) -> Overview:
-    """A reason may quote a manifest or a patch, so it is shown only where nobody else can look."""
+def read_overview(api: Api, target: ProxyTarget, *, with_reasons: bool) -> Overview:
+    """A reason may quote a manifest or a patch, so the caller asks for reasons only on loopback."""
     title, about = f"{target.namespace}/{target.name}", [api.name] if with_reasons else []
     if target.is_podpatch:
         try:
-            now = read_fleet(api)
+            fleet = read_fleet(api)
         except NoRights as refusal:
             about.append(f"no states, since you are {refusal}")
         else:
-            return Overview(title, " · ".join([*about, *_headline(now)]), _by_story(now, with_reasons))
+            return Overview(title, " · ".join([*about, *_headline(fleet)]), _by_state(fleet, with_reasons))
     daemonset = read_daemonset(api, target)
     groups = _by_readiness(api, target, daemonset)
     return Overview(title, " · ".join([counted(sum(len(it.nodes) for it in groups), "node"), *about]), groups)
 
 
-def _by_readiness(api: Api, target: Target, daemonset: DaemonSet) -> tuple[Group, ...]:
+def _by_readiness(api: Api, target: ProxyTarget, daemonset: DaemonSet) -> tuple[NodeGroup, ...]:
     link = _agent_page(daemonset.only_relays) if target.is_podpatch else ""
     pods = sorted(pods_by_node(api, target, daemonset).items())
     groups = (
-        Group("unready", "bad", tuple(Node(node, link, pod.status.phase) for node, pod in pods if not pod.ready)),
-        Group("ready", "good", tuple(Node(node, link) for node, pod in pods if pod.ready)),
+        NodeGroup(
+            "unready", "bad", tuple(NodeLink(node, link, pod.status.phase) for node, pod in pods if not pod.ready)
+        ),
+        NodeGroup("ready", "good", tuple(NodeLink(node, link) for node, pod in pods if pod.ready)),
     )
     return tuple(group for group in groups if group.nodes)
 
@@ -42,17 +44,17 @@ def _agent_page(only_relays: bool) -> str:
     return "kube-proxy/metrics" if only_relays else "status"
 
 
-def _headline(now: Fleet) -> list[str]:
-    parts = [counted(sum(node.state != DerivedState.EXCLUDED for node in now.nodes), "node")]
-    parts += [f"the switch for all is at '{now.switch}'"] if now.switch != Switch.RUN else []
-    parts += [f"a change to {pod} is condemned" for pod in sorted({it.pod for it in now.condemned})]
-    return [*parts, "all is as wanted" if now.ok else "for what to do next, run: podpatch status"]
+def _headline(fleet: Fleet) -> list[str]:
+    parts = [counted(sum(node.state != DerivedState.EXCLUDED for node in fleet.nodes), "node")]
+    parts += [f"the switch for all is at '{fleet.switch}'"] if fleet.switch != Switch.RUN else []
+    parts += [f"a change to {pod} is condemned" for pod in sorted({it.pod for it in fleet.condemned})]
+    return [*parts, "all is as wanted" if fleet.ok else "for what to do next, run: podpatch status"]
 
 
-def _by_story(now: Fleet, with_reasons: bool) -> tuple[Group, ...]:
+def _by_state(fleet: Fleet, with_reasons: bool) -> tuple[NodeGroup, ...]:
     """As `status` groups them, and then by revision. Nodes that the DaemonSet does not select are left out."""
-    link, groups = _agent_page(now.rollout.relay_only), []
-    for group in alike(node for node in now.nodes if node.state != DerivedState.EXCLUDED):
+    link, groups = _agent_page(fleet.rollout.relay_only), []
+    for group in alike(node for node in fleet.nodes if node.state != DerivedState.EXCLUDED):
         by_revision: dict[str, list[NodeStatus]] = {}
         for node in group:
             by_revision.setdefault(_revisions(node), []).append(node)
@@ -67,15 +69,15 @@ def _revisions(node: NodeStatus) -> str:
     return ", ".join(f"{pod.pod} at revision {pod.revision}" for pod in node.pods if pod.revision)
 
 
-def _group(nodes: Sequence[NodeStatus], link: str, revisions: str, with_reasons: bool) -> Group:
+def _group(nodes: Sequence[NodeStatus], link: str, revisions: str, with_reasons: bool) -> NodeGroup:
     first = nodes[0]
     # These come from no pod's report, or name only the patches.
     harmless = first.state in (*UP_TO_DATE, DerivedState.UNKNOWN, DerivedState.GATED, DerivedState.OUTDATED)
-    story = ": ".join(filter(None, [first.pod, first.reason if with_reasons or harmless else ""]))
-    if story and any(node.reason != first.reason for node in nodes):
-        story += f" (on {first.name}, and alike on the others)"
-    items = [Node(it.name, link if it.facts.agent else None, "" if revisions else _revisions(it)) for it in nodes]
-    return Group(str(first.state), _tone(first), tuple(items), tuple(filter(None, [story, revisions])))
+    reason = ": ".join(filter(None, [first.pod, first.reason if with_reasons or harmless else ""]))
+    if reason and any(node.reason != first.reason for node in nodes):
+        reason += f" (on {first.name}, and alike on the others)"
+    items = [NodeLink(it.name, link if it.facts.agent else None, "" if revisions else _revisions(it)) for it in nodes]
+    return NodeGroup(str(first.state), _tone(first), tuple(items), tuple(filter(None, [reason, revisions])))
 
 
 def _tone(node: NodeStatus) -> Tone:

@@ -12,25 +12,25 @@ from podpatch.core.terminal import counted
 Tone = Literal["bad", "busy", "idle", "good"]
 
 
-class Node(NamedTuple):
+class NodeLink(NamedTuple):
     name: str
     link: str | None  # the path within its pod; None if it has no pod to ask
     note: str = ""
 
 
-class Group(NamedTuple):
-    """Nodes of which the same can be said."""
+class NodeGroup(NamedTuple):
+    """Nodes with the same state and reason."""
 
     state: str
     tone: Tone
-    nodes: tuple[Node, ...]
+    nodes: tuple[NodeLink, ...]
     facts: tuple[str, ...] = ()
 
 
 class Overview(NamedTuple):
     title: str
     subtitle: str
-    groups: tuple[Group, ...]
+    groups: tuple[NodeGroup, ...]
 
 
 _STYLE, _SCRIPT = ((files(__package__) / name).read_text("utf-8") for name in ("hub.css", "hub.js"))
@@ -48,7 +48,7 @@ POLICY = (
 
 
 def page(overview: Overview, root: str = "./", notice: str = "") -> str:
-    """`root` is the way from the page's own address to the front page."""
+    """`root` is the relative URL of the front page."""
     sections = "\n".join(_section(number, group, root) for number, group in enumerate(overview.groups))
     return f"""<!doctype html>
 <html lang="en">
@@ -77,7 +77,7 @@ def page(overview: Overview, root: str = "./", notice: str = "") -> str:
 """
 
 
-def _totals(groups: tuple[Group, ...]) -> str:
+def _totals(groups: tuple[NodeGroup, ...]) -> str:
     """One link a state, to its first group: also the keyboard's way past thousands of nodes."""
     first: dict[tuple[str, str], int] = {}
     totals: dict[int, int] = {}
@@ -90,7 +90,7 @@ def _totals(groups: tuple[Group, ...]) -> str:
     )
 
 
-def _section(number: int, group: Group, root: str) -> str:
+def _section(number: int, group: NodeGroup, root: str) -> str:
     facts = "".join(f"<p>{escape(fact)}</p>" for fact in group.facts)
     nodes = "\n".join(_item(node, root) for node in group.nodes)
     return f"""<details id="group-{number}" class="{group.tone}" open>
@@ -102,7 +102,7 @@ def _section(number: int, group: Group, root: str) -> str:
 </details>"""
 
 
-def _item(node: Node, root: str) -> str:
+def _item(node: NodeLink, root: str) -> str:
     name = escape(node.name)
     if node.link is not None:
         name = f'<a href="{root}{quote(node.name, safe="")}/{node.link}">{name}</a>'

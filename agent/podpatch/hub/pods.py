@@ -1,4 +1,4 @@
-"""A DaemonSet's pods by node. Each request asks the API server anew, so no answer is older than its request."""
+"""A DaemonSet's pods by node. Nothing is cached, so requests follow pods as they are replaced."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from podpatch.errors import Refusal
 from podpatch.names import NAME, RELAY_ONLY
 
 
-class Target(NamedTuple):
+class ProxyTarget(NamedTuple):
     namespace: str = NAME
     name: str = NAME
     port: str = ""  # a number or a container port's name; by default the pod's only port
@@ -67,7 +67,7 @@ class Pod(Part, frozen=True):
 
     @property
     def rank(self) -> tuple[bool, bool, bool, str]:
-        """A node has two pods during a surge, or while one ends. The higher one gets the request."""
+        """A node has two pods during a surge, or while one terminates. The higher-ranked one gets the request."""
         running = self.status.phase == "Running"
         return self.ready, running, not self.metadata.deletion_timestamp, self.metadata.creation_timestamp or ""
 
@@ -89,7 +89,7 @@ class DaemonSet(Part, frozen=True):
         return any(RELAY_ONLY in container.args for container in self.spec.template.spec.containers)
 
 
-def read_daemonset(api: Api, target: Target) -> DaemonSet:
+def read_daemonset(api: Api, target: ProxyTarget) -> DaemonSet:
     daemonset = api.find(f"/apis/apps/v1/namespaces/{target.namespace}/daemonsets/{target.name}", DaemonSet)
     if daemonset is not None:
         return daemonset
@@ -100,23 +100,23 @@ def read_daemonset(api: Api, target: Target) -> DaemonSet:
     )
 
 
-def pods_by_node(api: Api, target: Target, daemonset: DaemonSet) -> dict[str, Pod]:
+def pods_by_node(api: Api, target: ProxyTarget, daemonset: DaemonSet) -> dict[str, Pod]:
     labels = daemonset.spec.selector.match_labels or {}
     return _owned(api, target, {"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items())})
 
 
-def pod_on(api: Api, target: Target, node: str) -> Pod | None:
+def pod_on(api: Api, target: ProxyTarget, node: str) -> Pod | None:
     if not OBJECT_NAME.fullmatch(node):  # any other text could add terms to the selector
         return None
     return _owned(api, target, {"fieldSelector": f"spec.nodeName={node}"}).get(node)
 
 
-def proxy_path(target: Target, pod: Pod) -> str:
+def proxy_path(target: ProxyTarget, pod: Pod) -> str:
     return f"/api/v1/namespaces/{target.namespace}/pods/{pod.metadata.name}:{port_of(target, pod)}/proxy"
 
 
-def port_of(target: Target, pod: Pod) -> int:
-    """By the pod itself, since old and new ones may differ during a rollout."""
+def port_of(target: ProxyTarget, pod: Pod) -> int:
+    """Read from the pod, not the DaemonSet, since old and new ones may differ during a rollout."""
     if target.port.isdecimal():
         return int(target.port)
     containers = pod.spec.containers
@@ -137,7 +137,7 @@ def port_of(target: Target, pod: Pod) -> int:
     )
 
 
-def _owned(api: Api, target: Target, query: dict[str, str]) -> dict[str, Pod]:
+def _owned(api: Api, target: ProxyTarget, query: dict[str, str]) -> dict[str, Pod]:
     pods = api.list(f"/api/v1/namespaces/{target.namespace}/pods", Pod, query=query)
     owner = Owner("DaemonSet", target.name)
     owned = [pod for pod in pods if pod.spec.node_name and owner in pod.metadata.owner_references]

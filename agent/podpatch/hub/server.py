@@ -6,7 +6,7 @@ import socketserver
 import sys
 import threading
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from itertools import chain
@@ -15,19 +15,19 @@ from typing import Any
 from podpatch.cluster.transport.api import Api
 from podpatch.cluster.transport.errors import NoRights
 from podpatch.errors import Refusal
-from podpatch.hub.addresses import Route, host_is_ours, relink, route
+from podpatch.hub.addresses import Route, is_allowed_host, parse_route, relink
 from podpatch.hub.overview import read_overview
 from podpatch.hub.page import POLICY, Overview, page
-from podpatch.hub.pods import Target, pod_on, proxy_path
+from podpatch.hub.pods import ProxyTarget, pod_on, proxy_path
 
 MAX_CONNECTIONS = 128
 WAIT_SECONDS = 60.0  # for each read or write, at either end
 OVERVIEW_SECONDS = 2.0
 MAX_RELINKED_BYTES = 4 * 1024 * 1024
 
-# Nothing else passes. Above all, no cookie, credential, Impersonate or Upgrade header.
-TO_THE_POD = ("Accept", "Accept-Language", "Range", "If-Range")
-FROM_THE_POD = ("Content-Type", "Content-Disposition", "Content-Encoding", "Content-Range", "ETag", "Last-Modified")
+# The only headers that are forwarded. In particular no cookie, credential, Impersonate or Upgrade header is.
+REQUEST_HEADERS = ("Accept", "Accept-Language", "Range", "If-Range")
+RESPONSE_HEADERS = ("Content-Type", "Content-Disposition", "Content-Encoding", "Content-Range", "ETag", "Last-Modified")
 # A pod's page shares the hub's address. Sandboxed, it has no origin, runs no script and sends no form.
 SANDBOX = "sandbox; default-src 'self' 'unsafe-inline' data:"
 
@@ -37,17 +37,17 @@ class Hub(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = MAX_CONNECTIONS
 
-    def __init__(self, address: tuple[str, int], api: Api, target: Target, hosts: Collection[str] = ()) -> None:
+    def __init__(self, address: tuple[str, int], api: Api, target: ProxyTarget, hosts: Collection[str] = ()) -> None:
         self.api = api
         self.target = target
         self.hosts = {host.lower() for host in (*hosts, address[0])}
-        self._room = threading.BoundedSemaphore(MAX_CONNECTIONS)
+        self._connection_slots = threading.BoundedSemaphore(MAX_CONNECTIONS)
         self._reading = threading.Lock()
         self._overview: Overview | None = None
         self._stale_at = 0.0
         self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
         try:
-            super().__init__(address, _Handler)
+            super().__init__(address, _HubHandler)
         except (OSError, TypeError) as error:  # TypeError: a host name that can't be encoded
             cause = getattr(error, "strerror", None) or error
             raise Refusal(
@@ -58,7 +58,7 @@ class Hub(socketserver.ThreadingTCPServer):
         self.url = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
 
     def overview(self) -> Overview:
-        """Read once for all who ask at about the same time, since it lists every node."""
+        """Cached briefly and shared between requests, because reading it lists every node."""
         with self._reading:
             if self._overview is None or time.monotonic() >= self._stale_at:
                 self._overview = read_overview(self.api, self.target, with_reasons=self.loopback)
@@ -66,97 +66,93 @@ class Hub(socketserver.ThreadingTCPServer):
             return self._overview
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self._room.acquire(blocking=False)
+        return self._connection_slots.acquire(blocking=False)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         try:
             super().finish_request(request, client_address)
         finally:
-            self._room.release()
+            self._connection_slots.release()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exception(), OSError):  # a client that leaves is no news
+        if not isinstance(sys.exception(), OSError):  # a client that disconnects is not an error
             super().handle_error(request, client_address)
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _HubHandler(BaseHTTPRequestHandler):
     server: Hub
     protocol_version = "HTTP/1.1"
     timeout = WAIT_SECONDS
     disable_nagle_algorithm = True
-    answer_begun = False
+    response_started = False
 
     def log_message(self, format: str, *args: Any) -> None:
-        """A query may hold a secret, and the API server's audit log has each request already."""
+        """Log nothing: a query may hold a secret, and the API server's audit log already has each request."""
 
     def do_GET(self) -> None:
         hosts = self.headers.get_all("Host", [])
-        if len(hosts) != 1 or not host_is_ours(hosts[0], loopback=self.server.loopback, names=self.server.hosts):
-            return self._say(
+        if len(hosts) != 1 or not is_allowed_host(hosts[0], loopback=self.server.loopback, names=self.server.hosts):
+            return self._send_text(
                 HTTPStatus.FORBIDDEN, f"The Host {hosts} is not the hub's. If it is yours, use --allow-host."
             )
         try:
-            at = route(self.path)
+            route = parse_route(self.path)
         except Refusal as refusal:
-            return self._say(HTTPStatus.BAD_REQUEST, str(refusal))
+            return self._send_text(HTTPStatus.BAD_REQUEST, str(refusal))
         try:
-            self._serve(at)
+            self._serve(route)
         except Refusal as refusal:
-            if not self.answer_begun:  # else the answer lacks its last chunk, which tells the client that it is cut
-                self._say(
-                    HTTPStatus.FORBIDDEN if isinstance(refusal, NoRights) else HTTPStatus.BAD_GATEWAY, str(refusal)
-                )
+            if not self.response_started:  # otherwise the missing last chunk tells the client of the failure
+                status = HTTPStatus.FORBIDDEN if isinstance(refusal, NoRights) else HTTPStatus.BAD_GATEWAY
+                self._send_text(status, str(refusal))
         return None
 
     do_HEAD = do_GET
 
     def send_error(self, code: int, message: str | None = None, explain: str | None = None) -> None:
         if code == HTTPStatus.NOT_IMPLEMENTED:  # the base class's answer to any other method
-            self._say(HTTPStatus.METHOD_NOT_ALLOWED, "The hub takes only GET and HEAD.", {"Allow": "GET, HEAD"})
+            self._send_text(HTTPStatus.METHOD_NOT_ALLOWED, "The hub takes only GET and HEAD.", {"Allow": "GET, HEAD"})
         else:
-            self._say(code, HTTPStatus(code).phrase)
+            self._send_text(code, HTTPStatus(code).phrase)
 
-    def _serve(self, at: Route) -> None:
+    def _serve(self, route: Route) -> None:
         hub = self.server
-        if not at.node:
-            self._show(HTTPStatus.OK, page(hub.overview()))
-        elif (pod := pod_on(hub.api, hub.target, at.node)) is None:
-            self._list_known_nodes(at)
-        elif not at.path:
-            self._say(HTTPStatus.FOUND, f"See {at.node}/", {"Location": f"./{at.node}/{at.query}"})
+        if not route.node:
+            self._send_page(HTTPStatus.OK, page(hub.overview()))
+        elif (pod := pod_on(hub.api, hub.target, route.node)) is None:
+            self._list_known_nodes(route)
+        elif not route.path:
+            self._send_text(HTTPStatus.FOUND, f"See {route.node}/", {"Location": f"./{route.node}/{route.query}"})
         else:
-            self._relay(proxy_path(hub.target, pod), at)
+            self._relay(proxy_path(hub.target, pod), route)
 
-    def _list_known_nodes(self, at: Route) -> None:
+    def _list_known_nodes(self, route: Route) -> None:
         overview = self.server.overview()
-        notice = f"No node '{at.node}' has a pod of {overview.title}."
+        notice = f"No node '{route.node}' has a pod of {overview.title}."
         if "text/html" in self.headers.get("Accept", ""):
-            self._show(HTTPStatus.NOT_FOUND, page(overview, at.to_front_page, notice))
+            self._send_page(HTTPStatus.NOT_FOUND, page(overview, route.to_front_page, notice))
         else:
             known = sorted(node.name for group in overview.groups for node in group.nodes if node.link is not None)
-            self._say(HTTPStatus.NOT_FOUND, "\n".join([f"{notice} These do:", *known]) if known else notice)
+            self._send_text(HTTPStatus.NOT_FOUND, "\n".join([f"{notice} These do:", *known]) if known else notice)
 
-    def _relay(self, proxy: str, at: Route) -> None:
-        asked = {name: value for name in TO_THE_POD if (value := self.headers.get(name, "")) and _is_plain(value)}
-        asked["Accept-Encoding"] = "identity"
+    def _relay(self, proxy: str, route: Route) -> None:
+        sent = _forwarded(self.headers.get, REQUEST_HEADERS) | {"Accept-Encoding": "identity"}
         with self.server.api.stream(
-            self.command, proxy + at.path + at.query, headers=asked, timeout=WAIT_SECONDS, check=False
-        ) as answer:
-            headers = {
-                name: value for name in FROM_THE_POD if (value := answer.headers.get(name, "")) and _is_plain(value)
-            }
-            if location := answer.headers.get("Location"):
-                headers["Location"] = relink(location.encode(), proxy, at).decode("latin-1")
-            body = answer.iter_raw()
+            self.command, proxy + route.path + route.query, headers=sent, timeout=WAIT_SECONDS, check=False
+        ) as response:
+            headers = _forwarded(response.headers.get, RESPONSE_HEADERS)
+            if location := response.headers.get("Location"):
+                headers["Location"] = relink(location.encode(), proxy, route).decode("latin-1")
+            body = response.iter_raw()
             if headers.get("Content-Type", "").startswith("text/html") and "Content-Encoding" not in headers:
                 start = _read_ahead(body, MAX_RELINKED_BYTES)
-                body = chain([relink(start, proxy, at)], body)
-            self._send(answer.status_code, headers, body)
+                body = chain([relink(start, proxy, route)], body)
+            self._send(response.status_code, headers, body)
 
-    def _say(self, status: int, text: str, headers: Mapping[str, str] | None = None) -> None:
+    def _send_text(self, status: int, text: str, headers: Mapping[str, str] | None = None) -> None:
         self._send(status, {"Content-Type": "text/plain; charset=utf-8", **(headers or {})}, [f"{text}\n".encode()])
 
-    def _show(self, status: int, html: str) -> None:
+    def _send_page(self, status: int, html: str) -> None:
         headers = {"Content-Type": "text/html; charset=utf-8", "Content-Security-Policy": POLICY}
         self._send(status, headers, [html.encode()])
 
@@ -170,7 +166,7 @@ class _Handler(BaseHTTPRequestHandler):
             "Cache-Control": "no-store",
             "Connection": "close",
         }
-        self.answer_begun = True
+        self.response_started = True
         self.send_response_only(status)
         for name, value in {**always, **headers, **({"Transfer-Encoding": "chunked"} if chunked else {})}.items():
             self.send_header(name, value)
@@ -181,8 +177,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"0\r\n\r\n")
 
 
-def _is_plain(value: str) -> bool:
-    return value.isascii() and value.isprintable()
+def _forwarded(header: Callable[[str], str | None], names: Iterable[str]) -> dict[str, str]:
+    return {name: value for name in names if (value := header(name)) and value.isascii() and value.isprintable()}
 
 
 def _read_ahead(chunks: Iterator[bytes], limit: int) -> bytes:

@@ -4,7 +4,7 @@ import pytest
 
 from podpatch.core.report import State
 from podpatch.hub import server
-from podpatch.hub.pods import Target
+from podpatch.hub.pods import ProxyTarget
 from tests.cluster.fake_api import DROP, Answer
 from tests.cluster.fake_fleet import FakeFleet, said
 from tests.e2e.harness.shell import eventually
@@ -26,7 +26,7 @@ def browser(tools, tmp_path_factory):
 @pytest.fixture
 def fleet(tmp_path, monkeypatch):
     monkeypatch.setattr(server, "OVERVIEW_SECONDS", 0)
-    with FakeFleet(tmp_path) as fleet, serving(fleet.config, Target(port="19249")) as hub:
+    with FakeFleet(tmp_path) as fleet, serving(fleet.config, ProxyTarget(port="19249")) as hub:
         fleet.hub = hub.url
         yield fleet
 
@@ -34,7 +34,7 @@ def fleet(tmp_path, monkeypatch):
 def test_the_keyboard_alone_finds_one_node_of_5000_and_opens_it(browser, fleet):
     for number in range(5000):
         fleet.node(f"pool-{number % 7}-node-{number:04}")
-    add_pod(fleet, Target(), "pool-2-node-4321")
+    add_pod(fleet, ProxyTarget(), "pool-2-node-4321")
     fleet.hooks.append(lambda request: Answer(200, request.path.encode()) if "/proxy/" in request.path else None)
     browser.open(fleet.hub)
     assert len(browser.evaluate(VISIBLE)) == 5000
@@ -76,7 +76,7 @@ def test_it_follows_the_colour_scheme_and_needs_no_script(browser, fleet):
 
 
 def test_a_pods_page_runs_no_script_and_has_not_the_hubs_origin(browser, fleet):
-    add_pod(fleet, Target(), "web-1")
+    add_pod(fleet, ProxyTarget(), "web-1")
     page = Answer(200, f"<title>still</title>{HOSTILE}".encode(), (("Content-Type", "text/html"),))
     fleet.hooks.append(lambda request: page if "/proxy/" in request.path else None)
     browser.open(f"{fleet.hub}web-1/")
