@@ -1,21 +1,8 @@
-"""Parts of API objects. Each reader names only the fields that it needs, so that thousands of objects stay small."""
+"""Earlier names for what is now in `objects`."""
 
-import re
+from podpatch.cluster.transport.objects import OBJECT_NAME
+from podpatch.cluster.transport.objects import ApiStruct as Part
+from podpatch.cluster.transport.objects import OwnerReference as Owner
+from podpatch.cluster.transport.objects import StatusCondition as Condition
 
-from msgspec import Struct
-
-OBJECT_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
-
-
-class Part(Struct, frozen=True, rename="camel"):
-    pass
-
-
-class Owner(Part, frozen=True):
-    kind: str = ""
-    name: str = ""
-
-
-class Condition(Part, frozen=True):
-    type: str = ""
-    status: str = ""
+__all__ = ["OBJECT_NAME", "Condition", "Owner", "Part"]
