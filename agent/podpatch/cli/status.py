@@ -54,12 +54,12 @@ def status(output: str, watch: bool, wait: float | None, kubeconfig: Path | None
                 elif output == "text" and shown:
                     click.echo("---")
                 click.echo(text)
-            elif text != shown and wait is not None and not (fleet.ok or fleet.condemned):
+            elif text != shown and wait is not None and not (fleet.ok or fleet.failed_changes):
                 click.echo(f"Waiting: {text}", err=True)
             shown = text
     if not watch:
         click.echo(_text(fleet, suggest, output, one_line=False))
-    if wait is not None and not (fleet.ok or fleet.condemned):
+    if wait is not None and not (fleet.ok or fleet.failed_changes):
         click.echo(f"Gave up waiting after {wait:g}s.", err=True)
     sys.exit(0 if fleet.ok else 1)
 
@@ -77,7 +77,7 @@ def _follow(api: "Api", wait: float | None) -> "Iterator[Fleet]":
         if wait is not None:
             fleet = fleet.staying_since(start)
         yield fleet
-        if wait is not None and (fleet.ok or fleet.condemned):
+        if wait is not None and (fleet.ok or fleet.failed_changes):
             return
 
 

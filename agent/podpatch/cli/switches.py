@@ -74,7 +74,7 @@ def resume(node: str | None, everywhere: bool, kubeconfig: Path | None, context:
     Example:
       podpatch resume --all
     """
-    from podpatch.cluster.operator.fleet import Node, lease_annotations, read_daemonset, read_node
+    from podpatch.cluster.operator.fleet import NodeObject, lease_annotations, read_daemonset, read_node
     from podpatch.cluster.operator.switches import annotate_lease, annotate_node, on_each, resuming
     from podpatch.cluster.transport.api import NODES, connect
     from podpatch.core.cluster_view import Switch
@@ -86,7 +86,9 @@ def resume(node: str | None, everywhere: bool, kubeconfig: Path | None, context:
     with connect(kubeconfig, context) as api:
         read_daemonset(api)
         if everywhere:
-            own = [it.metadata.name for it in api.list(NODES, Node) if SWITCH_ANNOTATION in it.metadata.annotations]
+            own = [
+                it.metadata.name for it in api.list(NODES, NodeObject) if SWITCH_ANNOTATION in it.metadata.annotations
+            ]
             annotate_lease(api, lambda _: resuming())
             outcomes = dict(on_each(own, lambda name: annotate_node(api, name, {SWITCH_ANNOTATION: None})))
         else:

@@ -27,18 +27,18 @@ def ungate(names: tuple[str, ...], older_than: float | None, kubeconfig: Path | 
     Example:
       podpatch ungate --older-than 10m
     """
-    from podpatch.cluster.operator.fleet import Node, read_node
+    from podpatch.cluster.operator.fleet import NodeObject, read_node
     from podpatch.cluster.operator.switches import lift_taint, on_each
     from podpatch.cluster.transport.api import NODES, connect
 
-    def is_due(node: Node) -> bool:
+    def is_due(node: NodeObject) -> bool:
         born = node.metadata.creation_timestamp
         return not older_than or born is None or (datetime.now(UTC) - born).total_seconds() >= older_than
 
     failed = False
     with connect(kubeconfig, context) as api:
         named = [read_node(api, name) for name in dict.fromkeys(it.removeprefix("node/") for it in names)]
-        gated = [node for node in named or api.list(NODES, Node) if node.tainted(STARTUP_TAINT)]
+        gated = [node for node in named or api.list(NODES, NodeObject) if node.tainted(STARTUP_TAINT)]
         due = [node.metadata.name for node in gated if is_due(node)]
         for name, refusal in on_each(due, lambda name: lift_taint(api, name)):
             click.echo(f"{name} is still gated: {refusal}" if refusal else f"{name} ungated", err=bool(refusal))

@@ -1,5 +1,7 @@
 """Text from a pod or a cluster, made fit for a terminal, where a control character could hide or forge a line."""
 
+import re
+
 
 def printable(text: str) -> str:
     """One line, with whatever can't be printed (escapes, line breaks, changes of direction) spelt out."""
@@ -19,3 +21,8 @@ def counted(number: int, noun: str) -> str:
 def some_of(names: list[str], limit: int = 5) -> str:
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return printable(", ".join(names[:limit]) + rest)
+
+
+def natural_key(name: str) -> str:
+    """A sort key that puts node-2 before node-10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name)

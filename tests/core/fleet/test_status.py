@@ -7,13 +7,21 @@ from msgspec.structs import replace
 from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet.placement import Taint, belongs_on
 from podpatch.core.fleet.screen import WIDTH, screen
-from podpatch.core.fleet.status import WORST_FIRST, Agent, DerivedState, NodeFacts, Rollout, judge_fleet, judge_node
+from podpatch.core.fleet.status import (
+    WORST_FIRST,
+    AgentPod,
+    DaemonSetStatus,
+    DerivedState,
+    ObservedNode,
+    fleet_status,
+    node_status,
+)
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.report import NodeReport, State
 from podpatch.core.rollout.annotations import Attempt, ReportAnnotation, Verdict
 from tests.cluster.fake_fleet import PATCHED, said
 
-ROLLOUT = Rollout(patches="new")
+ROLLOUT = DaemonSetStatus(patches="new")
 CRASH = Verdict(
     pod="kube-proxy",
     image="kube-proxy:v1.34.0",
@@ -24,50 +32,50 @@ CRASH = Verdict(
 
 def node(report=PATCHED, *, name="a", patches="new", **facts):
     mark = ReportAnnotation(boot_id="boot", patches=patches, report=report) if report else None
-    usual = {"uid": name, "boot_id": "boot", "agent": Agent(pod=f"agent-{name}", ready=True)}
-    return NodeFacts(name=name, mark=mark, **usual | facts)
+    usual = {"uid": name, "boot_id": "boot", "agent": AgentPod(pod=f"agent-{name}", ready=True)}
+    return ObservedNode(name=name, annotation=mark, **usual | facts)
 
 
 def fleet(*nodes, rollout=ROLLOUT, switch=Switch.RUN, **verdicts):
-    return judge_fleet(rollout, nodes, switch, verdicts)
+    return fleet_status(rollout, nodes, switch, verdicts)
 
 
 def text(fleet, suggest=None):
     return "\n".join(line.text for line in screen(fleet, suggest or Suggestions()))
 
 
-@pytest.mark.parametrize(
+@pytest.annotation.parametrize(
     ("facts", "state", "words"),
     [
         (node(boot_id="later"), "unknown", "before a reboot"),
         (node(agent=None), "unknown", "no agent"),
-        (node(agent=Agent(pod="p", trouble="ImagePullBackOff")), "unknown", "ImagePullBackOff"),
+        (node(agent=AgentPod(pod="p", trouble="ImagePullBackOff")), "unknown", "ImagePullBackOff"),
         (node(reachable=False), "unknown", "not in touch"),
         (node(None), "unknown", "has not reported"),
         (node(agent=None, selected=False), "unknown", "keeps its last patches"),
         (node(patches="old"), "outdated", "rollout"),
         (node(said(State.FAILED, reason="down"), patches="old"), "failed", "with earlier patches: down"),
-        (node(agent=Agent(pod="p")), "waiting", "not Ready"),
+        (node(agent=AgentPod(pod="p")), "waiting", "not Ready"),
         (node(NodeReport()), "waiting", "has not finished"),
         (node(switch=Switch.PAUSE), "waiting", "yet to see the switch"),
         (node(said(healthy=False)), "unhealthy", "health check"),
         (node(said(State.PAUSED, switch=Switch.PAUSE, healthy=False)), "unhealthy", "health check"),
         (node(replace(PATCHED, problem="the lock is held")), "error", "lock"),
-        (node(gated=True), "gated", "taint"),
-        (node(None, agent=None, selected=False, gated=True), "gated", "taint"),
+        (node(tainted=True), "gated", "taint"),
+        (node(None, agent=None, selected=False, tainted=True), "gated", "taint"),
         (node(said(State.SKIPPED, reason="not 1.35")), "skipped", "1.35"),
         (node(NodeReport(ready=True, settled=True, switch=Switch.PAUSE)), "paused", ""),
         (node(said(State.REVERTED, switch=Switch.REVERT)), "reverted", ""),
     ],
 )
 def test_success_that_was_not_seen_is_not_reported(facts, state, words):
-    judged = judge_node(facts, ROLLOUT)
+    judged = node_status(facts, ROLLOUT)
     assert judged.state == state
     assert words in judged.reason
     assert not fleet(node(name="good"), facts).ok
 
 
-@pytest.mark.parametrize(
+@pytest.annotation.parametrize(
     ("facts", "state"),
     [
         (node(), "patched"),
@@ -77,7 +85,7 @@ def test_success_that_was_not_seen_is_not_reported(facts, state, words):
     ],
 )
 def test_nodes_that_are_as_wanted(facts, state):
-    assert judge_node(facts, ROLLOUT).state == state
+    assert node_status(facts, ROLLOUT).state == state
     assert fleet(node(name="good"), facts).ok
 
 
@@ -87,7 +95,7 @@ def test_a_relay_needs_no_report_but_does_not_hide_patches_left_behind():
     assert fleet(node(), rollout=relay).counts == {"unknown": 1}
 
 
-@pytest.mark.parametrize(
+@pytest.annotation.parametrize(
     ("judged", "words"),
     [
         (fleet(node(), rollout=replace(ROLLOUT, observed=False)), "has not yet seen the latest DaemonSet"),
@@ -104,9 +112,9 @@ def test_good_nodes_are_not_enough(judged, words):
 
 
 def test_only_a_verdict_on_what_is_wanted_now_counts():
-    assert fleet(node(patches="old"), lost_canary=CRASH).condemned
-    assert not fleet(node(patches="old"), c1=replace(CRASH, patches="old")).condemned
-    assert not fleet(node(), before_the_upgrade=replace(CRASH, image="kube-proxy:v1.33.0")).condemned
+    assert fleet(node(patches="old"), lost_canary=CRASH).failed_changes
+    assert not fleet(node(patches="old"), c1=replace(CRASH, patches="old")).failed_changes
+    assert not fleet(node(), before_the_upgrade=replace(CRASH, image="kube-proxy:v1.33.0")).failed_changes
 
 
 def test_waiting_ignores_nodes_that_join_or_leave_but_not_all_of_them():
@@ -191,7 +199,7 @@ def requiring(*expressions):
     return {"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}}
 
 
-@pytest.mark.parametrize(
+@pytest.annotation.parametrize(
     ("spec", "taints", "expected"),
     [
         ({"nodeSelector": {"pool": "web"}}, [], True),

@@ -10,7 +10,7 @@ from podpatch.cluster.transport.api import DAEMONSET, LEASE, NODES, PODS, Api, J
 from podpatch.cluster.transport.errors import NotInstalled
 from podpatch.cluster.transport.parts import OBJECT_NAME, Condition, Part
 from podpatch.core.fleet.placement import Taint, belongs_on
-from podpatch.core.fleet.status import Agent, Fleet, NodeFacts, Rollout, judge_fleet
+from podpatch.core.fleet.status import AgentPod, DaemonSetStatus, Fleet, ObservedNode, fleet_status
 from podpatch.core.rollout.annotations import read_report, read_switch, read_verdicts, sources_digest, switch_for
 from podpatch.core.terminal import one_line
 from podpatch.errors import Refusal
@@ -22,7 +22,7 @@ SCALING_DOWN = "ToBeDeletedByClusterAutoscaler"
 PODS_A_PAGE = 250  # each carries up to 64 KiB of patches
 
 
-class _Metadata(Part, frozen=True):
+class _ObjectMeta(Part, frozen=True):
     name: str
     uid: str = ""
     labels: dict[str, str] = {}
@@ -31,7 +31,7 @@ class _Metadata(Part, frozen=True):
     deletion_timestamp: datetime | None = None
 
 
-class _NodeSpec(Part, frozen=True):
+class _NodeTaints(Part, frozen=True):
     taints: list[Taint] = []
 
 
@@ -39,15 +39,15 @@ class _NodeInfo(Part, frozen=True):
     boot_id: str = field(default="", name="bootID")
 
 
-class _NodeStatus(Part, frozen=True):
+class _NodeConditions(Part, frozen=True):
     conditions: list[Condition] = []
     node_info: _NodeInfo = _NodeInfo()
 
 
-class Node(Part, frozen=True):
-    metadata: _Metadata
-    spec: _NodeSpec = _NodeSpec()
-    status: _NodeStatus = _NodeStatus()
+class NodeObject(Part, frozen=True):
+    metadata: _ObjectMeta
+    spec: _NodeTaints = _NodeTaints()
+    status: _NodeConditions = _NodeConditions()
 
     def tainted(self, key: str) -> bool:
         return any(taint.key == key for taint in self.spec.taints)
@@ -58,33 +58,33 @@ class Node(Part, frozen=True):
         return any(it.type == "Ready" and it.status != "Unknown" for it in self.status.conditions)
 
 
-class _Container(Part, frozen=True):
+class _AgentContainer(Part, frozen=True):
     name: str
     ready: bool = False
     state: dict[str, dict[str, Any]] = {}
     last_state: dict[str, Any] = {}
 
 
-class _PodSpec(Part, frozen=True):
+class _AgentSpec(Part, frozen=True):
     node_name: str = ""
 
 
-class _PodStatus(Part, frozen=True):
+class _AgentStatus(Part, frozen=True):
     reason: str = ""
-    container_statuses: list[_Container] = []
+    container_statuses: list[_AgentContainer] = []
 
 
-class _Pod(Part, frozen=True):
-    metadata: _Metadata
-    spec: _PodSpec = _PodSpec()
-    status: _PodStatus = _PodStatus()
+class _AgentObject(Part, frozen=True):
+    metadata: _ObjectMeta
+    spec: _AgentSpec = _AgentSpec()
+    status: _AgentStatus = _AgentStatus()
 
 
 def read_fleet(api: Api) -> Fleet:
     daemonset = read_daemonset(api)
     lease = lease_annotations(api)
-    nodes = read_facts(api, daemonset["spec"]["template"]["spec"], lease)
-    return judge_fleet(_rollout(daemonset), nodes, read_switch(lease), read_verdicts(lease) or {})
+    nodes = read_nodes(api, daemonset["spec"]["template"]["spec"], lease)
+    return fleet_status(_rollout(daemonset), nodes, read_switch(lease), read_verdicts(lease) or {})
 
 
 def read_daemonset(api: Api) -> Json:
@@ -98,45 +98,45 @@ def lease_annotations(api: Api) -> dict[str, str]:
     return dict((api.find(LEASE) or {}).get("metadata", {}).get("annotations", {}))
 
 
-def read_node(api: Api, name: str) -> Node:
-    node = api.find(node_path(name), Node) if OBJECT_NAME.fullmatch(name) else None
+def read_node(api: Api, name: str) -> NodeObject:
+    node = api.find(node_path(name), NodeObject) if OBJECT_NAME.fullmatch(name) else None
     if node is None:
         raise Refusal(f"{api.name} has no node '{one_line(name)}'", "`kubectl get nodes` lists them.")
     return node
 
 
-def read_facts(api: Api, pod_spec: Mapping[str, Any], lease: Mapping[str, str]) -> Iterator[NodeFacts]:
+def read_nodes(api: Api, pod_spec: Mapping[str, Any], lease: Mapping[str, str]) -> Iterator[ObservedNode]:
     agents = read_agents(api)
-    for node in api.list(NODES, Node):
+    for node in api.list(NODES, NodeObject):
         metadata = node.metadata
-        yield NodeFacts(
+        yield ObservedNode(
             name=metadata.name,
             uid=metadata.uid,
             boot_id=node.status.node_info.boot_id,
             reachable=node.reachable,
             selected=belongs_on(pod_spec, metadata.name, metadata.labels, node.spec.taints),
-            gated=node.tainted(STARTUP_TAINT),
+            tainted=node.tainted(STARTUP_TAINT),
             leaving=bool(metadata.deletion_timestamp) or node.tainted(SCALING_DOWN),
             switch=switch_for(metadata.annotations, lease),
-            mark=read_report(metadata.annotations),
+            annotation=read_report(metadata.annotations),
             agent=agents.get(metadata.name),
         )
 
 
-def read_agents(api: Api, node: str = "") -> dict[str, Agent]:
+def read_agents(api: Api, node: str = "") -> dict[str, AgentPod]:
     """By node. Where an old pod is still ending beside a new one, the one that runs."""
     query = {"labelSelector": AGENTS, "limit": PODS_A_PAGE} | (
         {"fieldSelector": f"spec.nodeName={node}"} if node else {}
     )
-    agents: dict[str, Agent] = {}
-    for pod in api.list(PODS, _Pod, query=query):
+    agents: dict[str, AgentPod] = {}
+    for pod in api.list(PODS, _AgentObject, query=query):
         if pod.spec.node_name not in agents or agents[pod.spec.node_name].trouble:
             agents[pod.spec.node_name] = _agent(pod)
     return agents
 
 
-def _agent(pod: _Pod) -> Agent:
-    container = next((it for it in pod.status.container_statuses if it.name == NAME), _Container(NAME))
+def _agent(pod: _AgentObject) -> AgentPod:
+    container = next((it for it in pod.status.container_statuses if it.name == NAME), _AgentContainer(NAME))
     if pod.metadata.deletion_timestamp:
         trouble = "Terminating"
     elif "running" in container.state:
@@ -144,13 +144,13 @@ def _agent(pod: _Pod) -> Agent:
     else:
         trouble = next((it.get("reason") for it in container.state.values()), None) or pod.status.reason or "Pending"
     has_run = bool(container.last_state or container.state.keys() - {"waiting"})
-    return Agent(pod=pod.metadata.name, trouble=trouble, ready=container.ready, has_run=has_run)
+    return AgentPod(pod=pod.metadata.name, trouble=trouble, ready=container.ready, has_run=has_run)
 
 
-def _rollout(daemonset: Json) -> Rollout:
+def _rollout(daemonset: Json) -> DaemonSetStatus:
     status = daemonset.get("status", {})
     containers = daemonset["spec"]["template"]["spec"]["containers"]
-    return Rollout(
+    return DaemonSetStatus(
         patches=sources_digest(sources_in(daemonset) or ()),
         observed=status.get("observedGeneration", 0) >= daemonset["metadata"].get("generation", 1),
         agents=status.get("currentNumberScheduled", 0),
@@ -158,3 +158,6 @@ def _rollout(daemonset: Json) -> Rollout:
         relay_only=any(RELAY_ONLY in it.get("args", ()) for it in containers),
         first=daemonset["metadata"].get("generation", 1) == 1,
     )
+
+
+Node = NodeObject  # temporary alias

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
-from podpatch.cluster.operator.fleet import AGENTS, Node, read_agents
+from podpatch.cluster.operator.fleet import AGENTS, NodeObject, read_agents
 from podpatch.cluster.operator.polling import until
 from podpatch.cluster.operator.switches import lift_taint, on_each
 from podpatch.cluster.transport.api import DAEMONSET, LEASE, NODES, PODS, Api, Query, node_path
@@ -42,7 +42,7 @@ _INSIDE_THE_NAMESPACE = tuple(
 
 
 def has_traces(api: Api) -> bool:
-    if api.find(LEASE) or _owns_namespace(api) or any(_is_marked(node) for node in api.list(NODES, Node)):
+    if api.find(LEASE) or _owns_namespace(api) or any(_is_marked(node) for node in api.list(NODES, NodeObject)):
         return True
     return any(next(api.list(_OUTSIDE_THE_NAMESPACE[1], query={"labelSelector": it}), None) for it in _OURS)
 
@@ -57,7 +57,7 @@ def stop_agents(api: Api, unreachable: Collection[str]) -> None:
 
 def unmark_nodes(api: Api, unreverted: Collection[str]) -> Iterator[tuple[str, Refusal]]:
     """A node that is still patched keeps its report, by which a later `uninstall` finds it. Yields the failures."""
-    marked = {node.metadata.name: node for node in api.list(NODES, Node) if _is_marked(node)}
+    marked = {node.metadata.name: node for node in api.list(NODES, NodeObject) if _is_marked(node)}
 
     def unmark(name: str) -> None:
         node = marked[name]
@@ -102,10 +102,10 @@ def _owns_namespace(api: Api) -> bool:
     return bool((api.find(NAMESPACE) or {}).get("metadata", {}).get("labels", {}).get("app.kubernetes.io/name") == NAME)
 
 
-def _our_annotations(node: Node) -> list[str]:
+def _our_annotations(node: NodeObject) -> list[str]:
     return [key for key in node.metadata.annotations if key.startswith(f"{NAME}/")]
 
 
-def _is_marked(node: Node) -> bool:
+def _is_marked(node: NodeObject) -> bool:
     has_condition = any(it.type == CONDITION for it in node.status.conditions)
     return has_condition or node.tainted(STARTUP_TAINT) or bool(_our_annotations(node))

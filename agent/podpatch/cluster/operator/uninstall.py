@@ -4,19 +4,19 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from podpatch.cluster.operator import leftovers, revert_pods
-from podpatch.cluster.operator.fleet import read_facts
+from podpatch.cluster.operator.fleet import read_nodes
 from podpatch.cluster.operator.polling import looks
 from podpatch.cluster.operator.switches import annotate_lease
 from podpatch.cluster.transport.api import DAEMONSET, Api, Json
 from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet import removal
-from podpatch.core.fleet.status import NodeFacts
+from podpatch.core.fleet.status import ObservedNode
 from podpatch.core.terminal import counted, one_line, some_of
 from podpatch.errors import Refusal
 from podpatch.names import RELAY_ONLY, SWITCH_ANNOTATION
 
 
-class Plan(NamedTuple):
+class UninstallPlan(NamedTuple):
     daemonset: Json | None
     pod_spec: Json  # of the pods that visit nodes with no agent
     image: str
@@ -29,7 +29,7 @@ class Leftovers(NamedTuple):
     namespace: bool
 
 
-def plan(api: Api, image: str | None) -> Plan | None:
+def plan(api: Api, image: str | None) -> UninstallPlan | None:
     """None if there is nothing to do. Changes nothing, so whatever it refuses costs nothing."""
     daemonset = api.find(DAEMONSET)
     stock = revert_pods.stock("DaemonSet")["spec"]["template"]["spec"]
@@ -39,7 +39,7 @@ def plan(api: Api, image: str | None) -> Plan | None:
                 f"the DaemonSet is gone, and {counted(len(owed), 'node')} may still be patched ({some_of(owed, 3)})",
                 "Name podpatch's image with --image, so that a pod on each can revert it.",
             )
-        return Plan(None, stock, image or "", patching=False) if leftovers.has_traces(api) else None
+        return UninstallPlan(None, stock, image or "", patching=False) if leftovers.has_traces(api) else None
     pod_spec = daemonset["spec"]["template"]["spec"]
     agent = removal.agent_container(pod_spec)
     if tool := removal.keeper(daemonset):
@@ -49,10 +49,10 @@ def plan(api: Api, image: str | None) -> Plan | None:
             f"`podpatch uninstall --image {one_line(agent['image'])}`. To revert now: `podpatch pause --all --revert`.",
         )
     patching = RELAY_ONLY not in agent.get("args", ())
-    return Plan(daemonset, pod_spec if patching else stock, image or agent["image"], patching)
+    return UninstallPlan(daemonset, pod_spec if patching else stock, image or agent["image"], patching)
 
 
-def carry_out(api: Api, plan: Plan, say: Callable[[str], None]) -> Leftovers:
+def carry_out(api: Api, plan: UninstallPlan, say: Callable[[str], None]) -> Leftovers:
     nodes = _let_agents_revert(api, plan, say) if plan.patching else _nodes(api)
     had_an_agent = {it.name for it in nodes if plan.patching and it.agent and it.agent.has_run}
     leftovers.stop_agents(api, unreachable={it.name for it in nodes if not it.reachable})
@@ -71,7 +71,7 @@ def carry_out(api: Api, plan: Plan, say: Callable[[str], None]) -> Leftovers:
     return Leftovers(unreverted, marked, namespace=not leftovers.delete_objects(api))
 
 
-def _let_agents_revert(api: Api, plan: Plan, say: Callable[[str], None]) -> list[NodeFacts]:
+def _let_agents_revert(api: Api, plan: UninstallPlan, say: Callable[[str], None]) -> list[ObservedNode]:
     annotate_lease(api, lambda _: {SWITCH_ANNOTATION: Switch.UNINSTALL.value})
     say("Asked every node to revert. If this is interrupted, run it again, or go back with `podpatch resume --all`.")
     last_said = ""
@@ -85,5 +85,5 @@ def _let_agents_revert(api: Api, plan: Plan, say: Callable[[str], None]) -> list
     return nodes
 
 
-def _nodes(api: Api) -> list[NodeFacts]:
-    return list(read_facts(api, {}, {}))
+def _nodes(api: Api) -> list[ObservedNode]:
+    return list(read_nodes(api, {}, {}))

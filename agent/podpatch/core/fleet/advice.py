@@ -17,7 +17,7 @@ def after_a_bad_change(fleet: Fleet, suggest: Suggestions) -> list[str]:
 
 def next_commands(group: Sequence[NodeStatus], fleet: Fleet, suggest: Suggestions) -> list[str]:
     node = group[0]
-    agent = node.facts.agent
+    agent = node.observed.agent
     logs = suggest.kubectl("-n", NAME, "logs", agent.pod if agent else "")
     match node.state:
         case State.ROLLED_BACK | State.HELD:
@@ -40,8 +40,8 @@ def next_commands(group: Sequence[NodeStatus], fleet: Fleet, suggest: Suggestion
             alone = len(group) == 1 and fleet.switch == Switch.RUN
             return [suggest.podpatch("resume", node.name if alone else "--all")]
         case DerivedState.UNKNOWN:
-            ungate = [suggest.podpatch("ungate")] if any(it.facts.gated for it in group) else []
-            if not node.facts.reachable:
+            ungate = [suggest.podpatch("ungate")] if any(it.observed.tainted for it in group) else []
+            if not node.observed.reachable:
                 return [suggest.kubectl("describe", "node", node.name)]
             if agent and not agent.trouble:
                 return [logs, *ungate]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from podpatch.core.cluster_view import Switch
-from podpatch.core.fleet.status import NodeFacts
+from podpatch.core.fleet.status import ObservedNode
 from podpatch.core.report import FAILURES, NodeReport
 from podpatch.core.rollout.spread import UNINSTALL_WIDTH
 from podpatch.names import NAME
@@ -40,27 +40,31 @@ def patience_seconds(pod_spec: Json) -> float:
     return UNINSTALL_WIDTH * (30 if spread is None else spread) + REVERT_SECONDS
 
 
-def is_clean(node: NodeFacts) -> bool:
-    said = node.mark.report if node.mark else NodeReport()
+def is_clean(node: ObservedNode) -> bool:
+    said = node.annotation.report if node.annotation else NodeReport()
     return said.switch == Switch.UNINSTALL and said.state_deleted and not _has_failed(said)
 
 
-def is_at_work(node: NodeFacts) -> bool:
+def is_at_work(node: ObservedNode) -> bool:
     """Whether the node's own agent may yet clean it."""
     if is_clean(node) or not node.reachable or not node.agent or node.agent.trouble:
         return False
-    if not node.mark or node.mark.boot_id != node.boot_id or node.mark.report.switch != Switch.UNINSTALL:
+    if (
+        not node.annotation
+        or node.annotation.boot_id != node.boot_id
+        or node.annotation.report.switch != Switch.UNINSTALL
+    ):
         return True
-    return not _has_failed(node.mark.report)
+    return not _has_failed(node.annotation.report)
 
 
 def _has_failed(said: NodeReport) -> bool:
     return bool(said.problem) or (said.settled and any(pod.state in FAILURES for pod in said.pods))
 
 
-def needs_a_visit(node: NodeFacts, had_an_agent: bool) -> bool:
+def needs_a_visit(node: ObservedNode, had_an_agent: bool) -> bool:
     """An agent that never reached the API server left no report, but may have left state."""
-    return (had_an_agent or node.mark is not None) and not is_clean(node)
+    return (had_an_agent or node.annotation is not None) and not is_clean(node)
 
 
 def visitor(pod_spec: Json, image: str, node: str) -> dict[str, Any]:

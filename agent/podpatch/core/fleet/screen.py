@@ -15,7 +15,7 @@ from podpatch.core.fleet.status import (
     DisplayState,
     Fleet,
     NodeStatus,
-    alike,
+    group_similar,
 )
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.rollout.annotations import Verdict
@@ -55,7 +55,7 @@ def verdict(fleet: Fleet) -> str:
         return f"As wanted on {counted(len(covered), 'node')}."
     good = sum(node.state in UP_TO_DATE for node in covered)
     why = [f"{good:,} of {counted(len(covered), 'node')} as wanted" if covered else "the DaemonSet selects no node"]
-    if fleet.condemned:
+    if fleet.failed_changes:
         why.append("a change is condemned")
     if fleet.switch != Switch.RUN:
         why.append(f"the fleet's switch is at '{fleet.switch}'")
@@ -67,12 +67,12 @@ def verdict(fleet: Fleet) -> str:
 
 
 def _changes(fleet: Fleet, suggest: Suggestions) -> Iterator[Line]:
-    for change in fleet.condemned[:STORIES_A_STATE]:
+    for change in fleet.failed_changes[:STORIES_A_STATE]:
         yield Line(f"condemned: the change to {_subject(change)}", "red")
         yield from _wrapped("; ".join(f"{it.result} on {it.node}" for it in change.failures))
         yield from _log_tail(next((it.log_tail for it in change.failures if it.log_tail), ""))
         yield from _commands(after_a_bad_change(fleet, suggest))
-    for change in fleet.on_trial[:STORIES_A_STATE]:
+    for change in fleet.canary_changes[:STORIES_A_STATE]:
         canary = next(it.node for it in change.attempts if it.open)
         yield Line(f"canary: {one_line(canary)} is trying the change to {_subject(change)}", "yellow")
 
@@ -83,7 +83,7 @@ def _subject(change: Verdict) -> str:
 
 def _states(fleet: Fleet, suggest: Suggestions) -> Iterator[Line]:
     room = STORIES
-    for state, of_state in groupby(alike(fleet.nodes), key=lambda group: group[0].state):
+    for state, of_state in groupby(group_similar(fleet.nodes), key=lambda group: group[0].state):
         groups = list(of_state)
         calm = state in UP_TO_DATE or (state in IN_PROGRESS and state != DerivedState.GATED)
         told = 0 if calm else min(room, STORIES_A_STATE, len(groups))
@@ -98,7 +98,7 @@ def _story(group: Sequence[NodeStatus], fleet: Fleet, suggest: Suggestions) -> I
     first = group[0]
     yield Line(f"{first.state}: {counted(len(group), 'node')} ({_names(group)})", _colour(first.state))
     yield from _wrapped(_reason(first))
-    if gated := sum(node.facts.gated for node in group if node.state != DerivedState.GATED):
+    if gated := sum(node.observed.tainted for node in group if node.state != DerivedState.GATED):
         yield from _wrapped(f"{gated:,} still under the start-up taint")
     yield from _log_tail(next((node.log_tail for node in group if node.log_tail), ""))
     yield from _commands(next_commands(group, fleet, suggest))
@@ -158,7 +158,7 @@ def as_json(fleet: Fleet) -> dict[str, Any]:
                     {"node": it.node, "result": it.result, "lastWords": it.log_tail} for it in change.failures
                 ],
             }
-            for change in fleet.condemned
+            for change in fleet.failed_changes
         ],
         "nodes": [_node_json(node) for node in fleet.nodes],
     }
@@ -178,4 +178,10 @@ def _node_json(node: NodeStatus) -> dict[str, Any]:
         }
         for pod in node.pods
     ]
-    return {"name": node.name, "state": node.state, "reason": _reason(node), "gated": node.facts.gated, "pods": pods}
+    return {
+        "name": node.name,
+        "state": node.state,
+        "reason": _reason(node),
+        "gated": node.observed.tainted,
+        "pods": pods,
+    }

@@ -17,6 +17,7 @@ from podpatch.core import report
 from podpatch.core.cluster_view import Switch
 from podpatch.core.report import NodeReport, PodReport, State
 from podpatch.core.rollout.annotations import ChangeStatus, ReportAnnotation, Verdict
+from podpatch.core.terminal import natural_key
 
 
 class DerivedState(StrEnum):
@@ -48,7 +49,7 @@ WORST_FIRST: tuple[DisplayState, ...] = (
 _RANK = {state: rank for rank, state in enumerate(WORST_FIRST)}
 
 
-class Rollout(Struct, frozen=True, kw_only=True):
+class DaemonSetStatus(Struct, frozen=True, kw_only=True):
     patches: str  # as ReportAnnotation.patches
     observed: bool = True  # by the controller; until then its counts are about an earlier DaemonSet
     agents: int = 0
@@ -57,27 +58,27 @@ class Rollout(Struct, frozen=True, kw_only=True):
     first: bool = False  # there is no earlier revision to go back to
 
 
-class Agent(Struct, frozen=True, kw_only=True):
+class AgentPod(Struct, frozen=True, kw_only=True):
     pod: str
     trouble: str = ""  # why it is not running, in the kubelet's word
     ready: bool = False
     has_run: bool = True
 
 
-class NodeFacts(Struct, frozen=True, kw_only=True):
+class ObservedNode(Struct, frozen=True, kw_only=True):
     name: str
     uid: str = ""
     boot_id: str = ""
     reachable: bool = True  # its kubelet is in touch, so what is said of its pods is fresh
     selected: bool = True  # by the DaemonSet
-    gated: bool = False
+    tainted: bool = False
     leaving: bool = False
     switch: Switch = Switch.RUN  # its own or the fleet's
-    mark: ReportAnnotation | None = None
-    agent: Agent | None = None
+    annotation: ReportAnnotation | None = None
+    agent: AgentPod | None = None
 
 
-class Finding(NamedTuple):
+class _Candidate(NamedTuple):
     state: DisplayState
     reason: str = ""
     pod: str = ""
@@ -91,15 +92,23 @@ class NodeStatus(Struct, frozen=True, kw_only=True):
     pod: str  # that the state is about, if it is about one
     log_tail: str
     pods: tuple[PodReport, ...]  # none unless the report can be believed
-    facts: NodeFacts
+    observed: ObservedNode
+
+    @property
+    def facts(self) -> ObservedNode:  # temporary alias
+        return self.observed
 
 
 class Fleet(Struct, frozen=True, kw_only=True):
-    rollout: Rollout
+    rollout: DaemonSetStatus
     nodes: tuple[NodeStatus, ...]  # the worst first, then by name
     switch: Switch = Switch.RUN
-    condemned: tuple[Verdict, ...] = ()  # of the changes that the DaemonSet asks for
-    on_trial: tuple[Verdict, ...] = ()
+    failed_changes: tuple[Verdict, ...] = ()  # of the changes that the DaemonSet asks for
+    canary_changes: tuple[Verdict, ...] = ()
+
+    @property
+    def condemned(self) -> tuple[Verdict, ...]:  # temporary alias
+        return self.failed_changes
 
     @property
     def counts(self) -> dict[DisplayState, int]:
@@ -110,20 +119,24 @@ class Fleet(Struct, frozen=True, kw_only=True):
         states = self.counts.keys()
         rolled_out = self.rollout.observed and self.rollout.updated >= self.rollout.agents
         nodes_agree = states <= UP_TO_DATE and bool(states - {DerivedState.EXCLUDED})
-        return rolled_out and nodes_agree and self.switch == Switch.RUN and not self.condemned
+        return rolled_out and nodes_agree and self.switch == Switch.RUN and not self.failed_changes
 
     def staying_since(self, start: "Fleet") -> "Fleet":
         """Without the nodes that have joined since or are leaving, unless that leaves no agent to judge by."""
-        uids = {node.facts.uid for node in start.nodes}
-        staying = [node for node in self.nodes if not node.facts.leaving]
-        original = [node for node in staying if node.facts.uid in uids]
+        uids = {node.observed.uid for node in start.nodes}
+        staying = [node for node in self.nodes if not node.observed.leaving]
+        original = [node for node in staying if node.observed.uid in uids]
         choices = (it for it in (original, staying) if any(node.state != DerivedState.EXCLUDED for node in it))
         return replace(self, nodes=tuple(next(choices, self.nodes)))
 
 
-def judge_fleet(rollout: Rollout, nodes: Iterable[NodeFacts], switch: Switch, verdicts: Mapping[str, Verdict]) -> Fleet:
-    judged = sorted((judge_node(it, rollout) for it in nodes), key=lambda node: (_RANK[node.state], node.name))
-    marks = [node.facts.mark for node in judged if node.facts.mark]
+def fleet_status(
+    rollout: DaemonSetStatus, nodes: Iterable[ObservedNode], switch: Switch, verdicts: Mapping[str, Verdict]
+) -> Fleet:
+    judged = sorted(
+        (node_status(it, rollout) for it in nodes), key=lambda node: (_RANK[node.state], natural_key(node.name))
+    )
+    marks = [node.observed.annotation for node in judged if node.observed.annotation]
     changes = {pod.change for mark in marks if mark.patches == rollout.patches for pod in mark.report.pods}
     images = {pod.image for mark in marks for pod in mark.report.pods}
     # The second clause is for a canary that did not live to report. A verdict on an image of the past is history.
@@ -134,40 +147,40 @@ def judge_fleet(rollout: Rollout, nodes: Iterable[NodeFacts], switch: Switch, ve
         rollout=rollout,
         nodes=tuple(judged),
         switch=switch,
-        condemned=tuple(it for it in wanted if it.status == ChangeStatus.FAILED),
-        on_trial=tuple(it for it in wanted if it.status == ChangeStatus.IN_PROGRESS),
+        failed_changes=tuple(it for it in wanted if it.status == ChangeStatus.FAILED),
+        canary_changes=tuple(it for it in wanted if it.status == ChangeStatus.IN_PROGRESS),
     )
 
 
-def judge_node(node: NodeFacts, rollout: Rollout) -> NodeStatus:
+def node_status(node: ObservedNode, rollout: DaemonSetStatus) -> NodeStatus:
     pods: tuple[PodReport, ...] = ()
     if not node.selected and not node.agent and not _left_patched(node):
-        findings = [Finding(DerivedState.EXCLUDED, "not selected by the DaemonSet")]
+        findings = [_Candidate(DerivedState.EXCLUDED, "not selected by the DaemonSet")]
     elif doubt := _doubt(node, rollout):
-        findings = [Finding(DerivedState.UNKNOWN, doubt)]
-    elif rollout.relay_only or not node.mark:
-        findings = [Finding(DerivedState.RELAYING, "nothing is patched"), *_unready(node)]
-    elif node.mark.patches != rollout.patches:
-        pods = node.mark.report.pods
-        failures = [it for it in _reported(node.mark.report) if it.state in FAILURES]
+        findings = [_Candidate(DerivedState.UNKNOWN, doubt)]
+    elif rollout.relay_only or not node.annotation:
+        findings = [_Candidate(DerivedState.RELAYING, "nothing is patched"), *_unready(node)]
+    elif node.annotation.patches != rollout.patches:
+        pods = node.annotation.report.pods
+        failures = [it for it in _reported(node.annotation.report) if it.state in FAILURES]
         findings = [it._replace(reason=f"with earlier patches: {it.reason}") for it in failures]
-        findings.append(Finding(DerivedState.OUTDATED, "the rollout has not got here yet"))
+        findings.append(_Candidate(DerivedState.OUTDATED, "the rollout has not got here yet"))
     else:
-        pods = node.mark.report.pods
-        findings = _reported(node.mark.report) + _switched(node.switch, node.mark.report) + _unready(node)
-    if node.gated:
-        findings.append(Finding(DerivedState.GATED, "still under the start-up taint"))
+        pods = node.annotation.report.pods
+        findings = _reported(node.annotation.report) + _switched(node.switch, node.annotation.report) + _unready(node)
+    if node.tainted:
+        findings.append(_Candidate(DerivedState.GATED, "still under the start-up taint"))
     worst = min(findings, key=lambda it: _RANK[it.state])
-    return NodeStatus(name=node.name, pods=pods, facts=node, **worst._asdict())
+    return NodeStatus(name=node.name, pods=pods, observed=node, **worst._asdict())
 
 
-def _left_patched(node: NodeFacts) -> bool:
-    if not node.mark or node.mark.boot_id != node.boot_id:
+def _left_patched(node: ObservedNode) -> bool:
+    if not node.annotation or node.annotation.boot_id != node.boot_id:
         return False
-    return any(pod.state not in (State.UNPATCHED, State.REVERTED) for pod in node.mark.report.pods)
+    return any(pod.state not in (State.UNPATCHED, State.REVERTED) for pod in node.annotation.report.pods)
 
 
-def _doubt(node: NodeFacts, rollout: Rollout) -> str:
+def _doubt(node: ObservedNode, rollout: DaemonSetStatus) -> str:
     """Why nothing that is said of this node can be believed."""
     if not node.reachable:
         return "the node's kubelet is not in touch with the cluster"
@@ -177,42 +190,45 @@ def _doubt(node: NodeFacts, rollout: Rollout) -> str:
         return f"the agent is not running ({node.agent.trouble})"
     if rollout.relay_only:
         return "the agent only relays now, and the node keeps its last patches" if _left_patched(node) else ""
-    if not node.mark:
+    if not node.annotation:
         return "the agent has not reported"
-    return "the last report is from before a reboot" if node.mark.boot_id != node.boot_id else ""
+    return "the last report is from before a reboot" if node.annotation.boot_id != node.boot_id else ""
 
 
-def _reported(said: NodeReport) -> list[Finding]:
-    findings = [Finding(DerivedState.ERROR, said.problem)] if said.problem else []
+def _reported(said: NodeReport) -> list[_Candidate]:
+    findings = [_Candidate(DerivedState.ERROR, said.problem)] if said.problem else []
     for pod in said.pods:
         reason = ", ".join(pod.patches) if pod.state == State.PATCHED else pod.reason
-        findings.append(Finding(pod.state, reason, pod.pod, pod.log_tail))
+        findings.append(_Candidate(pod.state, reason, pod.pod, pod.log_tail))
         if pod.healthy is False and pod.state not in report.FAILURES | report.IN_PROGRESS:
             findings.append(
-                Finding(DerivedState.UNHEALTHY, pod.reason or "it fails its health check", pod.pod, pod.log_tail)
+                _Candidate(DerivedState.UNHEALTHY, pod.reason or "it fails its health check", pod.pod, pod.log_tail)
             )
     if not (said.settled and said.ready):
-        findings.append(Finding(State.WAITING, "the agent has not finished"))
-    return findings or [Finding(State.UNPATCHED, "no patch selects the node")]
+        findings.append(_Candidate(State.WAITING, "the agent has not finished"))
+    return findings or [_Candidate(State.UNPATCHED, "no patch selects the node")]
 
 
-def _switched(wanted: Switch, said: NodeReport) -> list[Finding]:
+def _switched(wanted: Switch, said: NodeReport) -> list[_Candidate]:
     """An agent may be further off than the cluster says, by a `revert` on the node, but never further on."""
     if list(Switch).index(said.switch) < list(Switch).index(wanted):
-        return [Finding(State.WAITING, f"the agent has yet to see the switch '{wanted}'")]
+        return [_Candidate(State.WAITING, f"the agent has yet to see the switch '{wanted}'")]
     if said.switch == Switch.RUN or any(pod.state in report.IN_PROGRESS for pod in said.pods):
         return []
-    return [Finding(State.PAUSED if said.switch == Switch.PAUSE else State.REVERTED)]
+    return [_Candidate(State.PAUSED if said.switch == Switch.PAUSE else State.REVERTED)]
 
 
-def _unready(node: NodeFacts) -> list[Finding]:
-    return [] if node.agent and node.agent.ready else [Finding(State.WAITING, "the agent is not Ready yet")]
+def _unready(node: ObservedNode) -> list[_Candidate]:
+    return [] if node.agent and node.agent.ready else [_Candidate(State.WAITING, "the agent is not Ready yet")]
 
 
-def alike(nodes: Iterable[NodeStatus]) -> list[list[NodeStatus]]:
+def group_similar(nodes: Iterable[NodeStatus]) -> list[list[NodeStatus]]:
     """Nodes with one story, but for their own names and any numbers in it. The worst and largest groups come first."""
     groups: dict[tuple[DisplayState, str, str], list[NodeStatus]] = {}
     for node in nodes:
         story = node.reason if node.state in UP_TO_DATE else re.sub(r"\d+", "0", node.reason.replace(node.name, ""))
         groups.setdefault((node.state, node.pod, story), []).append(node)
     return sorted(groups.values(), key=lambda group: (_RANK[group[0].state], -len(group)))
+
+
+alike = group_similar  # temporary alias
