@@ -8,7 +8,7 @@ import pytest
 
 from podpatch.errors import Refusal
 from podpatch.patch.flags import edit_flags, read_flags
-from podpatch.patch.shell import simple_commands
+from podpatch.programs.command.shell import simple_commands
 
 ENV = {"NODE": "node 1;$x"}
 PIECES = [

@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from podpatch.errors import Refusal, did_you_mean
-from podpatch.patch.program import Invocation, flag_name, invocation_of
 from podpatch.patch.spelling import ShellText, changes_for, same_values, value_of
-from podpatch.patch.words import Container, items_of, variables, with_changes
+from podpatch.programs.command.invocation import Invocation, flag_name, invocation_of
+from podpatch.programs.command.words import Container, items_of, variables, with_changes
 from podpatch.programs.variables import MARK, references
 
 __all__ = ["FlagValue", "Items", "check_flag", "edit_flags", "flag_name", "read_flags"]

@@ -6,9 +6,9 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from podpatch.errors import Refusal
-from podpatch.patch.program import Flag, Invocation, can_stand_alone, is_boolean
-from podpatch.patch.shell import quote
-from podpatch.patch.words import Change, Word
+from podpatch.programs.command.invocation import Flag, Invocation, can_stand_alone, is_boolean
+from podpatch.programs.command.shell import quote
+from podpatch.programs.command.words import Change, Word
 from podpatch.programs.values import parse_boolean
 from podpatch.programs.variables import MARK, from_typed, to_typed
 

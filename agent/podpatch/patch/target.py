@@ -67,7 +67,7 @@ def all_containers(pod: Pod) -> dict[str, dict[str, Any]]:
     return {str(it.get("name")): it for kind in CONTAINER_LISTS for it in mappings(pod, "spec", kind)}
 
 
-def flags_of(container: dict[str, Any] | None, program: str | None) -> dict[str, list[str]] | None:
+def flags_of(container: dict[str, Any] | None, program: str | None = None) -> dict[str, list[str]] | None:
     """None where there is no container, or no telling which of its words are flags."""
     try:
         return None if container is None else read_flags(container, program)

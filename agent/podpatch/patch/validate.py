@@ -15,11 +15,11 @@ from podpatch.patch.conflicts import WORDS
 from podpatch.patch.fields import Address, Item, address_of, find, get, mappings
 from podpatch.patch.files import VOLUME
 from podpatch.patch.flags import read_flags
-from podpatch.patch.program import runs_elsewhere
 from podpatch.patch.risks import REQUESTS_FIX, spec_risks
 from podpatch.patch.steps import Step, last_to_change
 from podpatch.patch.target import CONTAINER_LISTS, all_containers, flags_of, image_for, program_for
 from podpatch.patch.versions import Version
+from podpatch.programs.command.invocation import runs_elsewhere
 from podpatch.programs.images import image_version
 from podpatch.programs.kube_proxy import is_kube_proxy, judge_flags
 

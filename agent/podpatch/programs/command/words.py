@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from podpatch.errors import Refusal
-from podpatch.patch.shell import simple_commands
+from podpatch.programs.command.shell import simple_commands
 from podpatch.programs.variables import MARK, expand, to_written
 
 Container = Mapping[str, Any]

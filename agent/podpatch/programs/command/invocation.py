@@ -1,12 +1,12 @@
 """Which word of a command is the program, and which of the words after it are its flags."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from podpatch.errors import Refusal, did_you_mean
-from podpatch.patch.words import SHELLS, Container, Word, commands_of
+from podpatch.programs.command.words import SHELLS, Container, Word, commands_of
 from podpatch.programs.flag_table import boolean_flags
 
 # Programs that run the rest of their command line.
@@ -80,6 +80,20 @@ def invocation_of(container: Container, program: str | None) -> Invocation:
         raise Refusal(f"the container's command does not run {program!r}", fix)
     words, index = found[0] if found else _unnamed(commands, name, in_script=in_script)
     return _invocation(words, index)
+
+
+def programs_run(container: Container, names: Collection[str]) -> list[str]:
+    """Those of the named programs that the container's command runs, in the order in which it does."""
+    running = []
+    for words in commands_of(container)[0]:
+        first = _past_exec(words)
+        for name in dict.fromkeys(word.base_name for word in words if word.base_name in names):
+            at = _index_by_name(words, name, in_script=True, insist=False)
+            # Not a mere argument, as in `exec rsync /var/lib/etcd /backup`.
+            if at is not None and (at == first or words[first].base_name in _WRAPPERS or _invocation(words, at).flags):
+                running.append(name)
+                break
+    return running
 
 
 def runs_elsewhere(container: Container, program: str | None) -> bool:

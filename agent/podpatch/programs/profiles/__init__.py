@@ -1,0 +1,50 @@
+"""One module for each program that podpatch knows. To add a program, add a module that defines PROFILE."""
+
+import re
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+from podpatch.errors import Refusal
+from podpatch.programs.command.invocation import programs_run
+from podpatch.programs.command.words import Container
+from podpatch.programs.images import image_name
+from podpatch.programs.profile import MetricsAddress, Profile
+from podpatch.programs.profiles.default import PROFILE as DEFAULT
+
+__all__ = ["DEFAULT", "MetricsAddress", "Profile", "executable_of", "profile_named", "profile_of"]
+
+
+def profile_of(container: Container) -> Profile:
+    """The profile of the program that the container runs, whatever the pod is called. Never raises."""
+    return profile_named(executable_of(container) or "")
+
+
+def profile_named(executable: str) -> Profile:
+    return _profiles().get(executable, DEFAULT)
+
+
+def executable_of(container: Container) -> str | None:
+    """Which executable with a profile the container runs, if any."""
+    try:
+        running, readable = programs_run(container, _profiles()), True
+    except Refusal:
+        running, readable = [], False
+    if running:
+        return running[-1]  # a script starts its main program last
+    # The name of the container still tells what a start script or hyperkube runs.
+    if (name := str(container.get("name"))) in _profiles():
+        return name
+    # The image alone is not enough if there is a command: some containers use kube-proxy's only for its iptables.
+    if readable and container.get("command"):
+        return None
+    image = re.sub(r"-(amd64|arm64|arm|ppc64le|s390x)$", "", image_name(str(container.get("image") or "")))
+    return next((it for it in _profiles() if f"-{image}".endswith(f"-{it}")), None)
+
+
+@cache
+def _profiles() -> dict[str, Profile]:
+    """By the name of the executable."""
+    files = sorted(Path(__file__).parent.glob("[!_.]*.py"))
+    profiles: list[Profile] = [import_module(f"{__name__}.{file.stem}").PROFILE for file in files]
+    return {name: profile for profile in profiles for name in (profile.program, *profile.supervisors) if name}

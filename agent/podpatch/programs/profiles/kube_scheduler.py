@@ -1,0 +1,5 @@
+"""kube-scheduler."""
+
+from podpatch.programs.profile import Profile
+
+PROFILE = Profile(program="kube-scheduler")
