@@ -64,14 +64,14 @@ def test_uninstall_waits_for_the_nodes_and_leaves_only_what_is_not_ours(fleet):
     assert "nothing of it is left" in fleet.podpatch("uninstall").stdout
 
 
-@pytest.annotation.parametrize("answer", ["n\n", ""])
+@pytest.mark.parametrize("answer", ["n\n", ""])
 def test_without_a_yes_nothing_changes(fleet, answer):
     result = fleet.podpatch("uninstall", input=answer)
     assert (result.exit_code, fleet.writes()) == (1, [])
     assert "take it off the pool first" in result.stderr
 
 
-@pytest.annotation.parametrize(
+@pytest.mark.parametrize(
     ("metadata", "tool"),
     [
         ({"annotations": {"argocd.argoproj.io/tracking-id": "x"}}, "Argo CD"),
@@ -112,7 +112,7 @@ def test_nodes_whose_agent_cannot_do_it_are_visited_in_turn(fleet, monkeypatch):
     assert specs[0]["containers"][0]["args"] == ["revert", "--forget"]
 
 
-@pytest.annotation.parametrize(
+@pytest.mark.parametrize(
     ("phase", "state", "words"),
     [
         ("Failed", {"terminated": {"message": "log\nthe disk is \x1bfull\n"}}, r"a: the disk is \x1bfull"),

@@ -44,7 +44,7 @@ def text(fleet, suggest=None):
     return "\n".join(line.text for line in screen(fleet, suggest or Suggestions()))
 
 
-@pytest.annotation.parametrize(
+@pytest.mark.parametrize(
     ("facts", "state", "words"),
     [
         (node(boot_id="later"), "unknown", "before a reboot"),
@@ -75,7 +75,7 @@ def test_success_that_was_not_seen_is_not_reported(facts, state, words):
     assert not fleet(node(name="good"), facts).ok
 
 
-@pytest.annotation.parametrize(
+@pytest.mark.parametrize(
     ("facts", "state"),
     [
         (node(), "patched"),
@@ -95,7 +95,7 @@ def test_a_relay_needs_no_report_but_does_not_hide_patches_left_behind():
     assert fleet(node(), rollout=relay).counts == {"unknown": 1}
 
 
-@pytest.annotation.parametrize(
+@pytest.mark.parametrize(
     ("judged", "words"),
     [
         (fleet(node(), rollout=replace(ROLLOUT, observed=False)), "has not yet seen the latest DaemonSet"),
@@ -199,7 +199,7 @@ def requiring(*expressions):
     return {"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}}
 
 
-@pytest.annotation.parametrize(
+@pytest.mark.parametrize(
     ("spec", "taints", "expected"),
     [
         ({"nodeSelector": {"pool": "web"}}, [], True),
