@@ -63,7 +63,7 @@ def test_the_hub_reaches_the_named_node_for_podpatch_and_for_another_daemonset(c
             assert (answered, target) == (node, "/cgi-bin/who/a b?x=1%262&x=/\n")  # httpd decodes the path
             assert pod != first_pod
             assert json.loads(ask(agents, f"/{node}/status").text)["node"] == node
-        eventually(lambda: "all is as wanted" in ask(agents).text, "the fleet's page")
+        eventually(lambda: "up to date" in ask(agents).text, "the fleet's page")
     finally:
         assert (web_hub.stop(), agents_hub.stop()) == (0, 0)
 

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from podpatch.cluster.operator.fleet import read_fleet
 from podpatch.cluster.transport.api import Api
 from podpatch.cluster.transport.errors import NoRights
+from podpatch.cluster.transport.objects import DaemonSet
 from podpatch.core.cluster_view import Switch
-from podpatch.core.fleet.status import FAILURES, UP_TO_DATE, DerivedState, Fleet, NodeStatus, alike
+from podpatch.core.fleet.status import FAILURES, UP_TO_DATE, DerivedState, Fleet, NodeStatus, group_similar
 from podpatch.core.report import State
 from podpatch.core.terminal import counted
 from podpatch.hub.page import NodeGroup, NodeLink, Overview, Tone
-from podpatch.hub.pods import DaemonSet, ProxyTarget, pods_by_node, read_daemonset
+from podpatch.hub.pods import ProxyTarget, pods_by_node, read_daemonset
 
 
 def read_overview(api: Api, target: ProxyTarget, *, with_reasons: bool) -> Overview:
@@ -47,14 +48,14 @@ def _agent_page(only_relays: bool) -> str:
 def _headline(fleet: Fleet) -> list[str]:
     parts = [counted(sum(node.state != DerivedState.EXCLUDED for node in fleet.nodes), "node")]
     parts += [f"the switch for all is at '{fleet.switch}'"] if fleet.switch != Switch.RUN else []
-    parts += [f"a change to {pod} is condemned" for pod in sorted({it.pod for it in fleet.condemned})]
-    return [*parts, "all is as wanted" if fleet.ok else "for what to do next, run: podpatch status"]
+    parts += [f"a change to {pod} failed" for pod in sorted({it.pod for it in fleet.failed_changes})]
+    return [*parts, "up to date" if fleet.ok else "for what to do next, run: podpatch status"]
 
 
 def _by_state(fleet: Fleet, with_reasons: bool) -> tuple[NodeGroup, ...]:
     """As `status` groups them, and then by revision. Nodes that the DaemonSet does not select are left out."""
     link, groups = _agent_page(fleet.rollout.relay_only), []
-    for group in alike(node for node in fleet.nodes if node.state != DerivedState.EXCLUDED):
+    for group in group_similar(node for node in fleet.nodes if node.state != DerivedState.EXCLUDED):
         by_revision: dict[str, list[NodeStatus]] = {}
         for node in group:
             by_revision.setdefault(_revisions(node), []).append(node)
@@ -75,8 +76,10 @@ def _group(nodes: Sequence[NodeStatus], link: str, revisions: str, with_reasons:
     harmless = first.state in (*UP_TO_DATE, DerivedState.UNKNOWN, DerivedState.GATED, DerivedState.OUTDATED)
     reason = ": ".join(filter(None, [first.pod, first.reason if with_reasons or harmless else ""]))
     if reason and any(node.reason != first.reason for node in nodes):
-        reason += f" (on {first.name}, and alike on the others)"
-    items = [NodeLink(it.name, link if it.facts.agent else None, "" if revisions else _revisions(it)) for it in nodes]
+        reason += f" (on {first.name}, and similar on the others)"
+    items = [
+        NodeLink(it.name, link if it.observed.agent else None, "" if revisions else _revisions(it)) for it in nodes
+    ]
     return NodeGroup(str(first.state), _tone(first), tuple(items), tuple(filter(None, [reason, revisions])))
 
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from podpatch.cluster.transport.api import Api
 from podpatch.cluster.transport.errors import NotInstalled
-from podpatch.cluster.transport.parts import OBJECT_NAME, Condition, Owner, Part
+from podpatch.cluster.transport.objects import OBJECT_NAME, DaemonSet, OwnerReference, Pod
 from podpatch.errors import Refusal
-from podpatch.names import NAME, RELAY_ONLY
+from podpatch.names import NAME
 
 
 class ProxyTarget(NamedTuple):
@@ -17,76 +17,6 @@ class ProxyTarget(NamedTuple):
     @property
     def is_podpatch(self) -> bool:
         return (self.namespace, self.name) == (NAME, NAME)
-
-
-class _Port(Part, frozen=True):
-    container_port: int
-    name: str = ""
-    protocol: str = "TCP"
-
-
-class _HttpGet(Part, frozen=True):
-    port: int | str = 0
-
-
-class _Probe(Part, frozen=True):
-    http_get: _HttpGet = _HttpGet()
-
-
-class _Container(Part, frozen=True):
-    args: tuple[str, ...] = ()
-    ports: tuple[_Port, ...] = ()
-    readiness_probe: _Probe = _Probe()
-
-
-class _PodSpec(Part, frozen=True):
-    node_name: str = ""
-    containers: tuple[_Container, ...] = ()
-
-
-class _PodStatus(Part, frozen=True):
-    phase: str = ""
-    conditions: tuple[Condition, ...] = ()
-
-
-class _Metadata(Part, frozen=True):
-    name: str = ""
-    creation_timestamp: str | None = None
-    deletion_timestamp: str | None = None
-    owner_references: tuple[Owner, ...] = ()
-
-
-class Pod(Part, frozen=True):
-    metadata: _Metadata = _Metadata()
-    spec: _PodSpec = _PodSpec()
-    status: _PodStatus = _PodStatus()
-
-    @property
-    def ready(self) -> bool:
-        return Condition("Ready", "True") in self.status.conditions and not self.metadata.deletion_timestamp
-
-    @property
-    def rank(self) -> tuple[bool, bool, bool, str]:
-        """A node has two pods during a surge, or while one terminates. The higher-ranked one gets the request."""
-        running = self.status.phase == "Running"
-        return self.ready, running, not self.metadata.deletion_timestamp, self.metadata.creation_timestamp or ""
-
-
-class _Selector(Part, frozen=True):
-    match_labels: dict[str, str] | None = None
-
-
-class _DaemonSetSpec(Part, frozen=True):
-    selector: _Selector = _Selector()
-    template: Pod = Pod()
-
-
-class DaemonSet(Part, frozen=True):
-    spec: _DaemonSetSpec = _DaemonSetSpec()
-
-    @property
-    def only_relays(self) -> bool:
-        return any(RELAY_ONLY in container.args for container in self.spec.template.spec.containers)
 
 
 def read_daemonset(api: Api, target: ProxyTarget) -> DaemonSet:
@@ -139,6 +69,13 @@ def port_of(target: ProxyTarget, pod: Pod) -> int:
 
 def _owned(api: Api, target: ProxyTarget, query: dict[str, str]) -> dict[str, Pod]:
     pods = api.list(f"/api/v1/namespaces/{target.namespace}/pods", Pod, query=query)
-    owner = Owner("DaemonSet", target.name)
+    owner = OwnerReference("DaemonSet", target.name)
     owned = [pod for pod in pods if pod.spec.node_name and owner in pod.metadata.owner_references]
-    return {pod.spec.node_name: pod for pod in sorted(owned, key=lambda pod: pod.rank)}
+    return {pod.spec.node_name: pod for pod in sorted(owned, key=_preference)}
+
+
+def _preference(pod: Pod) -> tuple[bool, bool, bool, float]:
+    """A node has two pods during a surge, or while one terminates. The one that sorts last gets the request."""
+    created = pod.metadata.creation_timestamp
+    running = pod.status.phase == "Running"
+    return pod.ready, running, not pod.metadata.deletion_timestamp, created.timestamp() if created else 0
