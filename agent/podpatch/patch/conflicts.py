@@ -61,8 +61,6 @@ def stated_claims(patch: Patch) -> Iterator[Claim]:
 def setting_claims(patch: Patch) -> Iterator[Claim]:
     if patch.mode is not None:
         yield Claim("mode", patch.mode, patch, ("mode",))
-    if "url" in patch.health:
-        yield Claim("health.url", patch.health["url"], patch, ("health", "url"))
 
 
 def claims_of(steps: Sequence[Step]) -> Iterator[Claim]:

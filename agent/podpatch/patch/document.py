@@ -7,7 +7,8 @@ from podpatch.manifest.stamp import short_hash
 from podpatch.manifest.yaml import read_documents
 from podpatch.patch import kubeadm
 from podpatch.patch.alone import check_alone, refuse_certain_conflicts
-from podpatch.patch.model import API_VERSION, Health, Patch
+from podpatch.patch.health import Health
+from podpatch.patch.model import API_VERSION, Patch
 from podpatch.patch.reading import read_patch
 from podpatch.patch.source import Source
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from podpatch.errors import Refusal
 from podpatch.manifest.yaml import Document
@@ -17,13 +17,6 @@ API_VERSION = "podpatch/v1"
 _ROLE = "node-role.kubernetes.io/control-plane"
 _CONTROL_PLANE_NODES = Selector(_ROLE, frozenset([Requirement(_ROLE, "exists")]))
 _ALL_NODES = Selector("", frozenset())
-
-
-class Health(NamedTuple):
-    url: str = ""  # none: the pod's probes
-    timeout: float = 60
-    soak: float = 5
-    canary_soak: float = 20
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,13 +11,13 @@ from podpatch.errors import Refusal, did_you_mean
 from podpatch.manifest.yaml import Document
 from podpatch.patch import kubeadm
 from podpatch.patch.flags import FlagValue, Items, check_flag, flag_name
+from podpatch.patch.health import parse_check
 from podpatch.patch.merges import check_operation
 from podpatch.patch.model import API_VERSION, Patch
 from podpatch.patch.selector import parse_selector
 from podpatch.patch.source import Source
 from podpatch.patch.versions import parse_range
 from podpatch.programs.durations import parse_duration
-from podpatch.programs.values import parse_ip
 
 Parsed = TypeVar("Parsed")
 
@@ -26,6 +26,7 @@ KEYS = (
     *("flags", "flagItems", "merge", "jsonPatch", "files", "mode", "health"),
 )
 HEALTH_KEYS = {"url": "url", "timeout": "timeout", "soak": "soak", "canarySoak": "canary_soak"}
+HEALTH_KEYS |= {"checks": "checks", "failureThreshold": "failure_threshold"}
 POD_NAME = r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
 MODE = r"(0o?)?[4-7][0145][0145]"  # its owner can read it, and nobody else can write it
 LONGEST_WAIT = 24 * 3600
@@ -161,18 +162,31 @@ class _Reader:
         given = self.mapping("health", example="timeout: 60s")
         self.known_keys(HEALTH_KEYS, "health")
         keys = [key for key in given if given[key] is not None]
-        return {HEALTH_KEYS[key]: self.url() if key == "url" else self.seconds(key) for key in keys}
+        readers = {"url": self.url, "checks": self.checks, "failureThreshold": self.failure_threshold}
+        return {HEALTH_KEYS[key]: readers[key]() if key in readers else self.seconds(key) for key in keys}
 
     def url(self) -> str:
         url = self.text("health", "url")
-        match = re.fullmatch(r"https?://([-A-Za-z0-9.]+|\[[0-9A-Fa-f:.]+\])(?::([0-9]{1,5}))?(/[!\"$-~]*)?", url)
-        if not match or not 0 < int(match[2] or 80) < 65536:
-            fix = "Write it as in http://127.0.0.1:8081/healthz, with no user, space or #."
-            raise self.refuse(f"{url!r} is not a plain http or https URL", fix, "health", "url")
-        if match[1].lower() != "localhost" and parse_ip(match[1].strip("[]")) is None:
-            cause = f"health.url leads to {match[1]!r}, a name that podpatch won't look up"
-            raise self.refuse(cause, "Checks stay on the node: use 127.0.0.1.", "health", "url")
+        with self.placed("health", "url"):
+            parse_check(url, allow_link_local=True)  # a node may have such an address, as for NodeLocal DNSCache
         return url
+
+    def checks(self) -> tuple[str, ...]:
+        urls = self.at("health", "checks")
+        urls = urls if isinstance(urls, list) else [urls]
+        for index, url in enumerate(urls):
+            with self.placed("health", "checks", index):
+                if not isinstance(url, str):
+                    raise Refusal("each check must be a URL", "Write it as in '- tcp://10.96.0.10:53'.")
+                parse_check(url)
+        return tuple(urls)
+
+    def failure_threshold(self) -> int:
+        text = self.text("health", "failureThreshold")
+        if not re.fullmatch("[1-9][0-9]?|100", text):
+            cause = f"failureThreshold can't be {text!r}"
+            raise self.refuse(cause, "Use a whole number from 1 to 100.", "health", "failureThreshold")
+        return int(text)
 
     def seconds(self, key: str) -> float:
         text = self.text("health", key)

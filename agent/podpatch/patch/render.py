@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from podpatch.errors import Refusal
 from podpatch.manifest.compare import same
@@ -11,7 +11,8 @@ from podpatch.manifest.splice import rewrite
 from podpatch.manifest.stamp import with_revision
 from podpatch.patch.alone import patch_warnings
 from podpatch.patch.conflicts import claims_of, conflicts, setting_claims
-from podpatch.patch.document import Health, Patch, selects
+from podpatch.patch.document import Patch, selects
+from podpatch.patch.health import Health, combined_health
 from podpatch.patch.steps import Step, apply_patches
 from podpatch.patch.target import image_for, is_named
 from podpatch.patch.validate import judge
@@ -48,7 +49,7 @@ def render(
         manifest = _written(base, steps[-1])
     mode = next((patch.mode for patch in reversed(applied) if patch.mode is not None), None)
     skipped = tuple((patch, reason) for patch, reason in reasons if reason)
-    return Rendered(manifest, mode, _health(applied), applied, skipped, warnings)
+    return Rendered(manifest, mode, combined_health(applied), applied, skipped, warnings)
 
 
 def _why_skipped(base: Manifest, patch: Patch, labels: Mapping[str, str] | None, version: Version | None) -> str:
@@ -75,13 +76,3 @@ def _written(base: Manifest, last: Step) -> Manifest:
         return rewrite(base, with_revision(last.after))
     except Refusal as refusal:
         raise last.patch.refusal(f"{base.file} can't take this patch: {refusal.cause}", refusal.fix) from None
-
-
-def _health(patches: Sequence[Patch]) -> Health:
-    """Where patches ask for different times, the longest holds, but for those that are overridden."""
-    settings: dict[str, Any] = {}
-    for key in {key for patch in patches for key in patch.health}:
-        asking = [patch for patch in patches if key in patch.health]
-        standing = [it for it in asking if not any(it.name in other.overrides for other in asking if other is not it)]
-        settings[key] = max(patch.health[key] for patch in standing)
-    return Health(**settings)

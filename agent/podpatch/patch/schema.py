@@ -20,10 +20,12 @@ _POINTER: Schema = {"type": "string", "pattern": f"^{POINTER}$"}
 def patch_schema() -> Schema:
     flag = {"anyOf": [_SCALARS, _NULL, _mapping({"anyOf": [_SCALAR, _NULL]})]}
     health = _closed(
-        url=_about("A URL on the node to check. Default: the pod's probes.", {**_TEXT, "pattern": "^https?://"}),
+        url=_about("One more check.", {**_TEXT, "pattern": "^https?://"}),
         timeout=_about("How long the new pod has to turn healthy. Default: 60s.", _DURATION),
         soak=_about("How long it must then stay healthy. Default: 5s.", _DURATION),
         canarySoak=_about("The same, on the first node of a cluster to try the change. Default: 20s.", _DURATION),
+        checks=_about("http://, https:// or tcp:// addresses that must answer from the node.", _SCALARS),
+        failureThreshold=_about("Misses in a row that fail a pod that has worked. Default: 3.", _SCALAR),
     )
     patch = _closed(
         apiVersion={"const": API_VERSION},
