@@ -34,17 +34,17 @@ def mappings(value: Any, *keys: str) -> list[dict[str, Any]]:
 
 
 def is_keyed(address: Address, items: list[Any]) -> bool:
-    key = _merge_key(address)
+    key = merge_key(address)
     return bool(key) and len({str(item[key]) for item in items if isinstance(item, dict) and key in item}) == len(items)
 
 
-def _merge_key(address: Address) -> str:
+def merge_key(address: Address) -> str:
     return field_at(0 if isinstance(step, Item) else step for step in address).merge_key
 
 
 def labels(address: Address, items: list[Any]) -> list[Item]:
     if is_keyed(address, items):
-        key = _merge_key(address)
+        key = merge_key(address)
         return [Item(str(item[key])) for item in items]
     return [Item(canonical(item)) for item in items]
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from podpatch.manifest.pod import Pod
 from podpatch.manifest.stamp import annotations, short_hash
-from podpatch.patch.fields import mappings
-from podpatch.patch.target import with_container
+from podpatch.patch.fields import get, mappings
+from podpatch.patch.target import CONTAINER_LISTS, with_container
 
 VOLUME = "podpatch-files"
 
@@ -27,3 +27,22 @@ def with_files(pod: Pod, at: tuple[str, int], files: Mapping[str, str]) -> Pod:
     volumes.append({"name": VOLUME, "downwardAPI": {"items": list(items.values())}})
     pod = {**pod, "metadata": {**pod["metadata"], "annotations": texts}, "spec": {**pod["spec"], "volumes": volumes}}
     return with_container(pod, at, {**container, "volumeMounts": mounts})
+
+
+def without_files(pod: Pod) -> tuple[Pod, dict[str, str]]:
+    """The pod without what `with_files` adds, and each file's text by its path."""
+    volumes = mappings(pod, "spec", "volumes")
+    if not any(volume.get("name") == VOLUME for volume in volumes):
+        return pod, {}
+    texts, files = annotations(pod), {}
+    for kind in CONTAINER_LISTS:
+        for index, container in enumerate(mappings(pod, "spec", kind)):
+            mounts = mappings(container, "volumeMounts")
+            for mount in (it for it in mounts if it.get("name") == VOLUME):
+                where = f" in {container.get('name')}" if (kind, index) != ("containers", 0) else ""
+                files[f"{mount.get('mountPath')}{where}"] = str(get(texts, f"podpatch/{mount.get('subPath')}"))
+                kept = [it for it in mounts if it.get("name") != VOLUME]
+                pod = with_container(pod, (kind, index), {**container, "volumeMounts": kept or None})
+    others = {key: value for key, value in texts.items() if not key.startswith("podpatch/file-")}
+    spec = {**pod["spec"], "volumes": [volume for volume in volumes if volume.get("name") != VOLUME] or None}
+    return {**pod, "metadata": {**pod["metadata"], "annotations": others or None}, "spec": spec}, files

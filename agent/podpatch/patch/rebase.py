@@ -126,7 +126,7 @@ class _Carrier:
             return edited
         program = program_for(name, self.patches)
         was, before, after = (read_flags(it, program) for it in (base, ours, edited))
-        if _around_flags(ours, before, program) != _around_flags(edited, after, program):
+        if words_around_flags(ours, program) != words_around_flags(edited, program):
             raise Refusal(f"it changes more than flags in the command of {name!r}, which a patch changes too")
         flags: dict[str, FlagValue] = {}
         for flag in before | after:
@@ -146,8 +146,9 @@ def _without_words(container: Container) -> Container:
     return {key: value for key, value in container.items() if key not in WORDS}
 
 
-def _around_flags(container: Container, flags: dict[str, list[str]], program: str | None) -> list[str]:
+def words_around_flags(container: Container, program: str | None) -> list[str]:
     """The words that are left when one stand-in has taken the place of all flags."""
+    flags = read_flags(container, program)
     bare = edit_flags(container, {**dict.fromkeys(flags), "podpatch-stand-in": "x"}, {}, program)
     words = " ".join(str(word) for key in WORDS for word in bare.get(key) or ()).split()
     return [word for word in words if "podpatch-stand-in" not in word and word != "\\"]

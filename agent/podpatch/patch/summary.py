@@ -1,0 +1,179 @@
+"""How two pods, or two sets of patches, differ: flag by flag and field by field."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from podpatch.errors import Refusal
+from podpatch.manifest.compare import same
+from podpatch.manifest.pod import Pod
+from podpatch.manifest.stamp import essence
+from podpatch.patch.fields import Address, Item, is_keyed, labels, merge_key, shown
+from podpatch.patch.files import without_files
+from podpatch.patch.flags import read_flags
+from podpatch.patch.model import Patch
+from podpatch.patch.rebase import words_around_flags
+from podpatch.patch.steps import apply_patches
+from podpatch.patch.target import CONTAINER_LISTS, program_for
+
+REMOVED = "(removed)"
+
+_LONG = 200
+_SENSITIVE_FIELD = re.compile(
+    r"^files\[|^jsonPatch|^metadata\.annotations|\.(env\[.*\]\.value|env|command|args|httpHeaders)$"
+    r"|--\S*(token|password|secret|secret-key|api-key)$"
+)
+_URL_WITH_PASSWORD = re.compile(r"://[^/\s]*@")
+
+
+class Difference(NamedTuple):
+    field: str  # --v, spec.containers[kube-proxy].image, files[/etc/policy.yaml], spec.containers[sidecar] --v
+    before: str | None  # None: not set
+    after: str | None
+    patch: str = ""  # the name of the patch behind it, where that is known
+    pod: str = ""  # only from patch_set_differences
+
+    @property
+    def sensitive(self) -> bool:
+        """Whether the values may hold a secret or long text, and so must stay out of Nodes, Events and logs."""
+        values = (self.before or "", self.after or "")
+        return bool(_SENSITIVE_FIELD.search(self.field)) or any(
+            len(value) > _LONG or "\n" in value or _URL_WITH_PASSWORD.search(value) for value in values
+        )
+
+
+def differences(before: Pod, after: Pod, patches: Sequence[Patch] = ()) -> tuple[Difference, ...]:
+    """Flags first, then other fields. The uid and podpatch's annotations don't count.
+
+    `patches` are only asked which `program` takes a container's flags.
+    """
+    (old, old_files), (new, new_files) = without_files(essence(before)), without_files(essence(after))
+    found = list(_changed(old_files, new_files, "files[{}]"))
+    containers = [str(container.get("name")) for container in new["spec"]["containers"]]
+    main = next((name for name in containers if name == new["metadata"]["name"]), containers[0])
+    commands: dict[Address, tuple[dict[str, Any], dict[str, Any]]] = {}
+    found += _field_differences((), old, new, commands)
+    for address, (one, other) in commands.items():
+        name = str(other.get("name"))
+        prefix = "" if name == main else f"{shown(address)} "
+        found += _command_differences(address, one, other, prefix, program_for(name, patches))
+    return tuple(sorted(found, key=lambda it: not it.field.startswith("--")))
+
+
+def patch_differences(base: Pod, applied: Sequence[Patch]) -> tuple[Difference, ...]:
+    """What `Rendered.applied` changes in the base, each with the last patch that changed it."""
+    steps = apply_patches(base, applied)
+    authors: dict[str, str] = {}
+    for patch, group in groupby(steps if len(applied) > 1 else (), key=lambda step: step.patch):
+        own = list(group)
+        authors |= {it.field: patch.name for it in differences(own[0].before, own[-1].after, applied)}
+    total = differences(base, steps[-1].after, applied) if steps else ()
+    return tuple(it._replace(patch=authors.get(it.field, steps[-1].patch.name)) for it in total)
+
+
+def patch_set_differences(before: Sequence[Patch], after: Sequence[Patch]) -> tuple[Difference, ...]:
+    """How what the patches say has changed, with no manifest. None means that the patch leaves the field alone."""
+    old, new = _settings_by_patch(before), _settings_by_patch(after)
+    return tuple(
+        it._replace(pod=key[0], patch=key[1])
+        for key in old | new
+        for it in _changed(old.get(key, {}), new.get(key, {}))
+    )
+
+
+def _changed(old: Mapping[str, str], new: Mapping[str, str], field: str = "{}") -> Iterator[Difference]:
+    for key in {**old, **new}:
+        if old.get(key) != new.get(key):
+            yield Difference(field.format(key), old.get(key), new.get(key))
+
+
+def _text(value: Any) -> str | None:
+    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _field_differences(address: Address, old: Any, new: Any, commands: dict[Address, Any]) -> Iterator[Difference]:
+    """A container whose command or args changed is put into `commands`, to be compared by its flags."""
+    if same(old, new):
+        return
+    old_parts, new_parts = _parts(address, old), _parts(address, new)
+    if old_parts is None or new_parts is None or not (old_parts or new_parts):
+        yield Difference(shown(address), _text(old), _text(new))
+        return
+    if len(address) == 3 and address[1] in CONTAINER_LISTS and old and new:
+        commands[address] = (old, new)
+        old_parts, new_parts = ({k: v for k, v in it.items() if k not in ("command", "args")} for it in (old, new))
+    for key in old_parts | new_parts:
+        yield from _field_differences((*address, key), old_parts.get(key), new_parts.get(key), commands)
+    old_order = [key.label for key in old_parts if isinstance(key, Item) and key in new_parts]
+    new_order = [key.label for key in new_parts if isinstance(key, Item) and key in old_parts]
+    if old_order != new_order:
+        yield Difference(f"{shown(address)} (order)", ", ".join(old_order), ", ".join(new_order))
+
+
+def _parts(address: Address, value: Any) -> dict[Any, Any] | None:
+    """A mapping's fields, or a list's items by their merge key. None for a value that is shown whole."""
+    if isinstance(value, dict):
+        in_address = merge_key(address[:-1]) if address and isinstance(address[-1], Item) and len(value) > 1 else None
+        return {key: child for key, child in value.items() if key != in_address}
+    if isinstance(value, list) and is_keyed(address, value):
+        return dict(zip(labels(address, value), value, strict=True))
+    return {} if value is None else None
+
+
+def _command_differences(
+    address: Address, old: dict[str, Any], new: dict[str, Any], prefix: str, program: str | None
+) -> list[Difference]:
+    """The flags that changed; and the whole command or args, if the flags don't account for the change."""
+    whole = [
+        Difference(shown((*address, key)), _text(old.get(key)), _text(new.get(key)))
+        for key in ("command", "args")
+        if not same(old.get(key), new.get(key))
+    ]
+    flags: list[Difference] = []
+    with suppress(Refusal):  # it is unclear which words are flags
+        if whole:
+            values = ({name: ", ".join(all_) for name, all_ in read_flags(it, program).items()} for it in (old, new))
+            flags = [it._replace(field=f"{prefix}--{it.field}") for it in _changed(next(values), next(values))]
+        if flags and words_around_flags(old, program) == words_around_flags(new, program):
+            return flags
+    return flags + whole
+
+
+def _settings_by_patch(patches: Sequence[Patch]) -> dict[tuple[str, str, int], dict[str, str]]:
+    """The documents of one file share its name, so they are also numbered."""
+    count = Counter[tuple[str, str]]()
+    settings = {}
+    for patch in patches:
+        count[patch.pod, patch.name] += 1
+        settings[patch.pod, patch.name, count[patch.pod, patch.name]] = dict(_settings(patch))
+    return settings
+
+
+def _settings(patch: Patch) -> Iterator[tuple[str, str]]:
+    for name, value in patch.flags.items():
+        if isinstance(value, Mapping):
+            value = ",".join(f"{key}={REMOVED if text is None else text}" for key, text in value.items())
+        yield f"--{name}", REMOVED if value is None else value if isinstance(value, str) else ", ".join(value)
+    for name, items in patch.items.items():
+        yield f"--{name} (items)", ", ".join([*(f"+{it}" for it in items.add), *(f"-{it}" for it in items.remove)])
+    yield from _merge_settings((), patch.merge) if patch.merge else ()
+    yield from ((f"jsonPatch[{index}]", json.dumps(it, sort_keys=True)) for index, it in enumerate(patch.json_patch))
+    yield from ((f"files[{path}]", text) for path, text in patch.files.items())
+    if patch.mode is not None:
+        yield "mode", f"{patch.mode:04o}"
+    typed = patch.document.as_typed if not patch.kubeadm else {}
+    others = {key: typed.get(key) for key in ("container", "program", "nodes", "versions", "overrides")}
+    others |= {f"health.{key}": value for key, value in (typed.get("health") or {}).items()}
+    yield from ((key, it if isinstance(it, str) else ", ".join(it)) for key, it in others.items() if it is not None)
+
+
+def _merge_settings(address: Address, value: Any) -> Iterator[tuple[str, str]]:
+    if parts := _parts(address, value):
+        for key, child in parts.items():
+            yield from _merge_settings((*address, key), child)
+    else:
+        yield shown(address), REMOVED if value is None else str(_text(value))
