@@ -52,9 +52,15 @@ def fake(monkeypatch):
 def start(fake, tmp_path):
     links = []
 
-    def start(report=None, name="a", server=fake.url, wake=lambda: None, sources=()):
+    def start(report=None, name="a", server=fake.url, wake=lambda: None, sources=(), **options):
         link = Link(
-            name, sources=sources, spread=0, api_server=server, wake=wake, account=fake.service_account(tmp_path)
+            name,
+            sources=sources,
+            spread=0,
+            api_server=server,
+            wake=wake,
+            account=fake.service_account(tmp_path),
+            **options,
         )
         links.append(link)
         link.start()
@@ -259,6 +265,12 @@ def test_taint_is_lifted_alone_though_the_list_shifts_and_again_when_it_returns(
     until(lambda: fake.objects[NODE]["spec"]["taints"] == [THEIRS] and not link.gated)
     shift()
     until(lambda: fake.objects[NODE]["spec"]["taints"] == [THEIRS])
+
+
+def test_only_the_configured_startup_taint_is_removed(fake, start):
+    fake.merge(NODE, {"spec": {"taints": [OURS, THEIRS]}})
+    start(PATCHED, startup_taint=THEIRS["key"])
+    until(lambda: fake.objects[NODE]["spec"]["taints"] == [OURS])
 
 
 def test_new_node_hears_of_a_condemned_change_and_the_earlier_patches_together(fake, start):

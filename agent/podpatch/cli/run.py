@@ -56,6 +56,12 @@ def _networks(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]
     callback=options.seconds,
     help="The time over which the fleet's restarts are spread.",
 )
+@click.option(
+    "--startup-taint",
+    metavar="KEY",
+    default=names.STARTUP_TAINT,
+    help=f"The taint to remove once the node is patched. Default: {names.STARTUP_TAINT}.",
+)
 @click.option("--relay", is_flag=True, help="Relay kube-proxy's metrics at /kube-proxy/metrics.")
 @click.option("--relay-allow", metavar="CIDR", multiple=True, callback=_networks, help="Relay only to these. Repeats.")
 @click.option("--relay-only", is_flag=True, help="Relay, and patch nothing.")
@@ -65,6 +71,7 @@ def run(
     node_name: str | None,
     api_server: str,
     spread: float,
+    startup_taint: str,
     relay: bool,
     relay_allow: list[Any],
     relay_only: bool,
@@ -115,7 +122,14 @@ def run(
         from podpatch.cluster.agent.link import Link  # an agent with no cluster does without its memory
 
         patches.current()
-        link = Link(node_name, sources=patches.as_read, spread=spread, api_server=api_server, wake=agent.wake)
+        link = Link(
+            node_name,
+            sources=patches.as_read,
+            spread=spread,
+            api_server=api_server,
+            wake=agent.wake,
+            startup_taint=startup_taint,
+        )
         agent.join_cluster(link, api_server)
     gc.freeze()  # all of this lasts, and a search through it for garbage would hold up a repair
     try:

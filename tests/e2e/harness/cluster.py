@@ -140,6 +140,10 @@ class Cluster:
     def start_api_server(self):
         self.control.start_api_server()
 
+    def api_server_hung(self):
+        """For a `with` block, in which only the nodes can be asked anything."""
+        return self.control.api_server_hung()
+
     def power_off_nodes(self):
         _side_by_side(Node.power_off, self.nodes)
 

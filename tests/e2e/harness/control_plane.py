@@ -2,11 +2,13 @@
 
 import http.client
 import json
+import os
 import secrets
+import signal
 import ssl
 import time
 from base64 import b64decode, b64encode
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 from tests.e2e.harness.host import Host
 from tests.e2e.harness.shell import eventually, run
@@ -84,6 +86,16 @@ class ControlPlane(Host):
     def stop_api_server(self):
         while self._servers:
             self._servers.pop().kill()
+
+    @contextmanager
+    def api_server_hung(self):
+        """SIGSTOP, then SIGCONT. Connections are accepted meanwhile, but nothing is answered."""
+        pid = self._servers[0].pid
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(pid, signal.SIGCONT)
 
     def stop_controllers(self):
         """Leaves the API server alone with its objects, as simulated nodes need."""

@@ -10,6 +10,7 @@ from podpatch.cluster.agent.session import Knowledge, Session
 from podpatch.cluster.transport.access import SERVICE_ACCOUNT
 from podpatch.core.cluster_view import ClusterView
 from podpatch.core.report import NodeReport
+from podpatch.names import STARTUP_TAINT
 from podpatch.patch.source import Source
 
 
@@ -25,8 +26,9 @@ class Link:
         api_server: str,
         wake: Callable[[], None],
         account: Path = SERVICE_ACCOUNT,
+        startup_taint: str = STARTUP_TAINT,
     ) -> None:
-        self._knowledge = Knowledge(node_name, sources, spread, wake)
+        self._knowledge = Knowledge(node_name, sources, spread, wake, startup_taint)
         self._server = api_server
         self._account = account
         self._session: Session | None = None

@@ -52,7 +52,7 @@ def write_bulletin(api: Api, node: str, bulletin: Bulletin) -> Json:
 
 
 def lift_taint(api: Api, node: str, view: NodeView) -> Json:
-    return api.patch(node_path(node), lifting(view.taints), "json")
+    return api.patch(node_path(node), lifting(view.taints, view.startup_taint), "json")
 
 
 def send_event(api: Api, node: str, event: Event) -> None:

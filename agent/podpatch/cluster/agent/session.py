@@ -36,7 +36,10 @@ _FIX_ADDRESS = "Check this address, which is --api-server or else kube-proxy's -
 class Knowledge:
     """What is known of the cluster and the node, shared by all threads. Its lock is never held across a request."""
 
-    def __init__(self, node: str, sources: tuple[Source, ...], spread: float, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, node: str, sources: tuple[Source, ...], spread: float, wake: Callable[[], None], startup_taint: str
+    ) -> None:
+        self.startup_taint = startup_taint
         self.node = node
         self.sources = sources
         self.member = Member(node, sources, spread)
@@ -188,7 +191,7 @@ class Session:
     def _node_changed(self, node: Json | None, _read_at: float) -> None:
         if node is None:
             log.warning("the cluster has no Node of this name; check --node-name", node=self._knowledge.node)
-        self._learn(node=NodeView.of(node) if node else None)
+        self._learn(node=NodeView.of(node, self._knowledge.startup_taint) if node else None)
 
     def _lease_changed(self, lease: Json | None, read_at: float) -> None:
         self._learn(lease=LeaseView.of(lease, read_at))

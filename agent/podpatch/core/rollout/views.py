@@ -23,10 +23,10 @@ class NodeView(Struct, frozen=True, kw_only=True):
     taints: tuple[Json, ...] = ()
     boot_id: str = ""
     condition: Json = {}
-    uid: str = ""
+    startup_taint: str = STARTUP_TAINT  # the key that this agent was told to remove
 
     @classmethod
-    def of(cls, node: Json) -> Self:
+    def of(cls, node: Json, startup_taint: str = STARTUP_TAINT) -> Self:
         status = node.get("status") or {}
         return cls(
             labels=node["metadata"].get("labels") or {},
@@ -34,12 +34,12 @@ class NodeView(Struct, frozen=True, kw_only=True):
             taints=tuple((node.get("spec") or {}).get("taints") or ()),
             boot_id=(status.get("nodeInfo") or {}).get("bootID", ""),
             condition=next((it for it in status.get("conditions") or () if it["type"] == CONDITION), {}),
-            uid=node["metadata"].get("uid", ""),
+            startup_taint=startup_taint,
         )
 
     @property
     def gated(self) -> bool:
-        return any(taint["key"] == STARTUP_TAINT for taint in self.taints)
+        return any(taint["key"] == self.startup_taint for taint in self.taints)
 
 
 class LeaseView(Struct, frozen=True, kw_only=True):
