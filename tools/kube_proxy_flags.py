@@ -4,6 +4,7 @@
 
 Each argument is a minor version, whose newest kube-proxy micromamba fetches from conda-forge, or the path of a
 kube-proxy. The programs only ever run with --help, --version or --write-config-to, and so change nothing here.
+Versions that are not named stay in the table as they are.
 """
 
 import json
@@ -15,7 +16,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from podpatch.programs.flag_table import TABLE, Release
+from podpatch.programs.flag_table import TABLE, Release, releases
 
 ENUMERATIONS = ("detect-local-mode", "logging-format", "nodeport-addresses", "proxy-mode")
 # So that no choice is refused for want of another flag.
@@ -99,7 +100,9 @@ def main(arguments: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         programs = [fetch(it, Path(folder)) if re.fullmatch(r"\d+\.\d+", it) else Path(it) for it in arguments]
         gates = {gate for program in programs for gate in listed_gates(program)}
-        table = sorted((describe(program, gates) for program in programs), key=lambda release: release.minor)
+        gates |= {gate for release in releases() for gate in release.gates}
+        by_minor = {it.minor: it for it in (*releases(), *(describe(program, gates) for program in programs))}
+    table = [by_minor[minor] for minor in sorted(by_minor)]
     TABLE.write_text(json.dumps([release._asdict() for release in table], indent=1) + "\n")
     print(f"{TABLE}: {', '.join('.'.join(map(str, release.version)) for release in table)}")
 

@@ -34,7 +34,7 @@ def test_a_valid_pod_has_no_problem(kind):
         ("resorces", "Did you mean 'resources'?"),
         ("Image", "Did you mean 'image'?"),
         ("privileged", "Does it belong under 'securityContext'?"),
-        ("zzz", "The kubelet of Kubernetes 1.34 would ignore it: check its indentation."),
+        ("zzz", "The kubelet of Kubernetes 1.36 would ignore it: check its indentation."),
     ],
 )
 def test_an_unknown_field_gets_a_guess(field, fix):

@@ -6,13 +6,36 @@ a list's items or a map's values, or "any" for whatever the schema doesn't know.
 
 import json
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-_SCHEMA = json.loads(Path(__file__).with_name("pod_schema.json").read_bytes())
+Structs = dict[str, dict[str, str]]
 
-SCHEMA_VERSION: tuple[int, ...] = tuple(_SCHEMA["version"])
-STRUCTS: dict[str, dict[str, str]] = _SCHEMA["types"]
+_SCHEMA = json.loads(Path(__file__).with_name("pod_schema.json").read_bytes())
+# What later minor versions add and remove. No tool writes this file, so it outlasts a regeneration of the other.
+_CHANGES = {
+    tuple(map(int, minor.split("."))): change
+    for minor, change in json.loads(Path(__file__).with_name("pod_schema_changes.json").read_bytes()).items()
+}
+
+SCHEMA_VERSION: tuple[int, ...] = max([tuple(_SCHEMA["version"]), *_CHANGES])
+
+
+@cache
+def structs_of(minor: tuple[int, ...] | None) -> Structs:
+    """The fields of one Kubernetes version. With None, those of every known version."""
+    structs: Structs = {name: dict(fields) for name, fields in _SCHEMA["types"].items()}
+    for version, change in _CHANGES.items():
+        if minor is None or version <= minor:
+            for name, fields in change["added"].items():
+                structs.setdefault(name, {}).update(fields)
+            for name, fields in change["removed"].items() if minor else ():
+                structs[name] = {key: kind for key, kind in structs[name].items() if key not in fields}
+    return structs
+
+
+STRUCTS = structs_of(None)
 BY_VALUE = "="  # the merge key of a list of scalars
 
 

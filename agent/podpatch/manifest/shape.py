@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from podpatch.errors import did_you_mean
 from podpatch.manifest.compare import Path
 from podpatch.manifest.quantity import parse_quantity
-from podpatch.manifest.schema import POD, SCHEMA_VERSION, STRUCTS, Field
+from podpatch.manifest.schema import POD, SCHEMA_VERSION, STRUCTS, Field, structs_of
 from podpatch.manifest.strategic import is_directive
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d?:\d\d:\d\d([.,]\d+)?(Z|[-+]\d\d:\d\d)")
@@ -47,7 +47,9 @@ _SCALARS = {
 }
 
 
-def check_shape(pod: Any, *, is_patch: bool = False) -> tuple[dict[str, Any], list[Fault]]:
+def check_shape(
+    pod: Any, minor: tuple[int, ...] | None = None, *, is_patch: bool = False
+) -> tuple[dict[str, Any], list[Fault]]:
     """The pod with only what is well typed, so that other rules need not doubt it, and what was wrong with the rest."""
     faults: list[Fault] = []
 
@@ -64,14 +66,14 @@ def check_shape(pod: Any, *, is_patch: bool = False) -> tuple[dict[str, Any], li
             return [checked(item, field.child(index), (*path, index)) for index, item in enumerate(value)]
         if kind is not _MAPPING:
             return value
-        known = STRUCTS.get(field.type)
+        known = structs_of(minor).get(field.type)
         result = {}
         for key, item in value.items():
             if is_patch and is_directive(key):
                 continue
             if known is not None and key not in known:
                 if item is not None:
-                    faults.append(Fault((*path, key), "is not a field of a Pod", _unknown_fix(key, field), True))
+                    faults.append(Fault((*path, key), "is not a field of a Pod", _unknown_fix(key, field, minor), True))
             elif item is not None or known is None:
                 result[key] = checked(item, field.child(key), (*path, key))
         return result
@@ -103,13 +105,13 @@ def _fix(value: Any, field: Field, kind: _Kind) -> str:
     return "`kubectl explain pod --recursive` lists each field's type."
 
 
-def _unknown_fix(key: str, field: Field) -> str:
+def _unknown_fix(key: str, field: Field, minor: tuple[int, ...] | None) -> str:
     known = STRUCTS[field.type]
-    if homes := [name for name in known if key in STRUCTS.get(field.child(name).type.removeprefix("[]"), ())]:
-        guess = f"Does it belong under '{homes[0]}'?"
-    else:
-        guess = (
-            f"The kubelet of Kubernetes {'.'.join(map(str, SCHEMA_VERSION))} would ignore it: check its indentation."
-        )
+    version = ".".join(map(str, min(minor or SCHEMA_VERSION, SCHEMA_VERSION)))
+    if key in known:
+        return f"Kubernetes {version} does not have it: keep the patch to other versions with `versions`."
+    homes = [name for name in known if key in STRUCTS.get(field.child(name).type.removeprefix("[]"), ())]
+    ignored = f"The kubelet of Kubernetes {version} would ignore it: check its indentation."
+    guess = f"Does it belong under '{homes[0]}'?" if homes else ignored
     directives = ("$patch", "$retainKeys") if key.startswith("$") else ()
     return did_you_mean(key, [*known, *directives]) or guess

@@ -20,8 +20,8 @@ class Problem(NamedTuple):
     unknown_field: bool = False  # dropped, not refused; and a newer Kubernetes may know it
 
 
-def problems(pod: Pod) -> list[Problem]:
-    typed, faults = check_shape(pod)
+def problems(pod: Pod, minor: tuple[int, ...] | None = None) -> list[Problem]:
+    typed, faults = check_shape(pod, minor)
     # A value of the wrong type is left out of `typed`: that it is missing there is no second problem.
     mistyped = {fault.path for fault in faults}
     for fault in rule_faults({"spec": {}, **typed}):
@@ -32,10 +32,10 @@ def problems(pod: Pod) -> list[Problem]:
     return _described(pod, faults)
 
 
-def new_problems(base: Pod, pod: Pod) -> list[Problem]:
+def new_problems(base: Pod, pod: Pod, minor: tuple[int, ...] | None = None) -> list[Problem]:
     """Only what the change brings. What the provider's file already has passes, even if it moves within a list."""
-    found = problems(pod)
-    inherited = Counter(_INDEX.sub("", problem.cause) for problem in (problems(base) if found else ()))
+    found = problems(pod, minor)
+    inherited = Counter(_INDEX.sub("", problem.cause) for problem in (problems(base, minor) if found else ()))
     fresh = _described(pod, _renamings(base, pod))
     for problem in found:
         inherited[key := _INDEX.sub("", problem.cause)] -= 1

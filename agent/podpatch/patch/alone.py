@@ -13,6 +13,7 @@ from podpatch.patch.selector import can_all_hold
 from podpatch.patch.steps import IDENTITY_FIX, OWN_PREFIX, merged
 from podpatch.patch.versions import Range
 from podpatch.programs.kube_proxy import Finding, judge_alone
+from podpatch.programs.profiles import profile_named
 
 
 def check_alone(patch: Patch) -> None:
@@ -56,6 +57,9 @@ def patch_warnings(patches: Sequence[Patch]) -> tuple[str, ...]:
             if finding.error:
                 raise patch.refusal(finding.cause, finding.fix, *patch.flag_key(finding.flag))
             warnings.append(patch.warning(finding.cause, finding.fix, *patch.flag_key(finding.flag)))
+        for flag, harm in profile_named(patch.program or patch.container or patch.pod).one_way_flags.items():
+            if flag in patch.flags and not patch.flags[flag]:
+                warnings.append(patch.warning(f"this removes the flag '{flag}'", harm, *patch.flag_key(flag)))
         warnings += _merge_warnings(patch)
     return tuple(warnings)
 
@@ -109,7 +113,7 @@ def _findings(patch: Patch) -> list[Finding]:
             value = ",".join(f"{key}={text}" for key, text in value.items() if text is not None) or None
         if value is not None:
             flags[name] = [value] if isinstance(value, str) else value
-    return judge_alone(flags)
+    return judge_alone(flags, patch.versions.lowest() if patch.versions else None)
 
 
 def _merge_warnings(patch: Patch) -> Iterator[str]:

@@ -22,31 +22,35 @@ from podpatch.patch.versions import Version
 from podpatch.programs.command.invocation import runs_elsewhere
 from podpatch.programs.images import image_version
 from podpatch.programs.kube_proxy import is_kube_proxy, judge_flags
+from podpatch.programs.profiles import profile_of
+from podpatch.programs.values import last
 
 
 def judge(steps: Sequence[Step], version: Version | None) -> tuple[str, ...]:
     """The warnings, or a Refusal for the first error."""
     _guard_etcd(steps)
     found = (*_validate(steps, version), *_flags(steps, version), *_requests(steps), *_spec(steps))
-    return tuple(dict.fromkeys((*found, *_other_runs(steps), *_files(steps))))
+    return tuple(dict.fromkeys((*found, *_one_way_flags(steps), *_other_runs(steps), *_files(steps))))
 
 
 def _validate(steps: Sequence[Step], version: Version | None) -> Iterator[str]:
     base, pod = steps[0].before, steps[-1].after
-    for problem in new_problems(base, pod):
+    # Only Kubernetes' own images, whose versions begin with 1, tell what the kubelet beside them knows.
+    running = version or image_version(image_for(base, steps[0].patch)) or ()
+    minor = running[:2] if (1, 0) <= running < (2,) else None
+    for problem in new_problems(base, pod, minor):
         address = address_of(pod, problem.path)
-        step = last_to_change(steps, partial(_state_of, problem, address, base))
+        step = last_to_change(steps, partial(_state_of, problem, address, base, minor))
         refusal = step.patch.refusal(problem.cause, _misspelt(base, address) or problem.fix, *step.key_for(address))
-        # Only Kubernetes' own images, whose versions begin with 1, tell what the kubelet beside them knows.
-        running = version or image_version(image_for(base, step.patch)) or ()
-        if not (problem.unknown_field and SCHEMA_VERSION < running[:2] < (2,)):
+        if not (problem.unknown_field and minor and minor > SCHEMA_VERSION):
             raise refusal
         yield str(refusal)
 
 
-def _state_of(problem: Problem, address: Address, base: Pod, pod: Pod) -> object:
+def _state_of(problem: Problem, address: Address, base: Pod, minor: Version | None, pod: Pod) -> object:
     """A step is to blame if it wrote the field, or broke it from afar, as by removing a mount's volume."""
-    broken = any(address_of(pod, it.path) == address and it.fix == problem.fix for it in new_problems(base, pod))
+    found = new_problems(base, pod, minor)
+    broken = any(address_of(pod, it.path) == address and it.fix == problem.fix for it in found)
     return broken, (find(pod, address)[1] if len(address) == len(problem.path) else None)
 
 
@@ -86,6 +90,19 @@ def _flags(steps: Sequence[Step], version: Version | None) -> Iterator[str]:
             if finding.error:
                 raise placed
             yield str(placed)
+
+
+def _one_way_flags(steps: Sequence[Step]) -> Iterator[str]:
+    """Removing one by name counts even if the manifest lacks it, since an earlier patch set may have added it."""
+    before = all_containers(steps[0].before)
+    for name, container in all_containers(steps[-1].after).items():
+        program = program_for(name, (step.patch for step in steps))
+        for flag, harm in profile_of(before.get(name, container)).one_way_flags.items():
+            was, now = (last(flags_of(it, program) or {}, flag) for it in (before.get(name), container))
+            naming = [it for it in steps if it.key == ("flags",) and it.container == name and flag in it.patch.flags]
+            if not now and (was or naming):
+                step = naming[-1] if naming else last_to_change(steps, partial(_flag_in, name, program, flag))
+                yield step.patch.warning(f"this removes the flag '{flag}'", harm, *step.key_for_flag(flag))
 
 
 def _idle_words(old: dict[str, Any], new: dict[str, Any]) -> str:

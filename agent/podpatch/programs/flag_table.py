@@ -33,6 +33,10 @@ def nearest_release(version: tuple[int, ...] | None) -> Release:
     return next((release for release in releases() if release.minor >= version[:2]), releases()[-1])
 
 
+def is_newer(version: tuple[int, ...] | None) -> bool:
+    return version is not None and version[:2] > releases()[-1].minor
+
+
 @cache
 def boolean_flags() -> frozenset[str]:
     return frozenset(name for release in releases() for name, kind in release.types.items() if kind == "bool")

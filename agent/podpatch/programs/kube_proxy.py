@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from podpatch.programs.flag_table import nearest_release
+from podpatch.programs.flag_table import is_newer, nearest_release
 from podpatch.programs.images import image_name
 from podpatch.programs.kube_proxy_faults import Fault, faults, is_idle, proxy_mode
 from podpatch.programs.values import Flags, last, parse_boolean, parse_decimal, parse_int32, parse_ip, split_address
@@ -56,14 +56,17 @@ def judge_flags(before: Flags, after: Flags, version: tuple[int, ...] | None) ->
     found += _config_faults(before, after, changed)
     if not any(fault.certain for fault in found):
         found += _risks(_in_effect(before), _in_effect(after), changed)
+        found += _deprecations(_in_effect(after), changed, version)
     return _findings(found, changed)
 
 
-def judge_alone(flags: Flags) -> list[Finding]:
-    """What can be said of a patch's own flags, with no manifest and no version."""
-    found = [*faults(_in_effect(flags), None, whole=False), *_config_faults({}, flags, list(flags))]
+def judge_alone(flags: Flags, lowest: tuple[int, ...] | None = None) -> list[Finding]:
+    """What can be said of a patch's own flags, with no manifest. `lowest` is the oldest version that it is for."""
+    version = lowest if is_newer(lowest) else None
+    found = [*faults(_in_effect(flags), version, whole=False), *_config_faults({}, flags, list(flags))]
     if not any(fault.certain for fault in found):
         found += _risks({}, _in_effect(flags), [])
+        found += _deprecations(_in_effect(flags), list(flags), None)
     return _findings(found, list(flags))
 
 
@@ -145,6 +148,12 @@ def _risks(before: Flags, after: Flags, changed: list[str]) -> Iterator[Fault]:
     for name in changed:
         if name in after and name in nearest_release(None).types and is_idle(after, name):
             yield risk((name,), f"'{name}' has no effect in {proxy_mode(after)} mode", "Remove it, or set proxy-mode.")
+
+
+def _deprecations(flags: Flags, changed: list[str], version: tuple[int, ...] | None) -> Iterator[Fault]:
+    if proxy_mode(flags) == "ipvs" and (version is None or version >= (1, 35)):
+        names = ("proxy-mode", *(name for name in changed if name.startswith("ipvs-")))
+        yield Fault(names, "ipvs mode is deprecated from Kubernetes 1.35", "Plan a move to nftables.", certain=False)
 
 
 def _is_open(address: tuple[str, int]) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from podpatch.errors import did_you_mean
 from podpatch.manifest.quantity import parse_quantity
 from podpatch.programs.durations import parse_duration
-from podpatch.programs.flag_table import Release, nearest_release, releases
+from podpatch.programs.flag_table import Release, is_newer, nearest_release, releases
 from podpatch.programs.values import (
     Flags,
     last,
@@ -80,7 +80,7 @@ def faults(flags: Flags, version: tuple[int, ...] | None, *, whole: bool = True)
     exact = version is not None and version[:2] == release.minor
     for name, values in flags.items():
         if name not in release.types:
-            certain = exact or (not whole and _is_slip(name, list(release.types)))
+            certain = exact or (not whole and version is None and _is_slip(name, list(release.types)))
             yield _unknown(name, f"flag {name!r}", name, list(release.types), release, certain=certain)
             continue
         for value in values:
@@ -93,7 +93,7 @@ def faults(flags: Flags, version: tuple[int, ...] | None, *, whole: bool = True)
             yield from _range_faults(name, last(flags, name), release.types[name])
     yield from _gate_faults(flags, release, version if exact else None)
     yield from _period_faults(flags, release, whole=whole)
-    yield from _cidr_faults(flags, release, exact=exact)
+    yield from _cidr_faults(flags, release, version)
     yield from _exit_faults(flags)
     if whole:
         yield from _companion_faults(flags, release, exact=exact)
@@ -195,7 +195,7 @@ def _period_faults(flags: Flags, release: Release, *, whole: bool) -> Iterator[F
             yield Fault((*names, "proxy-mode"), cause, "Lower the first or raise the second.")
 
 
-def _cidr_faults(flags: Flags, release: Release, *, exact: bool) -> Iterator[Fault]:
+def _cidr_faults(flags: Flags, release: Release, version: tuple[int, ...] | None) -> Iterator[Fault]:
     lists = {
         name: [item for value in flags.get(name, ()) if value for item in value.split(",")]
         for name in ("nodeport-addresses", "ipvs-exclude-cidrs")
@@ -210,18 +210,18 @@ def _cidr_faults(flags: Flags, release: Release, *, exact: bool) -> Iterator[Fau
             yield Fault(("cluster-cidr", "detect-local-mode"), cause, "It takes at most one IPv4 and one IPv6 range.")
     for name, items in lists.items():
         for item in items:
-            if (name, item) == ("nodeport-addresses", "primary"):
-                if len(items) > 1:
-                    yield Fault(
-                        (name,), f"'{name}' can't hold 'primary' beside anything else", "Keep one or the other."
-                    )
-                elif item not in release.choices[name]:
-                    yield _unknown(name, f"{name} 'primary'", item, [], release, certain=exact)
+            if name == "nodeport-addresses" and item in ("primary", "localhost", "all"):
+                since = (1, 31) if items == ["primary"] else (1, 37)
+                if version is not None and version < since:
+                    cause = f"kube-proxy {_minor(release)} has no {name} {','.join(items)!r}"
+                    yield Fault((name,), cause, f"It needs 1.{since[1]}: limit the patch with `versions`.")
+                elif version is None and since > release.minor:
+                    cause = f"{name} {','.join(items)!r} needs kube-proxy 1.{since[1]}"
+                    yield Fault((name,), cause, "Limit the patch with `versions`.", certain=False)
             elif not references(item) and parse_cidr(item) is None:
                 cause = f"{item!r} in kube-proxy's flag '{name}' is not a CIDR range"
-                yield Fault(
-                    (name, "proxy-mode", "detect-local-mode"), cause, "Write it as in 10.0.0.0/8, with no spaces."
-                )
+                fix = "Write it as in 10.0.0.0/8, with no spaces."
+                yield Fault((name, "proxy-mode", "detect-local-mode"), cause, fix, certain=not is_newer(version))
 
 
 def _exit_faults(flags: Flags) -> Iterator[Fault]:
