@@ -281,5 +281,12 @@ spec:
       enableServiceLinks: false
       tolerations:
       - operator: Exists
+      # No agent can run on an Autopilot node, and one that never starts would stall each rollout.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - {key: cloud.google.com/autopilot-managed-node, operator: DoesNotExist}
       nodeSelector:
         kubernetes.io/os: linux

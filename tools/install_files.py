@@ -7,6 +7,7 @@ from pathlib import Path
 
 from podpatch.install.objects import install_yaml
 from podpatch.install.settings import Settings
+from podpatch.names import STARTUP_TAINT
 from podpatch.node.patch_files import read_sources
 
 ROOT = Path(__file__).parents[1]
@@ -19,6 +20,7 @@ def main() -> None:
     for fixed in (ROOT / "agent/podpatch/install/fixed").glob("*.yaml"):
         condition = ".Values.namespace.create" if fixed.stem == "namespace" else "not .Values.relay.only"
         template = "{{- if " + condition + " }}\n" + fixed.read_text() + "{{- end }}\n"
+        template = template.replace(STARTUP_TAINT, '{{ .Values.startupTaint | default "' + STARTUP_TAINT + '" }}')
         (ROOT / "chart/templates" / fixed.name).write_text(template)
 
 

@@ -48,6 +48,9 @@ spec:
         {{- with .Values.apiServer }}
         - {{ print "--api-server=" . | quote }}
         {{- end }}
+        {{- if and .Values.startupTaint (ne .Values.startupTaint "startup-taint.cluster-autoscaler.kubernetes.io/podpatch") }}
+        - --startup-taint={{ .Values.startupTaint }}
+        {{- end }}
         {{- if .Values.relay.enabled }}
         - --relay
         {{- end }}
@@ -105,6 +108,12 @@ spec:
       enableServiceLinks: false
       tolerations:
       - operator: Exists
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - {key: cloud.google.com/autopilot-managed-node, operator: DoesNotExist}
       nodeSelector:
         {{- range $key, $value := merge (dict "kubernetes.io/os" "linux") (.Values.nodeSelector | default dict) }}
         {{ quote $key }}: {{ quote $value }}

@@ -14,7 +14,7 @@ spec:
   - name: from-an-agent
     expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:podpatch:podpatch'
   variables:
-  - {name: taint, expression: "'startup-taint.cluster-autoscaler.kubernetes.io/podpatch'"}
+  - {name: taint, expression: "'{{ .Values.startupTaint | default "startup-taint.cluster-autoscaler.kubernetes.io/podpatch" }}'"}
   - {name: before, expression: dyn(oldObject)}
   - {name: after, expression: dyn(object)}
   validations:

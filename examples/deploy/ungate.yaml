@@ -1,5 +1,6 @@
 # Lifts the start-up taint from nodes that have waited ten minutes, for the day when the agent's image can't be pulled.
 # Name the image of the CronJob, at the end, then: kubectl apply -f ungate.yaml
+# If you installed with --startup-taint, replace the default key with yours everywhere in this file.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -12,6 +12,7 @@ from tests.e2e.harness.agent import sync_every
 from tests.e2e.harness.shell import REPOSITORY, eventually
 
 DEPLOY = REPOSITORY / "examples/deploy"
+DAEMONSET = "/apis/apps/v1/namespaces/podpatch/daemonsets/podpatch"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/podpatch/leases"
 OURS = {"key": STARTUP_TAINT, "effect": "NoSchedule"}
 THEIRS = {"key": "dedicated", "value": "db", "effect": "NoSchedule"}
@@ -51,13 +52,17 @@ def agent_pod(cluster):
     return pod
 
 
+def agent_token(cluster, node):
+    uid = agent_pod(cluster)["metadata"]["uid"]
+    (file,) = node.path(f"/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~projected").glob("*/token")
+    return file.read_text()
+
+
 def test_an_agents_token_changes_only_what_is_podpatchs_on_its_own_node(cluster):
     node = cluster.add_node(taints=["dedicated=db:NoSchedule", f"{STARTUP_TAINT}:NoSchedule"])
     cluster.install([], wait=True)
     eventually(lambda: STARTUP_TAINT not in node.taints() and node.condition(CONDITION), "the agent's own writes")
-    uid = agent_pod(cluster)["metadata"]["uid"]
-    (file,) = node.path(f"/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~projected").glob("*/token")
-    token = file.read_text()
+    token = agent_token(cluster, node)
     # Without its agent, and with a kubelet that keeps the pod and so its token alive, the node holds still.
     node.cut_off()
     own, other = f"/api/v1/nodes/{node.name}", "/api/v1/nodes/other"
@@ -105,9 +110,8 @@ def test_an_agents_token_changes_only_what_is_podpatchs_on_its_own_node(cluster)
     assert patched(path, {"metadata": {"ownerReferences": [OWNER]}}) == "refused"
     assert patched(path, annotate(VERDICTS_ANNOTATION, "x" * 250_000)) == "refused"
 
-    daemonset = "/apis/apps/v1/namespaces/podpatch/daemonsets/podpatch"
     assert outcome(cluster, token, "DELETE", path) == outcome(cluster, token, "DELETE", own) == "no right"
-    assert patched(daemonset, annotate("x")) == "no right"
+    assert patched(DAEMONSET, annotate("x")) == "no right"
     for path in ("/api/v1/namespaces/podpatch/secrets", "/api/v1/pods", f"{own}/proxy/pods"):
         assert outcome(cluster, token, "GET", path) == "no right"
 
@@ -200,6 +204,30 @@ def test_the_ungate_job_runs_under_the_taint_and_can_do_nothing_else(cluster):
 
     cluster.kubectl("-n", "podpatch", "create", "job", "now", "--from=cronjob/podpatch-ungate")
     eventually(lambda: STARTUP_TAINT not in node.taints(), "the job to lift the taint")
+
+
+def test_no_agent_is_meant_for_an_autopilot_node(control_plane):
+    for name, labels in {"standard": {}, "autopilot": {"cloud.google.com/autopilot-managed-node": "true"}}.items():
+        metadata = {"name": name, "labels": {"kubernetes.io/os": "linux", **labels}}
+        control_plane.request("POST", "/api/v1/nodes", {"metadata": metadata})
+    control_plane.install([])
+    assert eventually(lambda: control_plane.get(DAEMONSET)["status"]["desiredNumberScheduled"], "the controller") == 1
+
+
+def test_an_autopilot_node_stalls_no_rollout_and_the_startup_taint_can_have_another_key(cluster):
+    key = "example.com/unpatched"
+    node = cluster.add_node(taints=[f"{key}:NoSchedule", f"{STARTUP_TAINT}:NoSchedule"])
+    # It has no kubelet, so an agent that was meant for it would never start.
+    labels = {"kubernetes.io/os": "linux", "cloud.google.com/autopilot-managed-node": "true"}
+    cluster.request("POST", "/api/v1/nodes", {"metadata": {"name": "autopilot", "labels": labels}})
+    cluster.install(sync_every("2s"), f"--startup-taint={key}")
+    cluster.rollout()
+    cluster.podpatch("status", "--wait=1m")
+    eventually(lambda: key not in node.taints(), "the agent to remove the taint")
+    assert STARTUP_TAINT in node.taints()
+
+    token, path = agent_token(cluster, node), f"/api/v1/nodes/{node.name}"
+    assert outcome(cluster, token, "PATCH", path, {"spec": {"taints": None}}) == "refused"
 
 
 def test_every_example_passes_a_server_side_dry_run(control_plane):

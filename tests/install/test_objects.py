@@ -67,6 +67,14 @@ def test_the_policies_speak_of_the_names_that_agents_write():
         assert f"'{name}'" in text
 
 
+def test_another_startup_taint_replaces_the_default_for_the_agent_and_in_the_policy():
+    text = install_yaml((), Settings(startup_taint="example.com/new"))
+    assert "'example.com/new'" in text
+    assert names.STARTUP_TAINT not in text
+    assert "--startup-taint=example.com/new" in pod_spec(startup_taint="example.com/new")["containers"][0]["args"]
+    assert "--startup-taint" not in install_yaml((), Settings())  # an older image does not know the option
+
+
 def test_the_chart_is_of_this_release_and_its_defaults_fit_its_schema():
     chart, values = (YAML(typ="safe").load(CHART / name) for name in ("Chart.yaml", "values.yaml"))
     jsonschema.validate(values, json.loads((CHART / "values.schema.json").read_text()))

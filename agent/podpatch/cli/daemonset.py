@@ -16,10 +16,11 @@ Callback = Callable[[click.Context, click.Parameter, Any], Any]
 
 _DNS_NAME = r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?"
 _LABEL_WORD = r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
+_LABEL_KEY = rf"([a-z0-9]([-.a-z0-9]{{0,251}}[a-z0-9])?/)?{_LABEL_WORD}"
 _IMAGE = r"([A-Za-z0-9.:\[\]-]+/)?[a-z0-9][-_./a-z0-9]*(:\w[-.\w]*)?(@sha256:[0-9a-f]{64})?"
 # An agent on one of these would take it from the kubelet or kube-proxy at their next restart.
 _KUBERNETES_PORTS = range(10248, 10260)
-_NOT_FOR_THE_RELAY_ALONE = {"patch_paths", "spread", "api_server", "privileged"}
+_NOT_FOR_THE_RELAY_ALONE = {"patch_paths", "spread", "api_server", "startup_taint", "privileged"}
 
 
 def _shaped(pattern: str, wanted: str) -> Callback:
@@ -34,7 +35,7 @@ def _shaped(pattern: str, wanted: str) -> Callback:
 
 def _node_selector(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
     pairs = tuple(pair.strip() for text in texts for pair in text.split(","))
-    _shaped(f"({_DNS_NAME}/)?{_LABEL_WORD}=({_LABEL_WORD})?", "a label, as in pool=web")(ctx, param, pairs)
+    _shaped(f"{_LABEL_KEY}=({_LABEL_WORD})?", "a label, as in pool=web")(ctx, param, pairs)
     labels = {"kubernetes.io/os": "linux"}
     for key, value in (pair.split("=") for pair in pairs):
         if labels.setdefault(key, value) != value:
@@ -51,6 +52,13 @@ def _port(ctx: click.Context, param: click.Parameter, port: int) -> int:
     if port in _KUBERNETES_PORTS:
         raise click.BadParameter(f"Kubernetes keeps {_KUBERNETES_PORTS[0]} to {_KUBERNETES_PORTS[-1]} for itself.")
     return port
+
+
+def _startup_taint(ctx: click.Context, param: click.Parameter, key: str) -> str:
+    _shaped(_LABEL_KEY, "a taint's key with no value or effect, as in example.com/podpatch")(ctx, param, key)
+    if re.match(r"node(-role|\.cloudprovider)?\.kubernetes\.io/", key):
+        raise click.BadParameter(f"{key} belongs to Kubernetes, and agents would remove it. Choose a key of your own.")
+    return key
 
 
 def _spread(ctx: click.Context, param: click.Parameter, text: str) -> str:
@@ -117,6 +125,13 @@ def _networks(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]
     metavar="URL",
     callback=_shaped(r"https://[\w.:\[\]-]+/?", "a URL such as https://10.0.0.2:443"),
     help="Where agents reach the API server. Default: kube-proxy's --master, else the Service address.",
+)
+@click.option(
+    "--startup-taint",
+    metavar="KEY",
+    default=Settings.startup_taint,
+    callback=_startup_taint,
+    help="The taint that an agent removes from its node once the node is patched.",
 )
 @click.option("--privileged", is_flag=True, help="For hosts whose SELinux or file owners keep the agent out.")
 @click.option("--relay", is_flag=True, help="Serve kube-proxy's loopback metrics at /kube-proxy/metrics.")

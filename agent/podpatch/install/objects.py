@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 from podpatch.install.monitors import monitors
 from podpatch.install.packing import pack
 from podpatch.install.settings import Settings
-from podpatch.names import LOGS_FOLDER, MANIFESTS_FOLDER, PATCHES_VARIABLE, RELAY_ONLY, STATE_FOLDER
+from podpatch.names import LOGS_FOLDER, MANIFESTS_FOLDER, PATCHES_VARIABLE, RELAY_ONLY, STARTUP_TAINT, STATE_FOLDER
 from podpatch.patch.source import Source
 
 __all__ = ["Settings", "install_objects", "install_yaml"]
@@ -29,6 +29,7 @@ def install_yaml(sources: Sequence[Source], settings: Settings) -> str:
     # In the order that they must be made: the policies stand before the agents have rights, and both before any pod.
     fixed = ["namespace"] if settings.relay_only else ["namespace", "quota", "policy", "rbac"]
     documents = [(files(__package__) / "fixed" / f"{name}.yaml").read_text("utf-8") for name in fixed]
+    documents = [text.replace(STARTUP_TAINT, settings.startup_taint) for text in documents]
     return _HEADING + "---\n".join([*documents, _daemonset(sources, settings), *monitors(settings)])
 
 
@@ -77,6 +78,13 @@ spec:
       enableServiceLinks: false
       tolerations:
       - operator: Exists
+      # No agent can run on an Autopilot node, and one that never starts would stall each rollout.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - {{key: cloud.google.com/autopilot-managed-node, operator: DoesNotExist}}
 {_indent(6, _placement(settings))}
 """
 
@@ -102,6 +110,8 @@ def _args(settings: Settings) -> list[str]:
     args = ["run", "--node-name=$(NODE_NAME)", listen, f"--spread={settings.spread}"]
     if settings.api_server:
         args.append(f"--api-server={settings.api_server}")
+    if settings.startup_taint != STARTUP_TAINT:
+        args.append(f"--startup-taint={settings.startup_taint}")
     return [*args, "--relay", *allowed] if settings.relay else args
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from podpatch import __version__
-from podpatch.names import PORT
+from podpatch.names import PORT, STARTUP_TAINT
 
 # No registry can ever answer under .invalid, so a forgotten --image can't run a stranger's program as root.
 UNNAMED_IMAGE = f"registry.invalid/podpatch:{__version__}"
@@ -19,6 +19,7 @@ class Settings:
     port: int = PORT
     spread: str = "30s"
     api_server: str = ""
+    startup_taint: str = STARTUP_TAINT
     privileged: bool = False
     relay: bool = False
     relay_only: bool = False

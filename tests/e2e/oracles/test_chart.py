@@ -50,7 +50,8 @@ def test_with_the_example_the_chart_renders_daemonset_yaml(template):
         (
             {"image": "a/b:1", "pullSecrets": ["no"], "nodeSelector": {"spot": "true"}, "maxUnavailable": 100000}
             | {"spread": "0", "port": 9000, "apiServer": "https://[fd00::1]:443", "privileged": True}
-            | {"relay": {"enabled": True, "allow": ["fd00::/8"]}, "monitor": {"kind": "PodMonitor"}},
+            | {"relay": {"enabled": True, "allow": ["fd00::/8"]}, "monitor": {"kind": "PodMonitor"}}
+            | {"startupTaint": "example.com/new"},
             Settings(
                 image="a/b:1",
                 pull_secrets=("no",),
@@ -59,6 +60,7 @@ def test_with_the_example_the_chart_renders_daemonset_yaml(template):
                 max_unavailable=100000,
                 port=9000,
                 api_server="https://[fd00::1]:443",
+                startup_taint="example.com/new",
                 privileged=True,
                 relay=True,
                 relay_allow=("fd00::/8",),
@@ -110,6 +112,8 @@ def test_helm_retypes_nothing(template, tmp_path, texts):
         ({"patches": {"a.yaml": "a\0:\0"}}, "not UTF-8"),
         ({"maxUnavailable": 0}, "maxUnavailable"),
         ({"port": 10256}, "port"),
+        ({"startupTaint": "a=b:NoSchedule"}, "startupTaint"),
+        ({"startupTaint": "node.kubernetes.io/unschedulable"}, "startupTaint"),
         ({"nodeSelector": {"spot": True}}, "string"),
         ({"relay": {"only": True}, "patches": {"a.yaml": "a"}}, "takes no patches"),
         ({"relay": {"allow": ["10.0.0.0/8"]}}, "needs relay.enabled"),
