@@ -24,7 +24,7 @@ spec:
     matchExpressions:
     - {scopeName: PriorityClass, operator: In, values: [system-node-critical]}
 ---
-# RBAC can't say "its own Node only", or name a field. These policies do, and judge nobody but the agents.
+# RBAC can't say "its own Node only", or name a field. These policies do, and apply only to the agents.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -55,7 +55,7 @@ spec:
           variables.before.metadata[?key] == variables.after.metadata[?key]) &&
         node.metadata.?annotations.orValue({}).all(key, key == 'podpatch/report' ||
           variables.before.metadata.?annotations[?key] == variables.after.metadata.?annotations[?key]))
-  - message: A podpatch agent may change nothing in the spec, but for lifting podpatch's start-up taint.
+  - message: A podpatch agent may change nothing in the spec, except to remove the startup taint.
     reason: Forbidden
     expression: |-
       [variables.before, variables.after].all(node,
@@ -104,7 +104,7 @@ spec:
   - message: A podpatch agent may write only the Lease podpatch.
     reason: Forbidden
     expression: object.metadata.name == 'podpatch'
-  # An owner reference would have the garbage collector delete the Lease, and the off switch with it.
+  # An owner reference would have the garbage collector delete the Lease, and the operator's annotations with it.
   - message: A podpatch agent may change no metadata but the annotation podpatch/verdicts.
     reason: Forbidden
     expression: |-
@@ -112,7 +112,7 @@ spec:
       [variables.before, variables.after].all(metadata,
         metadata.?annotations.orValue({}).all(key, key == 'podpatch/verdicts' ||
           variables.before.?annotations[?key] == variables.after.?annotations[?key]))
-  - message: The verdicts must leave room among the annotations for the off switch.
+  - message: The verdicts must leave room for the operator's annotations.
     reason: Forbidden
     expression: size(bytes(variables.after.?annotations[?'podpatch/verdicts'].orValue(''))) <= 200000
 ---
@@ -138,7 +138,7 @@ metadata:
   name: podpatch
   labels: {app.kubernetes.io/name: podpatch}
 rules:
-# Its Node's labels and off switch, and lifting the start-up taint.
+# Reading its Node's labels and annotations, and removing the startup taint.
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
 # Its condition and its report.
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
@@ -213,7 +213,7 @@ spec:
     spec:
       containers:
       - name: podpatch
-        image: registry.invalid/podpatch:0.1.0
+        image: "registry.invalid/podpatch:0.1.0"
         imagePullPolicy: IfNotPresent
         env:
         # Each patch file follows a line `--- # NAME`. Write every $ as $$. A change here is a rolling update.
@@ -234,13 +234,13 @@ spec:
         - --node-name=$(NODE_NAME)
         - --listen=$(NODE_IP):19249
         - --spread=30s
-        # A port that is taken must not stop the agent. So none is declared, which would keep the pod off that node,
-        # and the start-up probe never gives up: it holds the liveness probe back until the agent has its port.
+        # The agent must run even if its port is taken. So no port is declared, which would keep the pod off that
+        # node, and the startup probe never gives up: it delays the liveness probe until the agent has its port.
         startupProbe:
           httpGet: {path: /livez, port: 19249}
           periodSeconds: 2
           failureThreshold: 1000000000
-        # After ten minutes the kubelet has forgotten its back-off, so even a flooded port can't cause a crash loop.
+        # The kubelet resets its back-off after ten minutes, so even a flooded port can't cause a crash loop.
         livenessProbe:
           httpGet: {path: /livez, port: 19249}
           periodSeconds: 60
@@ -281,12 +281,11 @@ spec:
       enableServiceLinks: false
       tolerations:
       - operator: Exists
-      # No agent can run on an Autopilot node, and one that never starts would stall each rollout.
+      nodeSelector: {"kubernetes.io/os": "linux"}
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
             - matchExpressions:
+              # No agent can run on an Autopilot node, and one that never starts would stall each rollout.
               - {key: cloud.google.com/autopilot-managed-node, operator: DoesNotExist}
-      nodeSelector:
-        kubernetes.io/os: linux

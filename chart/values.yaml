@@ -18,7 +18,7 @@ patches: {}
 #    flags:
 #      iptables-min-sync-period: 2s
 
-# Run agents only on nodes with these labels. A node that leaves the selector keeps its patches, unwatched.
+# Run agents only on nodes with these labels. A node that leaves the selector keeps its patches, with no drift repair.
 nodeSelector: {}
 # How many agents a rollout replaces at once: a number or a share.
 maxUnavailable: 10%

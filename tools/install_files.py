@@ -1,28 +1,28 @@
-"""Writes daemonset.yaml, and the chart's copies of the fixed objects: python -m tools.install_files
+"""Writes daemonset.yaml and the chart's templates: python -m tools.install_files
 
-A chart must hold its templates, and a kustomization its resources, so these can't be links. Tests hold them equal.
+A chart must contain its templates, and a kustomization its resources, so these are copies. A test finds a stale one.
 """
 
 from pathlib import Path
 
 from podpatch.install.objects import install_yaml
 from podpatch.install.settings import Settings
-from podpatch.names import STARTUP_TAINT
 from podpatch.node.patch_files import read_sources
 
 ROOT = Path(__file__).parents[1]
+TEMPLATES = "agent/podpatch/install/templates"
+HEADER = (
+    "{{- /* Copied from " + TEMPLATES + " by `make generate`. Edit it there. */}}\n"
+    '{{- $values := deepCopy .Values }}{{ include "podpatch.deriveValues" $values }}\n'
+)
 
 
-def main() -> None:
+def generated_files() -> dict[str, str]:
     example = install_yaml(read_sources([ROOT / "examples/faster-sync.yaml"]), Settings())
-    for name in ("daemonset.yaml", "examples/deploy/kustomize/podpatch.yaml"):
-        (ROOT / name).write_text(example)
-    for fixed in (ROOT / "agent/podpatch/install/fixed").glob("*.yaml"):
-        condition = ".Values.namespace.create" if fixed.stem == "namespace" else "not .Values.relay.only"
-        template = "{{- if " + condition + " }}\n" + fixed.read_text() + "{{- end }}\n"
-        template = template.replace(STARTUP_TAINT, '{{ .Values.startupTaint | default "' + STARTUP_TAINT + '" }}')
-        (ROOT / "chart/templates" / fixed.name).write_text(template)
+    chart = {f"chart/templates/{it.name}": HEADER + it.read_text() for it in (ROOT / TEMPLATES).glob("*.yaml")}
+    return {"daemonset.yaml": example, "examples/deploy/kustomize/podpatch.yaml": example, **chart}
 
 
 if __name__ == "__main__":
-    main()
+    for name, text in generated_files().items():
+        (ROOT / name).write_text(text)

@@ -1,7 +1,7 @@
 {{/* The value of PODPATCH_PATCHES, as YAML. agent/podpatch/install/packing.py has the format and its reasons. */}}
 {{- define "podpatch.patches" -}}
   {{- $packed := "" -}}
-  {{- range $name, $text := .Values.patches -}}
+  {{- range $name, $text := . -}}
     {{- if contains "\x00" $text -}}
       {{- fail (printf "%s is not UTF-8 text. Save it as UTF-8, which is all that Helm passes on." $name) -}}
     {{- end -}}
@@ -22,7 +22,7 @@
   {{- if gt (len $packed) 65536 -}}
     {{- fail (printf "The patches take %d bytes, and a DaemonSet carries at most 65536. Shorten them." (len $packed)) -}}
   {{- end -}}
-  {{- /* A literal block, but for what it can't hold, and for the words that Helm deletes from all that it prints. */ -}}
+  {{- /* A literal block, unless it can't hold the text, or the text has the words that Helm strips from its output. */ -}}
   {{- if regexMatch `^$|<no value>|[\x00-\x08\x0b-\x1f\x7f-\x9f\x{2028}\x{2029}\x{feff}\x{fffe}\x{ffff}]` $packed -}}
     {{- quote $packed | replace "<" `\x3c` -}}
   {{- else -}}

@@ -1,12 +1,6 @@
-{{- /* The same object as `podpatch daemonset` prints. daemonset.yaml, beside this chart, gives the reasons. */ -}}
-{{- $relayOnly := .Values.relay.only }}
-{{- $port := int .Values.port }}
-{{- if and $relayOnly (or .Values.patches .Values.apiServer .Values.privileged) }}
-  {{- fail "relay.only patches nothing, so it takes no patches, apiServer or privileged. To patch and relay, use relay.enabled." }}
-{{- end }}
-{{- if and .Values.relay.allow (not (or .Values.relay.enabled $relayOnly)) }}
-  {{- fail "relay.allow needs relay.enabled or relay.only." }}
-{{- end }}
+{{- /* Copied from agent/podpatch/install/templates by `make generate`. Edit it there. */}}
+{{- $values := deepCopy .Values }}{{ include "podpatch.deriveValues" $values }}
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -18,19 +12,20 @@ spec:
     matchLabels: {app.kubernetes.io/name: podpatch}
   updateStrategy:
     type: RollingUpdate
-    rollingUpdate: {maxUnavailable: {{ toJson .Values.maxUnavailable }}, maxSurge: 0}
+    rollingUpdate: {maxUnavailable: {{ toJson $values.maxUnavailable }}, maxSurge: 0}
   template:
     metadata:
       labels: {app.kubernetes.io/name: podpatch}
     spec:
       containers:
       - name: podpatch
-        image: {{ quote .Values.image }}
+        image: {{ toJson $values.image }}
         imagePullPolicy: IfNotPresent
         env:
-        {{- if not $relayOnly }}
+        {{- if not $values.relay.only }}
+        # Each patch file follows a line `--- # NAME`. Write every $ as $$. A change here is a rolling update.
         - name: PODPATCH_PATCHES
-          value: {{ include "podpatch.patches" . }}
+          value: {{ $values.packedPatches }}
         - name: NODE_NAME
           valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
         {{- end }}
@@ -38,55 +33,64 @@ spec:
           valueFrom: {fieldRef: {fieldPath: status.hostIP}}
         args:
         - run
-        {{- if $relayOnly }}
+        {{- if $values.relay.only }}
         - --relay-only
-        - --listen=$(NODE_IP):{{ $port }}
+        - --listen=$(NODE_IP):{{ $values.port }}
         {{- else }}
         - --node-name=$(NODE_NAME)
-        - --listen=$(NODE_IP):{{ $port }}
-        - --spread={{ .Values.spread }}
-        {{- with .Values.apiServer }}
-        - {{ print "--api-server=" . | quote }}
+        - --listen=$(NODE_IP):{{ $values.port }}
+        - --spread={{ $values.spread }}
+        {{- if $values.apiServer }}
+        - "--api-server={{ $values.apiServer }}"
         {{- end }}
-        {{- if and .Values.startupTaint (ne .Values.startupTaint "startup-taint.cluster-autoscaler.kubernetes.io/podpatch") }}
-        - --startup-taint={{ .Values.startupTaint }}
+        {{- if $values.customStartupTaint }}
+        - --startup-taint={{ $values.startupTaint }}
         {{- end }}
-        {{- if .Values.relay.enabled }}
+        {{- if $values.relay.enabled }}
         - --relay
         {{- end }}
         {{- end }}
-        {{- range .Values.relay.allow }}
-        - {{ print "--relay-allow=" . | quote }}
+        {{- range $values.relay.allow }}
+        - "--relay-allow={{ . }}"
         {{- end }}
+        # The agent must run even if its port is taken. So no port is declared, which would keep the pod off that
+        # node, and the startup probe never gives up: it delays the liveness probe until the agent has its port.
         startupProbe:
-          httpGet: {path: /livez, port: {{ $port }}}
+          httpGet: {path: /livez, port: {{ $values.port }}}
           periodSeconds: 2
           failureThreshold: 1000000000
+        # The kubelet resets its back-off after ten minutes, so even a flooded port can't cause a crash loop.
         livenessProbe:
-          httpGet: {path: /livez, port: {{ $port }}}
+          httpGet: {path: /livez, port: {{ $values.port }}}
           periodSeconds: 60
           timeoutSeconds: 10
           failureThreshold: 11
         readinessProbe:
-          httpGet: {path: /readyz, port: {{ $port }}}
+          httpGet: {path: /readyz, port: {{ $values.port }}}
           periodSeconds: 5
           timeoutSeconds: 4
+        # No CPU limit: it would slow a rollback.
         resources:
           requests: {cpu: 20m, memory: 64Mi}
           limits: {memory: 256Mi}
         terminationMessagePolicy: FallbackToLogsOnError
         securityContext:
-          runAsUser: {{ if $relayOnly }}65534{{ else }}0{{ end }}
-          runAsGroup: {{ if $relayOnly }}65534{{ else }}0{{ end }}
+          {{- if $values.relay.only }}
+          runAsUser: 65534
+          runAsGroup: 65534
+          {{- else }}
+          runAsUser: 0
+          runAsGroup: 0
+          {{- end }}
           readOnlyRootFilesystem: true
-          {{- if .Values.privileged }}
+          {{- if $values.privileged }}
           privileged: true
           {{- else }}
           allowPrivilegeEscalation: false
           capabilities: {drop: [ALL]}
           seccompProfile: {type: RuntimeDefault}
           {{- end }}
-      {{- if $relayOnly }}
+      {{- if $values.relay.only }}
       automountServiceAccountToken: false
       {{- else }}
         volumeMounts:
@@ -103,24 +107,23 @@ spec:
       serviceAccountName: podpatch
       priorityClassName: system-node-critical
       {{- end }}
+      # It starts on any node, before the pod network and the cluster's DNS do.
       hostNetwork: true
       dnsPolicy: Default
       enableServiceLinks: false
       tolerations:
       - operator: Exists
+      nodeSelector: {{ toJson $values.nodeSelector }}
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
             - matchExpressions:
+              # No agent can run on an Autopilot node, and one that never starts would stall each rollout.
               - {key: cloud.google.com/autopilot-managed-node, operator: DoesNotExist}
-      nodeSelector:
-        {{- range $key, $value := merge (dict "kubernetes.io/os" "linux") (.Values.nodeSelector | default dict) }}
-        {{ quote $key }}: {{ quote $value }}
-        {{- end }}
-      {{- with .Values.pullSecrets }}
+      {{- if $values.pullSecrets }}
       imagePullSecrets:
-      {{- range . }}
-      - name: {{ quote . }}
+      {{- range $values.pullSecrets }}
+      - name: {{ toJson . }}
       {{- end }}
       {{- end }}

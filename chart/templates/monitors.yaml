@@ -1,43 +1,45 @@
-{{- /* One object a page, so that each is a job of its own and a failed scrape says which of the two is down. */ -}}
-{{- $port := int .Values.port }}
-{{- $pages := dict }}
-{{- if and .Values.monitor.kind (not .Values.relay.only) }}
-  {{- $_ := set $pages "podpatch" "/metrics" }}
-{{- end }}
-{{- if and .Values.monitor.kind (or .Values.relay.enabled .Values.relay.only) }}
-  {{- $_ := set $pages "kube-proxy" "/kube-proxy/metrics" }}
-{{- end }}
-{{- range $job, $path := $pages }}
-{{- $operator := eq $.Values.monitor.kind "PodMonitor" }}
+{{- /* Copied from agent/podpatch/install/templates by `make generate`. Edit it there. */}}
+{{- $values := deepCopy .Values }}{{ include "podpatch.deriveValues" $values }}
+{{- range $values.podMonitors }}
 ---
-apiVersion: {{ $operator | ternary "monitoring.coreos.com/v1" "monitoring.googleapis.com/v1" }}
-kind: {{ $.Values.monitor.kind }}
+# One object for each path, so that each is its own job and a failed scrape tells the agent from kube-proxy.
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
 metadata:
-  name: {{ $job }}
+  name: {{ .name }}
   namespace: podpatch
-  labels: {{ merge (dict "app.kubernetes.io/name" "podpatch") ($.Values.monitor.labels | default dict) | toJson }}
+  labels: {{ toJson $values.monitorLabels }}
 spec:
   selector:
     matchLabels: {app.kubernetes.io/name: podpatch}
-  {{- if $operator }}
   podMetricsEndpoints:
-  - path: {{ $path }}
+  - path: {{ .path }}
     relabelings:
     # The pod declares no port, so the address is put together here: for IPv4, then for IPv6.
     - sourceLabels: [__meta_kubernetes_pod_ip]
       regex: ([^:]+)
       targetLabel: __address__
-      replacement: "$1:{{ $port }}"
+      replacement: "$1:{{ $values.port }}"
     - sourceLabels: [__meta_kubernetes_pod_ip]
       regex: (.*:.*)
       targetLabel: __address__
-      replacement: "[$1]:{{ $port }}"
+      replacement: "[$1]:{{ $values.port }}"
     - {sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
-    - {targetLabel: job, replacement: {{ $job }}}
-  {{- else }}
+    - {targetLabel: job, replacement: {{ .name }}}
+{{- end }}
+{{- range $values.podMonitorings }}
+---
+apiVersion: monitoring.googleapis.com/v1
+kind: PodMonitoring
+metadata:
+  name: {{ .name }}
+  namespace: podpatch
+  labels: {{ toJson $values.monitorLabels }}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: podpatch}
   endpoints:
-  - {port: {{ $port }}, path: {{ $path }}, interval: 30s}
+  - {port: {{ $values.port }}, path: {{ .path }}, interval: 30s}
   targetLabels:
     metadata: [node]
-  {{- end }}
 {{- end }}

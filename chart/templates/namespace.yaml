@@ -1,4 +1,7 @@
-{{- if .Values.namespace.create }}
+{{- /* Copied from agent/podpatch/install/templates by `make generate`. Edit it there. */}}
+{{- $values := deepCopy .Values }}{{ include "podpatch.deriveValues" $values }}
+{{- if $values.namespace.create }}
+---
 apiVersion: v1
 kind: Namespace
 metadata:

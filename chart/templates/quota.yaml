@@ -1,4 +1,7 @@
-{{- if not .Values.relay.only }}
+{{- /* Copied from agent/podpatch/install/templates by `make generate`. Edit it there. */}}
+{{- $values := deepCopy .Values }}{{ include "podpatch.deriveValues" $values }}
+{{- if not $values.relay.only }}
+---
 # GKE admits a system priority class only in a namespace whose quota allows it.
 apiVersion: v1
 kind: ResourceQuota

@@ -1,4 +1,7 @@
-{{- if not .Values.relay.only }}
+{{- /* Copied from agent/podpatch/install/templates by `make generate`. Edit it there. */}}
+{{- $values := deepCopy .Values }}{{ include "podpatch.deriveValues" $values }}
+{{- if not $values.relay.only }}
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -12,7 +15,7 @@ metadata:
   name: podpatch
   labels: {app.kubernetes.io/name: podpatch}
 rules:
-# Its Node's labels and off switch, and lifting the start-up taint.
+# Reading its Node's labels and annotations, and removing the startup taint.
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
 # Its condition and its report.
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}

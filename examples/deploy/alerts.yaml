@@ -18,7 +18,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A change to {{ $labels.static_pod }} failed on {{ $labels.node }}, and so did the rollback."
-          description: Drain the node. podpatch status quotes the pod's last words.
+          description: Drain the node. podpatch status quotes the pod's log tail.
 
       - alert: PodpatchRolloutHalted
         expr: count by (static_pod) (podpatch_state{state=~"rolled-back|held"})
@@ -28,7 +28,7 @@ groups:
           summary: "A change to {{ $labels.static_pod }} has failed, and {{ $value }} node(s) run without it."
           description: Run podpatch status, then fix the patch, undo the rollout, or run podpatch retry.
 
-      # Any other state that is not as wanted, so that one which a later release adds is covered too.
+      # Any other state that is not up to date, so that one which a later release adds is covered too.
       - alert: PodpatchNotPatched
         expr: |
           count by (static_pod, state) (
@@ -48,7 +48,7 @@ groups:
           summary: "{{ $labels.static_pod }} runs unpatched on {{ $value }} node(s): its version is outside every patch's range."
           description: Check the patches against the new version with podpatch check, then widen their versions.
 
-      # By node first, since on a busy fleet some node is always on the way.
+      # By node first, since on a busy fleet some node is always in progress.
       - alert: PodpatchStuck
         expr: max by (node, static_pod) (podpatch_state{state=~"waiting|applying|unverified"})
         for: 30m
@@ -93,7 +93,7 @@ groups:
         for: 24h
         labels: {severity: info}
         annotations:
-          summary: "podpatch has been switched off for a day, now on {{ $value }} node(s)."
+          summary: "podpatch has been paused for a day, now on {{ $value }} node(s)."
           description: Run podpatch resume, or remove the patches.
 
       # The second half is from kube-state-metrics. It alone sees a node whose agent never starts.
@@ -106,5 +106,5 @@ groups:
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.node }} takes no workloads, since it is still under podpatch's start-up taint."
+          summary: "{{ $labels.node }} takes no workloads, since it is still under podpatch's startup taint."
           description: "Many such nodes can stop the autoscaler. Run: podpatch ungate {{ $labels.node }}"

@@ -1,7 +1,7 @@
-# Fails an Argo CD sync unless every node is as wanted. Put it beside podpatch's own YAML, and name the Job's image.
+# Fails an Argo CD sync unless every node is up to date. Put it beside podpatch's own YAML, and name the Job's image.
 #
 # Argo CD starts a PostSync hook once the DaemonSet has rolled out, and shows a halted rollout as still progressing.
-# To have a condemned change fail the sync at once, make the hook `Sync`.
+# To have a failed change fail the sync at once, make the hook `Sync`.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,4 +1,4 @@
-# Lifts the start-up taint from nodes that have waited ten minutes, for the day when the agent's image can't be pulled.
+# Removes the startup taint from nodes that have waited ten minutes, for the day when the agent's image can't be pulled.
 # Name the image of the CronJob, at the end, then: kubectl apply -f ungate.yaml
 # If you installed with --startup-taint, replace the default key with yours everywhere in this file.
 apiVersion: v1
@@ -26,7 +26,7 @@ spec:
   - {name: before, expression: dyn(oldObject)}
   - {name: after, expression: dyn(object)}
   validations:
-  - message: podpatch-ungate may do nothing but lift podpatch's start-up taint.
+  - message: podpatch-ungate may do nothing but remove podpatch's startup taint.
     reason: Forbidden
     expression: |-
       [variables.before, variables.after].all(node,
@@ -87,7 +87,7 @@ spec:
           nodeSelector: {kubernetes.io/os: linux}
           containers:
           - name: ungate
-            # A copy of its own, best by digest and in another registry. Leave it behind when you upgrade the agents.
+            # A copy of its own, best by digest and in another registry. Don't change it when you upgrade the agents.
             image: registry.invalid/podpatch-ungate:0.1.0
             args: [ungate, --older-than=10m]
             resources:

@@ -1,10 +1,11 @@
-"""The install's objects on a real cluster: what they let an agent do, and that its pod starts come what may."""
+"""The install's objects on a real cluster: what they let an agent do, and that its pod always starts."""
 
 import json
 import os
 import re
 import socket
 
+from podpatch.install.objects import Settings, install_objects
 from podpatch.install.packing import MAX_BYTES, pack, unpack
 from podpatch.names import CONDITION, REPORT_ANNOTATION, STARTUP_TAINT, VERDICTS_ANNOTATION
 from podpatch.patch.source import Source
@@ -17,7 +18,7 @@ LEASES = "/apis/coordination.k8s.io/v1/namespaces/podpatch/leases"
 OURS = {"key": STARTUP_TAINT, "effect": "NoSchedule"}
 THEIRS = {"key": "dedicated", "value": "db", "effect": "NoSchedule"}
 OWNER = {"apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "1"}
-SWITCHES = ["podpatch/switch", "podpatch/resumed", "podpatch/retries"]
+OPERATOR_ANNOTATIONS = ["podpatch/switch", "podpatch/resumed", "podpatch/retries"]
 
 
 def example(cluster, name):
@@ -26,7 +27,7 @@ def example(cluster, name):
 
 
 def outcome(cluster, token, method, path, body=None, kind="strategic-merge-patch+json"):
-    """Of a dry run, so that no attempt changes what the next one meets."""
+    """How the API server answers a dry run, which leaves the object unchanged for the next request."""
     try:
         content_type = f"application/{kind if method == 'PATCH' else 'json'}"
         cluster.request(method, f"{path}?dryRun=All", body, token=token, content_type=content_type)
@@ -63,7 +64,7 @@ def test_an_agents_token_changes_only_what_is_podpatchs_on_its_own_node(cluster)
     cluster.install([], wait=True)
     eventually(lambda: STARTUP_TAINT not in node.taints() and node.condition(CONDITION), "the agent's own writes")
     token = agent_token(cluster, node)
-    # Without its agent, and with a kubelet that keeps the pod and so its token alive, the node holds still.
+    # Now nothing else writes to the Node, and the pod still exists, so its token stays valid.
     node.cut_off()
     own, other = f"/api/v1/nodes/{node.name}", "/api/v1/nodes/other"
     cluster.request("POST", "/api/v1/nodes", {"metadata": {"name": "other"}, "spec": {"taints": [OURS]}})
@@ -82,7 +83,7 @@ def test_an_agents_token_changes_only_what_is_podpatchs_on_its_own_node(cluster)
     for path in (own, f"{own}/status"):
         for metadata in ({"labels": {"pool": "x"}}, {"labels": {"kubernetes.io/os": None}}, {"finalizers": ["a/b"]}):
             assert patched(path, {"metadata": metadata}) == "refused"
-        for change in (annotate("theirs"), annotate("podpatch/switch", None), *map(annotate, SWITCHES)):
+        for change in (annotate("theirs"), annotate("podpatch/switch", None), *map(annotate, OPERATOR_ANNOTATIONS)):
             assert patched(path, change) == "refused"
     assert patched(own, {"metadata": {"ownerReferences": [OWNER]}}) == "refused"
     for taints in (None, [OURS], [THEIRS | {"value": "x"}], [THEIRS, OURS | {"effect": "NoExecute"}]):
@@ -100,12 +101,16 @@ def test_an_agents_token_changes_only_what_is_podpatchs_on_its_own_node(cluster)
         return outcome(cluster, token, "POST", LEASES, {"metadata": lease | metadata})
 
     assert created(annotations={VERDICTS_ANNOTATION: "{}"}) == "allowed"
-    assert {created(annotations={key: "x"}) for key in SWITCHES} == {"refused"}
+    assert {created(annotations={key: "x"}) for key in OPERATOR_ANNOTATIONS} == {"refused"}
     assert created(name="other") == created(ownerReferences=[OWNER]) == "refused"
     cluster.request("POST", LEASES, {"metadata": {"name": "podpatch", "annotations": {"podpatch/switch": "pause"}}})
     path = f"{LEASES}/podpatch"
     assert patched(path, annotate(VERDICTS_ANNOTATION) | {"spec": {"holderIdentity": "me"}}) == "allowed"
-    for change in (annotate("podpatch/switch", None), {"metadata": {"annotations": None}}, *map(annotate, SWITCHES)):
+    for change in (
+        annotate("podpatch/switch", None),
+        {"metadata": {"annotations": None}},
+        *map(annotate, OPERATOR_ANNOTATIONS),
+    ):
         assert patched(path, change) == "refused"
     assert patched(path, {"metadata": {"ownerReferences": [OWNER]}}) == "refused"
     assert patched(path, annotate(VERDICTS_ANNOTATION, "x" * 250_000)) == "refused"
@@ -137,11 +142,11 @@ def test_the_largest_patches_arrive_exactly_and_a_taken_port_stops_no_repair(clu
         (tmp_path / name).write_bytes(text.encode())
 
     with node.network():
-        squatter = socket.create_server((node.ip, 19249))
-    with squatter:
+        other_program = socket.create_server((node.ip, 19249))
+    with other_program:
         cluster.install([tmp_path / source.name for source in sources])
         eventually(lambda: node.kube_proxy.works_with("2s"), "the patch")
-        eventually(lambda: node.condition(CONDITION).get("status") == "True", "the trial's end")
+        eventually(lambda: node.condition(CONDITION).get("status") == "True", "the patch to be verified")
         node.drift()
         eventually(lambda: node.kube_proxy.works_with("2s"), "the repair")
         (container,) = agent_pod(cluster)["status"]["containerStatuses"]
@@ -203,7 +208,7 @@ def test_the_ungate_job_runs_under_the_taint_and_can_do_nothing_else(cluster):
     assert outcome(cluster, token, "PATCH", path, {"spec": {"taints": [THEIRS]}}) == "refused"
 
     cluster.kubectl("-n", "podpatch", "create", "job", "now", "--from=cronjob/podpatch-ungate")
-    eventually(lambda: STARTUP_TAINT not in node.taints(), "the job to lift the taint")
+    eventually(lambda: STARTUP_TAINT not in node.taints(), "the job to remove the taint")
 
 
 def test_no_agent_is_meant_for_an_autopilot_node(control_plane):
@@ -231,7 +236,7 @@ def test_an_autopilot_node_stalls_no_rollout_and_the_startup_taint_can_have_anot
 
 
 def test_every_example_passes_a_server_side_dry_run(control_plane):
-    control_plane.kubectl("apply", "--filename", REPOSITORY / "agent/podpatch/install/fixed/namespace.yaml")
+    control_plane.apply(next(it for it in install_objects((), Settings()) if it["kind"] == "Namespace"))
     privileged = control_plane.podpatch("daemonset", "--privileged", "--pull-secret=a", "--max-unavailable=1").stdout
     relay = control_plane.podpatch("daemonset", "--relay-only", "--relay-allow=10.0.0.0/8").stdout
     kustomized = control_plane.run(control_plane.tools.path("kustomize"), "build", DEPLOY / "kustomize").stdout

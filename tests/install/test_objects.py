@@ -10,6 +10,7 @@ from podpatch.install.objects import Settings, install_objects, install_yaml
 from podpatch.install.packing import sources_in
 from podpatch.manifest.yaml import read_documents
 from podpatch.patch.source import Source
+from tools.install_files import generated_files
 
 CHART = Path(__file__).parents[2] / "chart"
 
@@ -17,6 +18,15 @@ CHART = Path(__file__).parents[2] / "chart"
 def pod_spec(**settings):
     (daemonset,) = [it for it in install_objects((), Settings(**settings)) if it["kind"] == "DaemonSet"]
     return daemonset["spec"]["template"]["spec"]
+
+
+def test_the_generated_files_are_current():
+    assert [name for name, text in generated_files().items() if (CHART.parent / name).read_text() != text] == []
+
+
+def test_the_agent_mounts_the_folders_that_it_uses_by_default():
+    mounts = pod_spec()["containers"][0]["volumeMounts"]
+    assert [it["mountPath"] for it in mounts] == [names.MANIFESTS_FOLDER, names.STATE_FOLDER, names.LOGS_FOLDER]
 
 
 def test_any_text_survives_the_literal_block():
@@ -61,7 +71,7 @@ def test_each_page_that_is_served_gets_a_monitor(settings, paths):
     assert [(it["port"], it["path"]) for it in endpoints] == [(9000, path) for path in paths]
 
 
-def test_the_policies_speak_of_the_names_that_agents_write():
+def test_the_policies_use_the_names_that_agents_write():
     text = install_yaml((), Settings())
     for name in (names.STARTUP_TAINT, names.CONDITION, names.REPORT_ANNOTATION, names.VERDICTS_ANNOTATION):
         assert f"'{name}'" in text

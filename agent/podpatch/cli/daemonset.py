@@ -12,30 +12,34 @@ from click.core import ParameterSource
 from podpatch.cli import options
 from podpatch.install.settings import UNNAMED_IMAGE, Settings
 
-Callback = Callable[[click.Context, click.Parameter, Any], Any]
-
 _DNS_NAME = r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?"
-_LABEL_WORD = r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
-_LABEL_KEY = rf"([a-z0-9]([-.a-z0-9]{{0,251}}[a-z0-9])?/)?{_LABEL_WORD}"
+_LABEL_NAME = r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
+_LABEL_KEY = rf"([a-z0-9]([-.a-z0-9]{{0,251}}[a-z0-9])?/)?{_LABEL_NAME}"
 _IMAGE = r"([A-Za-z0-9.:\[\]-]+/)?[a-z0-9][-_./a-z0-9]*(:\w[-.\w]*)?(@sha256:[0-9a-f]{64})?"
 # An agent on one of these would take it from the kubelet or kube-proxy at their next restart.
 _KUBERNETES_PORTS = range(10248, 10260)
-_NOT_FOR_THE_RELAY_ALONE = {"patch_paths", "spread", "api_server", "startup_taint", "privileged"}
+_NOT_WITH_RELAY_ONLY = {"patch_paths", "spread", "api_server", "startup_taint", "privileged"}
 
 
-def _shaped(pattern: str, wanted: str) -> Callback:
-    def check(ctx: click.Context, param: click.Parameter, value: str | tuple[str, ...] | None) -> Any:
-        for text in [value] if isinstance(value, str) else value or ():
-            if not re.fullmatch(pattern, text, re.ASCII):
-                raise click.BadParameter(f"{text!r} is not {wanted}.")
-        return value
+def _require(pattern: str, expected: str, *texts: str) -> None:
+    for text in texts:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise click.BadParameter(f"{text!r} is not {expected}.")
 
-    return check
+
+def _matching(pattern: str, expected: str) -> Callable[[str], str]:
+    """The type of an option whose value must match the pattern."""
+
+    def convert(text: str) -> str:
+        _require(pattern, expected, text)
+        return text
+
+    return convert
 
 
 def _node_selector(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
     pairs = tuple(pair.strip() for text in texts for pair in text.split(","))
-    _shaped(f"{_LABEL_KEY}=({_LABEL_WORD})?", "a label, as in pool=web")(ctx, param, pairs)
+    _require(f"{_LABEL_KEY}=({_LABEL_NAME})?", "a label, as in pool=web", *pairs)
     labels = {"kubernetes.io/os": "linux"}
     for key, value in (pair.split("=") for pair in pairs):
         if labels.setdefault(key, value) != value:
@@ -44,7 +48,7 @@ def _node_selector(ctx: click.Context, param: click.Parameter, texts: tuple[str,
 
 
 def _max_unavailable(ctx: click.Context, param: click.Parameter, text: str) -> int | str:
-    _shaped(r"[1-9]\d{0,5}|([1-9]\d?|100)%", "a number of nodes from 1, or a share from 1% to 100%")(ctx, param, text)
+    _require(r"[1-9]\d{0,5}|([1-9]\d?|100)%", "a number of nodes from 1, or a percentage from 1% to 100%", text)
     return text if text.endswith("%") else int(text)
 
 
@@ -55,7 +59,7 @@ def _port(ctx: click.Context, param: click.Parameter, port: int) -> int:
 
 
 def _startup_taint(ctx: click.Context, param: click.Parameter, key: str) -> str:
-    _shaped(_LABEL_KEY, "a taint's key with no value or effect, as in example.com/podpatch")(ctx, param, key)
+    _require(_LABEL_KEY, "a taint's key with no value or effect, as in example.com/podpatch", key)
     if re.match(r"node(-role|\.cloudprovider)?\.kubernetes\.io/", key):
         raise click.BadParameter(f"{key} belongs to Kubernetes, and agents would remove it. Choose a key of your own.")
     return key
@@ -80,7 +84,7 @@ def _networks(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]
     metavar="IMAGE",
     default=UNNAMED_IMAGE,
     show_default=False,
-    callback=_shaped(_IMAGE, "an image, as in example.com/team/podpatch:1"),
+    type=_matching(_IMAGE, "an image, as in example.com/team/podpatch:1"),
     help="The image that you built from podpatch's Dockerfile.",
 )
 @click.option(
@@ -88,7 +92,7 @@ def _networks(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]
     "pull_secrets",
     metavar="NAME",
     multiple=True,
-    callback=_shaped(_DNS_NAME, "a Secret's name"),
+    type=_matching(_DNS_NAME, "a Secret's name"),
     help="A Secret in the namespace podpatch to pull it with. Repeats.",
 )
 @click.option(
@@ -123,7 +127,7 @@ def _networks(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]
 @click.option(
     "--api-server",
     metavar="URL",
-    callback=_shaped(r"https://[\w.:\[\]-]+/?", "a URL such as https://10.0.0.2:443"),
+    type=_matching(r"https://[\w.:\[\]-]+/?", "a URL such as https://10.0.0.2:443"),
     help="Where agents reach the API server. Default: kube-proxy's --master, else the Service address.",
 )
 @click.option(
@@ -155,17 +159,17 @@ def daemonset(ctx: click.Context, /, patch_paths: tuple[Path, ...], **given: Any
       podpatch daemonset -p examples/faster-sync.yaml --image REGISTRY/podpatch:TAG | kubectl apply -f -
     """
     from podpatch.cli.offline import say
+    from podpatch.install.control_plane import refuse_etcd_and_api_server
     from podpatch.install.objects import install_yaml
-    from podpatch.install.staging import refuse_unstageable
     from podpatch.node.patch_files import read_sources
     from podpatch.patch.document import load_patches, passed_over
     from podpatch.patch.render import patch_warnings
 
     settings = Settings(**{name: value for name, value in given.items() if value is not None})
-    _refuse_idle_options(ctx, settings)
+    _refuse_options_with_no_effect(ctx, settings)
     sources = read_sources(patch_paths)
     patches = load_patches(sources)
-    refuse_unstageable(patches)
+    refuse_etcd_and_api_server(patches)
     text = install_yaml(sources, settings)
 
     for note in passed_over(sources, patches):
@@ -180,10 +184,10 @@ def daemonset(ctx: click.Context, /, patch_paths: tuple[Path, ...], **given: Any
     click.echo(text.encode(), nl=False)  # as bytes: the same file whatever the platform and locale
 
 
-def _refuse_idle_options(ctx: click.Context, settings: Settings) -> None:
+def _refuse_options_with_no_effect(ctx: click.Context, settings: Settings) -> None:
     if settings.relay_allow and not (settings.relay or settings.relay_only):
         ctx.fail("--relay-allow needs --relay or --relay-only.")
     for param in ctx.command.params:
         typed = ctx.get_parameter_source(param.name or "") is ParameterSource.COMMANDLINE
-        if settings.relay_only and typed and param.name in _NOT_FOR_THE_RELAY_ALONE:
+        if settings.relay_only and typed and param.name in _NOT_WITH_RELAY_ONLY:
             ctx.fail(f"--relay-only patches nothing, so it takes no {param.opts[0]}. To patch and relay, use --relay.")

@@ -1,1 +1,1 @@
-"""The objects that install the agent, and patches into and out of them. Pure."""
+"""The Kubernetes objects that install the agent, and how patches are stored in its DaemonSet."""

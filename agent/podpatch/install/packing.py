@@ -1,4 +1,4 @@
-r"""Patch files into and out of the one environment variable that carries them in the pod template.
+r"""Packs patch files into the environment variable that carries them in the pod template, and unpacks them.
 
 Each file follows a line `--- # NAME`, line for line, so that a pull request shows the changed line and a message's
 line number holds. Whatever a YAML literal block would lose is taken out of the text and noted after the name, as in
@@ -15,7 +15,7 @@ from podpatch.errors import Refusal
 from podpatch.names import NAME, PATCHES_VARIABLE, RELAY_ONLY
 from podpatch.patch.source import Source
 
-# Linux starts no process with a variable past 128 KiB, and `kubectl apply` keeps a copy in an annotation of 256 KiB.
+# Linux limits a variable to 128 KiB, and `kubectl apply` keeps a copy in an annotation, which is limited to 256 KiB.
 MAX_BYTES = 64 * 1024
 
 _CRLF, _ESCAPED, _NO_FINAL_NEWLINE = "crlf", "escaped", "no final newline"
@@ -28,7 +28,7 @@ _LIKE_AN_ESCAPE = r"\\(?=u[0-9a-f]{4})"
 
 
 def pack(sources: Sequence[Source]) -> str:
-    """The variable's value in the pod template. Names lose their folders, so that the desk's layout rolls nothing."""
+    """The variable's value in the pod template. Names lose their folders, so moving a file starts no rollout."""
     value = "".join(map(_pack_file, sources)).replace("$", "$$")  # the kubelet expands $(VAR), and halves $$
     size = len(value.encode())
     if size > MAX_BYTES:
@@ -57,7 +57,7 @@ def sources_in(obj: Mapping[str, Any]) -> tuple[Source, ...] | None:
 
 
 def packed_in(obj: Mapping[str, Any]) -> str | None:
-    """As `sources_in`, but the text that the agent finds in its environment."""
+    """Like `sources_in`, but returns the text that the agent finds in its environment."""
     for item in _items(obj, "items") or [obj]:
         holder = _at(item, "data") or item
         template = _at(holder, "spec", "template") or holder

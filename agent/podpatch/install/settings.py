@@ -1,4 +1,4 @@
-"""What an install can be told, beside its patches. The chart's values mirror these."""
+"""The options of `podpatch daemonset`, other than the patches. Each has a chart value."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

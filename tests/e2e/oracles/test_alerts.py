@@ -51,7 +51,7 @@ def test_promtool_accepts_the_rules(tools):
 
 
 @pytest.mark.parametrize("state", State)
-def test_every_state_that_is_not_as_wanted_fires_one_alert_and_none_at_once(tools, tmp_path, state):
+def test_every_state_that_is_not_up_to_date_fires_one_alert_and_none_at_once(tools, tmp_path, state):
     otherwise = None if state in UP_TO_DATE else "PodpatchNotPatched"
     alert = next((name for name, states in BY_STATE.items() if state in states), otherwise)
     late = "24h1m" if alert == "PodpatchLeftPaused" else "31m"
@@ -79,7 +79,7 @@ def test_tainted_node_whose_agent_never_started_is_named_with_the_command_that_f
     alert = {
         "exp_labels": {"node": "new", "severity": "critical"},
         "exp_annotations": {
-            "summary": "new takes no workloads, since it is still under podpatch's start-up taint.",
+            "summary": "new takes no workloads, since it is still under podpatch's startup taint.",
             "description": "Many such nodes can stop the autoscaler. Run: podpatch ungate new",
         },
     }

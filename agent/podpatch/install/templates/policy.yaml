@@ -1,4 +1,6 @@
-# RBAC can't say "its own Node only", or name a field. These policies do, and judge nobody but the agents.
+{{- if not $values.relay.only }}
+---
+# RBAC can't say "its own Node only", or name a field. These policies do, and apply only to the agents.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -13,7 +15,7 @@ spec:
   - name: from-an-agent
     expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:podpatch:podpatch'
   variables:
-  - {name: taint, expression: "'startup-taint.cluster-autoscaler.kubernetes.io/podpatch'"}
+  - {name: taint, expression: "'{{ $values.startupTaint }}'"}
   - {name: before, expression: dyn(oldObject)}
   - {name: after, expression: dyn(object)}
   validations:
@@ -29,7 +31,7 @@ spec:
           variables.before.metadata[?key] == variables.after.metadata[?key]) &&
         node.metadata.?annotations.orValue({}).all(key, key == 'podpatch/report' ||
           variables.before.metadata.?annotations[?key] == variables.after.metadata.?annotations[?key]))
-  - message: A podpatch agent may change nothing in the spec, but for lifting podpatch's start-up taint.
+  - message: A podpatch agent may change nothing in the spec, except to remove the startup taint.
     reason: Forbidden
     expression: |-
       [variables.before, variables.after].all(node,
@@ -78,7 +80,7 @@ spec:
   - message: A podpatch agent may write only the Lease podpatch.
     reason: Forbidden
     expression: object.metadata.name == 'podpatch'
-  # An owner reference would have the garbage collector delete the Lease, and the off switch with it.
+  # An owner reference would have the garbage collector delete the Lease, and the operator's annotations with it.
   - message: A podpatch agent may change no metadata but the annotation podpatch/verdicts.
     reason: Forbidden
     expression: |-
@@ -86,7 +88,7 @@ spec:
       [variables.before, variables.after].all(metadata,
         metadata.?annotations.orValue({}).all(key, key == 'podpatch/verdicts' ||
           variables.before.?annotations[?key] == variables.after.?annotations[?key]))
-  - message: The verdicts must leave room among the annotations for the off switch.
+  - message: The verdicts must leave room for the operator's annotations.
     reason: Forbidden
     expression: size(bytes(variables.after.?annotations[?'podpatch/verdicts'].orValue(''))) <= 200000
 ---
@@ -98,3 +100,4 @@ metadata:
 spec:
   policyName: podpatch-lease
   validationActions: [Deny]
+{{- end }}

@@ -1,3 +1,5 @@
+{{- if not $values.relay.only }}
+---
 # GKE admits a system priority class only in a namespace whose quota allows it.
 apiVersion: v1
 kind: ResourceQuota
@@ -10,3 +12,4 @@ spec:
   scopeSelector:
     matchExpressions:
     - {scopeName: PriorityClass, operator: In, values: [system-node-critical]}
+{{- end }}

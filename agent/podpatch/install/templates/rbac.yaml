@@ -1,3 +1,5 @@
+{{- if not $values.relay.only }}
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -11,7 +13,7 @@ metadata:
   name: podpatch
   labels: {app.kubernetes.io/name: podpatch}
 rules:
-# Its Node's labels and off switch, and lifting the start-up taint.
+# Reading its Node's labels and annotations, and removing the startup taint.
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
 # Its condition and its report.
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
@@ -67,3 +69,4 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: podpatch-events}
 subjects:
 - {kind: ServiceAccount, name: podpatch, namespace: podpatch}
+{{- end }}

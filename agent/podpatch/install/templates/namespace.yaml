@@ -1,3 +1,5 @@
+{{- if $values.namespace.create }}
+---
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -8,3 +10,4 @@ metadata:
     pod-security.kubernetes.io/enforce: privileged
     pod-security.kubernetes.io/audit: privileged
     pod-security.kubernetes.io/warn: privileged
+{{- end }}

@@ -1,0 +1,127 @@
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: podpatch
+  namespace: podpatch
+  labels: {app.kubernetes.io/name: podpatch}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: podpatch}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: {{ toJson $values.maxUnavailable }}, maxSurge: 0}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: podpatch}
+    spec:
+      containers:
+      - name: podpatch
+        image: {{ toJson $values.image }}
+        imagePullPolicy: IfNotPresent
+        env:
+        {{- if not $values.relay.only }}
+        # Each patch file follows a line `--- # NAME`. Write every $ as $$. A change here is a rolling update.
+        - name: PODPATCH_PATCHES
+          value: {{ $values.packedPatches }}
+        - name: NODE_NAME
+          valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+        {{- end }}
+        - name: NODE_IP
+          valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+        args:
+        - run
+        {{- if $values.relay.only }}
+        - --relay-only
+        - --listen=$(NODE_IP):{{ $values.port }}
+        {{- else }}
+        - --node-name=$(NODE_NAME)
+        - --listen=$(NODE_IP):{{ $values.port }}
+        - --spread={{ $values.spread }}
+        {{- if $values.apiServer }}
+        - "--api-server={{ $values.apiServer }}"
+        {{- end }}
+        {{- if $values.customStartupTaint }}
+        - --startup-taint={{ $values.startupTaint }}
+        {{- end }}
+        {{- if $values.relay.enabled }}
+        - --relay
+        {{- end }}
+        {{- end }}
+        {{- range $values.relay.allow }}
+        - "--relay-allow={{ . }}"
+        {{- end }}
+        # The agent must run even if its port is taken. So no port is declared, which would keep the pod off that
+        # node, and the startup probe never gives up: it delays the liveness probe until the agent has its port.
+        startupProbe:
+          httpGet: {path: /livez, port: {{ $values.port }}}
+          periodSeconds: 2
+          failureThreshold: 1000000000
+        # The kubelet resets its back-off after ten minutes, so even a flooded port can't cause a crash loop.
+        livenessProbe:
+          httpGet: {path: /livez, port: {{ $values.port }}}
+          periodSeconds: 60
+          timeoutSeconds: 10
+          failureThreshold: 11
+        readinessProbe:
+          httpGet: {path: /readyz, port: {{ $values.port }}}
+          periodSeconds: 5
+          timeoutSeconds: 4
+        # No CPU limit: it would slow a rollback.
+        resources:
+          requests: {cpu: 20m, memory: 64Mi}
+          limits: {memory: 256Mi}
+        terminationMessagePolicy: FallbackToLogsOnError
+        securityContext:
+          {{- if $values.relay.only }}
+          runAsUser: 65534
+          runAsGroup: 65534
+          {{- else }}
+          runAsUser: 0
+          runAsGroup: 0
+          {{- end }}
+          readOnlyRootFilesystem: true
+          {{- if $values.privileged }}
+          privileged: true
+          {{- else }}
+          allowPrivilegeEscalation: false
+          capabilities: {drop: [ALL]}
+          seccompProfile: {type: RuntimeDefault}
+          {{- end }}
+      {{- if $values.relay.only }}
+      automountServiceAccountToken: false
+      {{- else }}
+        volumeMounts:
+        - {name: manifests, mountPath: /etc/kubernetes/manifests}
+        - {name: state, mountPath: /var/lib/podpatch}
+        - {name: logs, mountPath: /var/log, readOnly: true}
+      volumes:
+      - name: manifests
+        hostPath: {path: /etc/kubernetes/manifests, type: DirectoryOrCreate}
+      - name: state
+        hostPath: {path: /var/lib/podpatch, type: DirectoryOrCreate}
+      - name: logs
+        hostPath: {path: /var/log, type: Directory}
+      serviceAccountName: podpatch
+      priorityClassName: system-node-critical
+      {{- end }}
+      # It starts on any node, before the pod network and the cluster's DNS do.
+      hostNetwork: true
+      dnsPolicy: Default
+      enableServiceLinks: false
+      tolerations:
+      - operator: Exists
+      nodeSelector: {{ toJson $values.nodeSelector }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              # No agent can run on an Autopilot node, and one that never starts would stall each rollout.
+              - {key: cloud.google.com/autopilot-managed-node, operator: DoesNotExist}
+      {{- if $values.pullSecrets }}
+      imagePullSecrets:
+      {{- range $values.pullSecrets }}
+      - name: {{ toJson . }}
+      {{- end }}
+      {{- end }}
