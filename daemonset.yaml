@@ -22,7 +22,7 @@ spec:
   hard: {pods: 100k}
   scopeSelector:
     matchExpressions:
-    - {scopeName: PriorityClass, operator: In, values: [system-node-critical]}
+    - {scopeName: PriorityClass, operator: In, values: ["system-node-critical"]}
 ---
 # RBAC can't say "its own Node only", or name a field. These policies do, and apply only to the agents.
 apiVersion: admissionregistration.k8s.io/v1
@@ -209,7 +209,7 @@ spec:
     rollingUpdate: {maxUnavailable: "10%", maxSurge: 0}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: podpatch}
+      labels: {"app.kubernetes.io/name": "podpatch"}
     spec:
       containers:
       - name: podpatch
@@ -274,7 +274,7 @@ spec:
       - name: logs
         hostPath: {path: /var/log, type: Directory}
       serviceAccountName: podpatch
-      priorityClassName: system-node-critical
+      priorityClassName: "system-node-critical"
       # It starts on any node, before the pod network and the cluster's DNS do.
       hostNetwork: true
       dnsPolicy: Default

@@ -33,6 +33,19 @@ startupTaint: startup-taint.cluster-autoscaler.kubernetes.io/podpatch
 # For hosts whose SELinux or file owners keep the agent out.
 privileged: false
 
+# The agent's pod. Set no CPU limit: it would slow a rollback.
+resources:
+  requests: {cpu: 20m, memory: 64Mi}
+  limits: {memory: 256Mi}
+# Default: every taint. With a list, those taints and the startup taint.
+tolerations: []
+# Agents also stay off GKE's Autopilot nodes, whatever is set here.
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+# Default: system-node-critical, or none with relay.only.
+priorityClassName: ""
+
 relay:
   # Serve kube-proxy's loopback metrics at /kube-proxy/metrics.
   enabled: false
@@ -46,6 +59,14 @@ monitor:
   kind: ""
   # For a Prometheus that selects its monitors by label.
   labels: {}
+
+alerts:
+  # PrometheusRule for the Prometheus Operator, or ClusterRules for GKE's managed Prometheus.
+  kind: ""
+  # For a Prometheus that selects its rules by label.
+  labels: {}
+  # Where your team can read docs/runbook.md. Each alert links to its section there.
+  runbookUrl: docs/runbook.md
 
 namespace:
   # If you make it yourself, label it pod-security.kubernetes.io/enforce=privileged.

@@ -1,4 +1,4 @@
-"""Writes daemonset.yaml and the chart's templates: python -m tools.install_files
+"""Writes daemonset.yaml and the chart's templates and alert rules: python -m tools.install_files
 
 A chart must contain its templates, and a kustomization its resources, so these are copies. A test finds a stale one.
 """
@@ -20,6 +20,7 @@ HEADER = (
 def generated_files() -> dict[str, str]:
     example = install_yaml(read_sources([ROOT / "examples/faster-sync.yaml"]), Settings())
     chart = {f"chart/templates/{it.name}": HEADER + it.read_text() for it in (ROOT / TEMPLATES).glob("*.yaml")}
+    chart["chart/files/alerts.yaml"] = (ROOT / "examples/deploy/alerts.yaml").read_text()
     return {"daemonset.yaml": example, "examples/deploy/kustomize/podpatch.yaml": example, **chart}
 
 

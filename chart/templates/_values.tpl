@@ -4,11 +4,22 @@ agent/podpatch/install/objects.py builds the same for `podpatch daemonset`.
 After `helm upgrade --reuse-values` from an older chart, any newer value may be missing.
 */ -}}
 {{- define "podpatch.deriveValues" -}}
-  {{- $defaultTaint := "startup-taint.cluster-autoscaler.kubernetes.io/podpatch" -}}
-  {{- $_ := set . "startupTaint" (.startupTaint | default $defaultTaint) -}}
-  {{- $_ = set . "customStartupTaint" (ne .startupTaint $defaultTaint) -}}
+  {{- $_ := set . "defaultStartupTaint" "startup-taint.cluster-autoscaler.kubernetes.io/podpatch" -}}
+  {{- $_ = set . "startupTaint" (.startupTaint | default .defaultStartupTaint) -}}
+  {{- $_ = set . "customStartupTaint" (ne .startupTaint .defaultStartupTaint) -}}
   {{- $_ = set . "packedPatches" (include "podpatch.patches" .patches) -}}
   {{- $_ = set . "nodeSelector" (merge (dict "kubernetes.io/os" "linux") (.nodeSelector | default dict)) -}}
+  {{- $_ = set . "podLabels" (merge (dict "app.kubernetes.io/name" "podpatch") (.podLabels | default dict)) -}}
+  {{- if not (or .priorityClassName .relay.only) -}}
+    {{- $_ = set . "priorityClassName" "system-node-critical" -}}
+  {{- end -}}
+
+  {{- /* Terms are alternatives, so the DaemonSet adds its own requirement to each. Without any, to one empty term. */ -}}
+  {{- $_ = set . "affinity" (.affinity | default dict) -}}
+  {{- $nodes := .affinity.nodeAffinity | default dict -}}
+  {{- $required := $nodes.requiredDuringSchedulingIgnoredDuringExecution | default dict -}}
+  {{- $_ = set . "nodeSelectorTerms" ($required.nodeSelectorTerms | default (list dict)) -}}
+  {{- $_ = set . "preferredNodes" $nodes.preferredDuringSchedulingIgnoredDuringExecution -}}
 
   {{- $relay := or .relay.enabled .relay.only -}}
   {{- $jobs := list -}}

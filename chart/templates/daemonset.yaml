@@ -15,7 +15,10 @@ spec:
     rollingUpdate: {maxUnavailable: {{ toJson $values.maxUnavailable }}, maxSurge: 0}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: podpatch}
+      labels: {{ toJson $values.podLabels }}
+      {{- if $values.podAnnotations }}
+      annotations: {{ toJson $values.podAnnotations }}
+      {{- end }}
     spec:
       containers:
       - name: podpatch
@@ -69,10 +72,14 @@ spec:
           httpGet: {path: /readyz, port: {{ $values.port }}}
           periodSeconds: 5
           timeoutSeconds: 4
+        {{- if $values.resources }}
+        resources: {{ toJson $values.resources }}
+        {{- else }}
         # No CPU limit: it would slow a rollback.
         resources:
           requests: {cpu: 20m, memory: 64Mi}
           limits: {memory: 256Mi}
+        {{- end }}
         terminationMessagePolicy: FallbackToLogsOnError
         securityContext:
           {{- if $values.relay.only }}
@@ -105,22 +112,49 @@ spec:
       - name: logs
         hostPath: {path: /var/log, type: Directory}
       serviceAccountName: podpatch
-      priorityClassName: system-node-critical
+      {{- end }}
+      {{- if $values.priorityClassName }}
+      priorityClassName: {{ toJson $values.priorityClassName }}
       {{- end }}
       # It starts on any node, before the pod network and the cluster's DNS do.
       hostNetwork: true
       dnsPolicy: Default
       enableServiceLinks: false
       tolerations:
+      {{- if $values.tolerations }}
+      # Only the agent removes this taint, so it must be able to start under it.
+      - {key: {{ toJson $values.startupTaint }}, operator: Exists}
+      {{- range $values.tolerations }}
+      - {{ toJson . }}
+      {{- end }}
+      {{- else }}
       - operator: Exists
+      {{- end }}
       nodeSelector: {{ toJson $values.nodeSelector }}
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
+            {{- range $values.nodeSelectorTerms }}
             - matchExpressions:
               # No agent can run on an Autopilot node, and one that never starts would stall each rollout.
               - {key: cloud.google.com/autopilot-managed-node, operator: DoesNotExist}
+              {{- range .matchExpressions }}
+              - {{ toJson . }}
+              {{- end }}
+              {{- if .matchFields }}
+              matchFields: {{ toJson .matchFields }}
+              {{- end }}
+            {{- end }}
+          {{- if $values.preferredNodes }}
+          preferredDuringSchedulingIgnoredDuringExecution: {{ toJson $values.preferredNodes }}
+          {{- end }}
+        {{- if $values.affinity.podAffinity }}
+        podAffinity: {{ toJson $values.affinity.podAffinity }}
+        {{- end }}
+        {{- if $values.affinity.podAntiAffinity }}
+        podAntiAffinity: {{ toJson $values.affinity.podAntiAffinity }}
+        {{- end }}
       {{- if $values.pullSecrets }}
       imagePullSecrets:
       {{- range $values.pullSecrets }}

@@ -1,6 +1,6 @@
 {{- /* Copied from agent/podpatch/install/templates by `make generate`. Edit it there. */}}
 {{- $values := deepCopy .Values }}{{ include "podpatch.deriveValues" $values }}
-{{- if not $values.relay.only }}
+{{- if $values.priorityClassName }}
 ---
 # GKE admits a system priority class only in a namespace whose quota allows it.
 apiVersion: v1
@@ -13,5 +13,5 @@ spec:
   hard: {pods: 100k}
   scopeSelector:
     matchExpressions:
-    - {scopeName: PriorityClass, operator: In, values: [system-node-critical]}
+    - {scopeName: PriorityClass, operator: In, values: [{{ toJson $values.priorityClassName }}]}
 {{- end }}

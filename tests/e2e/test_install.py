@@ -211,12 +211,34 @@ def test_the_ungate_job_runs_under_the_taint_and_can_do_nothing_else(cluster):
     eventually(lambda: STARTUP_TAINT not in node.taints(), "the job to remove the taint")
 
 
-def test_no_agent_is_meant_for_an_autopilot_node(control_plane):
-    for name, labels in {"standard": {}, "autopilot": {"cloud.google.com/autopilot-managed-node": "true"}}.items():
+def test_no_agent_is_meant_for_an_autopilot_node_whatever_the_users_affinity(control_plane):
+    autopilot = {"cloud.google.com/autopilot-managed-node": "true"}
+    nodes = {"web": {"pool": "web"}, "db": {"pool": "db"}, "api": {}, "autopilot": {"pool": "web", **autopilot}}
+    for name, labels in nodes.items():
         metadata = {"name": name, "labels": {"kubernetes.io/os": "linux", **labels}}
         control_plane.request("POST", "/api/v1/nodes", {"metadata": metadata})
-    control_plane.install([])
-    assert eventually(lambda: control_plane.get(DAEMONSET)["status"]["desiredNumberScheduled"], "the controller") == 1
+
+    def agents_after(verb, values):
+        arguments = [verb, "podpatch", REPOSITORY / "chart", "--namespace=kube-system", "--values=-"]
+        control_plane.helm(*arguments, input=json.dumps(values))
+        generation = control_plane.get(DAEMONSET)["metadata"]["generation"]
+        eventually(lambda: control_plane.get(DAEMONSET)["status"].get("observedGeneration") == generation)
+        return control_plane.get(DAEMONSET)["status"]["desiredNumberScheduled"]
+
+    assert agents_after("install", {}) == 3
+    terms = [
+        {"matchExpressions": [{"key": "pool", "operator": "In", "values": ["web"]}]},
+        {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["db"]}]},
+    ]
+    values = {
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}},
+        "priorityClassName": "system-cluster-critical",
+        "tolerations": [{"key": "node.kubernetes.io/not-ready", "operator": "Exists"}],
+        "resources": {"limits": {"memory": "384Mi"}},
+        "podLabels": {"team": "platform"},
+        "podAnnotations": {"example.com/owner": "platform"},
+    }
+    assert agents_after("upgrade", values) == 2
 
 
 def test_an_autopilot_node_stalls_no_rollout_and_the_startup_taint_can_have_another_key(cluster):

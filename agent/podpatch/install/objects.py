@@ -20,6 +20,7 @@ _HEADING = """\
 """
 # In the order of creation: the admission policies exist before the agents have rights, and both before any pod.
 _TEMPLATES = ("namespace", "quota", "policy", "rbac", "daemonset", "monitors")
+_LABELS = {"app.kubernetes.io/name": "podpatch"}
 
 
 def install_yaml(sources: Sequence[Source], settings: Settings) -> str:
@@ -52,8 +53,13 @@ def _values(sources: Sequence[Source], settings: Settings) -> dict[str, Any]:
         "relay": {"enabled": settings.relay, "only": settings.relay_only, "allow": settings.relay_allow},
         "podMonitors": jobs if settings.monitor == "PodMonitor" else [],
         "podMonitorings": jobs if settings.monitor == "PodMonitoring" else [],
-        "monitorLabels": {"app.kubernetes.io/name": "podpatch"},
+        # Only the chart has settings for these.
         "namespace": {"create": True},
+        "monitorLabels": _LABELS,
+        "podLabels": _LABELS,
+        "priorityClassName": "" if settings.relay_only else "system-node-critical",
+        "affinity": {},
+        "nodeSelectorTerms": [{}],
     }
 
 

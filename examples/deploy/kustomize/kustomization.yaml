@@ -12,11 +12,11 @@ images:
 - name: registry.invalid/podpatch
   newName: registry.example/team/podpatch # yours
   newTag: 0.1.0
-# What `podpatch daemonset` has no option for is a kustomize patch.
 patches:
-- patch: |
-    apiVersion: apps/v1
-    kind: DaemonSet
-    metadata: {name: podpatch, namespace: podpatch}
-    spec:
-      minReadySeconds: 10 # a slower rollout
+- path: pod.yaml
+# Append to the node affinity. A merge patch would replace it, and with it the rule that excludes Autopilot nodes.
+- target: {kind: DaemonSet, name: podpatch}
+  patch: |
+    - op: add
+      path: /spec/template/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms/0/matchExpressions/-
+      value: {key: cloud.google.com/gke-nodepool, operator: NotIn, values: [sandbox]}

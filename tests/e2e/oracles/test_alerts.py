@@ -1,17 +1,18 @@
 """The alert rules, run by promtool on series that the agent's own metrics page gives."""
 
 import json
-from pathlib import Path
+import re
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from ruamel.yaml import YAML
 
 from podpatch.core.report import UP_TO_DATE, NodeReport, PodReport, State
 from podpatch.names import STARTUP_TAINT
 from podpatch.runtime.metrics import metrics_page
-from tests.e2e.harness.shell import run
+from tests.e2e.harness.shell import REPOSITORY, run
 
-RULES = Path(__file__).parents[3] / "examples" / "deploy" / "alerts.yaml"
+RULES = REPOSITORY / "examples/deploy/alerts.yaml"
 MINUTES = 25 * 60
 
 BY_STATE = {
@@ -39,10 +40,10 @@ def firing(alert, at):
     return {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": at, "exp_samples": samples}
 
 
-def promtool_test(tools, folder, series, **expected):
+def promtool_test(tools, folder, series, rules=RULES, **expected):
     inputs = [{"series": name, "values": values} for name, values in series.items()]
     test = {"interval": "1m", "input_series": inputs, **expected}
-    (folder / "test.yaml").write_text(json.dumps({"rule_files": [str(RULES)], "tests": [test]}))
+    (folder / "test.yaml").write_text(json.dumps({"rule_files": [str(rules)], "tests": [test]}))
     assert "SUCCESS" in run(tools.path("promtool"), "test", "rules", folder / "test.yaml").stdout
 
 
@@ -74,14 +75,39 @@ def test_other_signs_of_trouble(tools, tmp_path, alert, series):
     promtool_test(tools, tmp_path, series, promql_expr_test=[firing(None, "1m"), firing(alert, "16m")])
 
 
-def test_tainted_node_whose_agent_never_started_is_named_with_the_command_that_frees_it(tools, tmp_path):
-    series = {f'kube_node_spec_taint{{node="new",key="{STARTUP_TAINT}",effect="NoSchedule"}}': "1x60"}
+def test_each_alert_links_to_its_own_section_of_the_runbook():
+    (group,) = YAML(typ="safe").load(RULES)["groups"]
+    sections = re.findall(r"^## (.*)", (REPOSITORY / "docs/runbook.md").read_text(), re.MULTILINE)
+    links = {rule["alert"]: rule["annotations"]["runbook_url"] for rule in group["rules"]}
+    assert links == {name: f"docs/runbook.md#{name.lower()}" for name in sections}
+
+
+def from_the_chart(tools, values):
+    command = [tools.path("helm"), "template", REPOSITORY / "chart", "--show-only=templates/alerts.yaml", "--values=-"]
+    return YAML(typ="safe").load(run(*command, input=json.dumps(values)).stdout)
+
+
+@pytest.mark.parametrize(("kind", "namespace"), [("PrometheusRule", "podpatch"), ("ClusterRules", None)])
+def test_the_chart_ships_the_same_rules(tools, kind, namespace):
+    shipped = from_the_chart(tools, {"alerts": {"kind": kind, "labels": {"release": "prometheus"}}})
+    assert (shipped["kind"], shipped["metadata"].get("namespace")) == (kind, namespace)
+    assert shipped["metadata"]["labels"] == {"app.kubernetes.io/name": "podpatch", "release": "prometheus"}
+    assert shipped["spec"] == YAML(typ="safe").load(RULES)
+
+
+@pytest.mark.parametrize("key", [STARTUP_TAINT, "example.com/unpatched"])
+def test_tainted_node_whose_agent_never_started_is_named_with_the_command_that_frees_it(tools, tmp_path, key):
+    url = "https://git.example/podpatch/runbook.md?a=1&b=2"
+    shipped = from_the_chart(tools, {"startupTaint": key, "alerts": {"kind": "PrometheusRule", "runbookUrl": url}})
+    (rules := tmp_path / "rules.json").write_text(json.dumps(shipped["spec"]))
+    series = {f'kube_node_spec_taint{{node="new",key="{key}",effect="NoSchedule"}}': "1x60"}
     alert = {
         "exp_labels": {"node": "new", "severity": "critical"},
         "exp_annotations": {
             "summary": "new takes no workloads, since it is still under podpatch's startup taint.",
             "description": "Many such nodes can stop the autoscaler. Run: podpatch ungate new",
+            "runbook_url": f"{url}#podpatchnodestuckundertaint",
         },
     }
     expected = [{"eval_time": "11m", "alertname": "PodpatchNodeStuckUnderTaint", "exp_alerts": [alert]}]
-    promtool_test(tools, tmp_path, series, alert_rule_test=expected)
+    promtool_test(tools, tmp_path, series, rules, alert_rule_test=expected)

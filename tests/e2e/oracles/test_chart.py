@@ -1,16 +1,20 @@
 """Real Helm and kustomize render what `podpatch daemonset` prints."""
 
 import json
+import shutil
 
 import pytest
 from ruamel.yaml import YAML
 
+from podpatch import __version__
 from podpatch.install.objects import Settings, install_objects
 from podpatch.install.packing import sources_in
 from podpatch.patch.source import Source
 from tests.e2e.harness.shell import REPOSITORY, run
 
 EXAMPLE = REPOSITORY / "examples/faster-sync.yaml"
+REQUIRED, PREFERRED = (f"{it}DuringSchedulingIgnoredDuringExecution" for it in ("required", "preferred"))
+NOT_AUTOPILOT = {"key": "cloud.google.com/autopilot-managed-node", "operator": "DoesNotExist"}
 
 
 def by_name(objects):
@@ -19,6 +23,10 @@ def by_name(objects):
 
 def parsed(text):
     return by_name(YAML(typ="safe", pure=True).load_all(text))
+
+
+def pod_in(objects):
+    return objects["DaemonSet", "podpatch", "podpatch"]["spec"]["template"]
 
 
 def patches_in(objects):
@@ -112,6 +120,13 @@ def test_helm_retypes_nothing(template, tmp_path, texts):
         ({"patches": {"a.yaml": "a\0:\0"}}, "not UTF-8"),
         ({"maxUnavailable": 0}, "maxUnavailable"),
         ({"port": 10256}, "port"),
+        ({"podLabels": {"app.kubernetes.io/name": "mine"}}, "podLabels"),
+        ({"podAnnotations": {"prometheus.io/scrape": True}}, "string"),
+        ({"resources": {"limit": {}}}, "limit"),
+        ({"affinity": {"nodeAffinity": {"required": {}}}}, "required"),
+        ({"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{}]}}}}, "nodeSelectorTerms"),
+        ({"alerts": {"runbookUrl": "https://example.com/{{"}}, "runbookUrl"),
+        ({"alerts": {"kind": "PrometheusRule"}, "relay": {"only": True}}, "takes no alerts.kind"),
         ({"startupTaint": "a=b:NoSchedule"}, "startupTaint"),
         ({"startupTaint": "node.kubernetes.io/unschedulable"}, "startupTaint"),
         ({"nodeSelector": {"spot": True}}, "string"),
@@ -125,9 +140,62 @@ def test_bad_values_are_refused(template, values, words):
     assert words in result.stderr
 
 
-def test_the_kustomize_example_changes_only_what_it_says(tools):
+def test_each_term_of_an_affinity_also_excludes_autopilot_nodes(template):
+    pool = {"key": "pool", "operator": "In", "values": ["no", "010"]}
+    name = {"key": "metadata.name", "operator": "In", "values": ["a"]}
+
+    def affinity(*terms):
+        apart = {"weight": 1, "podAffinityTerm": {"topologyKey": "zone"}}
+        nodes = {
+            REQUIRED: {"nodeSelectorTerms": list(terms)},
+            PREFERRED: [{"weight": 1, "preference": {"matchExpressions": [pool]}}],
+        }
+        return {"nodeAffinity": nodes, "podAffinity": {PREFERRED: [apart]}, "podAntiAffinity": {PREFERRED: [apart]}}
+
+    given = affinity({"matchExpressions": [pool]}, {"matchFields": [name]})
+    assert pod_in(parsed(template({"affinity": given}).stdout))["spec"]["affinity"] == affinity(
+        {"matchExpressions": [NOT_AUTOPILOT, pool]}, {"matchExpressions": [NOT_AUTOPILOT], "matchFields": [name]}
+    )
+    del given["nodeAffinity"]
+    nodes = pod_in(parsed(template({"affinity": given}).stdout))["spec"]["affinity"]["nodeAffinity"]
+    assert nodes == {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [NOT_AUTOPILOT]}]}}
+
+
+@pytest.mark.parametrize("relay_only", [False, True])
+def test_the_quota_admits_the_priority_class_that_is_chosen(template, relay_only):
+    objects = parsed(template({"priorityClassName": "system-cluster-critical", "relay": {"only": relay_only}}).stdout)
+    (scope,) = objects["ResourceQuota", "podpatch", "podpatch"]["spec"]["scopeSelector"]["matchExpressions"]
+    assert scope["values"] == [pod_in(objects)["spec"]["priorityClassName"]] == ["system-cluster-critical"]
+
+
+def test_annotations_stay_text_and_tolerations_include_the_chosen_startup_taint(template):
+    notes = {"a": "no", "b": "{{ .Values }}\n\"'<no value>: # é"}
+    pod = pod_in(parsed(template({"podAnnotations": notes, "startupTaint": "y", "tolerations": [{"key": "a"}]}).stdout))
+    assert pod["metadata"]["annotations"] == notes
+    assert pod["spec"]["tolerations"] == [{"key": "y", "operator": "Exists"}, {"key": "a"}]
+
+
+def test_the_kustomize_example_does_what_the_same_values_do(tools, template):
     built = parsed(run(tools.path("kustomize"), "build", REPOSITORY / "examples/deploy/kustomize").stdout)
-    sources = [Source(EXAMPLE.name, EXAMPLE.read_text())]
-    expected = by_name(install_objects(sources, Settings(image="registry.example/team/podpatch:0.1.0")))
+    term = {"matchExpressions": [{"key": "cloud.google.com/gke-nodepool", "operator": "NotIn", "values": ["sandbox"]}]}
+    values = {
+        "image": f"registry.example/team/podpatch:{__version__}",
+        "patches": {EXAMPLE.name: EXAMPLE.read_text()},
+        "podLabels": {"team": "platform"},
+        "podAnnotations": {"example.com/owner": "platform"},
+        "resources": {"limits": {"memory": "384Mi"}},
+        "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}],
+        "affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}},
+    }
+    expected = parsed(template(values).stdout)
     expected["DaemonSet", "podpatch", "podpatch"]["spec"]["minReadySeconds"] = 10
     assert built == expected
+
+
+def test_values_reused_from_the_first_chart_give_the_defaults_of_newer_ones(tools, tmp_path):
+    """`helm upgrade --reuse-values` renders the new templates with the old chart's values.yaml."""
+    chart = shutil.copytree(REPOSITORY / "chart", tmp_path / "chart")
+    values = YAML(typ="safe").load(chart / "values.yaml")
+    first = "image pullSecrets patches nodeSelector maxUnavailable spread port apiServer privileged relay monitor"
+    (chart / "values.yaml").write_text(json.dumps({key: values[key] for key in [*first.split(), "namespace"]}))
+    assert parsed(run(tools.path("helm"), "template", chart).stdout) == by_name(install_objects((), Settings()))

@@ -1,4 +1,4 @@
-{{- if not $values.relay.only }}
+{{- if $values.priorityClassName }}
 ---
 # GKE admits a system priority class only in a namespace whose quota allows it.
 apiVersion: v1
@@ -11,5 +11,5 @@ spec:
   hard: {pods: 100k}
   scopeSelector:
     matchExpressions:
-    - {scopeName: PriorityClass, operator: In, values: [system-node-critical]}
+    - {scopeName: PriorityClass, operator: In, values: [{{ toJson $values.priorityClassName }}]}
 {{- end }}
