@@ -5,6 +5,7 @@ import os
 import re
 import socket
 
+from podpatch.core.rollout import operator_annotations
 from podpatch.install.objects import Settings, install_objects
 from podpatch.install.packing import MAX_BYTES, pack, unpack
 from podpatch.names import CONDITION, REPORT_ANNOTATION, STARTUP_TAINT, VERDICTS_ANNOTATION
@@ -18,7 +19,7 @@ LEASES = "/apis/coordination.k8s.io/v1/namespaces/podpatch/leases"
 OURS = {"key": STARTUP_TAINT, "effect": "NoSchedule"}
 THEIRS = {"key": "dedicated", "value": "db", "effect": "NoSchedule"}
 OWNER = {"apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "1"}
-OPERATOR_ANNOTATIONS = ["podpatch/switch", "podpatch/resumed", "podpatch/retries"]
+OPERATOR_ANNOTATIONS = {value for name, value in vars(operator_annotations).items() if name.endswith("_ANNOTATION")}
 
 
 def example(cluster, name):
@@ -68,23 +69,36 @@ def test_an_agents_token_changes_only_what_is_podpatchs_on_its_own_node(cluster)
     node.cut_off()
     own, other = f"/api/v1/nodes/{node.name}", "/api/v1/nodes/other"
     cluster.request("POST", "/api/v1/nodes", {"metadata": {"name": "other"}, "spec": {"taints": [OURS]}})
-    paused = annotate("podpatch/switch", "pause") | {"spec": {"taints": [THEIRS, OURS]}}
-    cluster.request("PATCH", own, paused, content_type="application/merge-patch+json")
+
+    def as_admin(path, body):
+        cluster.request("PATCH", path, body, content_type="application/merge-patch+json")
 
     def patched(path, body):
         return outcome(cluster, token, "PATCH", path, body)
 
+    def assert_operator_annotations_are_protected(*paths):
+        """The agent can't add one. Once an operator has set them, it can't change or remove one."""
+        assert {f"podpatch/{it}" for it in ("switch", "retries", "freeze", "rollback")} < OPERATOR_ANNOTATIONS
+        assert {patched(path, annotate(key)) for path in paths for key in OPERATOR_ANNOTATIONS} == {"refused"}
+        as_admin(paths[0], {"metadata": {"annotations": dict.fromkeys(OPERATOR_ANNOTATIONS, "set")}})
+        remove_all = {"metadata": {"annotations": None}}
+        changes = [annotate(key, value) for key in OPERATOR_ANNOTATIONS for value in ("x", "", None)]
+        # A dry run may be answered from the API server's cache, which takes a moment to see the write.
+        eventually(lambda: patched(paths[0], annotate("podpatch/switch", None)) == "refused")
+        assert {patched(path, change) for path in paths for change in (remove_all, *changes)} == {"refused"}
+
+    as_admin(own, {"spec": {"taints": [THEIRS, OURS]}})
     eventually(lambda: patched(other, annotate(REPORT_ANNOTATION)) == "refused", "the policy to load")
     assert patched(other, {"spec": {"taints": None}}) == "refused"
     assert patched(f"{other}/status", condition(CONDITION)) == "refused"
 
+    assert_operator_annotations_are_protected(own, f"{own}/status")
     assert patched(own, {"spec": {"taints": [THEIRS]}}) == "allowed"
     assert patched(f"{own}/status", annotate(REPORT_ANNOTATION) | condition(CONDITION)) == "allowed"
     for path in (own, f"{own}/status"):
         for metadata in ({"labels": {"pool": "x"}}, {"labels": {"kubernetes.io/os": None}}, {"finalizers": ["a/b"]}):
             assert patched(path, {"metadata": metadata}) == "refused"
-        for change in (annotate("theirs"), annotate("podpatch/switch", None), *map(annotate, OPERATOR_ANNOTATIONS)):
-            assert patched(path, change) == "refused"
+        assert patched(path, annotate("theirs")) == "refused"
     assert patched(own, {"metadata": {"ownerReferences": [OWNER]}}) == "refused"
     for taints in (None, [OURS], [THEIRS | {"value": "x"}], [THEIRS, OURS | {"effect": "NoExecute"}]):
         assert patched(own, {"spec": {"taints": taints}}) == "refused"
@@ -103,15 +117,10 @@ def test_an_agents_token_changes_only_what_is_podpatchs_on_its_own_node(cluster)
     assert created(annotations={VERDICTS_ANNOTATION: "{}"}) == "allowed"
     assert {created(annotations={key: "x"}) for key in OPERATOR_ANNOTATIONS} == {"refused"}
     assert created(name="other") == created(ownerReferences=[OWNER]) == "refused"
-    cluster.request("POST", LEASES, {"metadata": {"name": "podpatch", "annotations": {"podpatch/switch": "pause"}}})
+    cluster.request("POST", LEASES, {"metadata": {"name": "podpatch"}})
     path = f"{LEASES}/podpatch"
+    assert_operator_annotations_are_protected(path)
     assert patched(path, annotate(VERDICTS_ANNOTATION) | {"spec": {"holderIdentity": "me"}}) == "allowed"
-    for change in (
-        annotate("podpatch/switch", None),
-        {"metadata": {"annotations": None}},
-        *map(annotate, OPERATOR_ANNOTATIONS),
-    ):
-        assert patched(path, change) == "refused"
     assert patched(path, {"metadata": {"ownerReferences": [OWNER]}}) == "refused"
     assert patched(path, annotate(VERDICTS_ANNOTATION, "x" * 250_000)) == "refused"
 
