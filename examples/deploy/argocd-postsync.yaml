@@ -35,6 +35,7 @@ metadata:
 rules:
 - {apiGroups: [""], resources: [pods], verbs: [list]}
 - {apiGroups: [apps], resources: [daemonsets], resourceNames: [podpatch], verbs: [get]}
+- {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [podpatch], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -14,7 +14,7 @@ metadata:
   name: podpatch-hub
   labels: {app.kubernetes.io/part-of: podpatch}
 rules:
-- {apiGroups: [""], resources: [nodes], verbs: [list]}
+- {apiGroups: [""], resources: [nodes], verbs: [get, list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -34,6 +34,7 @@ metadata:
 rules:
 - {apiGroups: [""], resources: [pods], verbs: [list]}
 - {apiGroups: [apps], resources: [daemonsets], resourceNames: [podpatch], verbs: [get]}
+- {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [podpatch], verbs: [get]}
 - {apiGroups: [""], resources: [pods/proxy], verbs: [get]}
 ---
@@ -42,6 +43,26 @@ kind: RoleBinding
 metadata:
   name: podpatch-hub
   namespace: podpatch
+  labels: {app.kubernetes.io/part-of: podpatch}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: podpatch-hub}
+subjects:
+- {kind: ServiceAccount, name: podpatch-hub, namespace: podpatch}
+---
+# For a node's page. Kubernetes keeps the Events of Nodes in the namespace default.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: podpatch-hub
+  namespace: default
+  labels: {app.kubernetes.io/part-of: podpatch}
+rules:
+- {apiGroups: [""], resources: [events], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: podpatch-hub
+  namespace: default
   labels: {app.kubernetes.io/part-of: podpatch}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: podpatch-hub}
 subjects:
