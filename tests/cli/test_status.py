@@ -38,6 +38,7 @@ def test_the_json_keeps_its_shape(fleet):
         "reason": "it crashed",
         "lastWords": "bad\x1b\x9b flag",
         "patches": ["sync"],
+        "desiredPatches": ["sync"],
         "revision": "r1",
         "image": "kube-proxy:v1.34.0",
         "healthy": True,

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 from podpatch.cli import main
 from podpatch.cluster.operator import polling
 from podpatch.cluster.transport.api import DAEMONSET, LEASE, PODS, node_path
+from podpatch.core.fleet import removal
 from podpatch.core.report import NodeReport, PodReport, State
 from podpatch.core.rollout.annotations import ReportAnnotation, sources_digest, write_report, write_verdicts
 from podpatch.install.objects import Settings, install_objects
@@ -27,7 +29,8 @@ GATE = {"key": STARTUP_TAINT, "effect": "NoSchedule"}
 
 def said(state=State.PATCHED, *, switch="run", state_deleted=False, **fields):
     """A settled report on kube-proxy."""
-    usual = {"patches": ("sync",), "image": "kube-proxy:v1.34.0", "change": "c1", "healthy": True, "revision": "r1"}
+    usual = {"patches": ("sync",), "desired_patches": ("sync",)}
+    usual |= {"image": "kube-proxy:v1.34.0", "change": "c1", "healthy": True, "revision": "r1"}
     pod = PodReport(pod="kube-proxy", state=state, **usual | fields)
     return NodeReport(pods=(pod,), ready=True, settled=True, switch=switch, state_deleted=state_deleted)
 
@@ -52,7 +55,7 @@ class FakeFleet(FakeApi):
             self.put(path_of(obj), obj)
         self.merge(DAEMONSET, {"metadata": {"generation": 2}, "status": {"observedGeneration": 2}})
 
-    def node(self, name, report=PATCHED, *, agent="running", labels=None, taints=(), kubelet="True"):
+    def node(self, name, report=PATCHED, *, agent="running", labels=None, taints=(), kubelet="True", old_agent=False):
         """`agent` is "running", the kubelet's reason why it is not, or None for no pod."""
         labels = {"kubernetes.io/os": "linux", "kubernetes.io/hostname": name} | (labels or {})
         conditions = [{"type": "Ready", "status": kubelet}] + [{"type": CONDITION, "status": "True"}] * bool(report)
@@ -62,7 +65,7 @@ class FakeFleet(FakeApi):
             "status": {"nodeInfo": {"bootID": "boot"}, "conditions": conditions},
         }
         if report:
-            node["metadata"]["annotations"] |= self._mark(report)
+            node["metadata"]["annotations"] |= self._mark(report, old_agent)
         if agent:
             state = {"running": {}} if agent == "running" else {"waiting": {"reason": agent}}
             pod = {
@@ -91,7 +94,9 @@ class FakeFleet(FakeApi):
         due = [lambda: None, *steps]
         self.hooks.append(lambda request: due.pop(0)() if due and request.path == DAEMONSET else None)
 
-    def _mark(self, report):
+    def _mark(self, report, old_agent=False):
+        if old_agent:
+            report = replace(report, pods=tuple(replace(it, desired_patches=()) for it in report.pods))
         return {REPORT_ANNOTATION: write_report(ReportAnnotation(boot_id="boot", patches=DIGEST, report=report))}
 
     def _print_bases(self, pod, command):
@@ -105,5 +110,7 @@ class FakeFleet(FakeApi):
 def fleet_fixture(tmp_path, monkeypatch):
     monkeypatch.setattr(polling, "LEAST_PAUSE_SECONDS", 0)
     monkeypatch.setattr(polling, "PAUSE_PER_LOOK", 0)
+    monkeypatch.setattr(removal, "REVERT_SECONDS", 10)
+    monkeypatch.setattr(removal, "UNINSTALL_WIDTH", 0)
     with FakeFleet(tmp_path) as fleet:
         yield fleet

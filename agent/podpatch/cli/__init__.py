@@ -12,7 +12,7 @@ from podpatch.errors import Refusal, did_you_mean
 
 # Under each heading of --help: a command, and the module of this package that defines a function of that name.
 SECTIONS = {
-    "At your desk": {"diff": "diff", "render": "render", "schema": "schema", "demo": "demo"},
+    "Offline": {"diff": "diff", "render": "render", "schema": "schema", "demo": "demo"},
     "In a cluster": {
         "doctor": "doctor",
         "daemonset": "daemonset",

@@ -15,10 +15,10 @@ def patches(*, required: bool = True) -> Callable[[Command], Command]:
         "-p",
         "--patches",
         "patch_paths",
-        type=click.Path(path_type=Path, readable=False),
+        type=click.Path(path_type=Path, readable=False, allow_dash=True),
         multiple=True,
         required=required,
-        help="A patch file, a folder of them, or podpatch's DaemonSet. Repeats.",
+        help="A patch file, a folder of them, podpatch's DaemonSet, the chart's values file, or - for stdin. Repeats.",
     )
 
 
@@ -44,6 +44,18 @@ def cluster(command: Command) -> Command:
 
 
 output = click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", help="Default: text.")
+
+force_revert = click.option(
+    "--force", is_flag=True, help="Even if that drops a one-way flag, such as --encryption-provider-config."
+)
+
+startup_taint = click.option(
+    "--startup-taint",
+    "taint",
+    metavar="KEY",
+    callback=lambda ctx, param, text: text and re.split("[=:]", text)[0],  # a pasted KEY=VALUE:EFFECT works too
+    help="The startup taint's key. Default: the DaemonSet's, or podpatch's default if that can't be read.",
+)
 
 
 def seconds(ctx: click.Context, param: click.Parameter, text: str | None) -> float | None:

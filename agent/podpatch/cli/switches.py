@@ -25,8 +25,11 @@ def _one_or_all(node: str | None, everywhere: bool) -> str:
 @_node
 @_all
 @click.option("--revert", is_flag=True, help="First give the provider's manifests back.")
+@options.force_revert
 @options.cluster
-def pause(node: str | None, everywhere: bool, revert: bool, kubeconfig: Path | None, context: str | None) -> None:
+def pause(
+    node: str | None, everywhere: bool, revert: bool, force: bool, kubeconfig: Path | None, context: str | None
+) -> None:
     """Make podpatch keep its hands off a node, or all of them.
 
     The pause lasts until `resume`, whatever Argo CD, Flux or a rollout does meanwhile. With --revert each patched pod
@@ -41,18 +44,21 @@ def pause(node: str | None, everywhere: bool, revert: bool, kubeconfig: Path | N
     from podpatch.cluster.transport.api import connect
     from podpatch.core.cluster_view import Switch
     from podpatch.core.rollout.annotations import switch_for
+    from podpatch.core.rollout.operator_annotations import Pause, pause_patch
 
     node = _one_or_all(node, everywhere)
     switch = Switch.REVERT if revert else Switch.PAUSE
-    changes = {SWITCH_ANNOTATION: switch.value}
+    if force and not revert:
+        raise click.UsageError("--force needs --revert.")
+    record = Pause(force=force)
     with connect(kubeconfig, context) as api:
         read_daemonset(api)
         if everywhere:
-            annotate_lease(api, lambda _: changes)
+            annotate_lease(api, lambda lease: pause_patch(switch, record, lease, lease))
         else:
-            read_node(api, node)
-            annotate_node(api, node, changes)
-            if (stronger := switch_for(changes, lease_annotations(api))) != switch:
+            lease = lease_annotations(api)
+            annotate_node(api, node, pause_patch(switch, record, read_node(api, node).metadata.annotations, lease))
+            if (stronger := switch_for({SWITCH_ANNOTATION: switch}, lease)) != switch:
                 click.echo(f"Warning: the fleet's switch is at '{stronger}', which counts for more.", err=True)
     suggest = Suggestions(kubeconfig, context)
     what = "give the provider's manifests back and pause" if revert else "pause, with the manifests as they are"

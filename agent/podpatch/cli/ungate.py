@@ -8,7 +8,6 @@ import click
 
 from podpatch.cli import options
 from podpatch.core.terminal import counted
-from podpatch.names import STARTUP_TAINT
 
 
 @click.command()
@@ -16,8 +15,11 @@ from podpatch.names import STARTUP_TAINT
 @click.option(
     "--older-than", metavar="DURATION", callback=options.seconds, help="Spare younger nodes, whose agent may yet come."
 )
+@options.startup_taint
 @options.cluster
-def ungate(names: tuple[str, ...], older_than: float | None, kubeconfig: Path | None, context: str | None) -> None:
+def ungate(
+    names: tuple[str, ...], older_than: float | None, taint: str | None, kubeconfig: Path | None, context: str | None
+) -> None:
     """Lift the start-up taint where no agent does.
 
     With no NODE, from every node that has it. Those nodes then take workloads, patched or not. Exits 1 if one could
@@ -27,7 +29,7 @@ def ungate(names: tuple[str, ...], older_than: float | None, kubeconfig: Path | 
     Example:
       podpatch ungate --older-than 10m
     """
-    from podpatch.cluster.operator.fleet import NodeObject, read_node
+    from podpatch.cluster.operator.fleet import NodeObject, read_node, read_startup_taint
     from podpatch.cluster.operator.switches import lift_taint, on_each
     from podpatch.cluster.transport.api import NODES, connect
 
@@ -37,14 +39,15 @@ def ungate(names: tuple[str, ...], older_than: float | None, kubeconfig: Path | 
 
     failed = False
     with connect(kubeconfig, context) as api:
+        taint = taint or read_startup_taint(api)
         named = [read_node(api, name) for name in dict.fromkeys(it.removeprefix("node/") for it in names)]
-        gated = [node for node in named or api.list(NODES, NodeObject) if node.tainted(STARTUP_TAINT)]
+        gated = [node for node in named or api.list(NODES, NodeObject) if node.tainted(taint)]
         due = [node.metadata.name for node in gated if is_due(node)]
-        for name, refusal in on_each(due, lambda name: lift_taint(api, name)):
+        for name, refusal in on_each(due, lambda name: lift_taint(api, name, taint)):
             click.echo(f"{name} is still gated: {refusal}" if refusal else f"{name} ungated", err=bool(refusal))
             failed |= bool(refusal)
     if len(due) < len(gated):
         click.echo(f"Left {counted(len(gated) - len(due), 'node')} younger than {older_than:g}s under the taint.")
     if not gated:
-        click.echo(f"No {'such ' if names else ''}node is under the start-up taint.")
+        click.echo(f"No {'such ' if names else ''}node has the startup taint {taint}.")
     sys.exit(1 if failed else 0)

@@ -15,8 +15,12 @@ from podpatch.names import NAME, STARTUP_TAINT
 @click.command()
 @click.option("--yes", is_flag=True, help="Don't ask.")
 @click.option("--image", metavar="IMAGE", help="podpatch's image, for when the DaemonSet is already gone.")
+@options.force_revert
+@options.startup_taint
 @options.cluster
-def uninstall(yes: bool, image: str | None, kubeconfig: Path | None, context: str | None) -> None:
+def uninstall(
+    yes: bool, image: str | None, force: bool, taint: str | None, kubeconfig: Path | None, context: str | None
+) -> None:
     """Revert every node, wait, then remove every trace of podpatch.
 
     Each patched pod restarts once, and may be away for about 15 s; nodes take turns. It is safe to interrupt and to run
@@ -31,12 +35,12 @@ def uninstall(yes: bool, image: str | None, kubeconfig: Path | None, context: st
 
     suggest = Suggestions(kubeconfig, context)
     with connect(kubeconfig, context) as api:
-        plan = steps.plan(api, image)
+        plan = steps.plan(api, image, taint, force)
         if plan is None:
             click.echo(f"podpatch is not installed in {api.name}, and nothing of it is left there.")
             return
         click.echo(
-            f"Warning: if a node pool sets the taint {STARTUP_TAINT}, take it off the pool first.\n"
+            f"Warning: if a node pool sets the taint {printable(plan.taint)}, take it off the pool first.\n"
             "It will be lifted from today's nodes, but nothing would lift it from new ones.",
             err=True,
         )
@@ -56,7 +60,8 @@ def uninstall(yes: bool, image: str | None, kubeconfig: Path | None, context: st
     if left.namespace:
         click.echo(f"The namespace is still terminating: {suggest.kubectl('describe', 'namespace', NAME)}")
     if left.unreverted or left.marked:
-        click.echo(printable(f"To finish later: {suggest.podpatch('uninstall', '--image', plan.image or 'IMAGE')}"))
+        again = ["--image", plan.image or "IMAGE", *[f"--startup-taint={plan.taint}"] * (plan.taint != STARTUP_TAINT)]
+        click.echo(printable(f"To finish later: {suggest.podpatch('uninstall', *again)}"))
     if any(left):
         sys.exit(1)
     click.echo(f"podpatch is gone from {api.name}, and every node has the provider's manifests.")

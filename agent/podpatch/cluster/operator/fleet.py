@@ -7,8 +7,9 @@ from typing import Any
 from msgspec import field
 
 from podpatch.cluster.transport.api import DAEMONSET, LEASE, NODES, PODS, Api, Json, node_path
-from podpatch.cluster.transport.errors import NotInstalled
+from podpatch.cluster.transport.errors import NoRights, NotInstalled
 from podpatch.cluster.transport.parts import OBJECT_NAME, Condition, Part
+from podpatch.core.fleet.daemonset import startup_taint
 from podpatch.core.fleet.placement import Taint, belongs_on
 from podpatch.core.fleet.status import AgentPod, DaemonSetStatus, Fleet, ObservedNode, fleet_status
 from podpatch.core.rollout.annotations import read_report, read_switch, read_verdicts, sources_digest, switch_for
@@ -83,7 +84,8 @@ class _AgentObject(Part, frozen=True):
 def read_fleet(api: Api) -> Fleet:
     daemonset = read_daemonset(api)
     lease = lease_annotations(api)
-    nodes = read_nodes(api, daemonset["spec"]["template"]["spec"], lease)
+    pod_spec = daemonset["spec"]["template"]["spec"]
+    nodes = read_nodes(api, pod_spec, lease, startup_taint(pod_spec))
     return fleet_status(_rollout(daemonset), nodes, read_switch(lease), read_verdicts(lease) or {})
 
 
@@ -92,6 +94,14 @@ def read_daemonset(api: Api) -> Json:
     if daemonset is None:
         raise NotInstalled(api.name)
     return daemonset
+
+
+def read_startup_taint(api: Api) -> str:
+    """The default key if the DaemonSet is gone, or may not be read."""
+    try:
+        return startup_taint(read_daemonset(api)["spec"]["template"]["spec"])
+    except (NotInstalled, NoRights):
+        return STARTUP_TAINT
 
 
 def lease_annotations(api: Api) -> dict[str, str]:
@@ -105,7 +115,9 @@ def read_node(api: Api, name: str) -> NodeObject:
     return node
 
 
-def read_nodes(api: Api, pod_spec: Mapping[str, Any], lease: Mapping[str, str]) -> Iterator[ObservedNode]:
+def read_nodes(
+    api: Api, pod_spec: Mapping[str, Any], lease: Mapping[str, str], taint: str = ""
+) -> Iterator[ObservedNode]:
     agents = read_agents(api)
     for node in api.list(NODES, NodeObject):
         metadata = node.metadata
@@ -115,7 +127,7 @@ def read_nodes(api: Api, pod_spec: Mapping[str, Any], lease: Mapping[str, str]) 
             boot_id=node.status.node_info.boot_id,
             reachable=node.reachable,
             selected=belongs_on(pod_spec, metadata.name, metadata.labels, node.spec.taints),
-            tainted=node.tainted(STARTUP_TAINT),
+            tainted=node.tainted(taint),
             leaving=bool(metadata.deletion_timestamp) or node.tainted(SCALING_DOWN),
             switch=switch_for(metadata.annotations, lease),
             annotation=read_report(metadata.annotations),

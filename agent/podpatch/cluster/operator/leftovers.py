@@ -8,7 +8,7 @@ from podpatch.cluster.operator.switches import lift_taint, on_each
 from podpatch.cluster.transport.api import DAEMONSET, LEASE, NODES, PODS, Api, Query, node_path
 from podpatch.cluster.transport.errors import NotFound
 from podpatch.errors import Refusal
-from podpatch.names import CONDITION, NAME, REPORT_ANNOTATION, STARTUP_TAINT
+from podpatch.names import CONDITION, NAME, REPORT_ANNOTATION
 
 NAMESPACE = f"/api/v1/namespaces/{NAME}"
 NAMESPACE_SECONDS = 120
@@ -41,8 +41,8 @@ _INSIDE_THE_NAMESPACE = tuple(
 )
 
 
-def has_traces(api: Api) -> bool:
-    if api.find(LEASE) or _owns_namespace(api) or any(_is_marked(node) for node in api.list(NODES, NodeObject)):
+def has_traces(api: Api, taint: str) -> bool:
+    if api.find(LEASE) or _owns_namespace(api) or any(_is_marked(node, taint) for node in api.list(NODES, NodeObject)):
         return True
     return any(next(api.list(_OUTSIDE_THE_NAMESPACE[1], query={"labelSelector": it}), None) for it in _OURS)
 
@@ -55,14 +55,14 @@ def stop_agents(api: Api, unreachable: Collection[str]) -> None:
     _delete_all(api, PODS, {"labelSelector": AGENTS}, gracePeriodSeconds=0)
 
 
-def unmark_nodes(api: Api, unreverted: Collection[str]) -> Iterator[tuple[str, Refusal]]:
+def unmark_nodes(api: Api, unreverted: Collection[str], taint: str) -> Iterator[tuple[str, Refusal]]:
     """A node that is still patched keeps its report, by which a later `uninstall` finds it. Yields the failures."""
-    marked = {node.metadata.name: node for node in api.list(NODES, NodeObject) if _is_marked(node)}
+    marked = {node.metadata.name: node for node in api.list(NODES, NodeObject) if _is_marked(node, taint)}
 
     def unmark(name: str) -> None:
         node = marked[name]
-        if node.tainted(STARTUP_TAINT):
-            lift_taint(api, name)
+        if node.tainted(taint):
+            lift_taint(api, name, taint)
         if any(it.type == CONDITION for it in node.status.conditions):
             removal = {"status": {"conditions": [{"type": CONDITION, "$patch": "delete"}]}}
             api.patch(f"{node_path(name)}/status", removal, "strategic-merge")
@@ -106,6 +106,6 @@ def _our_annotations(node: NodeObject) -> list[str]:
     return [key for key in node.metadata.annotations if key.startswith(f"{NAME}/")]
 
 
-def _is_marked(node: NodeObject) -> bool:
+def _is_marked(node: NodeObject, taint: str) -> bool:
     has_condition = any(it.type == CONDITION for it in node.status.conditions)
-    return has_condition or node.tainted(STARTUP_TAINT) or bool(_our_annotations(node))
+    return has_condition or node.tainted(taint) or bool(_our_annotations(node))

@@ -21,7 +21,7 @@ def stock(kind: str) -> Json:
     return next(it for it in install_objects((), Settings()) if it["kind"] == kind)
 
 
-def visit(api: Api, nodes: Sequence[str], pod_spec: Json, image: str) -> Iterator[tuple[str, str]]:
+def visit(api: Api, nodes: Sequence[str], pod_spec: Json, image: str, force: bool) -> Iterator[tuple[str, str]]:
     """Each node, with what went wrong there or nothing. A tenth go at a time, since each loses its pod for a moment."""
     _prepare_namespace(api)
     at_once = max(1, len(nodes) // 10)
@@ -41,7 +41,7 @@ def visit(api: Api, nodes: Sequence[str], pod_spec: Json, image: str) -> Iterato
         while due and len(under_way) < at_once:
             node = due.pop()
             try:
-                pod = api.create(PODS, removal.visitor(pod_spec, image, node))
+                pod = api.create(PODS, removal.visitor(pod_spec, image, node, force))
             except ApiFailure as failure:
                 yield node, str(failure)
             else:

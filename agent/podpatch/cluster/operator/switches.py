@@ -8,7 +8,7 @@ from typing import TypeVar
 from podpatch.cluster.transport.api import LEASE, LEASES, Api, Json, node_path
 from podpatch.cluster.transport.errors import Conflict, NoRights, NotFound
 from podpatch.errors import Refusal
-from podpatch.names import NAME, RESUMED_ANNOTATION, STARTUP_TAINT, SWITCH_ANNOTATION
+from podpatch.names import NAME, RESUMED_ANNOTATION, SWITCH_ANNOTATION
 
 T = TypeVar("T")
 Changes = Mapping[str, str | None]  # None removes an annotation
@@ -39,11 +39,11 @@ def annotate_lease(api: Api, changes_for: Callable[[Mapping[str, str]], Changes]
     _despite_conflicts(write)
 
 
-def lift_taint(api: Api, name: str) -> None:
+def lift_taint(api: Api, name: str, key: str) -> None:
     def write() -> None:
         node = api.get(node_path(name))
         taints = node.get("spec", {}).get("taints", [])
-        if (others := [it for it in taints if it["key"] != STARTUP_TAINT]) != taints:
+        if (others := [it for it in taints if it["key"] != key]) != taints:
             api.patch(node_path(name), _as_of(node, {}) | {"spec": {"taints": others or None}})
 
     _despite_conflicts(write)

@@ -5,6 +5,9 @@ from typing import Any
 
 from msgspec import Struct
 
+# GKE admits no hostPath pod on these nodes, whatever the DaemonSet selects.
+AUTOPILOT_LABEL = "cloud.google.com/autopilot-managed-node"
+
 
 class Taint(Struct, frozen=True):
     key: str
@@ -13,7 +16,7 @@ class Taint(Struct, frozen=True):
 
 
 def belongs_on(pod_spec: Mapping[str, Any], name: str, labels: Mapping[str, str], taints: Sequence[Taint]) -> bool:
-    if not pod_spec.get("nodeSelector", {}).items() <= labels.items():
+    if AUTOPILOT_LABEL in labels or not pod_spec.get("nodeSelector", {}).items() <= labels.items():
         return False
     required = (
         pod_spec.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")

@@ -1,16 +1,14 @@
 """The decisions of `uninstall`: who would undo it, whom to wait for, which nodes need a visit, and the visiting pod."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 from podpatch.core.cluster_view import Switch
+from podpatch.core.fleet.daemonset import Json, agent_container, agent_option
 from podpatch.core.fleet.status import ObservedNode
-from podpatch.core.report import FAILURES, NodeReport
+from podpatch.core.report import FAILURES, NodeReport, State
 from podpatch.core.rollout.spread import UNINSTALL_WIDTH
 from podpatch.names import NAME
 from podpatch.programs.durations import parse_duration
-
-Json = Mapping[str, Any]
 
 VISITOR = f"{NAME}-revert"
 REVERT_SECONDS = 300  # for a node to give its pods back and see them work
@@ -30,13 +28,8 @@ def keeper(daemonset: Json) -> str:
     return next((tool for tool, its_signs in _KEEPERS.items() if signs & its_signs), "")
 
 
-def agent_container(pod_spec: Json) -> Json:
-    containers: Sequence[Json] = pod_spec["containers"]
-    return next((it for it in containers if it["name"] == NAME), containers[0])
-
-
 def patience_seconds(pod_spec: Json) -> float:
-    spread = parse_duration(_option(agent_container(pod_spec), "--spread"))
+    spread = parse_duration(agent_option(pod_spec, "--spread"))
     return UNINSTALL_WIDTH * (30 if spread is None else spread) + REVERT_SECONDS
 
 
@@ -45,7 +38,14 @@ def is_clean(node: ObservedNode) -> bool:
     return said.switch == Switch.UNINSTALL and said.state_deleted and not _has_failed(said)
 
 
-def is_at_work(node: ObservedNode) -> bool:
+def refusal(node: ObservedNode) -> str:
+    """Why the node's agent refuses to revert it without --force, if it does."""
+    if not node.annotation or node.annotation.report.switch != Switch.UNINSTALL:
+        return ""
+    return next((f"{it.pod}: {it.reason}" for it in node.annotation.report.pods if it.state == State.REFUSED), "")
+
+
+def is_at_work(node: ObservedNode, force: bool) -> bool:
     """Whether the node's own agent may yet clean it."""
     if is_clean(node) or not node.reachable or not node.agent or node.agent.trouble:
         return False
@@ -55,7 +55,7 @@ def is_at_work(node: ObservedNode) -> bool:
         or node.annotation.report.switch != Switch.UNINSTALL
     ):
         return True
-    return not _has_failed(node.annotation.report)
+    return not _has_failed(node.annotation.report) or (force and bool(refusal(node)))
 
 
 def _has_failed(said: NodeReport) -> bool:
@@ -67,13 +67,15 @@ def needs_a_visit(node: ObservedNode, had_an_agent: bool) -> bool:
     return (had_an_agent or node.annotation is not None) and not is_clean(node)
 
 
-def visitor(pod_spec: Json, image: str, node: str) -> dict[str, Any]:
+def visitor(pod_spec: Json, image: str, node: str, force: bool = False) -> dict[str, Any]:
     """The agent's pod, to run once with no token. It asks for no resources, so that it fits on a full node."""
     agent = agent_container(pod_spec)
-    folders = [f"{name}={value}" for name in ("--manifests", "--state") if (value := _option(agent, name))]
+    folders = [f"{name}={value}" for name in ("--manifests", "--state") if (value := agent_option(pod_spec, name))]
+    environment = {"PODPATCH_OWNER": "daemonset"} | ({"PODPATCH_FORCE": "1"} if force else {})
     container = _only(agent, "name", "command", "securityContext", "volumeMounts", "imagePullPolicy") | {
         "image": image,
         "args": ["revert", "--forget", *folders],
+        "env": [{"name": name, "value": value} for name, value in environment.items()],
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
     spec = _only(pod_spec, "volumes", "hostNetwork", "dnsPolicy", "imagePullSecrets", "securityContext") | {
@@ -110,8 +112,3 @@ def visit_outcome(pod: Json) -> str | None:
 
 def _only(fields: Json, *keys: str) -> dict[str, Any]:
     return {key: fields[key] for key in keys if key in fields}
-
-
-def _option(container: Json, name: str) -> str:
-    words: list[str] = [part for arg in container.get("args", ()) for part in arg.split("=", 1)]
-    return words[words.index(name) + 1] if name in words[:-1] else ""

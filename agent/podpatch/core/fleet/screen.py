@@ -172,6 +172,7 @@ def _node_json(node: NodeStatus) -> dict[str, Any]:
             "reason": pod.reason,
             "lastWords": pod.log_tail,
             "patches": pod.patches,
+            "desiredPatches": pod.desired_patches,
             "revision": pod.revision,
             "image": pod.image,
             "healthy": pod.healthy,

@@ -154,24 +154,32 @@ def fleet_status(
 
 def node_status(node: ObservedNode, rollout: DaemonSetStatus) -> NodeStatus:
     pods: tuple[PodReport, ...] = ()
-    if not node.selected and not node.agent and not _left_patched(node):
+    if not node.selected and not (node.agent and node.agent.has_run) and not _left_patched(node):
         findings = [_Candidate(DerivedState.EXCLUDED, "not selected by the DaemonSet")]
     elif doubt := _doubt(node, rollout):
         findings = [_Candidate(DerivedState.UNKNOWN, doubt)]
     elif rollout.relay_only or not node.annotation:
         findings = [_Candidate(DerivedState.RELAYING, "nothing is patched"), *_unready(node)]
     elif node.annotation.patches != rollout.patches:
-        pods = node.annotation.report.pods
+        pods = tuple(map(_with_running_patches, node.annotation.report.pods))
         failures = [it for it in _reported(node.annotation.report) if it.state in FAILURES]
         findings = [it._replace(reason=f"with earlier patches: {it.reason}") for it in failures]
         findings.append(_Candidate(DerivedState.OUTDATED, "the rollout has not got here yet"))
     else:
-        pods = node.annotation.report.pods
+        pods = tuple(map(_with_running_patches, node.annotation.report.pods))
         findings = _reported(node.annotation.report) + _switched(node.switch, node.annotation.report) + _unready(node)
     if node.tainted:
         findings.append(_Candidate(DerivedState.GATED, "still under the start-up taint"))
     worst = min(findings, key=lambda it: _RANK[it.state])
     return NodeStatus(name=node.name, pods=pods, observed=node, **worst._asdict())
+
+
+def _with_running_patches(pod: PodReport) -> PodReport:
+    """Agents of podpatch 0.1 list the desired patches as `patches`, whether or not they are on disk."""
+    if pod.desired_patches or pod.overrides:
+        return pod
+    on_disk = pod.state in (State.PATCHED, State.WRITTEN)
+    return replace(pod, patches=pod.patches if on_disk else (), desired_patches=pod.patches)
 
 
 def _left_patched(node: ObservedNode) -> bool:
