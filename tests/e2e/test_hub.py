@@ -24,7 +24,7 @@ def start_hub(cluster, name, *options):
 
 
 def linked(page):
-    return re.findall(r'<li><a href="\./([^/]+)/', page)
+    return re.findall(r'<li><a href="[^"]+">([^<]+)', page)
 
 
 def test_the_hub_reaches_the_named_node_for_podpatch_and_for_another_daemonset(cluster, tools, tmp_path):
@@ -63,7 +63,7 @@ def test_the_hub_reaches_the_named_node_for_podpatch_and_for_another_daemonset(c
             assert (answered, target) == (node, "/cgi-bin/who/a b?x=1%262&x=/\n")  # httpd decodes the path
             assert pod != first_pod
             assert json.loads(ask(agents, f"/{node}/status").text)["node"] == node
-        eventually(lambda: "up to date" in ask(agents).text, "the fleet's page")
+        eventually(lambda: "<b>2</b> unpatched" in ask(agents).text, "the fleet's page")
     finally:
         assert (web_hub.stop(), agents_hub.stop()) == (0, 0)
 
@@ -78,7 +78,9 @@ def test_the_hub_reaches_the_named_node_for_podpatch_and_for_another_daemonset(c
         with chromium(tools, tmp_path) as browser:
             browser.open(f"http://{address}{prefix}")
             browser.press("/node-2" + ENTER + ENTER)
-            eventually(lambda: browser.evaluate("location.pathname") == f"{prefix}node-2/status", "the node's page")
-            assert '"node-2"' in browser.evaluate("document.body.textContent")
+            browser.wait_for(".banner h2", "node-2")
+            browser.click(".links a[href$=status]")
+            browser.wait_for("body", '"node-2"')
+            assert browser.evaluate("location.pathname") == f"{prefix}node-2/status"
     finally:
         proxy.stop()

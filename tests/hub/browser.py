@@ -46,6 +46,35 @@ class Browser:
     def evaluate(self, expression):
         return self._call("/execute/sync", script=f"return {expression}", args=[])
 
+    def visible(self, selector):
+        """The text of each element that a reader can see."""
+        elements = f"[...document.querySelectorAll({json.dumps(selector)})]"
+        return self.evaluate(f"{elements}.filter(it => it.checkVisibility()).map(it => it.innerText)")
+
+    def text(self, selector):
+        return next(iter(self.visible(selector)), "")
+
+    def wait_for(self, selector, text):
+        __tracebackhide__ = True
+
+        def shown():
+            assert text in (seen := self.text(selector)), seen
+            return True
+
+        eventually(shown, f"{text!r} in {selector}")
+
+    def click(self, selector):
+        (element,) = self._call("/element", using="css selector", value=selector).values()
+        self._call(f"/element/{element}/click")
+
+    def skip(self, seconds):
+        """Moves the page's clock forward."""
+        self.evaluate(f"void (Date.now = (now => () => now() + {1000 * seconds})(Date.now))")
+
+    def resize(self, width, height):
+        metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": width < 600}
+        self.devtools("Emulation.setDeviceMetricsOverride", **metrics)
+
     def press(self, keys):
         actions = [{"type": kind, "value": key} for key in keys for kind in ("keyDown", "keyUp")]
         self._call("/actions", actions=[{"type": "key", "id": "keyboard", "actions": actions}])

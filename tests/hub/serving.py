@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from podpatch.cluster.transport.api import connect
+from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.hub.server import Hub
 
 
@@ -25,7 +26,7 @@ def ask(url, target="/", method="GET", **headers):
 
 @contextmanager
 def serving(kubeconfig, target):
-    with connect(kubeconfig) as api, Hub(("127.0.0.1", 0), api, target) as hub:
+    with connect(kubeconfig) as api, Hub(("127.0.0.1", 0), api, target, Suggestions(kubeconfig)) as hub:
         threading.Thread(target=hub.serve_forever, args=(0.005,), daemon=True).start()
         try:
             yield hub

@@ -1,6 +1,8 @@
 import http.client
 import re
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -114,6 +116,36 @@ def test_a_fault_of_the_cluster_is_a_sentence_and_passes(fake, web, answer, stat
     assert links(ask(web).text) == ["./a/"]
 
 
+def test_requests_that_wait_for_a_hung_read_share_its_failure(fake, monkeypatch):
+    arrived = threading.Semaphore(0)
+
+    class CountingLock:
+        lock = threading.Lock()
+
+        def __enter__(self):
+            arrived.release()
+            self.lock.acquire()
+
+        def __exit__(self, *exception):
+            self.lock.release()
+
+    fake.hooks.insert(0, lambda request: all(arrived.acquire(timeout=30) for _ in range(5)) and failure(500, "late"))
+    with serving(fake.config, WEB) as hub, ThreadPoolExecutor(5) as pool:
+        monkeypatch.setattr(hub, "_reading", CountingLock())
+        assert [reply.status for reply in pool.map(ask, [hub.url] * 5)] == [502] * 5
+    assert len(fake.requests) == 1
+
+
+def test_another_daemonsets_nodes_are_in_natural_order_and_those_without_its_pod_are_counted(fake, web):
+    for name in ("n-10", "n-2"):
+        add_pod(fake, WEB, name)
+    fake.node("n-3")
+    page = ask(web).text
+    assert (links(page), "<b>1</b> no pod" in page) == (["./a/", "./n-2/", "./n-10/"], True)
+    fake.hooks.append(lambda request: failure(403) if request.path == NODES else None)
+    assert links(ask(web, "/?node=a").text) == links(page)
+
+
 def test_a_port_is_found_by_its_name(fake):
     add_pod(fake, WEB, "a", ports=[{"containerPort": 1, "name": "http"}, {"containerPort": 2, "name": "metrics"}])
     with serving(fake.config, WEB._replace(port="metrics")) as hub:
@@ -122,21 +154,21 @@ def test_a_port_is_found_by_its_name(fake):
         assert "Choose one with --port: http (1), metrics (2)." in ask(hub.url, "/a/").text
 
 
-def test_the_fleet_has_failures_first_and_links_each_node_with_an_agent(fake):
+def test_the_fleet_has_failures_first_and_links_each_node(fake):
     fake.node("a-fine")
-    fake.node("b-broken", said(State.ROLLED_BACK, reason="<img src=x> crashed", log_tail="LAST", revision="<r2>"))
+    fake.node("b-broken", said(State.ROLLED_BACK, reason="<img src=x> crashed", log_tail="LAST"))
     fake.node("c-bare", agent=None)
     fake.node("d-windows", None, agent=None, labels={"kubernetes.io/os": "windows"})
     with serving(fake.config, ProxyTarget()) as hub:
         page = ask(hub.url).text
         hub.loopback = False
         for_everyone = ask(hub.url).text
-    assert re.findall("<h2>(.*?)</h2>", page) == ["rolled-back", "unknown", "patched"]
-    assert links(page) == links(for_everyone) == ["./b-broken/status", "./a-fine/status"]
-    assert ("<li>c-bare</li>" in page, "d-windows" in page) == (True, False)
+    assert re.findall('<h2 class="state">(.*?)</h2>', page) == ["rolled-back", "unknown", "patched", "excluded"]
+    assert (
+        links(page) == links(for_everyone) == [f"./?node={it}" for it in ("b-broken", "c-bare", "a-fine", "d-windows")]
+    )
     assert "&lt;img src=x&gt; crashed" in page
-    assert "at revision &lt;r2&gt;" in page
-    assert "LAST" not in page
+    assert ("LAST" in page, "LAST" in for_everyone) == (True, False)
     assert "crashed" not in for_everyone
 
 
@@ -145,7 +177,7 @@ def test_without_rights_on_nodes_the_agents_are_still_listed(fake):
     fake.hooks.append(lambda request: failure(403, "nodes is forbidden") if request.path == NODES else None)
     with serving(fake.config, ProxyTarget()) as hub:
         page = ask(hub.url).text
-    assert (links(page), "nodes is forbidden" in page) == (["./a/status"], True)
+    assert (links(page), "nodes is forbidden" in page) == (["./?node=a"], True)
 
 
 def test_an_agent_is_reached_at_the_port_of_its_probes(fake):

@@ -60,15 +60,16 @@ def hub(
       podpatch hub --daemonset monitoring/node-exporter --port 9100
     """
     from podpatch.cluster.transport.api import connect
+    from podpatch.core.fleet.suggestions import Suggestions
     from podpatch.hub.pods import ProxyTarget, port_of, read_daemonset
     from podpatch.hub.server import Hub
 
     target = ProxyTarget(daemonset[0], daemonset[1], port)
     with connect(kubeconfig, context) as api:
         number = port_of(target, read_daemonset(api, target).spec.template)
-        with Hub(listen, api, target, hosts) as server, suppress(KeyboardInterrupt):
+        with Hub(listen, api, target, Suggestions(kubeconfig, context), hosts) as server, suppress(KeyboardInterrupt):
             signal.signal(signal.SIGTERM, signal.default_int_handler)  # PID 1 has no default handler
             if not server.loopback:
                 click.echo("Warning: the hub has no login, and listens beyond loopback with your rights.", err=True)
-            click.echo(f"Serving {'/'.join(daemonset)}, port {number}, at {server.url} until Ctrl-C.")
+            click.echo(f"Serving {target}, port {number}, at {server.url} until Ctrl-C.")
             server.serve_forever()

@@ -4,7 +4,7 @@ import ipaddress
 import re
 from collections.abc import Collection
 from typing import NamedTuple
-from urllib.parse import quote, unquote
+from urllib.parse import parse_qs, quote, unquote
 
 from podpatch.errors import Refusal
 
@@ -21,6 +21,11 @@ class Route(NamedTuple):
     def to_front_page(self) -> str:
         """Links are relative, so that they work under any prefix, such as the API server's service proxy."""
         return "../" * self.path.count("/") or "./"
+
+    @property
+    def described_node(self) -> str:
+        """NAME, for the node page at /?node=NAME."""
+        return "" if self.node else parse_qs(self.query[1:]).get("node", [""])[0]
 
 
 def parse_route(request_target: str) -> Route:

@@ -1,67 +1,153 @@
-// The page is complete without this. It adds a filter, and a refresh that keeps the reader's place.
+// The pages are complete without this script. It adds the refresh, the data's age and the filter.
 "use strict";
-const [tools, filter, refreshButton, follow, message] =
-  ["tools", "filter", "refresh", "follow", "message"].map((id) => document.getElementById(id));
-const groups = (main = document) => [...main.querySelectorAll("details")];
-const about = (group) => `${group.querySelector("h2").textContent} ${group.querySelector(".facts").textContent}`;
+const REFRESH_MS = 5_000; // the pause between refreshes. It grows for a slow cluster or a hidden tab
+const LONGEST_PAUSE_MS = 30_000;
+const HUNG_MS = 10_000; // a refresh that takes longer draws the warning
+const ABORT_MS = 120_000;
+const STALE_MS = 90_000; // older data draws the warning whatever the cause, such as a laptop that slept
+
+const byId = (id) => document.getElementById(id);
+const main = document.querySelector("main");
+const setText = (element, text) => element.textContent === text || (element.textContent = text);
+
+// ---- The filter
+
+const groups = () => [...main.querySelectorAll("details.group")];
+const toggled = new Map(); // by group id, whether the reader left it open
 
 function applyFilter() {
-  const words = filter.value.toLowerCase().split(/\s+/).filter(Boolean);
-  let shown = 0, all = 0;
+  if (!byId("filter")) return;
+  const query = byId("filter").value.trim().toLowerCase();
+  const words = query.split(/\s+/).filter(Boolean);
+  const nameOf = (node) => node.firstChild.textContent;
+  const nodes = [...main.querySelectorAll(".group li")];
+  const exact = nodes.some((node) => nameOf(node) === query);
+  let matches = 0;
   for (const group of groups()) {
-    const state = group.querySelector("h2").textContent;
-    const missing = words.filter((word) => !state.startsWith(word));
-    const before = shown;
+    // A word matches the start of one of the group's keywords, so that "patched" does not find "unpatched".
+    const keywords = group.dataset.keywords.toLowerCase().split(" ");
+    const inName = words.filter((word) => !keywords.some((keyword) => keyword.startsWith(word)));
+    const before = matches;
     for (const node of group.querySelectorAll("li")) {
-      const text = node.textContent.toLowerCase();
-      const hidden = !missing.every((word) => text.includes(word));
-      if (node.hidden !== hidden) node.hidden = hidden;
-      shown += !hidden;
-      all += 1;
+      const match = exact ? nameOf(node) === query : inName.every((word) => nameOf(node).includes(word));
+      if (node.hidden === match) node.hidden = !match;
+      matches += match;
     }
-    group.hidden = shown === before;
+    group.hidden = matches === before;
+    group.open = Boolean(query) || (toggled.get(group.id) ?? !("closed" in group.dataset));
   }
-  message.textContent = words.length ? `${shown.toLocaleString("en")} of ${all.toLocaleString("en")} nodes match` : "";
+  const count = `${matches.toLocaleString("en")} of ${nodes.length.toLocaleString("en")} nodes match`;
+  setText(byId("matches"), query ? count : "");
 }
 
-function show(main) {
-  const closed = new Set(groups().filter((group) => !group.open).map(about));
-  for (const group of groups(main)) group.open = !closed.has(about(group));
-  const focused = document.activeElement.closest("main a, main summary");
-  const identity = (it) => it.getAttribute("href") ?? about(it.parentElement);
-  const again = focused && [...main.querySelectorAll("a, summary")].find((it) => identity(it) === identity(focused));
-  document.querySelector("main").replaceWith(main);
-  applyFilter();
-  again?.focus({ preventScroll: true });
-}
-
-let refreshing = false;
-async function refresh() {
-  if (refreshing) return;
-  refreshing = true;
-  try {
-    const text = await (await fetch(document.querySelector("h1 a").href)).text();
-    const main = text.startsWith("<!doctype") && new DOMParser().parseFromString(text, "text/html").querySelector("main");
-    if (!main) throw new Error(text.slice(0, 300));
-    show(main);
-  } catch (error) {
-    message.textContent = `Not refreshed, so this is out of date: ${error.message}`;
-  } finally {
-    refreshing = false;
-  }
-}
-
-filter.addEventListener("input", applyFilter);
-refreshButton.addEventListener("click", refresh);
-setInterval(() => follow.checked && !document.hidden && refresh(), 15000);
-document.addEventListener("keydown", (event) => {
-  if (event.key === "/" && event.target !== filter && !event.ctrlKey && !event.metaKey) {
-    event.preventDefault();
-    filter.focus();
-  } else if (event.key === "Enter" && event.target === filter) {
-    event.preventDefault();
-    document.querySelector("details[open] li:not([hidden]) a")?.focus();
+main.addEventListener("input", applyFilter);
+main.addEventListener("click", (event) => {
+  const group = event.target.closest(".group > summary")?.parentElement;
+  if (group) toggled.set(group.id, !group.open);
+  const total = event.target.closest(".totals a");
+  if (total) {
+    byId("filter").value = "";
+    toggled.set(total.hash.slice(1), true);
+    applyFilter();
   }
 });
-tools.hidden = false;
+document.addEventListener("keydown", (event) => {
+  const filter = byId("filter");
+  if (event.key === "/" && filter && event.target !== filter && !event.ctrlKey && !event.metaKey) {
+    event.preventDefault();
+    filter.select();
+  } else if (event.key === "Enter" && event.target === filter) {
+    event.preventDefault();
+    main.querySelector(".group[open] li:not([hidden]) a")?.focus();
+  }
+});
 addEventListener("pageshow", applyFilter); // the browser restores the filter's text on the way back from a node
+
+// ---- The refresh. All times are Date.now(), which unlike a timer keeps running while the machine sleeps.
+
+const served = new WeakMap([...main.children].map((block) => [block, block.outerHTML]));
+const readTime = (content) => (content.dataset.age ? Date.now() - 1000 * content.dataset.age : null);
+let readAt = readTime(main);
+let error = main.dataset.error;
+let title = document.title;
+let pending = null; // the refresh under way
+let last = { endedAt: Date.now(), took: 0 };
+
+// Blocks that did not change stay in place, which keeps the reader's selection, focus and filter text.
+function update(fresh) {
+  const identity = (element) => element.getAttribute("href") ?? element.parentElement.id;
+  const focused = document.activeElement.closest("main a, main summary");
+  const wanted = focused && identity(focused);
+  const unchanged = new Map([...main.children].map((block) => [served.get(block), block]));
+  const blocks = [...fresh.children].map((block) => {
+    const html = block.outerHTML;
+    const kept = unchanged.get(html) ?? block;
+    unchanged.delete(html);
+    served.set(kept, html);
+    return kept;
+  });
+  for (const block of [...main.children]) if (!blocks.includes(block)) block.remove();
+  blocks.forEach((block, index) => main.children[index] === block || main.insertBefore(block, main.children[index] ?? null));
+  applyFilter();
+  if (focused && document.activeElement !== focused) {
+    [...main.querySelectorAll("a, summary")].findLast((it) => identity(it) === wanted)?.focus({ preventScroll: true });
+  }
+}
+
+async function refresh() {
+  if (pending) return;
+  pending = { startedAt: Date.now(), controller: new AbortController() };
+  try {
+    const response = await fetch(main.dataset.source, { signal: pending.controller.signal });
+    const text = await response.text();
+    const fresh = new DOMParser().parseFromString(text, "text/html");
+    const content = response.ok && fresh.querySelector("main[data-age]");
+    if (content) {
+      update(content);
+      [readAt, error, title] = [readTime(content), "", fresh.title];
+    } else {
+      const isSentence = response.headers.get("Content-Type")?.startsWith("text/plain");
+      error = (isSentence && text.trim().slice(0, 500)) || `the answer (HTTP ${response.status}) is not the hub's page`;
+    }
+  } catch {
+    error = "the hub does not answer. Is `podpatch hub` still running?";
+  }
+  last = { endedAt: Date.now(), took: Date.now() - pending.startedAt };
+  pending = null;
+  showFreshness();
+}
+
+function duration(ms) {
+  const seconds = Math.max(0, Math.round(ms / 1000));
+  return seconds < 120 ? `${seconds}s` : seconds < 7200 ? `${Math.floor(seconds / 60)}m` : `${Math.floor(seconds / 3600)}h`;
+}
+
+function problem() {
+  if (error) return error;
+  if (pending && Date.now() - pending.startedAt > HUNG_MS) return "the refresh hangs. The API server may be slow or down.";
+  if (Date.now() - readAt <= STALE_MS) return "";
+  return byId("follow").checked ? "waiting for a refresh." : "auto-refresh is off.";
+}
+
+function showFreshness() {
+  const why = problem();
+  const label = readAt === null ? "No data" : "Out of date";
+  setText(byId("warning"), why && `${label}: ${why}`);
+  setText(byId("age"), readAt === null ? "" : `Updated ${duration(Date.now() - readAt)} ago`);
+  byId("warning").hidden = !why;
+  document.body.classList.toggle("stale", Boolean(why));
+  document.title = why && readAt !== null ? `${label} · ${title}` : title;
+}
+
+function tick() {
+  const pause = document.hidden ? LONGEST_PAUSE_MS : Math.min(Math.max(REFRESH_MS, 4 * last.took), LONGEST_PAUSE_MS);
+  if (pending && Date.now() - pending.startedAt > ABORT_MS) pending.controller.abort();
+  if (byId("follow").checked && Date.now() - last.endedAt >= pause) refresh();
+  showFreshness();
+}
+
+byId("refresh").addEventListener("click", refresh);
+document.addEventListener("visibilitychange", tick);
+document.body.classList.add("scripted");
+setInterval(tick, 500);
+tick();

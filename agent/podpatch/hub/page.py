@@ -1,39 +1,24 @@
-"""The hub's one page, complete as served. Every text from the cluster passes through `escape` here."""
+"""The frame and the parts that the hub's pages share. A page is complete as served, and loads nothing else."""
 
 import base64
 import hashlib
-from html import escape
+from collections.abc import Iterable
+from datetime import UTC, datetime
 from importlib.resources import files
 from typing import Literal, NamedTuple
 from urllib.parse import quote
 
-from podpatch.core.terminal import counted
+from podpatch.core.fleet.status import FAILURES, UP_TO_DATE, DerivedState, DisplayState, NodeStatus
+from podpatch.core.fleet.suggestions import Suggestions
+from podpatch.core.report import State
+from podpatch.hub.markup import Content, Html, render, tag
 
 Tone = Literal["bad", "busy", "idle", "good"]
 
-
-class NodeLink(NamedTuple):
-    name: str
-    link: str | None  # the path within its pod; None if it has no pod to ask
-    note: str = ""
-
-
-class NodeGroup(NamedTuple):
-    """Nodes with the same state and reason."""
-
-    state: str
-    tone: Tone
-    nodes: tuple[NodeLink, ...]
-    facts: tuple[str, ...] = ()
-
-
-class Overview(NamedTuple):
-    title: str
-    subtitle: str
-    groups: tuple[NodeGroup, ...]
-
-
 _STYLE, _SCRIPT = ((files(__package__) / name).read_text("utf-8") for name in ("hub.css", "hub.js"))
+LOOPBACK_ONLY = "Reasons, values and log tails may quote a manifest, so the hub shows them only on loopback."
+# The reasons for these states are worked out from the cluster's objects, and hold no text of an agent's report.
+_OWN_REASONS = {DerivedState.UNKNOWN, DerivedState.GATED, DerivedState.OUTDATED, DerivedState.EXCLUDED}
 
 
 def _hash(source: str) -> str:
@@ -47,63 +32,96 @@ POLICY = (
 )
 
 
-def page(overview: Overview, root: str = "./", notice: str = "") -> str:
-    """`root` is the relative URL of the front page."""
-    sections = "\n".join(_section(number, group, root) for number, group in enumerate(overview.groups))
+class Viewer(NamedTuple):
+    """The hub has no login, so beyond loopback it shows nothing that may quote a manifest or a log."""
+
+    on_loopback: bool
+    suggest: Suggestions
+
+    def private(self, text: str) -> str:
+        return text if self.on_loopback else ""
+
+    def reason_of(self, node: NodeStatus) -> str:
+        return node.reason if node.state in _OWN_REASONS else self.private(node.reason)
+
+
+class Body(NamedTuple):
+    title: str  # for the browser's tab
+    blocks: Content  # the children of <main>. A refresh replaces only those that changed
+    read_at: datetime | None = None  # when the read of the cluster began; None if it failed
+    error: str = ""
+
+
+class Frame(NamedTuple):
+    heading: str
+    cluster: str = ""
+    root: str = "./"  # the relative URL of the front page
+    source: str = "./"  # the relative URL that a refresh fetches
+    notice: str = ""  # outlasts a refresh
+
+
+def page(frame: Frame, body: Body) -> str:
+    age = f"{(datetime.now(UTC) - body.read_at).total_seconds():.1f}" if body.read_at else None
+    header = tag(
+        "header",
+        tag("h1", tag("a", frame.heading, href=frame.root), " ", tag("small", frame.cluster)),
+        tag("span", f"Read at {body.read_at:%H:%M:%S} UTC" if body.read_at else "", id="age", class_="quiet"),
+        tag(
+            "span",
+            tag("label", tag("input", id="follow", type="checkbox", checked=True), " Auto-refresh"),
+            tag("button", "Refresh", id="refresh", type="button"),
+            id="tools",
+            class_="needs-script",
+        ),
+    )
+    warning = tag("p", body.error and f"No data: {body.error}", id="warning", role="alert", hidden=not body.error)
+    main = tag("main", body.blocks, data_source=frame.source, data_age=age, data_error=body.error)
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{escape(overview.title)} · podpatch hub</title>
+{tag("title", f"{body.title} · {frame.heading}")}
 <link rel="icon" href="data:,">
 <style>{_STYLE}</style>
-<header>
-<h1><a href="{root}">{escape(overview.title)}</a></h1>
-<div id="tools" hidden>
-<input id="filter" type="search" aria-label="Filter" placeholder="Filter by node or state ( / )" autocomplete="off">
-<button id="refresh" type="button">Refresh</button>
-<label><input id="follow" type="checkbox"> every 15 s</label>
-</div>
-<p id="message" role="status"></p>
-</header>
-<main>
-{f'<p class="notice">{escape(notice)}</p>' if notice else ""}
-<p class="quiet">{escape(overview.subtitle)}</p>
-<nav aria-label="States">{_totals(overview.groups)}</nav>
-{sections or "<p>No node has a pod of this DaemonSet.</p>"}
-</main>
+{render([header, warning, frame.notice and tag("p", frame.notice, class_="card busy"), main])}
 <script>{_SCRIPT}</script>
 </html>
 """
 
 
-def _totals(groups: tuple[NodeGroup, ...]) -> str:
-    """One link a state, to its first group: also the keyboard's way past thousands of nodes."""
-    first: dict[tuple[str, str], int] = {}
-    totals: dict[int, int] = {}
-    for number, group in enumerate(groups):
-        at = first.setdefault((group.tone, group.state), number)
-        totals[at] = totals.get(at, 0) + len(group.nodes)
-    return "".join(
-        f'<a class="{tone}" href="#group-{at}"><b>{totals[at]:,}</b> {escape(state)}</a>'
-        for (tone, state), at in first.items()
-    )
+def tone_of(state: DisplayState) -> Tone:
+    if state in FAILURES:
+        return "bad"
+    if state in (State.PAUSED, State.REVERTED, DerivedState.EXCLUDED):
+        return "idle"
+    return "good" if state in UP_TO_DATE else "busy"
 
 
-def _section(number: int, group: NodeGroup, root: str) -> str:
-    facts = "".join(f"<p>{escape(fact)}</p>" for fact in group.facts)
-    nodes = "\n".join(_item(node, root) for node in group.nodes)
-    return f"""<details id="group-{number}" class="{group.tone}" open>
-<summary><h2>{escape(group.state)}</h2> <span class="quiet">{counted(len(group.nodes), "node")}</span></summary>
-<div class="facts">{facts}</div>
-<ul>
-{nodes}
-</ul>
-</details>"""
+def node_url(node: str, root: str = "./") -> str:
+    """A query on the front page, because every path from /NODE on belongs to that node's pod."""
+    return f"{root}?node={quote(node, safe='')}"
 
 
-def _item(node: NodeLink, root: str) -> str:
-    name = escape(node.name)
-    if node.link is not None:
-        name = f'<a href="{root}{quote(node.name, safe="")}/{node.link}">{name}</a>'
-    return f"<li>{name} <small>{escape(node.note)}</small></li>" if node.note else f"<li>{name}</li>"
+def pod_url(node: str, path: str = "", root: str = "./") -> str:
+    return f"{root}{quote(node, safe='')}/{path}"
+
+
+def fields(*rows: tuple[str, Content]) -> Html:
+    """Labelled values. A row with no value is left out."""
+    return tag("dl", ([tag("dt", label), tag("dd", value)] for label, value in rows if value))
+
+
+def chips(names: Iterable[str]) -> Content:
+    """Names that a user chose, set apart from the hub's own words: a patch called `good` is not a verdict."""
+    return [[tag("code", name, class_="chip"), " "] for name in names]
+
+
+def log_tail(text: str) -> Html | None:
+    lines = [tag("span", line.rstrip("\r")) for line in text.split("\n") if line.strip()]
+    return tag("samp", lines) if lines else None
+
+
+def commands(lines: Iterable[str]) -> list[Html]:
+    """One click selects a command without its comment."""
+    split = (line.rpartition("  # ") if "  # " in line else (line, "", "") for line in lines)
+    return [tag("p", tag("kbd", command), " ", tag("small", why), class_="command") for command, _, why in split]

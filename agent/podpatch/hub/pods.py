@@ -14,6 +14,9 @@ class ProxyTarget(NamedTuple):
     name: str = NAME
     port: str = ""  # a number or a container port's name; by default the pod's only port
 
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
     @property
     def is_podpatch(self) -> bool:
         return (self.namespace, self.name) == (NAME, NAME)
@@ -25,9 +28,7 @@ def read_daemonset(api: Api, target: ProxyTarget) -> DaemonSet:
         return daemonset
     if target.is_podpatch:
         raise NotInstalled(api.name)
-    raise Refusal(
-        f"{api.name} has no DaemonSet {target.namespace}/{target.name}", "List them with: kubectl get daemonsets -A"
-    )
+    raise Refusal(f"{api.name} has no DaemonSet {target}", "List them with: kubectl get daemonsets -A")
 
 
 def pods_by_node(api: Api, target: ProxyTarget, daemonset: DaemonSet) -> dict[str, Pod]:
@@ -62,7 +63,7 @@ def port_of(target: ProxyTarget, pod: Pod) -> int:
         f"{port.name} ({port.container_port})" if port.name else str(port.container_port) for port in declared
     )
     raise Refusal(
-        f"the pods of {target.namespace}/{target.name} declare {wanted}",
+        f"the pods of {target} declare {wanted}",
         f"Choose one with --port: {known}." if known else "Give its number with --port.",
     )
 

@@ -14,10 +14,14 @@ from typing import Any
 
 from podpatch.cluster.transport.api import Api
 from podpatch.cluster.transport.errors import NoRights
+from podpatch.core.fleet.suggestions import Suggestions
+from podpatch.core.terminal import natural_key
 from podpatch.errors import Refusal
 from podpatch.hub.addresses import Route, is_allowed_host, parse_route, relink
-from podpatch.hub.overview import read_overview
-from podpatch.hub.page import POLICY, Overview, page
+from podpatch.hub.front_page import front_page
+from podpatch.hub.node_page import NoSuchNode, node_links, node_page
+from podpatch.hub.overview import Overview, read_overview
+from podpatch.hub.page import POLICY, Body, Frame, Viewer, node_url, page
 from podpatch.hub.pods import ProxyTarget, pod_on, proxy_path
 
 MAX_CONNECTIONS = 128
@@ -30,6 +34,7 @@ REQUEST_HEADERS = ("Accept", "Accept-Language", "Range", "If-Range")
 RESPONSE_HEADERS = ("Content-Type", "Content-Disposition", "Content-Encoding", "Content-Range", "ETag", "Last-Modified")
 # A pod's page shares the hub's address. Sandboxed, it has no origin, runs no script and sends no form.
 SANDBOX = "sandbox; default-src 'self' 'unsafe-inline' data:"
+_STATUS_OF = {NoRights: HTTPStatus.FORBIDDEN, NoSuchNode: HTTPStatus.NOT_FOUND}
 
 
 class Hub(socketserver.ThreadingTCPServer):
@@ -37,13 +42,16 @@ class Hub(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = MAX_CONNECTIONS
 
-    def __init__(self, address: tuple[str, int], api: Api, target: ProxyTarget, hosts: Collection[str] = ()) -> None:
+    def __init__(
+        self, address: tuple[str, int], api: Api, target: ProxyTarget, suggest: Suggestions, hosts: Collection[str] = ()
+    ) -> None:
         self.api = api
         self.target = target
+        self._suggest = suggest
         self.hosts = {host.lower() for host in (*hosts, address[0])}
         self._connection_slots = threading.BoundedSemaphore(MAX_CONNECTIONS)
         self._reading = threading.Lock()
-        self._overview: Overview | None = None
+        self._latest: Overview | Refusal | None = None
         self._stale_at = 0.0
         self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
         try:
@@ -57,13 +65,27 @@ class Hub(socketserver.ThreadingTCPServer):
         self.loopback = ipaddress.ip_address(host).is_loopback
         self.url = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
 
+    @property
+    def viewer(self) -> Viewer:
+        return Viewer(self.loopback, self._suggest if self.loopback else Suggestions())
+
     def overview(self) -> Overview:
-        """Cached briefly and shared between requests, because reading it lists every node."""
+        """Cached briefly, because reading it lists every node.
+
+        Requests that waited for a read share its failure too. Otherwise each would wait out a timeout in turn, and a
+        hung API server would use up the hub's connections.
+        """
+        asked_at = time.monotonic()
         with self._reading:
-            if self._overview is None or time.monotonic() >= self._stale_at:
-                self._overview = read_overview(self.api, self.target, with_reasons=self.loopback)
-                self._stale_at = time.monotonic() + OVERVIEW_SECONDS
-            return self._overview
+            if self._latest is None or asked_at >= self._stale_at:
+                try:
+                    self._latest = read_overview(self.api, self.target, self.viewer)
+                    self._stale_at = time.monotonic() + OVERVIEW_SECONDS
+                except Refusal as refusal:
+                    self._latest, self._stale_at = refusal, time.monotonic()
+            if isinstance(self._latest, Refusal):
+                raise self._latest
+            return self._latest
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         return self._connection_slots.acquire(blocking=False)
@@ -103,8 +125,7 @@ class _HubHandler(BaseHTTPRequestHandler):
             self._serve(route)
         except Refusal as refusal:
             if not self.response_started:  # otherwise the missing last chunk tells the client of the failure
-                status = HTTPStatus.FORBIDDEN if isinstance(refusal, NoRights) else HTTPStatus.BAD_GATEWAY
-                self._send_text(status, str(refusal))
+                self._send_failure(route, refusal)
         return None
 
     do_HEAD = do_GET
@@ -117,8 +138,10 @@ class _HubHandler(BaseHTTPRequestHandler):
 
     def _serve(self, route: Route) -> None:
         hub = self.server
-        if not route.node:
-            self._send_page(HTTPStatus.OK, page(hub.overview()))
+        if self._described_node(route):
+            self._send_page(HTTPStatus.OK, route, node_page(hub.api, route.described_node, hub.viewer))
+        elif not route.node:
+            self._send_page(HTTPStatus.OK, route, front_page(hub.overview(), hub.target, hub.viewer))
         elif (pod := pod_on(hub.api, hub.target, route.node)) is None:
             self._list_known_nodes(route)
         elif not route.path:
@@ -126,14 +149,32 @@ class _HubHandler(BaseHTTPRequestHandler):
         else:
             self._relay(proxy_path(hub.target, pod), route)
 
+    def _described_node(self, route: Route) -> str:
+        return route.described_node if self.server.target.is_podpatch else ""
+
+    @property
+    def _wants_html(self) -> bool:
+        return "text/html" in self.headers.get("Accept", "")
+
     def _list_known_nodes(self, route: Route) -> None:
-        overview = self.server.overview()
-        notice = f"No node '{route.node}' has a pod of {overview.title}."
-        if "text/html" in self.headers.get("Accept", ""):
-            self._send_page(HTTPStatus.NOT_FOUND, page(overview, route.to_front_page, notice))
+        hub = self.server
+        overview = hub.overview()
+        notice = f"No node '{route.node}' has a pod of {hub.target}."
+        if self._wants_html:
+            body = front_page(overview, hub.target, hub.viewer, route.to_front_page)
+            self._send_page(HTTPStatus.NOT_FOUND, route, body, notice)
         else:
-            known = sorted(node.name for group in overview.groups for node in group.nodes if node.link is not None)
+            known = sorted((it.name for group in overview.groups for it in group.nodes if it.has_pod), key=natural_key)
             self._send_text(HTTPStatus.NOT_FOUND, "\n".join([f"{notice} These do:", *known]) if known else notice)
+
+    def _send_failure(self, route: Route, refusal: Refusal) -> None:
+        """A browser gets one of the hub's own pages even so, which keeps trying."""
+        status = _STATUS_OF.get(type(refusal), HTTPStatus.BAD_GATEWAY)
+        if route.node or not self._wants_html:
+            self._send_text(status, str(refusal))
+        else:
+            node = self._described_node(route)
+            self._send_page(status, route, Body("No data", node and node_links(node), error=str(refusal)))
 
     def _relay(self, proxy: str, route: Route) -> None:
         sent = _forwarded(self.headers.get, REQUEST_HEADERS) | {"Accept-Encoding": "identity"}
@@ -152,9 +193,12 @@ class _HubHandler(BaseHTTPRequestHandler):
     def _send_text(self, status: int, text: str, headers: Mapping[str, str] | None = None) -> None:
         self._send(status, {"Content-Type": "text/plain; charset=utf-8", **(headers or {})}, [f"{text}\n".encode()])
 
-    def _send_page(self, status: int, html: str) -> None:
+    def _send_page(self, status: int, route: Route, body: Body, notice: str = "") -> None:
+        hub, node = self.server, self._described_node(route)
+        source = node_url(node) if node else route.to_front_page
+        frame = Frame(str(hub.target), hub.viewer.private(hub.api.name), route.to_front_page, source, notice)
         headers = {"Content-Type": "text/html; charset=utf-8", "Content-Security-Policy": POLICY}
-        self._send(status, headers, [html.encode()])
+        self._send(status, headers, [page(frame, body).encode()])
 
     def _send(self, status: int, headers: Mapping[str, str], body: Iterable[bytes]) -> None:
         has_body = self.command != "HEAD" and status not in (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)

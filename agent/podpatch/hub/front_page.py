@@ -1,0 +1,85 @@
+"""The front page: the state of the rollout first, then the nodes in groups, failures first."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from podpatch.core.fleet.screen import verdict
+from podpatch.core.terminal import counted
+from podpatch.hub.groups import ListedNode, NodeGroup
+from podpatch.hub.markup import Content, Html, tag
+from podpatch.hub.overview import Overview
+from podpatch.hub.page import LOOPBACK_ONLY, Body, Viewer, chips, commands, fields, log_tail, node_url, pod_url
+from podpatch.hub.pods import ProxyTarget
+from podpatch.manifest.stamp import short_hash
+
+_FILTER = tag(
+    "div",
+    tag("input", id="filter", type="search", aria_label="Filter", placeholder="Filter by node, state or patch ( / )"),
+    tag("span", id="matches", role="status", class_="quiet"),
+    class_="search needs-script",
+)
+
+
+def front_page(overview: Overview, target: ProxyTarget, viewer: Viewer, root: str = "./") -> Body:
+    groups = overview.groups
+    title, summary = counted(sum(len(group.nodes) for group in groups), "node"), []
+    if overview.fleet:
+        summary = [tag("section", tag("h2", verdict(overview.fleet)), class_="card banner")]
+    elif overview.missing_right:
+        title = "No node states"
+        heading = tag("h2", "Node states can't be read. This lists only which agents are Ready.")
+        summary = [tag("section", heading, tag("p", overview.missing_right), class_="card banner busy")]
+    blocks = [
+        summary,
+        tag("nav", _totals(groups), class_="totals", aria_label="States"),
+        _FILTER,
+        [_group(group, target, root, ()) for group in groups] or tag("p", "No node has a pod of this DaemonSet."),
+        tag("p", LOOPBACK_ONLY, class_="quiet") if overview.fleet and not viewer.on_loopback else None,
+    ]
+    return Body(title, blocks, overview.read_at)
+
+
+def _totals(groups: Sequence[NodeGroup]) -> Content:
+    """One link a state, to its first group: also the keyboard's way past thousands of nodes."""
+    totals = Counter[str]()
+    first: dict[str, NodeGroup] = {}
+    for group in groups:
+        first.setdefault(group.state, group)
+        totals[group.state] += len(group.nodes)
+    return [
+        tag("a", tag("b", f"{totals[state]:,}"), f" {state}", href=f"#{_id(group)}", class_=group.tone)
+        for state, group in first.items()
+    ]
+
+
+def _id(group: NodeGroup) -> str:
+    """Stable across refreshes, even while the reason counts down, so that a closed group stays closed."""
+    return f"group-{short_hash([group.state, re.sub(r'[0-9]+', '0', group.reason), repr(group.patches)])}"
+
+
+def _group(group: NodeGroup, target: ProxyTarget, root: str, shown_above: Collection[str]) -> Html:
+    names = " ".join([group.state, *(name for pod, patches in group.patches for name in (pod, *patches))])
+    about = " · ".join(filter(None, [counted(len(group.nodes), "node"), group.meaning]))
+    return tag(
+        "details",
+        tag("summary", tag("h2", group.state, class_="state"), " ", tag("span", about, class_="quiet")),
+        fields(
+            ("Reason", group.reason),
+            ("Patches", [tag("div", chips(it) or "none ", tag("small", f"on {pod}")) for pod, it in group.patches]),
+            ("Log tail", None if group.log_tail in shown_above else log_tail(group.log_tail)),
+            ("Next", commands(it for it in group.commands if it not in shown_above)),
+        ),
+        tag("ul", (_item(node, target, root) for node in group.nodes)),
+        id=_id(group),
+        class_=f"card group {group.tone}",
+        data_keywords=f"{names} {names.replace('-', ' ')} {group.keywords}",
+        data_closed=group.closed,
+        open=not group.closed,
+    )
+
+
+def _item(node: ListedNode, target: ProxyTarget, root: str) -> Html:
+    url = node_url(node.name, root) if target.is_podpatch else node.has_pod and pod_url(node.name, "", root)
+    name = tag("a", node.name, href=url) if url else tag("span", node.name)
+    return tag("li", name, node.note and [" ", tag("small", node.note)])

@@ -1,0 +1,107 @@
+"""Group nodes for the front page: by state for podpatch, by pod readiness for other DaemonSets."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from podpatch.cluster.transport.objects import Pod
+from podpatch.core.fleet.advice import next_commands
+from podpatch.core.fleet.status import FAILURES, IN_PROGRESS, UP_TO_DATE, DerivedState, Fleet, NodeStatus, group_similar
+from podpatch.core.report import State
+from podpatch.core.terminal import natural_key
+from podpatch.hub.page import Tone, Viewer, tone_of
+
+PatchesByPod = tuple[tuple[str, tuple[str, ...]], ...]
+
+
+class ListedNode(NamedTuple):
+    name: str
+    has_pod: bool = True
+    note: str = ""
+
+
+class NodeGroup(NamedTuple):
+    """Nodes with the same state and patches, and a similar reason."""
+
+    state: str
+    tone: Tone
+    nodes: tuple[ListedNode, ...]
+    meaning: str = ""
+    keywords: str = ""  # other words by which the filter finds the group
+    reason: str = ""
+    patches: PatchesByPod = ()
+    log_tail: str = ""
+    commands: Sequence[str] = ()
+    closed: bool = False
+
+
+_MEANINGS = {
+    State.PATCHED: "up to date",
+    State.UNPATCHED: "up to date, with no patches",
+    State.ROLLED_BACK: "the change failed here and was undone",
+    State.FAILED: "the change failed here, and the pod has not been seen to work since",
+    State.HELD: "the change failed on another node, so it is not tried here",
+    State.SICK: "already unhealthy before any change",
+    State.CONTESTED: "another writer keeps overwriting the manifest",
+    DerivedState.GATED: "still has the startup taint",
+    DerivedState.EXCLUDED: "not selected",
+}
+
+
+def groups_by_state(fleet: Fleet, viewer: Viewer) -> list[NodeGroup]:
+    members: dict[object, list[NodeStatus]] = {}
+    for similar in group_similar(fleet.nodes):
+        first = similar[0]
+        shared = (first.state, first.pod, re.sub(r"\d+", "0", _reason(first, viewer)))
+        for node in similar:
+            members.setdefault((shared, _patches(node)), []).append(node)
+    return [_group(sorted(nodes, key=lambda it: natural_key(it.name)), fleet, viewer) for nodes in members.values()]
+
+
+def groups_by_readiness(pods: Mapping[str, Pod], all_nodes: Iterable[str], ready_tone: Tone) -> list[NodeGroup]:
+    names = sorted({*pods, *all_nodes}, key=natural_key)
+    unready = (ListedNode(it, note=pods[it].status.phase) for it in names if it in pods and not pods[it].ready)
+    groups = (
+        NodeGroup("unready", "bad", tuple(unready), keywords="failed failing not ready"),
+        NodeGroup("ready", ready_tone, tuple(ListedNode(it) for it in names if it in pods and pods[it].ready)),
+        NodeGroup("no pod", "idle", tuple(ListedNode(it, False) for it in names if it not in pods), closed=True),
+    )
+    return [group for group in groups if group.nodes]
+
+
+def _group(nodes: Sequence[NodeStatus], fleet: Fleet, viewer: Viewer) -> NodeGroup:
+    first = nodes[0]
+    reason = _reason(first, viewer)
+    if reason and any(node.reason != first.reason for node in nodes):
+        reason += f" (on {first.name}, and similar on the others)"
+    return NodeGroup(
+        state=first.state,
+        tone=tone_of(first.state),
+        nodes=tuple(ListedNode(node.name, has_pod=bool(node.observed.agent)) for node in nodes),
+        meaning=_MEANINGS.get(first.state, ""),
+        keywords=_keywords(first),
+        reason=reason,
+        patches=_patches(first),
+        log_tail=viewer.private(next((node.log_tail for node in nodes if node.log_tail), "")),
+        commands=next_commands(nodes, fleet, viewer.suggest),
+        closed=first.state == DerivedState.EXCLUDED,
+    )
+
+
+def _reason(node: NodeStatus, viewer: Viewer) -> str:
+    if node.state == State.PATCHED:
+        return ""  # it only lists the patches, which are shown anyway
+    return ": ".join(filter(None, [node.pod, viewer.reason_of(node)]))
+
+
+def _patches(node: NodeStatus) -> PatchesByPod:
+    """Not the revision: that is a hash of the whole manifest, which differs between nodes with the same patches."""
+    return tuple((pod.pod, pod.patches) for pod in node.pods)
+
+
+def _keywords(node: NodeStatus) -> str:
+    if node.state == DerivedState.EXCLUDED:
+        return "not selected unselected"
+    if node.state in FAILURES:
+        return "failed failing failures" + " rollback" * (node.state == State.ROLLED_BACK)
+    return "up to date" if node.state in UP_TO_DATE else "in progress" if node.state in IN_PROGRESS else ""
