@@ -25,7 +25,8 @@ def front_page(overview: Overview, target: ProxyTarget, viewer: Viewer, root: st
     groups = overview.groups
     title, summary = counted(sum(len(group.nodes) for group in groups), "node"), []
     if overview.fleet:
-        summary = [tag("section", tag("h2", verdict(overview.fleet)), class_="card banner")]
+        tone = "good" if overview.fleet.ok else "bad" if any(it.tone == "bad" for it in groups) else "busy"
+        summary = [tag("section", tag("h2", verdict(overview.fleet)), class_=f"card banner {tone}")]
     elif overview.missing_right:
         title = "No node states"
         heading = tag("h2", "Node states can't be read. This lists only which agents are Ready.")
