@@ -29,6 +29,7 @@ class Request(NamedTuple):
     query: dict  # the last value of each key, but all those of "command"
     body: object
     headers: object
+    client: str = ""  # the common name of the client certificate
 
 
 class Answer(NamedTuple):
@@ -46,7 +47,7 @@ DROP = Answer(0)  # close the connection without a word
 
 
 class FakeApi:
-    def __init__(self):
+    def __init__(self, tls=None):
         self.objects = {}  # by path
         self.requests = []
         self.token = "secret"  # None lets anyone in
@@ -58,7 +59,9 @@ class FakeApi:
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.fake = self
         self._server.handle_error = lambda request, address: None  # clients hang up on watches
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.005,), daemon=True).start()
@@ -105,16 +108,17 @@ class FakeApi:
     def writes(self):
         return [it for it in self.requests if it.method != "GET"]
 
-    def kubeconfig(self, folder, user=None):
+    def kubeconfig(self, folder, user=None, cluster=None):
         """A kubeconfig that, like GKE's, gets its token from an exec plugin."""
         plugin = folder / "auth-plugin"
         plugin.write_text(f"#!/bin/sh\necho '{json.dumps({'status': {'token': self.token or 'any'}})}'\n")
         plugin.chmod(0o755)
         user = user or {"exec": {"apiVersion": "client.authentication.k8s.io/v1beta1", "command": str(plugin)}}
+        cluster = {"insecure-skip-tls-verify": True} if cluster is None else cluster
         config = {
             "current-context": "fake",
             "contexts": [{"name": "fake", "context": {"cluster": "fake", "user": "fake"}}],
-            "clusters": [{"name": "fake", "cluster": {"server": self.url, "insecure-skip-tls-verify": True}}],
+            "clusters": [{"name": "fake", "cluster": {"server": self.url, **cluster}}],
             "users": [{"name": "fake", "user": user}],
         }
         (folder / "kubeconfig").write_text(json.dumps(config, indent=2))
@@ -231,6 +235,8 @@ class _Handler(BaseHTTPRequestHandler):
         query = {key: values if key == "command" else values[-1] for key, values in parse_qs(url.query).items()}
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         request = Request(self.command, unquote(url.path), query, json.loads(body) if body else None, self.headers)
+        if certificate := fake.url.startswith("https") and self.connection.getpeercert():
+            request = request._replace(client=certificate["subject"][0][0][1])
         fake.requests.append(request)
         if fake.token and self.headers.get("Authorization") != f"Bearer {fake.token}":
             self._answer(failure(401, "Unauthorized"))

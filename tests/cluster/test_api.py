@@ -130,8 +130,12 @@ def test_a_rotated_token_is_used_at_once(fake, tmp_path):
     assert [it.headers["Authorization"] for it in fake.requests] == ["Bearer secret", "Bearer rotated"]
 
 
-def test_a_token_is_never_sent_in_the_clear_to_another_machine(tmp_path):
-    assert connect_in_cluster("http://api.invalid", tmp_path).http.auth is None
+def test_a_token_is_never_sent_in_the_clear_to_another_machine(fake, tmp_path, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", fake.url)
+    monkeypatch.setenv("NO_PROXY", "other.invalid")
+    with pytest.raises(NoRights):
+        connect_in_cluster("http://api.invalid", fake.service_account(tmp_path)).get(NODES)
+    assert [(it.headers["Host"], it.headers["Authorization"]) for it in fake.requests] == [("api.invalid", None)]
 
 
 def test_a_plugin_runs_once_and_again_when_its_token_expires(fake, tmp_path):

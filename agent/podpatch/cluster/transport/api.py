@@ -1,22 +1,22 @@
-"""A small client of the API server: paths in, JSON out, a time limit on everything, and one sentence for each failure.
+"""A small client of the API server: paths in, JSON out, a deadline on every request, and one sentence for a failure.
 
-Objects are dicts, or whatever `into` names. A msgspec Struct with only the fields needed skips the rest unparsed, which
-is what keeps a list of thousands of nodes fast and small.
+Objects are dicts, or the type that `into` names: see `objects`.
 """
 
-import ssl
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar, overload
-from urllib.parse import quote
+from urllib.parse import quote, unquote, urlencode
 
-import httpx2 as httpx
 import msgspec
+import urllib3
 
 from podpatch import __version__
-from podpatch.cluster.transport.access import SERVICE_ACCOUNT, Access, service_account_access
+from podpatch.cluster.transport.access import SERVICE_ACCOUNT, Access, Credentials, service_account_access
+from podpatch.cluster.transport.connections import RequestDeadline, current_deadline, is_loopback, open_pool
 from podpatch.cluster.transport.errors import ApiFailure, Busy, Conflict, Gone, NoCluster, NoRights, NotFound
 from podpatch.core.terminal import one_line
 from podpatch.names import NAME
@@ -33,19 +33,21 @@ DAEMONSET = f"/apis/apps/v1/namespaces/{NAME}/daemonsets/{NAME}"
 
 CONNECT_SECONDS = 10.0
 ANSWER_SECONDS = 30.0
+STREAM_SECONDS = 3600.0
+CHUNK_BYTES = 64 * 1024
 PAGE_ITEMS = 500
 _FAILURES = {401: NoRights, 403: NoRights, 404: NotFound, 409: Conflict, 410: Gone, 429: Busy}
 
 
 def connect(kubeconfig: Path | None = None, context: str | None = None) -> "Api":
-    """For a command: by the kubeconfig, else as the pod's service account. Nothing is sent yet."""
-    from podpatch.cluster.transport.kubeconfig import find_access  # 7 MiB that no agent needs
+    """For a command: with the kubeconfig, or else as the pod's service account. Nothing is sent yet."""
+    from podpatch.cluster.transport.kubeconfig import find_access  # an agent never needs it
 
     return Api(find_access(kubeconfig, context), retries=4, answer_seconds=ANSWER_SECONDS)
 
 
 def connect_in_cluster(server: str = "", account: Path = SERVICE_ACCOUNT, answer_seconds: float = 10) -> "Api":
-    """For an agent, which does its own backing off: as the service account, at `server` or the Service address."""
+    """For an agent, which retries by itself: as the service account, at `server` or else the Service address."""
     return Api(service_account_access(server, account), retries=0, answer_seconds=answer_seconds)
 
 
@@ -53,46 +55,82 @@ def node_path(name: str) -> str:
     return f"{NODES}/{quote(name, safe='')}"
 
 
-class Change(NamedTuple):
+class WatchEvent(NamedTuple):
     type: str  # ADDED, MODIFIED, DELETED or BOOKMARK
     object: Json
 
 
-class _Rest(msgspec.Struct):
+class _ListMeta(msgspec.Struct):
     token: str = msgspec.field(name="continue", default="")
 
 
-class _Page(msgspec.Struct, Generic[T]):
+class _ListPage(msgspec.Struct, Generic[T]):
     items: list[T] | None
-    metadata: _Rest = msgspec.field(default_factory=_Rest)
+    metadata: _ListMeta = msgspec.field(default_factory=_ListMeta)
 
 
-class _Status(msgspec.Struct):
+class _FailureStatus(msgspec.Struct):
     message: str = ""
 
 
+class ApiResponse:
+    """An answer whose body is still to be read."""
+
+    def __init__(self, response: urllib3.BaseHTTPResponse, server: str) -> None:
+        self.status_code = response.status
+        self.headers = response.headers
+        self._response = response
+        self._server = server
+
+    def iter_raw(self, *, decompress: bool = False) -> Iterator[bytes]:
+        with _network_errors(self._server):
+            while chunk := self._response.read1(CHUNK_BYTES, decode_content=decompress):
+                yield chunk
+
+    def read(self) -> bytes:
+        with _network_errors(self._server):
+            return self._response.read()
+
+    def failure_message(self) -> str:
+        try:
+            message = msgspec.json.decode(self.read(), type=_FailureStatus).message
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            message = ""
+        return message or self._response.reason or ""
+
+    def close(self) -> None:
+        self._response.close()
+        self._response.release_conn()
+
+
 class Api:
-    """Safe to share between threads. Every method raises ApiFailure, and nothing else, for a fault of the cluster."""
+    """Safe to share between threads. Every method raises ApiFailure, and nothing else, for a fault of the cluster.
+
+    A request has `answer_seconds`, or its own `timeout`, in total: to connect, to send, and to read the whole answer.
+    """
 
     def __init__(self, access: Access, *, retries: int, answer_seconds: float = ANSWER_SECONDS) -> None:
-        self.server = access.server if "://" in access.server else f"https://{access.server}"
-        self.name = one_line(f"context '{access.context}'" if access.context else f"the cluster at {self.server}")
-        self.extensions = {"sni_hostname": access.tls_name} if access.tls_name else {}
+        self.name = one_line(f"context '{access.context}'" if access.context else f"the cluster at {access.server}")
         self.answer_seconds = answer_seconds
         self._retries = retries
         try:
-            url = httpx.URL(self.server)
-            local = url.host in ("localhost", "127.0.0.1", "::1")
-            self.http = httpx.Client(
-                base_url=url,
-                verify=access.tls,
-                auth=access.auth if url.scheme == "https" or local else None,  # never in the clear
-                headers=[("User-Agent", f"{NAME}/{__version__}"), *access.impersonation],
-                proxy=access.proxy or None,
-                trust_env=not local,  # like kubectl, take no HTTPS_PROXY to this machine
-            )
-        except (httpx.InvalidURL, ValueError, ImportError) as error:
-            raise NoCluster(f"can't talk to {self.name}: {one_line(str(error))}") from None
+            url = urllib3.util.parse_url(access.server if "://" in access.server else f"https://{access.server}")
+            if url.scheme not in ("http", "https") or not url.host:
+                raise ValueError("its server is not an https:// address")
+            self._pool = open_pool(access, url)
+        except urllib3.exceptions.LocationParseError:  # its text would quote a password in the address
+            raise NoCluster(f"can't talk to {self.name}: the address of its server or proxy is not valid") from None
+        except ValueError as error:
+            raise NoCluster(f"can't talk to {self.name}: {error}") from None
+        self.server = url._replace(auth=None).url.rstrip("/")
+        # Credentials never go unencrypted to another machine.
+        self._credentials = access.credentials if url.scheme == "https" or is_loopback(url) else Credentials()
+        login = url.auth and unquote(url.auth)
+        self._headers = urllib3.HTTPHeaderDict(
+            urllib3.make_headers(user_agent=f"{NAME}/{__version__}", basic_auth=login)
+        )
+        self._headers.update({"Accept": "*/*", "Accept-Encoding": "gzip" if access.compression else "identity"})
+        self._headers.extend((name, value.encode().decode("latin-1")) for name, value in access.impersonation)
 
     def __enter__(self) -> Self:
         return self
@@ -101,23 +139,23 @@ class Api:
         self.close()
 
     def close(self) -> None:
-        self.http.close()
+        self._pool.clear()
 
     @overload
-    def get(self, path: str, *, query: Query | None = None) -> Json: ...
+    def get(self, path: str, *, query: Query | None = None, timeout: float | None = None) -> Json: ...
     @overload
-    def get(self, path: str, into: type[T], *, query: Query | None = None) -> T: ...
-    def get(self, path: str, into: Any = dict, *, query: Query | None = None) -> Any:
-        return self._decode(self.request("GET", path, query=query), into)
+    def get(self, path: str, into: type[T], *, query: Query | None = None, timeout: float | None = None) -> T: ...
+    def get(self, path: str, into: Any = dict, *, query: Query | None = None, timeout: float | None = None) -> Any:
+        return self._decode(self.request("GET", path, query=query, timeout=timeout), into)
 
     @overload
-    def find(self, path: str) -> Json | None: ...
+    def find(self, path: str, *, timeout: float | None = None) -> Json | None: ...
     @overload
-    def find(self, path: str, into: type[T]) -> T | None: ...
-    def find(self, path: str, into: Any = dict) -> Any:
+    def find(self, path: str, into: type[T], *, timeout: float | None = None) -> T | None: ...
+    def find(self, path: str, into: Any = dict, *, timeout: float | None = None) -> Any:
         """The object, or None if there is none."""
         try:
-            return self.get(path, into)
+            return self.get(path, into, timeout=timeout)
         except NotFound:
             return None
 
@@ -129,7 +167,7 @@ class Api:
         """Every item, with one page in memory at a time."""
         rest: Query = {}
         while True:
-            page = self.get(path, _Page[into], query={"limit": PAGE_ITEMS, **(query or {}), **rest})
+            page = self.get(path, _ListPage[into], query={"limit": PAGE_ITEMS, **(query or {}), **rest})
             yield from page.items or ()
             if not page.metadata.token:
                 return
@@ -155,28 +193,30 @@ class Api:
 
     def watch(
         self, path: str, *, query: Query | None = None, seconds: int = 300, silence: float | None = None
-    ) -> Iterator[Change]:
+    ) -> Iterator[WatchEvent]:
         """Changes to a collection, until the server ends the watch after `seconds`. A longer `silence` is NoCluster."""
         query = {"watch": "true", "timeoutSeconds": seconds, **(query or {})}
-        with self.stream("GET", path, query=query, timeout=silence or seconds + CONNECT_SECONDS) as response:
+        lifetime = seconds + self.answer_seconds
+        with self.stream("GET", path, query=query, lifetime=lifetime, silence=silence or lifetime) as response:
             pending = b""
-            for chunk in response.iter_bytes():  # iter_lines would also break at Unicode line ends within a string
+            for chunk in response.iter_raw(decompress=True):
                 *lines, pending = (pending + chunk).split(b"\n")
                 for event in (self._decode(line, dict) for line in lines if line.strip()):
                     if event.get("type") == "ERROR":
-                        raise self.failure(event["object"].get("code", 500), event["object"].get("message", ""))
-                    yield Change(event["type"], event["object"])
+                        raise self._failure(event["object"].get("code", 500), event["object"].get("message", ""))
+                    yield WatchEvent(event["type"], event["object"])
 
     def request(self, method: str, path: str, **options: Any) -> bytes:
         """The answer's body as it is, such as a pod's log. `options` are those of `stream`."""
-        for _ in range(self._retries):
+        retries = self._retries
+        while True:
             try:
-                return self._request_once(method, path, **options)
+                with self.stream(method, path, lifetime=None, **options) as response:
+                    return response.read()
             except Busy as busy:
-                if not busy.retry_after:
+                if not busy.retry_after or (retries := retries - 1) < 0:
                     raise
                 time.sleep(min(busy.retry_after, CONNECT_SECONDS))
-        return self._request_once(method, path, **options)
 
     @contextmanager
     def stream(
@@ -188,55 +228,54 @@ class Api:
         body: bytes | None = None,
         headers: Mapping[str, str] | None = None,
         timeout: float | None = None,
+        lifetime: float | None = STREAM_SECONDS,
+        silence: float | None = None,
         check: bool = True,
-    ) -> Iterator[httpx.Response]:
-        """An answer whose body is still to be read. `timeout` bounds each wait; without `check` any status passes."""
+    ) -> Iterator[ApiResponse]:
+        """The answer's headers must arrive within `timeout`. Without `check`, any HTTP status is returned.
+
+        The body then has `lifetime` seconds, with no pause longer than `silence` (by default `timeout`). If `lifetime`
+        is None, the body too must arrive within the first `timeout`.
+        """
         timeout = timeout or self.answer_seconds
-        limits = httpx.Timeout(timeout, connect=min(timeout, CONNECT_SECONDS))
-        try:
-            with self.http.stream(
-                method, path, params=query, content=body, headers=headers, timeout=limits, extensions=self.extensions
-            ) as response:
-                if check and not response.is_success:
-                    raise self._refused(response)
+        url = self.server + path + (f"?{urlencode(query, doseq=True)}" if query else "")
+        for is_retry in (False, True):
+            all_headers = self._headers.copy()
+            all_headers.update(headers or {})
+            if authorization := self._credentials.authorization():
+                all_headers["Authorization"] = authorization
+            sent_at, deadline = time.monotonic(), RequestDeadline(timeout)
+            with closing(self._send(method, url, body, all_headers, deadline)) as response:
+                status = response.status_code
+                if status == HTTPStatus.UNAUTHORIZED and not is_retry and self._credentials.renew(sent_at):
+                    self._pool.clear()  # open connections still present the old client certificate
+                    continue
+                if check and status >= HTTPStatus.MULTIPLE_CHOICES:
+                    wait = response.headers.get("Retry-After", "")
+                    raise self._failure(status, response.failure_message(), int(wait) if wait.isdecimal() else 0)
+                if lifetime:
+                    deadline.reset(lifetime, silence or timeout)
                 yield response
-        except (httpx.HTTPError, httpx.StreamError, httpx.InvalidURL, ssl.SSLError, UnicodeError) as error:
-            raise self.unreachable(error) from None
+                return
 
-    def unreachable(self, error: Exception) -> NoCluster:
-        why = "it did not answer in time" if isinstance(error, httpx.TimeoutException) else one_line(str(error))
-        if isinstance(error, httpx.LocalProtocolError):  # its text would quote the header, and so the token
-            why = "the credentials hold a character that no header may"
-        return NoCluster(f"can't reach the API server at {one_line(self.server)}: {why or 'the connection broke'}")
+    def _send(
+        self, method: str, url: str, body: bytes | None, headers: urllib3.HTTPHeaderDict, deadline: RequestDeadline
+    ) -> ApiResponse:
+        current_deadline.set(deadline)
+        with _network_errors(self.server):
+            connect = min(deadline.next_wait(), CONNECT_SECONDS)
+            options = {"timeout": connect, "retries": False, "preload_content": False}
+            response = self._pool.urlopen(method, url, redirect=False, body=body, headers=headers, **options)
+        return ApiResponse(response, self.server)
 
-    def failure(self, status: int, message: str, retry_after: float = 0) -> ApiFailure:
+    def _failure(self, status: int, message: str, retry_after: float = 0) -> ApiFailure:
         cause, fix = f"the API server answered {status}: {one_line(message)}", ""
-        if status == httpx.codes.UNAUTHORIZED:
+        if status == HTTPStatus.UNAUTHORIZED:
             cause, fix = f"{self.name} does not accept your credentials", "Log in again."
-        elif status == httpx.codes.FORBIDDEN:
+        elif status == HTTPStatus.FORBIDDEN:
             cause = f"not allowed: {one_line(message)}"
-        kind = _FAILURES.get(status, Busy if status >= httpx.codes.INTERNAL_SERVER_ERROR else ApiFailure)
+        kind = _FAILURES.get(status, Busy if status >= HTTPStatus.INTERNAL_SERVER_ERROR else ApiFailure)
         return kind(cause, fix, status=status, retry_after=retry_after)
-
-    def _refused(self, response: httpx.Response) -> ApiFailure:
-        try:
-            message = msgspec.json.decode(response.read(), type=_Status).message
-        except msgspec.DecodeError:
-            message = ""
-        wait = response.headers.get("Retry-After", "")
-        return self.failure(
-            response.status_code, message or response.reason_phrase, int(wait) if wait.isdecimal() else 0
-        )
-
-    def _request_once(self, method: str, path: str, **options: Any) -> bytes:
-        with self.stream(method, path, **options) as response:
-            deadline = time.monotonic() + 4 * (options.get("timeout") or self.answer_seconds)  # for an endless trickle
-            chunks = []
-            for chunk in response.iter_bytes():
-                chunks.append(chunk)
-                if time.monotonic() > deadline:
-                    raise httpx.ReadTimeout("")
-            return b"".join(chunks)
 
     def _write(self, method: str, path: str, body: Any, content_type: str = "application/json") -> Json:
         answer = self.request(method, path, body=msgspec.json.encode(body), headers={"Content-Type": content_type})
@@ -247,3 +286,23 @@ class Api:
             return msgspec.json.decode(data, type=into)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise NoCluster(f"{one_line(self.server)} does not answer as an API server does: {error}") from None
+
+
+@contextmanager
+def _network_errors(server: str) -> Iterator[None]:
+    try:
+        yield
+    except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
+        raise NoCluster(f"can't reach the API server at {one_line(server)}: {_reason(error)}") from None
+
+
+def _reason(error: BaseException) -> str:
+    """The innermost error's text, since urllib3's own names its objects and their addresses."""
+    prefix = "the proxy failed: " if isinstance(error, urllib3.exceptions.ProxyError) else ""
+    if inner := error.__cause__ or next((it for it in error.args if isinstance(it, BaseException)), None):
+        return prefix + _reason(inner)
+    if isinstance(error, TimeoutError | urllib3.exceptions.TimeoutError):
+        return "it did not answer in time"
+    if type(error) in (ValueError, UnicodeEncodeError):  # its text would quote the header, and so the token
+        return "the request or the credentials contain a character that HTTP does not allow"
+    return one_line(str(error)) or "the connection broke"

@@ -1,93 +1,113 @@
-"""An exec credential plugin, run as kubectl runs it. lightkube's has no time limit, no v1 and no client certificate."""
+"""Runs a kubeconfig's exec credential plugin, such as gke-gcloud-auth-plugin, as kubectl runs it."""
 
+import math
 import os
 import ssl
 import subprocess
 import tempfile
 import threading
-from typing import Any
+import time
+from typing import Any, Literal
 
-import httpx2 as httpx
 import msgspec
-from lightkube.config.models import UserExec
 
-from podpatch.cluster.transport.access import Flow
+from podpatch.cluster.transport.access import Credentials
 from podpatch.cluster.transport.errors import NoRights
 from podpatch.core.terminal import one_line
 
 PLUGIN_SECONDS = 60.0  # time enough to log in through a browser
 
 
-class _Issued(msgspec.Struct, rename="camel"):
+class _PluginVariable(msgspec.Struct):
+    name: str
+    value: str = ""
+
+
+class ExecConfig(msgspec.Struct, rename="camel"):
+    command: str
+    api_version: str
+    args: list[str] = []
+    env: list[_PluginVariable] = []
+    install_hint: str = "Install it, or put it on the PATH"
+    provide_cluster_info: bool = False
+    interactive_mode: Literal["Never", "IfAvailable", "Always"] = "IfAvailable"
+
+
+class _ExecCredentialStatus(msgspec.Struct, rename="camel"):
     token: str = ""
     client_certificate_data: str = ""
     client_key_data: str = ""
 
 
 class _ExecCredential(msgspec.Struct):
-    status: _Issued
+    status: _ExecCredentialStatus
 
 
-class Plugin(httpx.Auth):
-    """An exec credential plugin, such as gke-gcloud-auth-plugin. It runs once, and again when its answer expires."""
+def load_client_certificate(tls: ssl.SSLContext, certificate: bytes, key: bytes) -> None:
+    with tempfile.NamedTemporaryFile() as pem:  # the ssl module reads a key only from a file
+        pem.write(certificate + b"\n" + key)
+        pem.flush()
+        tls.load_cert_chain(pem.name, password="")  # without a password, an encrypted key would prompt for one
 
-    def __init__(self, plugin: UserExec, cluster_info: dict[str, Any] | None, tls: ssl.SSLContext) -> None:
-        self._plugin = plugin
+
+class ExecPlugin(Credentials):
+    """Runs before the first request, and again when the API server rejects what it issued."""
+
+    def __init__(self, config: ExecConfig, cluster_info: dict[str, Any], tls: ssl.SSLContext) -> None:
+        self._config = config
         self._cluster_info = cluster_info
         self._tls = tls
-        self._issued: _Issued | None = None
+        self._issued_at = -math.inf
         self._lock = threading.Lock()
 
-    def auth_flow(self, request: httpx.Request) -> Flow:
-        sent = self._sign(request, stale=None)
-        if (yield request).status_code == httpx.codes.UNAUTHORIZED:
-            self._sign(request, stale=sent)
-            yield request
+    def authorization(self) -> str:
+        self.renew(rejected_at=-math.inf)
+        return self._header
 
-    def _sign(self, request: httpx.Request, stale: _Issued | None) -> _Issued:
+    def renew(self, rejected_at: float) -> bool:
         with self._lock:
-            if self._issued is None or self._issued is stale:
-                self._issued = self._ask()
-            if self._issued.token:
-                request.headers["Authorization"] = f"Bearer {self._issued.token}"
-            return self._issued
+            if self._issued_at <= rejected_at:  # otherwise another thread has just renewed it
+                self._header, self._issued_at = self._issue(), time.monotonic()
+        return True
 
-    def _ask(self) -> _Issued:
+    def _issue(self) -> str:
         try:
             issued = msgspec.json.decode(self._run(), type=_ExecCredential).status
             if issued.client_certificate_data:
-                with tempfile.NamedTemporaryFile("w") as pem:  # ssl takes a key only from a file
-                    print(issued.client_certificate_data, issued.client_key_data, sep="\n", file=pem, flush=True)
-                    self._tls.load_cert_chain(pem.name)
-        except (msgspec.DecodeError, ssl.SSLError):
-            issued = _Issued()
+                certificate, key = issued.client_certificate_data.encode(), issued.client_key_data.encode()
+                load_client_certificate(self._tls, certificate, key)
+        except (msgspec.DecodeError, UnicodeDecodeError, ssl.SSLError):
+            issued = _ExecCredentialStatus()
         if not issued.token and not issued.client_certificate_data:
             raise self._failure("printed no credentials", "See whether kubectl works with this context.")
-        return issued
+        return issued.token and f"Bearer {issued.token}"
 
     def _run(self) -> bytes:
-        plugin = self._plugin
-        spec = {"interactive": False} | ({"cluster": self._cluster_info} if self._cluster_info else {})
-        info = msgspec.json.encode({"apiVersion": plugin.apiVersion, "kind": "ExecCredential", "spec": spec})
-        env = os.environ | {it.name: it.value for it in plugin.env or ()} | {"KUBERNETES_EXEC_INFO": info.decode()}
+        config = self._config
+        interactive = config.interactive_mode != "Never" and os.isatty(0)
+        if config.interactive_mode == "Always" and not interactive:
+            raise self._failure("has interactiveMode: Always, but standard input is not a terminal")
+        spec = {"interactive": interactive} | ({"cluster": self._cluster_info} if config.provide_cluster_info else {})
+        info = msgspec.json.encode({"apiVersion": config.api_version, "kind": "ExecCredential", "spec": spec})
         try:
             done = subprocess.run(
-                [plugin.command, *(plugin.args or ())],
-                env=env,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
+                [config.command, *config.args],
+                env=os.environ | {it.name: it.value for it in config.env} | {"KUBERNETES_EXEC_INFO": info.decode()},
+                stdin=None if interactive else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=None if os.isatty(2) else subprocess.PIPE,  # a person must see a prompt or a login URL
                 timeout=PLUGIN_SECONDS,
             )
         except FileNotFoundError:
-            hint = one_line(plugin.installHint or "Install it, or put it on the PATH")
-            raise self._failure("is not installed", f"{hint}.") from None
-        except OSError as error:
-            raise self._failure(f"can't be run: {error.strerror}") from None
+            raise self._failure("is not installed", f"{one_line(config.install_hint)}.") from None
+        except (OSError, ValueError) as error:
+            raise self._failure(f"can't be run: {one_line(str(error))}") from None
         except subprocess.TimeoutExpired:
             raise self._failure(f"gave no answer in {PLUGIN_SECONDS:g} s", "Log in with kubectl first.") from None
         if done.returncode:
-            raise self._failure(f"failed: {one_line(done.stderr.decode(errors='replace')) or done.returncode}")
+            message = one_line((done.stderr or b"").decode(errors="replace"))
+            raise self._failure(f"failed: {message or f'exit code {done.returncode}'}")
         return done.stdout
 
     def _failure(self, what: str, fix: str = "") -> NoRights:
-        return NoRights(f"the kubeconfig's credential plugin {one_line(self._plugin.command)} {what}", fix)
+        return NoRights(f"the kubeconfig's credential plugin {one_line(self._config.command)} {what}", fix)

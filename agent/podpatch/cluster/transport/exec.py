@@ -1,14 +1,15 @@
 """Reads a node's manifests by exec into its agent, so the user's own rights decide and no port ever serves them."""
 
-from collections.abc import Sequence
+import base64
+import os
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-import httpx2 as httpx
 import msgspec
-from httpx2.websockets import HTTPXWSException, WebSocketUpgradeError
+import wsproto
 
 from podpatch.cluster.operator.fleet import read_agents, read_daemonset, read_node
-from podpatch.cluster.transport.api import PODS, Api
+from podpatch.cluster.transport.api import PODS, Api, ApiResponse
 from podpatch.core.terminal import one_line
 from podpatch.errors import Refusal
 from podpatch.names import NAME
@@ -63,31 +64,41 @@ def agent_manifests(api: Api, agent_pod: str) -> dict[str, PodFiles]:
 def run_in_agent(api: Api, agent_pod: str, command: Sequence[str]) -> bytes:
     """What the command printed, if it succeeded."""
     output = {_STDOUT: bytearray(), _STDERR: bytearray()}
-    try:
-        with api.http.websocket(
-            f"{PODS}/{agent_pod}/exec",
-            params={"container": NAME, "command": list(command), "stdout": "true", "stderr": "true"},
-            subprotocols=["v4.channel.k8s.io"],
-            timeout=api.answer_seconds,
-            max_message_size_bytes=MAX_OUTPUT_BYTES,
-            keepalive_ping_interval_seconds=None,
-            extensions=api.extensions,
-        ) as socket:
-            while (message := socket.receive_bytes(timeout=api.answer_seconds))[:1] != _END or not message[1:]:
-                output.setdefault(message[:1], bytearray()).extend(message[1:])
-                if sum(map(len, output.values())) > MAX_OUTPUT_BYTES:
-                    raise Refusal(f"agent {agent_pod} prints without end")
-    except WebSocketUpgradeError as error:
-        status = error.response.status_code
-        raise api.failure(status, f"exec into pod {NAME}/{agent_pod}: {error.response.reason_phrase}") from None
-    except TimeoutError:
-        raise Refusal(f"agent {agent_pod} did not answer in time") from None
-    except HTTPXWSException:
-        raise Refusal(f"the connection to agent {agent_pod} broke") from None
-    except httpx.HTTPError as error:
-        raise api.unreachable(error) from None
+    query = {"container": NAME, "command": list(command), "stdout": "true", "stderr": "true"}
+    upgrade = {
+        "Connection": "Upgrade",
+        "Upgrade": "websocket",
+        "Sec-WebSocket-Version": "13",
+        "Sec-WebSocket-Key": base64.b64encode(os.urandom(16)).decode(),
+        "Sec-WebSocket-Protocol": "v4.channel.k8s.io",
+    }
+    path, lifetime = f"{PODS}/{agent_pod}/exec", 4 * api.answer_seconds
+    with api.stream("GET", path, query=query, headers=upgrade, lifetime=lifetime) as response:
+        for message in _messages(response, agent_pod):
+            if message[:1] == _END and message[1:]:
+                break
+            output.setdefault(message[:1], bytearray()).extend(message[1:])
+        else:
+            raise Refusal(f"the connection to agent {agent_pod} broke")
     end = msgspec.json.decode(message[1:], type=_End)
     if end.status != "Success":
         words = output[_STDERR].decode(errors="replace").strip().rpartition("\n")[2].removeprefix("Error: ")
         raise Refusal(f"`{' '.join(command)}` failed in agent {agent_pod}: {one_line(words or end.message)}")
     return bytes(output[_STDOUT])
+
+
+def _messages(response: ApiResponse, agent_pod: str) -> Iterator[bytes]:
+    websocket = wsproto.connection.Connection(wsproto.ConnectionType.CLIENT)
+    message, received = bytearray(), 0
+    for chunk in response.iter_raw():
+        if (received := received + len(chunk)) > MAX_OUTPUT_BYTES:
+            raise Refusal(f"agent {agent_pod} printed more than {MAX_OUTPUT_BYTES >> 20} MiB")
+        websocket.receive_data(chunk)
+        for event in websocket.events():
+            if isinstance(event, wsproto.events.CloseConnection):
+                return
+            if isinstance(event, wsproto.events.BytesMessage):
+                message += event.data
+                if event.message_finished:
+                    yield bytes(message)
+                    message.clear()

@@ -1,40 +1,73 @@
-"""Which cluster, and as whom: chosen as kubectl chooses, so that both always act on the same one.
+"""Chooses the cluster and the user as kubectl does, so that both always act on the same cluster as the same user.
 
-lightkube reads a single file, prefers a pod's service account even to KUBECONFIG, and fails on entries that are not in
-use. So the choice is made here, and lightkube turns the chosen entries into TLS settings and headers.
+Every field that changes where, how or as whom kubectl connects is either honoured or refused by name.
 """
 
+import base64
 import os
-from collections.abc import Sequence
+import ssl
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+from urllib.parse import quote
 
-import httpx2 as httpx
 import msgspec
-import yaml  # type: ignore[import-untyped]
-from lightkube import ConfigError
-from lightkube.config.client_adapter import user_auth, verify_cluster
-from lightkube.config.models import Cluster, User
+from msgspec import Struct, field
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from podpatch.cluster.transport.access import Access, TokenFile, service_account_access
-from podpatch.cluster.transport.credentials import Plugin
+from podpatch.cluster.transport.access import Access, Credentials, TokenFile, service_account_access, tls_context
+from podpatch.cluster.transport.credentials import ExecConfig, ExecPlugin, load_client_certificate
 from podpatch.cluster.transport.errors import NoCluster
 from podpatch.core.terminal import one_line
 from podpatch.errors import Refusal, did_you_mean
 
+T = TypeVar("T")
 
-class _Entry(msgspec.Struct):
-    name: str
-    cluster: dict[str, Any] | None = None
-    context: dict[str, Any] | None = None
-    user: dict[str, Any] | None = None
+_EXEC_EXTENSION = "client.authentication.k8s.io/exec"
+_PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile", "command")
 
 
-class _File(msgspec.Struct, rename="kebab"):
+class _Kubeconfig(Struct, rename="kebab"):
+    """Entries are checked only once they are chosen, so that a broken one does not block the others."""
+
     current_context: str | None = None
-    clusters: list[_Entry] | None = None
-    contexts: list[_Entry] | None = None
-    users: list[_Entry] | None = None
+    clusters: list[dict[str, Any]] | None = None
+    contexts: list[dict[str, Any]] | None = None
+    users: list[dict[str, Any]] | None = None
+
+
+class _KubeconfigContext(Struct):
+    cluster: str = ""
+    user: str = ""
+
+
+class _KubeconfigCluster(Struct, rename="kebab", omit_defaults=True):
+    server: str = ""
+    tls_server_name: str = ""
+    insecure_skip_tls_verify: bool = False
+    certificate_authority: str = ""
+    certificate_authority_data: str = ""
+    proxy_url: str = ""
+    disable_compression: bool = False
+    extensions: list[dict[str, Any]] = []
+
+
+class _KubeconfigUser(Struct, rename="kebab"):
+    client_certificate: str = ""
+    client_certificate_data: str = ""
+    client_key: str = ""
+    client_key_data: str = ""
+    token: str = ""
+    token_file: str = field(name="tokenFile", default="")
+    username: str = ""
+    password: str = ""
+    exec: ExecConfig | None = None
+    auth_provider: dict[str, Any] | None = None
+    as_user: str = field(name="as", default="")
+    as_uid: str = ""
+    as_groups: list[str] = []
+    as_user_extra: dict[str, list[str]] = {}
 
 
 def find_access(kubeconfig: Path | None, context: str | None) -> Access:
@@ -50,77 +83,134 @@ def find_access(kubeconfig: Path | None, context: str | None) -> Access:
     )
 
 
-def _read(path: Path) -> _File:
-    """With lightkube's parser, since ours stops at a size that a kubeconfig of some hundred clusters exceeds."""
+def _read(path: Path) -> _Kubeconfig:
+    """Not with the manifest reader, whose size limit a kubeconfig of a few hundred clusters exceeds."""
+    parser = YAML(typ="safe", pure=True)
+    parser.version = (1, 1)  # kubectl reads `yes` as true
     try:
-        return msgspec.convert(yaml.safe_load(path.read_bytes()) or {}, _File)
+        return msgspec.convert(parser.load(path.read_bytes()) or {}, _Kubeconfig)
     except OSError as error:
         raise Refusal(f"can't read this kubeconfig: {error.strerror}", file=str(path)) from None
-    except yaml.MarkedYAMLError as error:  # its full text quotes the file, which holds secrets
+    except MarkedYAMLError as error:  # its full text quotes the file, which holds secrets
+        problem = "a key is repeated" if isinstance(error, DuplicateKeyError) else one_line(error.problem or "")
         line = error.problem_mark.line + 1 if error.problem_mark else 0
-        cause = f"this kubeconfig is not valid YAML: {one_line(error.problem or '')}"
-        raise Refusal(cause, file=str(path), line=line) from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise Refusal(f"this kubeconfig is not valid YAML: {problem}", file=str(path), line=line) from None
+    except (YAMLError, ValueError, RecursionError, AssertionError) as error:
         raise Refusal(f"this is not a kubeconfig: {one_line(str(error))}", file=str(path)) from None
 
 
-def _from_files(files: dict[Path, _File], context_name: str | None) -> Access:
-    """As in kubectl, the first file to give a name or a current context wins."""
+def _from_files(files: dict[Path, _Kubeconfig], context_name: str | None) -> Access:
+    """As in kubectl, the first file that has a name or a current context wins."""
     place = os.pathsep.join(map(str, files))
 
-    def entry(kind: str, name: object) -> tuple[dict[str, Any], Path]:
+    def entry(kind: str, name: str, into: type[T]) -> T:
         entries = [(it, path) for path, file in files.items() for it in getattr(file, f"{kind}s") or ()]
         for it, path in entries:
-            if it.name == name:
-                return {key: value for key, value in (getattr(it, kind) or {}).items() if value}, path.absolute().parent
-        fix = did_you_mean(str(name), (it.name for it, _ in entries))
-        raise Refusal(f"the kubeconfig has no {kind} '{one_line(str(name))}'", fix, file=place)
+            if it.get("name") == name:
+                return msgspec.convert(_normalized(it.get(kind) or {}, path.absolute().parent), into)
+        fix = did_you_mean(name, (str(it.get("name")) for it, _ in entries))
+        raise Refusal(f"the kubeconfig has no {kind} '{one_line(name)}'", fix, file=place)
 
     name = context_name or next((it.current_context for it in files.values() if it.current_context), None)
     if not name:
         raise NoCluster(f"no cluster to talk to: {place} has no current context", "Choose one with --context.")
-    context, _ = entry("context", name)
-    cluster = _anchored(*entry("cluster", context.get("cluster", "")), ["certificate-authority"])
-    user: dict[str, Any] = {}
     try:
-        if "user" in context:
-            user, folder = entry("user", context["user"])
-            user = _anchored(user, folder, ["client-certificate", "client-key", "tokenFile"])
-            if "/" in str(user.get("exec", {}).get("command")):
-                user["exec"] = _anchored(user["exec"], folder, ["command"])
+        context = entry("context", name, _KubeconfigContext)
+        cluster = entry("cluster", context.cluster, _KubeconfigCluster)
+        user = entry("user", context.user, _KubeconfigUser) if context.user else _KubeconfigUser()
         return _access(name, cluster, user)
-    except (ConfigError, OSError, ValueError, TypeError, AttributeError) as error:
+    except (OSError, ValueError) as error:
         raise Refusal(f"context '{one_line(name)}' can't be used: {one_line(str(error))}", file=place) from None
 
 
-def _anchored(entry: dict[str, Any], folder: Path, keys: Sequence[str]) -> dict[str, Any]:
-    """A relative path starts at the file that names it."""
-    return entry | {key: str(folder / str(entry[key])) for key in keys if key in entry}
+def _normalized(entry: Any, folder: Path) -> Any:
+    """Without empty values, and with relative paths resolved from the folder of the file that names them."""
+    if not isinstance(entry, dict):
+        return entry
+    fields = {key: _normalized(value, folder) if key == "exec" else value for key, value in entry.items() if value}
+    for key in _PATH_FIELDS:
+        if isinstance(path := fields.get(key), str) and (key != "command" or "/" in path):
+            fields[key] = str(folder / path)
+    return fields
 
 
-def _access(context: str, cluster_entry: dict[str, Any], user_entry: dict[str, Any]) -> Access:
-    if "server" not in cluster_entry:
+def _access(context: str, cluster: _KubeconfigCluster, user: _KubeconfigUser) -> Access:
+    if not cluster.server:
         raise ValueError("its cluster has no server")
-    cluster, user = msgspec.convert(cluster_entry, Cluster), msgspec.convert(user_entry, User)
-    for file in filter(None, [cluster.certificate_auth, user.client_cert, user.client_key]):
-        Path(file).stat()  # unlike ssl's error, this one names the file
-    tls = verify_cluster(cluster, user, abs_file=lambda path: path)
-    auth: httpx.Auth | None
-    if user.token_file:
-        auth = TokenFile(Path(user.token_file))
-    elif user.exec and not user.token:
-        info = {key: value for key, value in cluster_entry.items() if key != "extensions"}
-        auth = Plugin(user.exec, info if user_entry["exec"].get("provideClusterInfo") else None, tls)
-    else:
-        auth = user_auth(user)
-    impersonation = [("Impersonate-User", user_entry["as"])] if "as" in user_entry else []
-    impersonation += [("Impersonate-Group", group) for group in user_entry.get("as-groups", ())]
+    ca = _pem("certificate-authority", cluster.certificate_authority, cluster.certificate_authority_data)
+    tls = _server_verification(ca, cluster.insecure_skip_tls_verify)
+    if certificate := _pem("client-certificate", user.client_certificate, user.client_certificate_data):
+        try:
+            load_client_certificate(tls, certificate, _pem("client-key", user.client_key, user.client_key_data))
+        except ssl.SSLError:
+            raise ValueError("client-certificate and client-key are not a matching, unencrypted PEM pair") from None
+    credentials = _static_credentials(user)
+    if user.exec and not credentials and not certificate:  # kubectl, too, runs a plugin only if it has nothing else
+        credentials = ExecPlugin(user.exec, _cluster_info(cluster, ca), tls)
     return Access(
         server=cluster.server,
         tls=tls,
-        auth=auth,
+        credentials=credentials or Credentials(),
         context=context,
-        proxy=str(cluster_entry.get("proxy-url", "")),
-        tls_name=str(cluster_entry.get("tls-server-name", "")),
-        impersonation=tuple((header, str(value)) for header, value in impersonation),
+        proxy=cluster.proxy_url,
+        tls_name=cluster.tls_server_name,
+        impersonation=_impersonation(user),
+        compression=not cluster.disable_compression,
     )
+
+
+def _pem(name: str, path: str, encoded: str) -> bytes:
+    if path and encoded:
+        raise ValueError(f"it has both {name} and {name}-data")
+    try:
+        return Path(path).read_bytes() if path else base64.b64decode(encoded)
+    except ValueError:
+        raise ValueError(f"{name}-data is not base64") from None
+
+
+def _server_verification(ca: bytes, insecure: bool) -> ssl.SSLContext:
+    tls = tls_context()
+    if ca:  # kubectl refuses a CA together with insecure-skip-tls-verify; here the safer of the two wins
+        try:
+            tls.load_verify_locations(cadata=ca.decode("ascii", errors="ignore"))
+        except ssl.SSLError:
+            raise ValueError("certificate-authority holds no PEM certificate") from None
+    elif insecure:
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+    else:
+        import truststore  # the operating system's CAs, which on macOS the ssl module can't read
+
+        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    return tls
+
+
+def _static_credentials(user: _KubeconfigUser) -> Credentials | None:
+    if user.token_file:
+        return TokenFile(Path(user.token_file))
+    if user.token:
+        return Credentials(f"Bearer {user.token}")
+    if user.auth_provider:
+        raise ValueError("auth-provider is not supported. Use an exec credential plugin, such as kubelogin")
+    if user.username:
+        return Credentials(f"Basic {base64.b64encode(f'{user.username}:{user.password}'.encode()).decode()}")
+    return None
+
+
+def _cluster_info(cluster: _KubeconfigCluster, ca: bytes) -> dict[str, Any]:
+    """What a plugin with provideClusterInfo is told: the CA by value, and its own extension as `config`."""
+    inline = msgspec.structs.replace(
+        cluster, certificate_authority="", certificate_authority_data=base64.b64encode(ca).decode(), extensions=[]
+    )
+    config = next((it.get("extension") for it in cluster.extensions if it.get("name") == _EXEC_EXTENSION), None)
+    return {**msgspec.to_builtins(inline), "config": config}
+
+
+def _impersonation(user: _KubeconfigUser) -> tuple[tuple[str, str], ...]:
+    details = [
+        *([("Impersonate-Uid", user.as_uid)] if user.as_uid else []),
+        *(("Impersonate-Group", group) for group in user.as_groups),
+        *((f"Impersonate-Extra-{quote(key, safe='')}", it) for key, each in user.as_user_extra.items() for it in each),
+    ]
+    if details and not user.as_user:
+        raise ValueError("as-uid, as-groups and as-user-extra need `as`, the user to impersonate")
+    return (("Impersonate-User", user.as_user), *details) if user.as_user else ()

@@ -1,0 +1,146 @@
+"""Every kubeconfig field that changes where, how or as whom we connect is honoured or refused by name."""
+
+import base64
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+
+from podpatch.cluster.transport.api import NODES, connect
+from podpatch.errors import Refusal
+from tests.cluster.fake_api import FakeApi
+
+V1 = "client.authentication.k8s.io/v1"
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    with FakeApi() as fake:
+        fake.token = None
+        yield fake
+
+
+def plugin(folder, script="", **settings):
+    """Records what it is told in the file `told`."""
+    script = f"""echo "$KUBERNETES_EXEC_INFO" > "$0"; {script} echo '{{"status": {{"token": "issued"}}}}'"""
+    return {"exec": {"apiVersion": V1, "command": "sh", "args": ["-c", script, str(folder / "told")], **settings}}
+
+
+def test_every_impersonation_field_becomes_a_header(fake, tmp_path):
+    user = {"as": "zoë", "as-uid": "42", "as-groups": ["a", "b"], "as-user-extra": {"example.org/scope": ["x", "y"]}}
+    connect(fake.kubeconfig(tmp_path, user)).get(NODES)
+    sent = [(name, value.encode("latin-1").decode()) for name, value in fake.requests[0].headers.items()]
+    assert [it for it in sent if it[0].startswith("Impersonate")] == [
+        ("Impersonate-User", "zoë"),
+        ("Impersonate-Uid", "42"),
+        ("Impersonate-Group", "a"),
+        ("Impersonate-Group", "b"),
+        ("Impersonate-Extra-example.org%2Fscope", "x"),
+        ("Impersonate-Extra-example.org%2Fscope", "y"),
+    ]
+
+
+def test_a_plugin_is_told_the_cluster_with_its_own_config(fake, tmp_path):
+    extensions = [{"name": "other", "extension": 1}, {"name": "client.authentication.k8s.io/exec", "extension": [2]}]
+    cluster = {"tls-server-name": "api", "disable-compression": True, "insecure-skip-tls-verify": True}
+    user = plugin(tmp_path, provideClusterInfo=True, env=None)
+    connect(fake.kubeconfig(tmp_path, user, cluster | {"extensions": extensions})).get(NODES)
+    assert json.loads((tmp_path / "told").read_text()) == {
+        "apiVersion": V1,
+        "kind": "ExecCredential",
+        "spec": {"interactive": False, "cluster": {"server": fake.url, **cluster, "config": [2]}},
+    }
+    assert fake.requests[0].headers["Accept-Encoding"] == "identity"
+
+
+@pytest.mark.parametrize(("mode", "interactive"), [("Always", True), ("IfAvailable", True), ("Never", False)])
+def test_a_plugin_gets_the_terminal_that_its_interactive_mode_allows(fake, tmp_path, mode, interactive):
+    user = plugin(tmp_path, 'read -r typed; echo "$typed" > "$0.typed";', interactiveMode=mode)
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"123456\n")
+    command = [sys.executable, "-m", "podpatch", "doctor", "--kubeconfig", fake.kubeconfig(tmp_path, user)]
+    subprocess.run(command, stdin=terminal, capture_output=True, timeout=60)
+    os.close(keyboard)
+    os.close(terminal)
+    assert json.loads((tmp_path / "told").read_text())["spec"] == {"interactive": interactive}
+    assert (tmp_path / "told.typed").read_text() == "123456" * interactive + "\n"
+
+
+@pytest.mark.parametrize(
+    ("user", "header"),
+    [
+        ({"username": "a", "password": "b"}, "Basic YTpi"),
+        ({"username": "a"}, "Basic YTo="),
+        ({"username": "a", "password": "b", "exec": {"apiVersion": V1, "command": "false"}}, "Basic YTpi"),
+        ({"token": "t", "exec": {"apiVersion": V1, "command": "false"}}, "Bearer t"),
+    ],
+)
+def test_static_credentials_come_before_a_plugin(fake, tmp_path, user, header):
+    connect(fake.kubeconfig(tmp_path, user)).get(NODES)
+    assert fake.requests[0].headers["Authorization"] == header
+
+
+@pytest.mark.parametrize(
+    ("user", "cluster", "words"),
+    [
+        ({"as-uid": "42"}, {}, "as-uid, as-groups and as-user-extra need `as`"),
+        ({"as-user-extra": {"a": ["b"]}}, {}, "as-uid, as-groups and as-user-extra need `as`"),
+        ({"as": "a", "as-groups": "admins"}, {}, "as-groups"),
+        ({"auth-provider": {"name": "oidc", "config": {"id-token": "hush"}}}, {}, "auth-provider is not supported"),
+        ({"exec": {"apiVersion": V1, "command": "true", "interactiveMode": "Always"}}, {}, "interactiveMode: Always"),
+        ({"exec": {"apiVersion": V1, "command": "true", "interactiveMode": "Often"}}, {}, "exec.interactiveMode"),
+        ({"exec": {"command": "true"}}, {}, "apiVersion"),
+        ({"client-certificate-data": "aHVzaA=="}, {}, "client-certificate and client-key are not"),
+        ({"token": "hush\nhush"}, {}, "a character that HTTP does not allow"),
+        ({"token": "hush\u2026"}, {}, "a character that HTTP does not allow"),
+        (None, {"proxy-url": "socks5://me:hush@127.0.0.1:1"}, "proxy-url must be http:// or https://"),
+        (None, {"proxy-url": "http://me:hush@127.0.0.1:port"}, "server or proxy is not valid"),
+        (None, {"certificate-authority": "a", "certificate-authority-data": "YQ=="}, "both certificate-authority and"),
+        (None, {"certificate-authority-data": "aHVzaA=="}, "certificate-authority holds no PEM certificate"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused_by_name(fake, tmp_path, user, cluster, words):
+    with pytest.raises(Refusal) as refused:
+        connect(fake.kubeconfig(tmp_path, user, cluster)).get(NODES)
+    assert words in str(refused.value)
+    assert "hush" not in str(refused.value)
+    assert fake.requests == []
+
+
+def test_proxy_url_is_used_with_its_login_and_the_server_keeps_its_path(fake, tmp_path):
+    cluster = {"server": "http://api.invalid/api/", "proxy-url": fake.url.replace("//", "//me:p%40ss@")}
+    connect(fake.kubeconfig(tmp_path, cluster=cluster)).get("/v1/nodes")
+    assert fake.requests[0].headers["Host"] == "api.invalid"
+    assert fake.requests[0].headers["Proxy-Authorization"] == f"Basic {base64.b64encode(b'me:p@ss').decode()}"
+
+
+@pytest.mark.parametrize(
+    ("host", "no_proxy", "proxied"),
+    [
+        ("api.invalid", "", True),
+        ("api.invalid", "pi.invalid, 10.0.0.0/8,api.invalid:8443", True),
+        ("api.invalid", "a, .invalid", False),
+        ("api.invalid:6443", "API.invalid:6443", False),
+        ("api.invalid", "*", False),
+        ("192.0.2.1", "192.0.2.0/24", False),
+        ("[2001:db8::1]", "2001:db8::/32", False),
+        ("127.0.0.2", "", False),
+    ],
+)
+def test_the_proxy_variables_are_read_as_kubectl_reads_them(fake, tmp_path, monkeypatch, host, no_proxy, proxied):
+    monkeypatch.setenv("https_proxy", fake.url)
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    api = connect(fake.kubeconfig(tmp_path, cluster={"server": f"https://{host}"}))  # sends nothing
+    assert bool(api._pool.proxy) == proxied
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_kubeconfig_saved_on_windows_is_read(fake, tmp_path, encoding):
+    path = fake.kubeconfig(tmp_path)
+    path.write_text(path.read_text(), encoding=encoding, newline="\r\n")
+    assert connect(path).get(NODES)["items"] == []
