@@ -3,6 +3,7 @@
 IMAGE = "registry.example/kube-proxy:v1.34.0"
 GKE_FLAGS = "--cluster-cidr=10.8.0.0/14 --v=2 --iptables-sync-period=1m --iptables-min-sync-period=10s"
 GKE_POOL = "cloud.google.com/gke-nodepool"
+AUTOPILOT = {"cloud.google.com/autopilot-managed-node": "true"}
 RECONCILE = {"addonmanager.kubernetes.io/mode": "Reconcile"}
 SED = "sed -i 's/--v=2/--v=4/' /host/etc/kubernetes/manifests/kube-proxy.manifest; sleep infinity"
 

@@ -15,7 +15,7 @@ from podpatch.patch.document import load_patches
 from podpatch.patch.render import render
 from podpatch.patch.source import Source
 from tests.doctor import samples
-from tests.doctor.samples import GKE_FLAGS, GKE_POOL, RECONCILE, SED, by_id, mirror, node, steps
+from tests.doctor.samples import AUTOPILOT, GKE_FLAGS, GKE_POOL, RECONCILE, SED, by_id, mirror, node, steps
 
 CORPUS = Path(__file__).parents[4] / "shared/corpus"
 needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="there is no corpus of real objects beside the checkout")
@@ -257,6 +257,31 @@ def test_a_node_is_stuck_once_no_agent_can_be_expected_to_lift_the_taint(install
     finding = findings(mirror(), *installed, nodes=nodes)["stuck-nodes"]
     assert finding["evidence"][0] == f"{STARTUP_TAINT} is on {stuck}"
     assert command in steps(finding, "command")
+
+
+@pytest.mark.parametrize(
+    ("key", "labels", "why", "command"),
+    [
+        ("example.org/patched", {}, "joined more than 10 minutes ago", "podpatch ungate --older-than 10m"),
+        ("example.org/patched", AUTOPILOT, "Autopilot nodes", "podpatch ungate a"),
+        (STARTUP_TAINT, {}, "another key", f"podpatch ungate --startup-taint={STARTUP_TAINT}"),
+    ],
+)
+def test_the_taint_is_found_by_the_key_that_the_agents_are_given(key, labels, why, command):
+    agent = samples.agent("--startup-taint=example.org/patched")
+    finding = findings(mirror(), agent, nodes=[node("a", labels, taint=key)])["stuck-nodes"]
+    assert finding["evidence"][0] == f"{key} is on a"
+    assert why in finding["evidence"][1]
+    assert command in steps(finding, "command")
+
+
+def test_autopilot_nodes_in_a_standard_cluster_are_named_and_never_offered_for_patching():
+    pods = mirror("gk3-a", flags="--v=9"), samples.agent()
+    found = findings(*pods, mirror("b"), nodes=[node("gk3-a", AUTOPILOT), node("b")])
+    assert list(found) == ["autopilot-nodes", "static-pods"]
+    assert found["static-pods"]["title"] == "kube-proxy is a static pod, on 1 node"
+    assert steps(found["static-pods"], "command") == ["podpatch diff -p FOLDER --node b"]
+    assert list(findings(*pods, nodes=[node("gk3-a", AUTOPILOT)])) == ["autopilot-nodes"]
 
 
 def real(path):

@@ -49,6 +49,10 @@ def test_static_pods_with_no_labels_are_found(doctor):
     assert "a static pod, on 2 nodes" in result.stdout
 
 
+def test_an_autopilot_node_is_not_the_sample_that_decides_whether_to_look_further(doctor):
+    assert "a static pod, on 1 node" in doctor([node("a", samples.AUTOPILOT), node("b"), mirror("b", labels={})]).stdout
+
+
 def test_all_of_kube_system_is_not_listed_where_there_is_no_kube_proxy(fake, doctor):
     assert "Dataplane V2" in doctor([node(), samples.daemonset("anetd", {})]).stdout
     listings = [request.query for request in fake.requests if request.path.endswith("/pods")]

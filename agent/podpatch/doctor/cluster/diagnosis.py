@@ -1,19 +1,19 @@
 """From what was seen of a cluster to findings: first what runs kube-proxy, then what stands in the way."""
 
 from collections.abc import Iterator
-from datetime import timedelta
 
+from podpatch.core.fleet.placement import AUTOPILOT_LABEL
 from podpatch.core.terminal import counted
 from podpatch.doctor.cluster.edits import edits, idle
 from podpatch.doctor.cluster.kubectl_proxy import kubectl_proxies
 from podpatch.doctor.cluster.objects import Cluster
 from podpatch.doctor.cluster.other_writers import rivals
 from podpatch.doctor.cluster.platforms import own_settings, platform
+from podpatch.doctor.cluster.startup_taint import stuck_nodes
 from podpatch.doctor.cluster.static_pods import static_pods
 from podpatch.doctor.finding import Diagnosis, Finding, Step, some
-from podpatch.names import NAME, STARTUP_TAINT
+from podpatch.names import NAME
 
-STUCK_AFTER = timedelta(minutes=10)  # a running agent lifts the taint after 5 at the latest
 # Not with -i: kubectl shows only what is printed while it is attached, and a short program may be done by then.
 DEBUG_COMMAND = ("debug", "node/NODE", "--profile=sysadmin", "--image=IMAGE", "--", NAME, "doctor", "--local")
 
@@ -25,13 +25,13 @@ def diagnose(cluster: Cluster) -> Diagnosis:
         *(idle(daemonset) for daemonset in daemonsets if not daemonset.nodes and cluster.nodes != ()),
         *kubectl_proxies(cluster),
         *rivals(cluster),
-        *_stuck_nodes(cluster),
+        *stuck_nodes(cluster),
     ]
     return Diagnosis(tuple(findings), cluster.unseen)
 
 
 def _what_runs_it(cluster: Cluster) -> Iterator[Finding]:
-    if cluster.nodes and all(node.metadata.name.startswith("gk3-") for node in cluster.nodes):
+    if not cluster.pods and cluster.nodes and all(node.metadata.name.startswith("gk3-") for node in cluster.nodes):
         yield Finding(
             "autopilot",
             "note",
@@ -42,9 +42,20 @@ def _what_runs_it(cluster: Cluster) -> Iterator[Finding]:
         )
         return
 
-    mirrors = [pod for pod in cluster.pods or () if pod.is_mirror]
+    autopilot = {node.metadata.name for node in cluster.nodes or () if node.is_autopilot}
+    if autopilot:
+        yield Finding(
+            "autopilot-nodes",
+            "note",
+            f"Autopilot manages {counted(len(autopilot), 'node')}, where podpatch can't run",
+            (f"{AUTOPILOT_LABEL} is on {some(autopilot)}",),
+            "No pod may write to such a host. The agent's DaemonSet, rollouts and `podpatch status` skip these nodes.",
+        )
+    mirrors = [pod for pod in cluster.pods or () if pod.is_mirror and pod.spec.node_name not in autopilot]
     running = [it for it in cluster.daemonsets or () if it.pod.kube_proxy and it.nodes]
     found = [*(static_pods(cluster, mirrors) if mirrors else ()), *(edits(cluster, it) for it in running)]
+    if not found and any(pod.is_mirror for pod in cluster.pods or ()):
+        return  # all of them are on Autopilot nodes
     if not found and cluster.pods:
         found.append(_only_pods(cluster))
     if not found and (replaced := next(_replacements(cluster), None)):
@@ -124,39 +135,4 @@ def _not_found(cluster: Cluster) -> Finding:
             Step("Look on a node, with podpatch's image:", cluster.suggest.kubectl(*DEBUG_COMMAND)),
             Step("Read the report of the pod that it names:", cluster.suggest.kubectl("logs", "--follow", "POD")),
         ),
-    )
-
-
-def _stuck_nodes(cluster: Cluster) -> Iterator[Finding]:
-    no_agent = cluster.has_agent is False
-    stuck = {
-        node.metadata.name
-        for node in cluster.nodes or ()
-        for taint in node.spec.taints
-        if taint.key == STARTUP_TAINT and (no_agent or cluster.now - node.metadata.creation_timestamp > STUCK_AFTER)
-    }
-    if not stuck:
-        return
-    if no_agent:
-        why = "no agent of podpatch is installed to lift it"
-        steps = (
-            Step("Lift it:", cluster.suggest.podpatch("ungate")),
-            Step("Then install podpatch, or take the taint out of the node pools' settings."),
-        )
-    else:
-        why = "each joined more than 10 minutes ago, and a running agent lifts the taint within 5"
-        steps = (
-            Step("See why no agent runs there:", cluster.suggest.kubectl("-n", NAME, "get", "pods", "-o", "wide")),
-            Step(
-                "Lift it, which lets workloads onto unpatched nodes:",
-                cluster.suggest.podpatch("ungate", "--older-than", "10m"),
-            ),
-        )
-    yield Finding(
-        "stuck-nodes",
-        "problem",
-        f"podpatch's start-up taint is stuck on {counted(len(stuck), 'node')}",
-        (f"{STARTUP_TAINT} is on {some(stuck)}", why),
-        "Workloads are kept off such a node, and many of them can stop the autoscaler from adding more.",
-        steps,
     )

@@ -7,11 +7,12 @@ from typing import Any
 from msgspec import Struct, field
 
 from podpatch.cluster.transport.parts import Owner, Part
-from podpatch.core.fleet.placement import Taint
+from podpatch.core.fleet.daemonset import startup_taint
+from podpatch.core.fleet.placement import AUTOPILOT_LABEL, Taint
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.doctor.finding import Unseen
 from podpatch.errors import Refusal
-from podpatch.names import NAME, RELAY_ONLY
+from podpatch.names import NAME, RELAY_ONLY, STARTUP_TAINT
 from podpatch.patch.flags import read_flags
 from podpatch.programs.kube_proxy import is_kube_proxy
 
@@ -160,6 +161,10 @@ class Node(Part, frozen=True):
         """The label that names its pool, and that name."""
         return next(((key, self.metadata.labels[key]) for key in POOL_LABELS if key in self.metadata.labels), None)
 
+    @property
+    def is_autopilot(self) -> bool:
+        return AUTOPILOT_LABEL in self.metadata.labels
+
 
 class _Template(Part, frozen=True):
     spec: PodSpec
@@ -220,3 +225,9 @@ class Cluster(Struct, frozen=True, kw_only=True):
         if self.daemonsets is None or not self.all_namespaces:
             return None
         return any(daemonset.is_agent for daemonset in self.daemonsets)
+
+    @property
+    def startup_taint(self) -> str:
+        """The key that the installed agents remove."""
+        agent = next((it for it in self.daemonsets or () if it.is_agent), None)
+        return startup_taint({"containers": [it.plain() for it in agent.pod.containers]}) if agent else STARTUP_TAINT

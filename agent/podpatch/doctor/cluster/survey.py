@@ -74,7 +74,8 @@ def _kube_proxy_pods(api: Api, nodes: tuple[Node, ...] | None) -> tuple[Pod, ...
     if labelled := {pod.metadata.name: pod for label in POD_LABELS for pod in matching(labelSelector=label)}:
         return tuple(labelled.values())
     # A manifest needs no labels. But kube-system may hold ten pods a node, so one node shows first if it is worth it.
-    if nodes and not any(matching(fieldSelector=f"spec.nodeName={nodes[0].metadata.name}")):
+    sample = min(nodes or (), key=lambda node: node.is_autopilot, default=None)
+    if sample and not any(matching(fieldSelector=f"spec.nodeName={sample.metadata.name}")):
         return ()
     return tuple(matching())
 
