@@ -1,6 +1,8 @@
 import pytest
 
-from podpatch.programs.kube_proxy import health_address, is_kube_proxy, judge_alone, judge_flags, metrics_address
+from podpatch.programs.profiles import profile_of
+from podpatch.programs.profiles.kube_proxy import PROFILE, bind_address
+from podpatch.programs.validation import validate_flags
 
 PROVIDER = "iptables-sync-period=1m resource-container= feature-gates=TheirOwn=true"
 NEWEST = (1, 34, 0)
@@ -10,8 +12,8 @@ def flags(text):
     return {name: [value] for name, _, value in (word.partition("=") for word in text.split())}
 
 
-def judged(change, version=NEWEST, base=PROVIDER):
-    findings = judge_flags(flags(base), flags(base) | flags(change), version)
+def validated(change, version=NEWEST, base=PROVIDER):
+    findings = validate_flags(PROFILE, flags(base), flags(base) | flags(change), version)
     return [f"{'error' if it.error else 'warning'}: {it.cause}. {it.fix}" for it in findings]
 
 
@@ -26,8 +28,8 @@ def judged(change, version=NEWEST, base=PROVIDER):
         "proxy-mode=iptables healthz-bind-address=[::]:10256",
     ],
 )
-def test_a_sound_change_passes_whatever_the_provider_has(change):
-    assert judged(change) == []
+def test_a_valid_change_passes_whatever_the_provider_has(change):
+    assert validated(change) == []
 
 
 @pytest.mark.parametrize(
@@ -39,7 +41,7 @@ def test_a_sound_change_passes_whatever_the_provider_has(change):
         ("iptables-min-sync-period=61s", NEWEST, "error", "is above 'iptables-sync-period' (1m)"),
         ("masquerade-all=yes", NEWEST, "error", "true or false"),
         ("proxy-mode=nftable", NEWEST, "error", "Did you mean 'nftables'"),
-        ("nodeport-addresses=primary", (1, 30, 1), "error", "1.30 has no nodeport-addresses 'primary'"),
+        ("nodeport-addresses=primary", (1, 30, 1), "error", "nodeport-addresses 'primary' needs kube-proxy 1.31"),
         ("proxy-mode=nftables", (1, 30, 1), "error", "only with feature gate NFTablesProxyMode"),
         ("feature-gates=ContextualLoging=true", NEWEST, "error", "Did you mean 'ContextualLogging'"),
         ("feature-gates=NFTablesProxyMode=false", NEWEST, "error", "locked to true"),
@@ -59,26 +61,26 @@ def test_a_sound_change_passes_whatever_the_provider_has(change):
     ],
 )
 def test_a_mistake_or_a_risk_is_named(change, version, level, words):
-    [finding] = judged(change, version)
+    [finding] = validated(change, version)
     assert finding.startswith(level)
     assert words in finding
 
 
 def test_only_1_30_checks_the_iptables_periods_in_ipvs_mode():
-    [old], [new] = (judged("iptables-min-sync-period=1h", (1, minor), "proxy-mode=ipvs") for minor in (30, 31))
+    [old], [new] = (validated("iptables-min-sync-period=1h", (1, minor), "proxy-mode=ipvs") for minor in (30, 31))
     assert old.startswith("error: 'iptables-min-sync-period' (1h) is above")
     assert new.startswith("warning: 'iptables-min-sync-period' has no effect")
 
 
 def test_removing_the_sync_period_can_leave_the_minimum_above_the_default():
     least = flags("iptables-min-sync-period=45s")
-    [finding] = judge_flags(flags("iptables-sync-period=1m") | least, least, NEWEST)
-    assert (finding.flag, finding.error) == ("iptables-sync-period", True)
+    [finding] = validate_flags(PROFILE, flags("iptables-sync-period=1m") | least, least, NEWEST)
+    assert (finding.flags, finding.error) == (("iptables-sync-period",), True)
 
 
 def test_a_configuration_file_overrides_all_but_a_few_flags():
-    assert judged("v=4 master=x hostname-override=y", base="config=/c.yaml") == []
-    [finding] = judged("masquerade-all=true", base="config=/c.yaml")
+    assert validated("v=4 master=x hostname-override=y", base="config=/c.yaml") == []
+    [finding] = validated("masquerade-all=true", base="config=/c.yaml")
     assert finding.startswith("error: kube-proxy ignores the flag 'masquerade-all'")
 
 
@@ -95,7 +97,7 @@ def test_a_configuration_file_overrides_all_but_a_few_flags():
     ],
 )
 def test_with_no_manifest_only_what_is_wrong_on_any_is_an_error(patch, errors):
-    assert [finding.error for finding in judge_alone(flags(patch))] == errors
+    assert [finding.error for finding in validate_flags(PROFILE, None, flags(patch), None)] == errors
 
 
 @pytest.mark.parametrize(
@@ -110,11 +112,14 @@ def test_with_no_manifest_only_what_is_wrong_on_any_is_an_error(patch, errors):
     ],
 )
 def test_the_addresses_follow_the_flags(given, address):
-    assert metrics_address(flags(given)) == address
-    assert health_address(flags(given)) == ("0.0.0.0", 10256)
+    assert bind_address(flags(given))[:2] == address
+    assert bind_address(flags(given), "healthz")[:2] == ("0.0.0.0", 10256)
 
 
 def test_kube_proxy_is_known_by_its_name_or_by_what_its_image_runs():
+    def is_kube_proxy(container):
+        return profile_of(container) is PROFILE
+
     assert is_kube_proxy({"name": "kube-proxy", "image": "hyperkube"})
     assert is_kube_proxy({"name": "proxy", "image": "r/kube-proxy-amd64:v1", "command": ["/bin/kube-proxy"]})
     assert not is_kube_proxy({"name": "rules", "image": "r/kube-proxy:v1", "command": ["iptables", "-L"]})

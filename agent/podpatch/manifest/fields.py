@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from podpatch.errors import did_you_mean
 from podpatch.manifest.compare import Path
-from podpatch.manifest.shape import Fault, shown
+from podpatch.manifest.shape import Problem, shown
 
 
 class Format(NamedTuple):
@@ -119,22 +119,22 @@ _FORMATS = {
 }
 
 
-def field_faults(struct: str, value: dict[str, Any], path: Path) -> Iterator[Fault]:
+def field_problems(struct: str, value: dict[str, Any], path: Path) -> Iterator[Problem]:
     for name in _REQUIRED.get(struct, ()):
         if not value.get(name):
-            # A merge that names no existing container adds one, so a slip in the name ends up here.
+            # A merge that names no existing container adds one, so a typo in the name ends up here.
             hint = ", or check the container's name: a merge adds one that it can't find" if name == "image" else ""
-            yield Fault((*path, name), "is missing", f"Set it{hint}.")
+            yield Problem((*path, name), "is missing", f"Set it{hint}.")
     for name, item in value.items():
         if not item:  # to Go, an empty or zero value is one that is not set
             continue
         if (choices := _CHOICES.get((struct, name), "").split()) and item not in choices:
             fix = did_you_mean(item, choices) or f"Use one of {', '.join(choices)}."
-            yield Fault((*path, name), f"can't be {shown(item)}", fix)
+            yield Problem((*path, name), f"can't be {shown(item)}", fix)
         if form := _FORMATS.get((struct, name)):
-            yield from format_faults(form, item, (*path, name))
+            yield from format_problems(form, item, (*path, name))
 
 
-def format_faults(form: Format, value: Any, path: Path) -> Iterator[Fault]:
+def format_problems(form: Format, value: Any, path: Path) -> Iterator[Problem]:
     if not form.fits(value):
-        yield Fault(path, f"must be {form.name}, not {shown(value)}", form.fix)
+        yield Problem(path, f"must be {form.name}, not {shown(value)}", form.fix)

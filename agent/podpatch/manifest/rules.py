@@ -10,10 +10,10 @@ from typing import Any
 
 from podpatch.errors import did_you_mean
 from podpatch.manifest.compare import Path
-from podpatch.manifest.fields import KEY, LABEL_VALUE, field_faults, format_faults
+from podpatch.manifest.fields import KEY, LABEL_VALUE, field_problems, format_problems
 from podpatch.manifest.quantity import parse_quantity
 from podpatch.manifest.schema import POD, STRUCTS, Field
-from podpatch.manifest.shape import Fault, shown
+from podpatch.manifest.shape import Problem, shown
 
 Struct = dict[str, Any]
 
@@ -35,64 +35,59 @@ _API_OBJECTS = {
 }
 
 
-def rule_faults(value: Any, field: Field = POD, path: Path = ()) -> Iterator[Fault]:
-    if field.type in STRUCTS:
-        yield from _references(field.type, value, path)
-        yield from field_faults(field.type, value, path)
-        if rule := _RULES.get(field.type):
+def rule_problems(pod: Struct) -> Iterator[Problem]:
+    yield from api_references(pod)
+    for struct, value, path in _structs(pod):
+        yield from field_problems(struct, value, path)
+        if rule := _RULES.get(struct):
             yield from rule(value, path)
+
+
+def api_references(fragment: Struct) -> Iterator[Problem]:
+    """References to API objects, which are wrong in any static pod, and so can be found in a merge patch alone."""
+    for struct, value, path in _structs(fragment):
+        for name in _API_OBJECTS.get(struct, "").split():
+            if value.get(name) not in (None, "", []):
+                cause = "refers to an API object, which a static pod may not do"
+                yield Problem((*path, name), cause, "Use a plain value, `files`, or a hostPath volume.")
+
+
+def _structs(value: Any, field: Field = POD, path: Path = ()) -> Iterator[tuple[str, Struct, Path]]:
+    """Every struct with its type and path, except the pod's status, which the kubelet writes."""
+    if field.type in STRUCTS and isinstance(value, dict) and value.get("$patch") != "delete" and path != ("status",):
+        yield field.type, value, path
         for name, item in value.items():
-            if path or name != "status":  # the kubelet writes its own
-                yield from rule_faults(item, field.child(name), (*path, name))
-    elif field.type.startswith("[]"):
+            yield from _structs(item, field.child(name), (*path, name))
+    elif field.type.startswith("[]") and isinstance(value, list):
         for index, item in enumerate(value):
-            yield from rule_faults(item, field.child(index), (*path, index))
+            yield from _structs(item, field.child(index), (*path, index))
 
 
-def reference_faults(fragment: Any, field: Field = POD, path: Path = ()) -> Iterator[Fault]:
-    """The one rule that a part of a pod breaks whatever the rest of it says."""
-    if field.type in STRUCTS and isinstance(fragment, dict) and fragment.get("$patch") != "delete":
-        yield from _references(field.type, fragment, path)
-        for name in fragment:
-            if name in STRUCTS[field.type]:
-                yield from reference_faults(fragment[name], field.child(name), (*path, name))
-    elif field.type.startswith("[]") and isinstance(fragment, list):
-        for index, item in enumerate(fragment):
-            yield from reference_faults(item, field.child(index), (*path, index))
-
-
-def _references(struct: str, value: Struct, path: Path) -> Iterator[Fault]:
-    for name in _API_OBJECTS.get(struct, "").split():
-        if value.get(name) not in (None, "", []):
-            cause = "refers to an API object, which a static pod may not do"
-            yield Fault((*path, name), cause, "Use a plain value, `files`, or a hostPath volume.")
-
-
-def _metadata(metadata: Struct, path: Path) -> Iterator[Fault]:
+def _metadata(metadata: Struct, path: Path) -> Iterator[Problem]:
     yield from _labels(metadata, "labels", path)
     annotations = metadata.get("annotations", {})
     for key in annotations:
-        yield from format_faults(KEY, key.lower(), (*path, "annotations", key))
+        yield from format_problems(KEY, key.lower(), (*path, "annotations", key))
     if sum(len((key + value).encode(errors="replace")) for key, value in annotations.items()) > _MAX_ANNOTATION_BYTES:
-        yield Fault((*path, "annotations"), "hold more than 256 KiB", "Mount large files from the host instead.")
+        yield Problem((*path, "annotations"), "hold more than 256 KiB", "Mount large files from the host instead.")
 
 
-def _labels(owner: Struct, name: str, path: Path) -> Iterator[Fault]:
+def _labels(owner: Struct, name: str, path: Path) -> Iterator[Problem]:
     for key, value in owner.get(name, {}).items():
-        yield from format_faults(KEY, key, (*path, name, key))
-        yield from format_faults(LABEL_VALUE, value, (*path, name, key))
+        yield from format_problems(KEY, key, (*path, name, key))
+        yield from format_problems(LABEL_VALUE, value, (*path, name, key))
 
 
-def _spec(spec: Struct, path: Path) -> Iterator[Fault]:
+def _spec(spec: Struct, path: Path) -> Iterator[Problem]:
     if not spec.get("containers"):
-        yield Fault((*path, "containers"), "is empty", "Leave the pod at least one container.")
+        yield Problem((*path, "containers"), "is empty", "Leave the pod at least one container.")
     for name in ("ephemeralContainers", "schedulingGates"):
         if spec.get(name):
-            yield Fault((*path, name), "can't be set on a static pod", "Remove it.")
+            yield Problem((*path, name), "can't be set on a static pod", "Remove it.")
     if spec.get("dnsPolicy") == "None" and not spec.get("dnsConfig", {}).get("nameservers"):
-        yield Fault((*path, "dnsPolicy"), "is None, with no name server", "Set dnsConfig.nameservers.")
+        yield Problem((*path, "dnsPolicy"), "is None, with no name server", "Set dnsConfig.nameservers.")
     if spec.get("hostPID") and spec.get("shareProcessNamespace"):
-        yield Fault((*path, "shareProcessNamespace"), "can't be combined with hostPID", "Keep one of the two.")
+        yield Problem((*path, "shareProcessNamespace"), "can't be combined with hostPID", "Keep one of the two.")
     yield from _labels(spec, "nodeSelector", path)
     containers = [*_items(spec, "containers", path), *_items(spec, "initContainers", path)]
     yield from _repeats(containers, "name")
@@ -102,15 +97,15 @@ def _spec(spec: Struct, path: Path) -> Iterator[Fault]:
         for mount_path, mount in _items(container, "volumeMounts", where):
             if (name := mount.get("name", "")) and name not in volumes:
                 fix = did_you_mean(name, filter(str.isprintable, volumes)) or "Add it to spec.volumes."
-                yield Fault((*mount_path, "name"), f"is {shown(name)}, but the pod has no such volume", fix)
+                yield Problem((*mount_path, "name"), f"is {shown(name)}, but the pod has no such volume", fix)
     yield from _host_ports(spec, path)
     for where, container in _items(spec, "initContainers", path):
         for name in ("livenessProbe", "readinessProbe", "startupProbe", "lifecycle"):
             if name in container and container.get("restartPolicy") != "Always":
-                yield Fault((*where, name), "is not for init containers", "Remove it, or set restartPolicy: Always.")
+                yield Problem((*where, name), "is not for init containers", "Remove it, or set restartPolicy: Always.")
 
 
-def _host_ports(spec: Struct, path: Path) -> Iterator[Fault]:
+def _host_ports(spec: Struct, path: Path) -> Iterator[Problem]:
     taken = set()
     for where, container in _items(spec, "containers", path):
         for port_path, port in _items(container, "ports", where):
@@ -118,97 +113,93 @@ def _host_ports(spec: Struct, path: Path) -> Iterator[Fault]:
             outside = port.get("hostPort") or (inside if spec.get("hostNetwork") else None)
             if spec.get("hostNetwork") and inside and outside != inside:
                 cause = f"is {outside}, but on the host's network it must equal containerPort"
-                yield Fault((*port_path, "hostPort"), cause, "Remove it.")
+                yield Problem((*port_path, "hostPort"), cause, "Remove it.")
             socket = (port.get("hostIP", ""), port.get("protocol") or "TCP", outside)
             if outside and socket in taken:
-                yield Fault(port_path, f"takes the host's port {outside} a second time", "Use another port.")
+                yield Problem(port_path, f"takes the host's port {outside} a second time", "Use another port.")
             taken.add(socket)
 
 
-def _container(container: Struct, path: Path) -> Iterator[Fault]:
+def _container(container: Struct, path: Path) -> Iterator[Problem]:
     yield from _repeats(_items(container, "ports", path), "name")
     yield from _repeats(_items(container, "volumeMounts", path), "mountPath")
     security = container.get("securityContext", {})
     if security.get("privileged") and security.get("allowPrivilegeEscalation") is False:
         where = (*path, "securityContext", "allowPrivilegeEscalation")
-        yield Fault(where, "can't be false in a privileged container", "Remove it, or set privileged: false.")
+        yield Problem(where, "can't be false in a privileged container", "Remove it, or set privileged: false.")
     for where, mount in _items(container, "volumeMounts", path):
         if mount.get("mountPropagation") == "Bidirectional" and not security.get("privileged"):
             cause = "is Bidirectional, which needs a privileged container"
-            yield Fault((*where, "mountPropagation"), cause, "Use HostToContainer.")
+            yield Problem((*where, "mountPropagation"), cause, "Use HostToContainer.")
     for name in ("livenessProbe", "startupProbe"):
         if container.get(name, {}).get("successThreshold", 1) > 1:
-            yield Fault((*path, name, "successThreshold"), "must be 1", "Remove it.")
+            yield Problem((*path, name, "successThreshold"), "must be 1", "Remove it.")
 
 
-def _resources(resources: Struct, path: Path) -> Iterator[Fault]:
+def _resources(resources: Struct, path: Path) -> Iterator[Problem]:
     for part in ("requests", "limits"):
         for name, amount in resources.get(part, {}).items():
             if "/" not in name and name not in _RESOURCES and not name.startswith("hugepages-"):
                 fix = did_you_mean(name, _RESOURCES) or "Use cpu, memory or ephemeral-storage."
-                yield Fault((*path, part, name), "is not a resource", fix)
+                yield Problem((*path, part, name), "is not a resource", fix)
             if (parse_quantity(amount) or 0) < 0:
-                yield Fault((*path, part, name), f"is {amount}, which is negative", "Remove the minus sign.")
+                yield Problem((*path, part, name), f"is {amount}, which is negative", "Remove the minus sign.")
     for name, limit in resources.get("limits", {}).items():
         request = resources.get("requests", {}).get(name, limit)
         if (parse_quantity(request) or 0) > (parse_quantity(limit) or 0):
             cause = f"is {request}, above its limit of {limit}"
-            yield Fault((*path, "requests", name), cause, "Lower the request, or raise the limit.")
+            yield Problem((*path, "requests", name), cause, "Lower the request, or raise the limit.")
 
 
-def _variable(variable: Struct, path: Path) -> Iterator[Fault]:
+def _variable(variable: Struct, path: Path) -> Iterator[Problem]:
     if variable.get("value") and "valueFrom" in variable:
-        yield Fault(path, "has both value and valueFrom", "Set the one that should go to null.")
+        yield Problem(path, "has both value and valueFrom", "Set the one that should go to null.")
     yield from _field_reference(variable.get("valueFrom", {}), _VARIABLE_FIELDS, (*path, "valueFrom"))
 
 
-def _field_reference(owner: Struct, known: tuple[str, ...], path: Path) -> Iterator[Fault]:
+def _field_reference(owner: Struct, known: tuple[str, ...], path: Path) -> Iterator[Problem]:
     name = owner.get("fieldRef", {}).get("fieldPath")
     if name and name not in known and not re.fullmatch(r"metadata\.(labels|annotations)\['.+'\]", name):
         fix = did_you_mean(name, known) or f"Use one of {', '.join(known)}."
-        yield Fault((*path, "fieldRef", "fieldPath"), f"can't be {shown(name)}", fix)
+        yield Problem((*path, "fieldRef", "fieldPath"), f"can't be {shown(name)}", fix)
 
 
-def _volume(volume: Struct, path: Path) -> Iterator[Fault]:
-    return _at_most_one([name for name in volume if name != "name"], path)
-
-
-def _probe(probe: Struct, path: Path) -> Iterator[Fault]:
+def _probe(probe: Struct, path: Path) -> Iterator[Problem]:
     handlers = [name for name in ("exec", "grpc", "httpGet", "tcpSocket") if name in probe]
     if not handlers:
-        yield Fault(path, "has nothing to check", "Give it exec, grpc, httpGet or tcpSocket.")
+        yield Problem(path, "has nothing to check", "Give it exec, grpc, httpGet or tcpSocket.")
     yield from _at_most_one(handlers, path)
 
 
-def _toleration(toleration: Struct, path: Path) -> Iterator[Fault]:
+def _toleration(toleration: Struct, path: Path) -> Iterator[Problem]:
     exists = toleration.get("operator") == "Exists"
     if exists and toleration.get("value"):
-        yield Fault((*path, "value"), "can't be combined with operator: Exists", "Remove one of the two.")
+        yield Problem((*path, "value"), "can't be combined with operator: Exists", "Remove one of the two.")
     if not exists and not toleration.get("key"):
-        yield Fault((*path, "operator"), "must be Exists where there is no key", "Set it so, or give a key.")
+        yield Problem((*path, "operator"), "must be Exists where there is no key", "Set it so, or give a key.")
     if "tolerationSeconds" in toleration and toleration.get("effect") != "NoExecute":
-        yield Fault((*path, "tolerationSeconds"), "needs effect: NoExecute", "Set that, or remove this.")
+        yield Problem((*path, "tolerationSeconds"), "needs effect: NoExecute", "Set that, or remove this.")
 
 
-def _at_most_one(names: Sequence[str], path: Path) -> Iterator[Fault]:
+def _at_most_one(names: Sequence[str], path: Path) -> Iterator[Problem]:
     if len(names) > 1:
         cause = f"has {' and '.join(sorted(names))}, but may have only one of them"
-        yield Fault(path, cause, "A merge keeps what is there: set the one that should go to null.")
+        yield Problem(path, cause, "A merge keeps what is there: set the one that should go to null.")
 
 
 def _items(owner: Struct, name: str, path: Path) -> list[tuple[Path, Struct]]:
     return [((*path, name, index), item) for index, item in enumerate(owner.get(name, []))]
 
 
-def _repeats(items: list[tuple[Path, Struct]], key: str) -> Iterator[Fault]:
+def _repeats(items: list[tuple[Path, Struct]], key: str) -> Iterator[Problem]:
     seen = set()
     for path, item in items:
         if item.get(key) and item[key] in seen:
-            yield Fault((*path, key), f"is {shown(item[key])} a second time", "Make each one different.")
+            yield Problem((*path, key), f"is {shown(item[key])} a second time", "Make each one different.")
         seen.add(item.get(key))
 
 
-_RULES: dict[str, Callable[[Struct, Path], Iterator[Fault]]] = {
+_RULES: dict[str, Callable[[Struct, Path], Iterator[Problem]]] = {
     "Container": _container,
     "DownwardAPIVolumeFile": lambda file, path: _field_reference(file, _VOLUME_FIELDS, path),
     "EnvVar": _variable,
@@ -217,5 +208,5 @@ _RULES: dict[str, Callable[[Struct, Path], Iterator[Fault]]] = {
     "Probe": _probe,
     "ResourceRequirements": _resources,
     "Toleration": _toleration,
-    "Volume": _volume,
+    "Volume": lambda volume, path: _at_most_one([name for name in volume if name != "name"], path),
 }

@@ -14,13 +14,13 @@ from podpatch.manifest.strategic import is_directive
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d?:\d\d:\d\d([.,]\d+)?(Z|[-+]\d\d:\d\d)")
 
 
-class Fault(NamedTuple):
-    """What is wrong with one value. The cause reads on from the value's path."""
+class Problem(NamedTuple):
+    """What is wrong with one value. validate.py puts the value's path in front of the cause."""
 
     path: Path
     cause: str
     fix: str
-    unknown_field: bool = False
+    unknown_field: bool = False  # the kubelet drops it rather than refuse the file, and a newer one may know it
 
 
 class _Kind(NamedTuple):
@@ -47,11 +47,9 @@ _SCALARS = {
 }
 
 
-def check_shape(
-    pod: Any, minor: tuple[int, ...] | None = None, *, is_patch: bool = False
-) -> tuple[dict[str, Any], list[Fault]]:
-    """The pod with only what is well typed, so that other rules need not doubt it, and what was wrong with the rest."""
-    faults: list[Fault] = []
+def check_shape(pod: Any, minor: tuple[int, ...] | None = None, *, is_patch: bool = False) -> tuple[Any, list[Problem]]:
+    """The pod with only what is well typed, for the other rules to work on, and what was wrong with the rest."""
+    found: list[Problem] = []
 
     def checked(value: Any, field: Field, path: Path) -> Any:
         kind = _LIST if field.type.startswith("[]") else _SCALARS.get(field.type, _MAPPING)
@@ -60,7 +58,7 @@ def check_shape(
         if value is None:
             return kind.zero
         if not kind.fits(value):
-            faults.append(Fault(path, f"must be {kind.name}, not {shown(value)}", _fix(value, field, kind)))
+            found.append(Problem(path, f"must be {kind.name}, not {shown(value)}", _fix(value, field, kind)))
             return kind.zero
         if kind is _LIST:
             return [checked(item, field.child(index), (*path, index)) for index, item in enumerate(value)]
@@ -73,12 +71,14 @@ def check_shape(
                 continue
             if known is not None and key not in known:
                 if item is not None:
-                    faults.append(Fault((*path, key), "is not a field of a Pod", _unknown_fix(key, field, minor), True))
+                    found.append(
+                        Problem((*path, key), "is not a field of a Pod", _unknown_fix(key, field, minor), True)
+                    )
             elif item is not None or known is None:
                 result[key] = checked(item, field.child(key), (*path, key))
         return result
 
-    return checked(pod, POD, ()), faults
+    return checked(pod, POD, ()), found
 
 
 def shown(value: Any) -> str:

@@ -1,35 +1,31 @@
-"""What the kubelet would refuse or drop. Its own answer to a bad file is to stop the pod without a word."""
+"""What the kubelet would refuse or drop. Given a bad file, it stops the pod and reports no event."""
 
 import re
 from collections import Counter
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 from podpatch.manifest.compare import Path
 from podpatch.manifest.pod import Pod
-from podpatch.manifest.rules import reference_faults, rule_faults
+from podpatch.manifest.rules import api_references, rule_problems
 from podpatch.manifest.schema import path_text
-from podpatch.manifest.shape import Fault, check_shape
+from podpatch.manifest.shape import Problem, check_shape
+
+__all__ = ["Problem", "new_problems", "problems", "reference_problems", "shape_problems"]
 
 _INDEX = re.compile(r"\[\d+\]")
 
 
-class Problem(NamedTuple):
-    path: Path
-    cause: str  # starts with the path
-    fix: str
-    unknown_field: bool = False  # dropped, not refused; and a newer Kubernetes may know it
-
-
 def problems(pod: Pod, minor: tuple[int, ...] | None = None) -> list[Problem]:
-    typed, faults = check_shape(pod, minor)
+    typed, found = check_shape(pod, minor)
     # A value of the wrong type is left out of `typed`: that it is missing there is no second problem.
-    mistyped = {fault.path for fault in faults}
-    for fault in rule_faults({"spec": {}, **typed}):
-        path = fault.path
+    mistyped = {problem.path for problem in found}
+    for problem in rule_problems({"spec": {}, **typed}):
+        path = problem.path
         limit = (*path[:-2], "limits", path[-1])
         if not any(path[:length] in mistyped for length in range(len(path) + 1)) and limit not in mistyped:
-            faults.append(fault)
-    return _described(pod, faults)
+            found.append(problem)
+    return _described(pod, found)
 
 
 def new_problems(base: Pod, pod: Pod, minor: tuple[int, ...] | None = None) -> list[Problem]:
@@ -45,16 +41,15 @@ def new_problems(base: Pod, pod: Pod, minor: tuple[int, ...] | None = None) -> l
 
 
 def shape_problems(fragment: Pod) -> list[Problem]:
-    """Names and types only, for a merge patch with no manifest at hand. Directives and nulls pass."""
+    """Names and types only, for a merge patch with no manifest. Directives and nulls pass."""
     return _described(fragment, check_shape(fragment, is_patch=True)[1])
 
 
 def reference_problems(fragment: Pod) -> list[Problem]:
-    """Where a merge patch refers to an API object."""
-    return _described(fragment, list(reference_faults(fragment)))
+    return _described(fragment, api_references(fragment))
 
 
-def _renamings(base: Pod, pod: Pod) -> list[Fault]:
+def _renamings(base: Pod, pod: Pod) -> list[Problem]:
     def identity(of: Any) -> dict[Path, Any]:
         metadata = of["metadata"] if isinstance(of.get("metadata"), dict) else {}
         return {
@@ -65,8 +60,9 @@ def _renamings(base: Pod, pod: Pod) -> list[Fault]:
         }
 
     before, fix = identity(base), "A patch can't rename the pod: leave it as it is."
-    return [Fault(path, "can't be changed", fix) for path, value in identity(pod).items() if value != before[path]]
+    return [Problem(path, "can't be changed", fix) for path, value in identity(pod).items() if value != before[path]]
 
 
-def _described(pod: Pod, faults: list[Fault]) -> list[Problem]:
-    return [Problem(f.path, f"{path_text(pod, f.path) or 'the pod'} {f.cause}", f.fix, f.unknown_field) for f in faults]
+def _described(pod: Pod, found: Iterable[Problem]) -> list[Problem]:
+    """With the path in front of each cause."""
+    return [it._replace(cause=f"{path_text(pod, it.path) or 'the pod'} {it.cause}") for it in found]

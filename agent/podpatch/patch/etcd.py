@@ -2,11 +2,15 @@
 
 import posixpath
 import re
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from podpatch.manifest.pod import Pod
-from podpatch.patch.fields import get, mappings
-from podpatch.patch.target import all_containers, flags_of
+from podpatch.patch.fields import Item, get, mappings
+from podpatch.patch.steps import Step
+from podpatch.patch.target import all_containers, flags_of, program_for
+from podpatch.programs.profiles import profile_of
 
 _FOLDERS = ("data-dir", "wal-dir")
 _GUARDED = (
@@ -15,21 +19,30 @@ _GUARDED = (
 )
 
 
-def is_etcd(container: dict[str, Any]) -> bool:
-    image = re.split("[:@]", posixpath.basename(str(container.get("image"))))[0]
-    return container.get("name") == "etcd" or bool(re.fullmatch(r"(.+-)?etcd(-amd64|-arm64|-manager.*)?", image))
+def refuse_irreversible_changes(steps: Sequence[Step]) -> None:
+    for name, container in all_containers(steps[0].before).items():
+        # The image counts too, since a start script may hide what it runs.
+        if "etcd" not in (profile_of(container).program, profile_of({"image": container.get("image")}).program):
+            continue
+        parts = partial(_immutable_parts, name=name, program=program_for(name, (step.patch for step in steps)))
+        before, after = parts(steps[0].before), parts(steps[-1].after)
+        for part in before | after:
+            if before.get(part) != after.get(part):
+                step = next(step for step in steps if parts(step.after).get(part) != before.get(part))
+                field = step.key_for(("spec", "containers", Item(name), part))
+                raise step.patch.refusal(
+                    f"a patch can't change etcd's {part}, since putting the manifest back would not undo it",
+                    "Change etcd's image, data folder and membership with the tool that set it up.",
+                    *(step.key_for_flag(part[2:]) if part.startswith("--") else field),
+                )
 
 
-def lasting_parts(pod: Pod, name: str, program: str | None) -> dict[str, Any]:
-    """What must stay as it is in the container `name`, each under words for a message."""
+def _immutable_parts(pod: Pod, name: str, program: str | None) -> dict[str, Any]:
+    """What must not change in the container `name`, by its name in a message."""
     container = all_containers(pod).get(name)
     if container is None:
         return {}
-    parts: dict[str, Any] = {
-        "container": name,
-        "image": container.get("image"),
-        "workingDir": container.get("workingDir"),
-    }
+    parts = {"container": name, "image": container.get("image"), "workingDir": container.get("workingDir")}
     flags = flags_of(container, program)
     if flags is None:
         parts["command"] = [container.get("command"), container.get("args")]

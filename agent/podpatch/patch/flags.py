@@ -1,7 +1,7 @@
 """Reads and edits a container's flags by name, touching no other word.
 
-What a patch means for a flag's values is settled first. Only then are words changed, and the command is read again
-and compared with those values, so that a wrong edit is a refusal and never a manifest.
+The new values are computed first. After the edit, the command is parsed again and compared with them, so a wrong edit
+is refused and never reaches a manifest.
 """
 
 import re
@@ -41,14 +41,14 @@ def edit_flags(
         return dict(container)
     invocation = invocation_of(container, program)
     before = _values(invocation)
-    # One entry for each place where the flag stands, None where it is to go; further entries are new.
+    # One entry for each occurrence of the flag, None to remove it; further entries are new.
     places: dict[str, Sequence[str | None]] = {}
     for key, change in (*flags.items(), *items.items()):
         check_flag(key, change)
         name = flag_name(key)
         current = places.get(name, before.get(name, []))
         places[name] = _changed(name, current, change)
-        _check_reach(container, invocation, name, changes=not same_values(places[name], before.get(name, [])))
+        _check_editable(container, invocation, name, changes=not same_values(places[name], before.get(name, [])))
         for value in places[name]:
             if value is not None and value not in current:
                 _check_references(container, invocation, name, value)
@@ -126,14 +126,14 @@ def _with_items(name: str, current: Sequence[str | None], change: Items | Mappin
     return [current[at] if old[at : at + 1] == [new[at]] else value for at, value in enumerate(values)]
 
 
-def _check_reach(container: Container, invocation: Invocation, name: str, *, changes: bool) -> None:
-    """Refuses a flag that stands, or may stand, where an edit of whole words would miss it."""
+def _check_editable(container: Container, invocation: Invocation, name: str, *, changes: bool) -> None:
+    """Refuses a flag that is, or may be, where an edit of whole words would miss it."""
     spellings = "[-_]".join(re.escape(part) for part in name.split("-"))
     mention = re.compile(rf"""(?:^|[\s"'(]|:[-+])--?{spellings}(?:[\s"'=)}}]|$)""")
     for word in invocation.words:
-        is_crowded = not word.span and re.match(r"-[^=\s]+\s|-.*\s--?[a-zA-Z]", word.text, re.DOTALL)
+        has_several_words = not word.span and re.match(r"-[^=\s]+\s|-.*\s--?[a-zA-Z]", word.text, re.DOTALL)
         is_own_value = not changes and flag_name(word.text.partition("=")[0]) == name
-        if is_crowded and mention.search(word.text) and not is_own_value:
+        if has_several_words and mention.search(word.text) and not is_own_value:
             raise Refusal(
                 f"flag '{name}' shares one list item with other words, and so is no flag of its own: {word.source!r}",
                 "Give each flag its own item, with merge or jsonPatch.",
@@ -156,8 +156,8 @@ def _indirect_texts(container: Container, invocation: Invocation) -> list[str]:
         script = items[in_script.item]
         texts += _ASSIGNED.findall(script)
         if re.search(r"\$\{?[@*0-9]", script):  # the script's own arguments, but for those that we edit in their list
-            in_reach = {word.item for word in invocation.words}
-            texts += [items[at] for at in range(in_script.item, len(items)) if at not in in_reach]
+            editable = {word.item for word in invocation.words}
+            texts += [items[at] for at in range(in_script.item, len(items)) if at not in editable]
             texts += re.findall(r"\bset +-- ((?:\\\n|[^;\n])*)", script)
     return texts
 

@@ -1,4 +1,4 @@
-"""How a flag is spelt as words: its dashes, `=` or a word of its own, and quotes, all after its neighbours."""
+"""Writes a flag in the style of its neighbours: one dash or two, `=` or a separate word, and quotes."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,9 +6,9 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from podpatch.errors import Refusal
-from podpatch.programs.command.invocation import Flag, Invocation, can_stand_alone, is_boolean
+from podpatch.programs.command.invocation import Flag, Invocation, is_boolean, is_value_word
 from podpatch.programs.command.shell import quote
-from podpatch.programs.command.words import Change, Word
+from podpatch.programs.command.words import Word, WordEdit
 from podpatch.programs.values import parse_boolean
 from podpatch.programs.variables import MARK, from_typed, to_typed
 
@@ -18,7 +18,7 @@ class ShellText(str):
 
 
 class _Style(NamedTuple):
-    apart: bool = False  # --name value
+    separate: bool = False  # --name value
     mark: str = ""  # the quotation mark
     whole: bool = False  # the marks enclose the name too
 
@@ -39,22 +39,22 @@ def same_values(these: Sequence[str | None], those: Sequence[str | None]) -> boo
     ]
 
 
-def changes_for(invocation: Invocation, places: Mapping[str, Sequence[str | None]]) -> dict[Word, Change]:
-    """What becomes of each word, given for each flag the new value of each place where it stands (None: it goes)."""
-    changes = {word: Change(word.source) for word in invocation.words}
-    standing: dict[str, list[Flag]] = {}
+def changes_for(invocation: Invocation, places: Mapping[str, Sequence[str | None]]) -> dict[Word, WordEdit]:
+    """What becomes of each word, given for each flag the new value of each occurrence (None removes it)."""
+    changes = {word: WordEdit(word.source) for word in invocation.words}
+    occurrences: dict[str, list[Flag]] = {}
     for flag in invocation.flags:
-        standing.setdefault(flag.name, []).append(flag)
+        occurrences.setdefault(flag.name, []).append(flag)
     added: dict[Word, list[tuple[str, ...]]] = {}
     end, usual = _end_of_flags(invocation), _usual_style(invocation.flags)
     for name, values in places.items():
-        own = standing.get(name, [])
+        own = occurrences.get(name, [])
         for place, value in zip_longest(own, values):
             if place and not same_values([value], [value_of(place)]):
                 sources = () if value is None else _spell(place.head, value, _style_of(place), place.word)
                 for word, source in zip_longest((place.word, place.value_word), sources):
                     if word:
-                        changes[word] = Change(source)
+                        changes[word] = WordEdit(source)
             elif not place and value is not None:
                 if own:
                     after, head, style = own[-1].last_word, own[-1].head, _style_of(own[-1])
@@ -63,7 +63,7 @@ def changes_for(invocation: Invocation, places: Mapping[str, Sequence[str | None
                 added.setdefault(after, []).append(_spell(head, value, style, after))
     first_words = {flag.last_word: flag.word for flag in invocation.flags}
     for word, flags in added.items():
-        changes[word] = Change(changes[word].source, tuple(flags), first_words.get(word))
+        changes[word] = WordEdit(changes[word].source, tuple(flags), first_words.get(word))
     return changes
 
 
@@ -89,9 +89,9 @@ def _style_of(flag: Flag) -> _Style:
 
 
 def _usual_style(flags: Sequence[Flag]) -> _Style:
-    """Apart if the last flag with a value is, and in quotes if all are."""
+    """A separate word if the last flag with a value is, and in quotes if all are."""
     styles = [_style_of(flag) for flag in flags if not flag.is_bare] or [_Style()]
-    return styles[-1] if len({style.mark for style in styles}) == 1 else _Style(styles[-1].apart)
+    return styles[-1] if len({style.mark for style in styles}) == 1 else _Style(styles[-1].separate)
 
 
 def _new_flag(name: str, value: str, flags: Sequence[Flag], usual: _Style) -> tuple[str, _Style]:
@@ -100,8 +100,8 @@ def _new_flag(name: str, value: str, flags: Sequence[Flag], usual: _Style) -> tu
     one_dash = bool(heads) and not any(head.startswith("--") for head in heads)
     head = ("-" if one_dash else "--") + (name.replace("-", "_") if "_" in names and "-" not in names else name)
     # A boolean takes no word of its own, and we don't know every program's booleans.
-    apart = usual.apart and not is_boolean(name) and (name == "v" or parse_boolean(value) is None)
-    return head, usual._replace(apart=apart)
+    separate = usual.separate and not is_boolean(name) and (name == "v" or parse_boolean(value) is None)
+    return head, usual._replace(separate=separate)
 
 
 def _spell(head: str, value: str, style: _Style, near: Word) -> tuple[str, ...]:
@@ -110,8 +110,8 @@ def _spell(head: str, value: str, style: _Style, near: Word) -> tuple[str, ...]:
     if isinstance(value, ShellText):
         if not near.span:
             raise Refusal(f"the value of {name} needs a shell, and the command has none", "Type the value itself.")
-        return (name, text) if style.apart else (f"{name}={text}",)
-    if style.apart and can_stand_alone(text):
+        return (name, text) if style.separate else (f"{name}={text}",)
+    if style.separate and is_value_word(text):
         return name, quote(text, style.mark) if near.span else text
     if not near.span:
         return (f"{name}={text}",)

@@ -67,8 +67,14 @@ def all_containers(pod: Pod) -> dict[str, dict[str, Any]]:
     return {str(it.get("name")): it for kind in CONTAINER_LISTS for it in mappings(pod, "spec", kind)}
 
 
+def mount_holding(container: dict[str, Any], path: str) -> dict[str, Any]:
+    """The innermost volume mount at or above a path in the container. Empty if there is none."""
+    mounts = {str(mount.get("mountPath")).rstrip("/") + "/": mount for mount in mappings(container, "volumeMounts")}
+    return mounts.get(max(filter(f"{path}/".startswith, mounts), key=len, default=""), {})
+
+
 def flags_of(container: dict[str, Any] | None, program: str | None = None) -> dict[str, list[str]] | None:
-    """None where there is no container, or no telling which of its words are flags."""
+    """None if there is no container, or if its command can't be parsed."""
     try:
         return None if container is None else read_flags(container, program)
     except Refusal:
@@ -80,7 +86,7 @@ def program_for(container: str, patches: Iterable[Patch]) -> str | None:
 
 
 def image_for(pod: Pod, patch: Patch) -> str:
-    """The image whose tag `versions` is held against: that of the patch's container, else of the pod's first."""
+    """The image whose tag `versions` is compared with: that of the patch's container, else of the pod's first."""
     containers = all_containers(pod)
     container = containers.get(patch.container) or containers.get(patch.pod) or pod["spec"]["containers"][0]
     return str(get(container, "image") or "")

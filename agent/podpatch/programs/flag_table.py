@@ -1,42 +1,48 @@
-"""kube-proxy's flags and feature gates by minor version, as tools/kube_proxy_flags.py took them from the programs."""
+"""Each program's flags and feature gates by minor version, as tools/flag_tables.py took them from the programs.
+
+A file in tables/ lists the versions, oldest first. Each holds only what differs from the one before; null removes.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-TABLE = Path(__file__).with_name("kube_proxy_flags.json")
+TABLES = Path(__file__).with_name("tables")
+SECTIONS = ("types", "defaults", "choices", "gates")
 
 
-class Release(NamedTuple):
-    version: Sequence[int]  # of the program that was asked
-    types: Mapping[str, str]  # by flag, in the words of --help
-    periods: Mapping[str, str]  # the default of each sync period
+class FlagTable(NamedTuple):
+    version: tuple[int, ...]  # of the program that was asked
+    types: Mapping[str, str]  # by flag, as --help names them
+    defaults: Mapping[str, str]  # only those that validation needs
     choices: Mapping[str, Sequence[str]]
     gates: Mapping[str, str]  # "ALPHA false", "BETA true", "locked true", or "unlisted" for one that --help omits
 
     @property
     def minor(self) -> tuple[int, ...]:
-        return tuple(self.version[:2])
+        return self.version[:2]
 
 
 @cache
-def releases() -> tuple[Release, ...]:
-    """Oldest first."""
-    return tuple(Release(**release) for release in json.loads(TABLE.read_bytes()))
+def tables_of(program: str) -> tuple[FlagTable, ...]:
+    """Oldest first, and none for a program with no file."""
+    file = TABLES / f"{program}.json"
+    tables = []
+    sections: dict[str, Any] = {name: {} for name in SECTIONS}
+    for version, changes in json.loads(file.read_bytes()).items() if file.exists() else ():
+        for name, entries in changes.items():
+            sections[name] = {key: value for key, value in (sections[name] | entries).items() if value is not None}
+        tables.append(FlagTable(tuple(map(int, version.split("."))), **sections))
+    return tuple(tables)
 
 
-def nearest_release(version: tuple[int, ...] | None) -> Release:
-    if version is None or len(version) < 2:
-        return releases()[-1]
-    return next((release for release in releases() if release.minor >= version[:2]), releases()[-1])
+def nearest_table(program: str, version: tuple[int, ...] | None) -> FlagTable:
+    """The newest table, unless there is one for this version or a later one."""
+    tables = tables_of(program)
+    return next((it for it in tables if version and len(version) > 1 and it.minor >= version[:2]), tables[-1])
 
 
-def is_newer(version: tuple[int, ...] | None) -> bool:
-    return version is not None and version[:2] > releases()[-1].minor
-
-
-@cache
-def boolean_flags() -> frozenset[str]:
-    return frozenset(name for release in releases() for name, kind in release.types.items() if kind == "bool")
+def nearest_release(version: tuple[int, ...] | None) -> FlagTable:  # temporary alias
+    return nearest_table("kube-proxy", version)

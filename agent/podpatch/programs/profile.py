@@ -1,9 +1,52 @@
-"""The type of a program profile: all that podpatch knows of one program. The profiles are in programs/profiles/."""
+"""The types of a program profile: all that podpatch knows of one program. The profiles are in programs/profiles/."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from podpatch.programs.values import Flags
+from podpatch.programs.flag_table import FlagTable
+from podpatch.programs.values import Flags, last
+
+
+class FlagFinding(NamedTuple):
+    flags: tuple[str, ...]  # a change to any of these can cause it
+    cause: str
+    fix: str
+    error: bool = True  # otherwise a warning
+
+
+class FlagSet(NamedTuple):
+    """The flags that one version of a program runs with."""
+
+    program: str
+    flags: Flags
+    version: tuple[int, ...] | None
+    table: FlagTable  # the one nearest to the version
+    complete: bool  # False for one patch's flags, where a flag that is missing may be in the manifest
+
+    @property
+    def exact(self) -> bool:
+        """Whether the table is for this very minor version, so that what it lacks can be refused."""
+        return self.version is not None and self.version[:2] == self.table.minor
+
+    @property
+    def newer(self) -> bool:
+        return self.version is not None and self.version[:2] > self.table.minor
+
+    @property
+    def title(self) -> str:
+        return "{} {}.{}".format(self.program, *self.table.minor)
+
+    def value(self, name: str) -> str:
+        """The value in effect. Empty if it is unknown."""
+        return last(self.flags, name, self.table.defaults.get(name, "") if self.complete else "")
+
+    def items(self, name: str) -> list[str]:
+        """Of an a,b,c flag, which may be repeated."""
+        return [item for value in self.flags.get(name) or [self.value(name)] if value for item in value.split(",")]
+
+    def invalid(self, name: str, fix: str, *related: str) -> FlagFinding:
+        return FlagFinding((name, *related), f"{self.program}'s flag '{name}' can't be {self.value(name)!r}", fix)
 
 
 class MetricsAddress(NamedTuple):
@@ -13,7 +56,7 @@ class MetricsAddress(NamedTuple):
 
 
 class Profile(NamedTuple):
-    program: str
+    program: str  # also the name of its file in tables/
     # Other executables that run this program, with flags of their own.
     supervisors: tuple[str, ...] = ()
     # Flags that can't safely be taken away once they are in use, each with a sentence on what dropping it does.
@@ -21,3 +64,17 @@ class Profile(NamedTuple):
     one_node_at_a_time: bool = False
     # The built-in check: where the metrics show a completed sync. With None, the pod's own probes are the check.
     sync_metrics: Callable[[Flags], MetricsAddress] | None = None
+    # The flag that names a configuration file, and a pattern for the flags that the file does not override.
+    config_file: tuple[str, str] = ("", "")
+    # The program's own validation, beyond the names, types and choices in its table.
+    rules: tuple[Callable[[FlagSet], Iterator[FlagFinding]], ...] = ()
+    # Warnings about valid changes, given the flags before and after.
+    risks: tuple[Callable[[FlagSet, FlagSet], Iterator[FlagFinding]], ...] = ()
+
+    def one_way_warning(self, flag: str) -> FlagFinding:
+        return FlagFinding((flag,), f"this removes the flag '{flag}'", self.one_way_flags[flag], error=False)
+
+    def ignored(self, flags: Flags) -> list[str]:
+        """The flags that the program silently ignores, because it reads a configuration file."""
+        flag, kept = self.config_file
+        return [name for name in flags if name != flag and not re.fullmatch(kept, name)] if last(flags, flag) else []

@@ -59,3 +59,9 @@ def split_address(text: str) -> tuple[str, str | None]:
     """The host and the port, if there is one, of 10.0.0.1:80, [::1]:80, 10.0.0.1 or ::1."""
     found = re.fullmatch(r"\[([^]]*)\]:([^:]*)|([^:]*):([^:]*)", text)
     return (found[1] or found[3] or "", found[2] or found[4] or "") if found else (text, None)
+
+
+def is_address(text: str) -> bool:
+    """An IP address, with or without a port."""
+    host, port = split_address(text)
+    return parse_ip(host) is not None and (port is None or 0 < (parse_decimal(port) or 0) < 65536)

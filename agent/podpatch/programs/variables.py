@@ -41,7 +41,7 @@ def expand(written: str, variables: Container[str]) -> tuple[str, list[int]]:
 
 
 def to_written(passed: str) -> str:
-    """Doubles only the dollars that need it. Before a non-ASCII letter one does, lest the kubelet split it."""
+    """Doubles only the dollars that need it. One before a non-ASCII letter does, or the kubelet splits the letter."""
     doubled = re.sub(rf"\$\$+|\$(?=[({MARK}]|[^\x00-\x7f])", lambda dollars: dollars[0] * 2, passed)
     return REFERENCE.sub(r"$(\1)", doubled)
 

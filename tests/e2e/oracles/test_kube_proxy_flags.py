@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from podpatch.programs.flag_table import releases
-from podpatch.programs.kube_proxy import judge_flags, overridden_by_config
-from tools.kube_proxy_flags import ask, describe
+from podpatch.programs.flag_table import tables_of
+from podpatch.programs.profiles.kube_proxy import PROFILE
+from podpatch.programs.validation import validate_flags
+from tools.flag_tables import ask, describe
 
 VALUES = {
     "masquerade-all": ["T", "yes", ""],
@@ -63,7 +64,7 @@ def version_of(program):
 
 
 def passes(flags, version):
-    return not any(finding.error for finding in judge_flags({}, flags, version))
+    return not any(finding.error for finding in validate_flags(PROFILE, {}, flags, version))
 
 
 def disagreements(program):
@@ -81,8 +82,8 @@ def test_the_check_accepts_and_refuses_what_kube_proxy_does(program):
 
 
 def test_the_committed_table_is_what_the_script_gives(program):
-    described = describe(program, {gate for release in releases() for gate in release.gates})
-    (committed,) = (release for release in releases() if release.minor == described.minor)
+    described = describe(program, {gate for release in tables_of("kube-proxy") for gate in release.gates})
+    (committed,) = (release for release in tables_of("kube-proxy") if release.minor == described.minor)
     assert described._replace(version=committed.version) == committed  # the table is by minor version
 
 
@@ -113,4 +114,4 @@ def test_a_configuration_file_overrides_the_flags_that_we_say(program, tmp_path)
     words = [f"--{name}={value}" for name, value in flags.items()]
     subprocess.run([program, f"--config={config}", *words, f"--write-config-to={result}"], check=True, timeout=120)
     lost = [name for name, value in flags.items() if value.partition("=")[0] not in result.read_text()]
-    assert lost == overridden_by_config({"config": [str(config)]} | {name: [value] for name, value in flags.items()})
+    assert lost == PROFILE.ignored({"config": [str(config)]} | {name: [value] for name, value in flags.items()})

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from podpatch.errors import Refusal, did_you_mean
 from podpatch.programs.command.words import SHELLS, Container, Word, commands_of
-from podpatch.programs.flag_table import boolean_flags
+from podpatch.programs.flag_table import tables_of
 
 # Programs that run the rest of their command line.
 _WRAPPERS = {
@@ -15,19 +15,19 @@ _WRAPPERS = {
     *("env", "nice", "ionice", "chrt", "taskset", "nohup", "setsid", "stdbuf", "time", "timeout", "flock"),
     *("chroot", "nsenter", "unshare"),
 }
-# Programs that name another without running it.
-_MENTIONERS = {
+# Programs that may have another as an argument without running it.
+_NON_RUNNERS = {
     *("echo", "printf", "logger", "command", "type", "which", "pgrep", "pkill", "killall", "pidof", "grep", "find"),
     *("ls", "cp", "mv", "ln", "rm", "mkdir", "install", "touch", "chmod", "chown", "chgrp", "stat", "test", "["),
     *("cat", "tee", "tail", "sed", "tar", "curl", "wget", "mount", "umount", "id", "useradd", "adduser"),
 }
 _BOOLEANS = {"also-stdout", "redirect-stderr", "logtostderr", "alsologtostderr", "leader-elect", "allow-privileged"}
 _FLAG = re.compile(r"(--?)([A-Za-z][\w./-]*)(=?)", re.ASCII)
-_NAME_IT = "Name the one that takes the flags with `program`, or replace the command with `merge`."
+_PROGRAM_FIX = "Name the one that takes the flags with `program`, or replace the command with `merge`."
 
 
 class Flag(NamedTuple):
-    """One place where a flag stands."""
+    """One occurrence of a flag."""
 
     name: str  # normalised
     head: str  # as it is spelt, up to its value: --log_dir=, -v
@@ -56,7 +56,7 @@ def flag_name(key: str) -> str:
 
 
 def is_boolean(name: str) -> bool:
-    return name in _BOOLEANS or name in boolean_flags()
+    return name in _BOOLEANS or any(table.types.get(name) == "bool" for table in tables_of("kube-proxy"))
 
 
 def invocation_of(container: Container, program: str | None) -> Invocation:
@@ -65,7 +65,7 @@ def invocation_of(container: Container, program: str | None) -> Invocation:
     found = [
         (words, index)
         for words in commands
-        if (index := _index_by_name(words, name, in_script=in_script, insist=bool(program))) is not None
+        if (index := _index_by_name(words, name, in_script=in_script, explicit=bool(program))) is not None
     ]
     if len(found) > 1:
         found = [(words, index) for words, index in found if _is_exec(words)] or found
@@ -78,7 +78,7 @@ def invocation_of(container: Container, program: str | None) -> Invocation:
         known = [word.base_name for words in commands for word in words if not word.text.startswith("-")]
         fix = did_you_mean(name, known) or "Correct `program`, or leave it out."
         raise Refusal(f"the container's command does not run {program!r}", fix)
-    words, index = found[0] if found else _unnamed(commands, name, in_script=in_script)
+    words, index = found[0] if found else _guess_program(commands, name, in_script=in_script)
     return _invocation(words, index)
 
 
@@ -88,7 +88,7 @@ def programs_run(container: Container, names: Collection[str]) -> list[str]:
     for words in commands_of(container)[0]:
         first = _past_exec(words)
         for name in dict.fromkeys(word.base_name for word in words if word.base_name in names):
-            at = _index_by_name(words, name, in_script=True, insist=False)
+            at = _index_by_name(words, name, in_script=True, explicit=False)
             # Not a mere argument, as in `exec rsync /var/lib/etcd /backup`.
             if at is not None and (at == first or words[first].base_name in _WRAPPERS or _invocation(words, at).flags):
                 running.append(name)
@@ -100,7 +100,7 @@ def runs_elsewhere(container: Container, program: str | None) -> bool:
     """Whether a script has a further command that runs the same program, as in another branch of an `if`."""
     name = invocation_of(container, program).program
     commands, _ = commands_of(container)
-    return sum(_index_by_name(words, name, in_script=True, insist=False) is not None for words in commands) > 1
+    return sum(_index_by_name(words, name, in_script=True, explicit=False) is not None for words in commands) > 1
 
 
 def _invocation(words: Sequence[Word], program: int) -> Invocation:
@@ -123,11 +123,11 @@ def _flag_at(words: Sequence[Word], at: int) -> Flag | None:
     if not head or not (head[3] or head[0] == word.text):
         return None
     name = flag_name(head[2])
-    has_value = not head[3] and at + 1 < len(words) and can_stand_alone(words[at + 1].text) and not is_boolean(name)
+    has_value = not head[3] and at + 1 < len(words) and is_value_word(words[at + 1].text) and not is_boolean(name)
     return Flag(name, head[0], word, words[at + 1] if has_value else None)
 
 
-def can_stand_alone(value: str) -> bool:
+def is_value_word(value: str) -> bool:
     """Whether a word after a flag is its value rather than the next flag."""
     return not re.match("-[^0-9]", value)
 
@@ -144,7 +144,7 @@ def _past_exec(words: Sequence[Word]) -> int:
     return min(at, len(words) - 1)
 
 
-def _index_by_name(words: Sequence[Word], name: str, *, in_script: bool, insist: bool) -> int | None:
+def _index_by_name(words: Sequence[Word], name: str, *, in_script: bool, explicit: bool) -> int | None:
     """Where the command runs that program. A folder or a flag's value may well have the same name."""
     first = _past_exec(words)
     head = words[first].base_name
@@ -152,7 +152,7 @@ def _index_by_name(words: Sequence[Word], name: str, *, in_script: bool, insist:
     matches = [at for at in named if not re.match(r"-|\w+=|\w+://", words[at].text)]
     if first in matches:
         return first
-    if head in _MENTIONERS or _runs_in_one_word(words, name):
+    if head in _NON_RUNNERS or _runs_in_one_word(words, name):
         return None
     if in_script and not first and head not in _WRAPPERS:
         matches = [
@@ -160,15 +160,15 @@ def _index_by_name(words: Sequence[Word], name: str, *, in_script: bool, insist:
         ]
     values = [at for at in matches if (flag := _flag_at(words, at - 1)) and flag.value_word]
     sure = [at for at in matches if at not in values]
-    likely = [at for at in values if insist or head in _WRAPPERS or "bin/" in words[at].text]
+    likely = [at for at in values if explicit or head in _WRAPPERS or "bin/" in words[at].text]
     return next(iter(sure + likely), None)
 
 
-def _unnamed(commands: Sequence[Sequence[Word]], name: str, *, in_script: bool) -> tuple[Sequence[Word], int]:
-    """The program of a container that is named otherwise. Index -1 is the image's entry point."""
+def _guess_program(commands: Sequence[Sequence[Word]], name: str, *, in_script: bool) -> tuple[Sequence[Word], int]:
+    """The program, if no word has the container's name. Index -1 is the image's entry point."""
     candidates = [words for words in commands if _is_exec(words)][-1:] or commands
     if len(candidates) != 1:
-        raise Refusal(f"it is unclear which command in the script of container {name!r} takes the flags", _NAME_IT)
+        raise Refusal(f"it is unclear which command in the script of container {name!r} takes the flags", _PROGRAM_FIX)
     words = candidates[0]
     start = _past_exec(words) if in_script else 0
     index = _last_before_flags(words, start)
@@ -178,12 +178,12 @@ def _unnamed(commands: Sequence[Sequence[Word]], name: str, *, in_script: bool) 
             "Give each its own list item, with `merge`.",
         )
     if index >= 0 and (words[index].text == "eval" or words[index].base_name in _WRAPPERS - {"hyperkube"}):
-        raise Refusal(f"it is unclear which program {words[index].text!r} runs in container {name!r}", _NAME_IT)
+        raise Refusal(f"it is unclear which program {words[index].text!r} runs in container {name!r}", _PROGRAM_FIX)
     return words, index
 
 
 def _hides_command(words: Sequence[Word], program: int, name: str) -> bool:
-    """A command inside one word, as in `su -c 'etcd --name x'`, is beyond our reach, and the outer flags are not it."""
+    """A command inside one word, as in `su -c 'etcd --name x'`, can't be edited. The outer flags are not its own."""
     return (
         any(word.base_name in SHELLS and re.fullmatch("-[a-z]*c", after.text) for word, after in pairwise(words))
         or (program >= 0 and bool(re.search(r"\s--?[a-z]", words[program].text)))

@@ -16,7 +16,7 @@ _BLANKS = re.compile(r"(?:[ \t]|\\\n)*")
 _REDIRECTION = re.compile(r"(?:[0-9]*|\{\w+\})(?:<<<|<<-?|>>|<>|[<>]&|>\||[<>](?!\())|&>>?")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
 _PARAMETER = re.compile(r"\$(?:\\\n)*[\w@*#?$!\[\"-]", re.ASCII)
-_REMARK = re.compile(r"(?<=\s)`#[^`\n]*`")  # how people comment a continued line; it yields no word
+_BACKTICK_COMMENT = re.compile(r"(?<=\s)`#[^`\n]*`")  # how people comment a continued line; it yields no word
 # GKE's shape: plain words and then redirections. It can only be one command, so no parser need be loaded for it.
 _PLAIN_EXEC = re.compile(r"exec( +[\w=:,./-]+)+( +[12]?(>>? *[\w./-]+|>&[12]))*", re.ASCII)
 _PLAIN_DOLLAR = r"\$(?=[/:,.=%\s]|\Z)"
@@ -71,7 +71,7 @@ def _outline(script: str) -> tuple[list[int], dict[int, int]]:
 def _masked(script: str) -> str:
     """One byte for each character, so that the parser's offsets are ours, and without what only a shell can read."""
     masked = re.sub(rf"{REFERENCE.pattern}|{_PLAIN_DOLLAR}|[^\t\n -~]", lambda found: "x" * len(found[0]), script)
-    masked = _REMARK.sub(lambda found: "`:".ljust(len(found[0]) - 1) + "`", masked)
+    masked = _BACKTICK_COMMENT.sub(lambda found: "`:".ljust(len(found[0]) - 1) + "`", masked)
     return re.sub(r"(?<!\\)\\(?=\n\s*\Z)", " ", masked)  # a last line that is continued
 
 
@@ -87,8 +87,8 @@ def _words(script: str, at: int, substitutions: Mapping[int, int]) -> list[Shell
         if at == len(script) or script[at] in "\n;&|()#":
             return words
         word = _word(script, gap, at, substitutions)
-        is_remark = _REMARK.fullmatch(script, word.start, word.end)
-        if not redirected and not is_remark and (words or not _ASSIGNMENT.match(script, at)):
+        is_comment = _BACKTICK_COMMENT.fullmatch(script, word.start, word.end)
+        if not redirected and not is_comment and (words or not _ASSIGNMENT.match(script, at)):
             words.append(word)
         at, redirected = word.end, False
 

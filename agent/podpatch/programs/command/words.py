@@ -34,7 +34,7 @@ class Word(NamedTuple):
         return self.text.rpartition("/")[2]
 
 
-class Change(NamedTuple):
+class WordEdit(NamedTuple):
     """What becomes of one word. Texts are sources: passed form, quoted for the shell where there is one."""
 
     source: str | None  # None removes the word
@@ -93,7 +93,7 @@ def commands_of(container: Container) -> tuple[list[list[Word]], bool]:
     return [words for words in commands if words], True
 
 
-def with_changes(container: Container, changes: Mapping[Word, Change]) -> dict[str, Any]:
+def with_changes(container: Container, changes: Mapping[Word, WordEdit]) -> dict[str, Any]:
     """A copy of the container in which only these words differ."""
     items = [[item] for item in items_of(container)]
     in_script = {word.span: change for word, change in changes.items() if word.span}
@@ -131,7 +131,7 @@ def _script_index(words: Sequence[Word], *, has_command: bool) -> int | None:
     return None
 
 
-def _edit_script(script: str, words: Sequence[Word], changes: Mapping[Word, Change]) -> str:
+def _edit_script(script: str, words: Sequence[Word], changes: Mapping[Word, WordEdit]) -> str:
     pieces = []
     at = 0
     spare_break = ""  # of a removed word that began a line, for the next word on that line
@@ -148,7 +148,7 @@ def _edit_script(script: str, words: Sequence[Word], changes: Mapping[Word, Chan
         like = (change.like or word).span or word.span
         separator = script[like.gap : like.start] if "\n" in script[like.gap : like.start] else " "
         pieces += [separator + to_written(" ".join(flag)) for flag in change.following]
-        if script.startswith(("<", ">"), end) and change != Change(word.source):
+        if script.startswith(("<", ">"), end) and change != WordEdit(word.source):
             pieces.append(" ")  # or a last word `2` would become the redirection `2>`
     return "".join(pieces) + script[at:]
 

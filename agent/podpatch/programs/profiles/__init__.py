@@ -33,7 +33,7 @@ def executable_of(container: Container) -> str | None:
     if running:
         return running[-1]  # a script starts its main program last
     # The name of the container still tells what a start script or hyperkube runs.
-    if (name := str(container.get("name"))) in _profiles():
+    if (name := str(container.get("name")).removesuffix("-container")) in _profiles():
         return name
     # The image alone is not enough if there is a command: some containers use kube-proxy's only for its iptables.
     if readable and container.get("command"):

@@ -1,16 +1,164 @@
 """kube-proxy. It has no probes, and its health port answers before any rule is synced, so its metrics are checked."""
 
-from podpatch.programs.kube_proxy import metrics_address
-from podpatch.programs.profile import MetricsAddress, Profile
-from podpatch.programs.values import Flags, last, parse_decimal, parse_int32, split_address
+import re
+from collections.abc import Iterator
+
+from podpatch.programs.durations import parse_duration
+from podpatch.programs.profile import FlagFinding, FlagSet, MetricsAddress, Profile
+from podpatch.programs.validation import needs_gate
+from podpatch.programs.values import (
+    Flags,
+    last,
+    parse_boolean,
+    parse_cidr,
+    parse_decimal,
+    parse_int32,
+    parse_ip,
+    split_address,
+)
+from podpatch.programs.variables import references
+
+_RANGES = {"iptables-masquerade-bit": (0, 31), "oom-score-adj": (-1000, 1000)}
+_NOT_NEGATIVE = re.compile(r"(conntrack|ipvs|iptables)-.*|kube-api-burst")
+_POSITIVE = {"config-sync-period", "iptables-sync-period", "ipvs-sync-period"}
+_INTERFACES = {"BridgeInterface": "pod-bridge-interface", "InterfaceNamePrefix": "pod-interface-name-prefix"}
 
 
-def _sync_metrics(flags: Flags) -> MetricsAddress:
-    address = last(flags, "metrics-bind-address", "127.0.0.1:10249")
-    port = split_address(address)[1]
-    number = parse_int32(last(flags, "metrics-port", "10249")) if port is None else parse_decimal(port)
-    # An empty address and port 0 are the documented ways to turn the metrics off.
-    return MetricsAddress(*metrics_address(flags), certain=bool(address and number and not last(flags, "config")))
+def bind_address(flags: Flags, server: str = "metrics") -> MetricsAddress:
+    """podpatch does not read a --config file. An empty address and port 0 are the documented ways to turn one off."""
+    default_host, default_port = {"metrics": ("127.0.0.1", 10249), "healthz": ("0.0.0.0", 10256)}[server]
+    address = last(flags, f"{server}-bind-address", f"{default_host}:{default_port}")
+    if not address or last(flags, "config"):
+        return MetricsAddress(default_host, default_port, certain=False)
+    host, port = split_address(address)
+    # The deprecated --metrics-port and --healthz-port count only for an address with no port of its own.
+    number = parse_int32(last(flags, f"{server}-port", str(default_port))) if port is None else parse_decimal(port)
+    return MetricsAddress(host, number or default_port, certain=bool(number))
 
 
-PROFILE = Profile(program="kube-proxy", sync_metrics=_sync_metrics)
+def _mode(given: FlagSet) -> str:
+    return given.value("proxy-mode") or "iptables"
+
+
+def _is_unused(given: FlagSet, name: str) -> bool:
+    """Whether the flag belongs to another proxy mode."""
+    if _mode(given) == "ipvs":
+        return name in ("iptables-sync-period", "iptables-min-sync-period")
+    return name.startswith("ipvs-")
+
+
+def _is_validated(given: FlagSet, name: str) -> bool:
+    always = given.table.minor < (1, 31) and name.startswith("iptables-")
+    return always or not given.complete or not _is_unused(given, name)
+
+
+def _ranges(given: FlagSet) -> Iterator[FlagFinding]:
+    for name in given.flags:
+        parse = {"duration": parse_duration, "int32": parse_int32}.get(given.table.types.get(name, ""))
+        if not parse or (number := parse(given.value(name))) is None or not _is_validated(given, name):
+            continue
+        if name in _RANGES and not _RANGES[name][0] <= number <= _RANGES[name][1]:
+            yield given.invalid(name, "It takes a number from {} to {}.".format(*_RANGES[name]))
+        elif name in _POSITIVE and number <= 0:
+            yield given.invalid(name, "It must be above 0.", "proxy-mode")
+        elif _NOT_NEGATIVE.fullmatch(name) and number < 0:
+            yield given.invalid(name, "It can't be negative.", "proxy-mode")
+
+
+def _sync_periods(given: FlagSet) -> Iterator[FlagFinding]:
+    for least, most in ((f"{mode}-min-sync-period", f"{mode}-sync-period") for mode in ("iptables", "ipvs")):
+        low, high = (parse_duration(given.value(name)) or 0 for name in (least, most))
+        if low > high > 0 and _is_validated(given, least):
+            limit = given.value(most) + ("" if most in given.flags else ", its default")
+            cause = f"'{least}' ({given.value(least)}) is above '{most}' ({limit}), which kube-proxy refuses"
+            yield FlagFinding((least, most, "proxy-mode"), cause, "Lower the first or raise the second.")
+
+
+def _cidrs(given: FlagSet) -> Iterator[FlagFinding]:
+    names = [name for name in ("nodeport-addresses", "ipvs-exclude-cidrs") if not _is_unused(given, name)]
+    lists = {name: given.items(name) for name in names}
+    pods = given.value("cluster-cidr")
+    if pods and (given.value("detect-local-mode") in ("", "ClusterCIDR") or given.table.minor < (1, 31)):
+        lists["cluster-cidr"] = pods.split(",")
+        families = [address.version for item in lists["cluster-cidr"] if (address := parse_cidr(item))]
+        if len(families) > len(set(families)):
+            yield given.invalid("cluster-cidr", "It takes at most one IPv4 and one IPv6 range.", "detect-local-mode")
+    for name, items in lists.items():
+        for item in dict.fromkeys(items):
+            if name == "nodeport-addresses" and item in ("primary", "localhost", "all"):
+                since = 31 if items == ["primary"] else 37
+                if (given.version or given.table.minor) < (1, since):
+                    cause = f"{name} {','.join(items)!r} needs kube-proxy 1.{since} or newer"
+                    yield FlagFinding((name,), cause, "Limit the patch with `versions`.", given.version is not None)
+            elif not references(item) and parse_cidr(item) is None:
+                cause = f"{item!r} in kube-proxy's flag '{name}' is not a CIDR range"
+                fix = "Write it as in 10.0.0.0/8, with no spaces."
+                yield FlagFinding((name, "proxy-mode", "detect-local-mode"), cause, fix, not given.newer)
+
+
+def _modes(given: FlagSet) -> Iterator[FlagFinding]:
+    mode = given.value("detect-local-mode")
+    if given.complete and (needed := _INTERFACES.get(mode)) and not given.value(needed):
+        cause = f"detect-local-mode {mode} needs the flag '{needed}'"
+        yield FlagFinding(("detect-local-mode", needed), cause, "Set both.")
+    if _mode(given) == "nftables":
+        yield from needs_gate(given, "proxy-mode", "NFTablesProxyMode")
+
+
+def _exposed_ports(before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]:
+    old_metrics, metrics = (bind_address(it.flags)[:2] for it in (before, after))
+    old_health, health = (bind_address(it.flags, "healthz")[:2] for it in (before, after))
+    if _is_open(metrics) and metrics != old_metrics:
+        cause = f"kube-proxy's unauthenticated metrics will be open beyond loopback, on {_show(metrics)}"
+        fix = "Limit who can reach that port, or use podpatch's relay."
+        yield FlagFinding(("metrics-bind-address", "metrics-port"), cause, fix, False)
+    if _is_profiled(after) and not _is_profiled(before):
+        cause = f"kube-proxy's /debug/pprof will be open beyond loopback, on {_show(metrics)}"
+        yield FlagFinding(("profiling", "metrics-bind-address"), cause, "Turn profiling off when you are done.", False)
+    flags = ("healthz-bind-address", "healthz-port")
+    if _is_open(health) and not _is_open(old_health):
+        cause = f"kube-proxy's health port will be open beyond loopback, on {_show(health)}"
+        yield FlagFinding(flags, cause, "Limit who can reach that port.", False)
+    elif health[1] != old_health[1] or health[0] not in (old_health[0], "0.0.0.0", "::"):
+        cause = f"the health port that load balancers probe moves from {_show(old_health)} to {_show(health)}"
+        fix = "A load balancer that gets no answer sends the node no traffic: change its probe too."
+        yield FlagFinding(flags, cause, fix, False)
+
+
+def _mode_changes(before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]:
+    mode = _mode(after)
+    if mode != _mode(before):
+        cause = f"the proxy mode changes to {mode}, and the old mode's rules can stay behind, after a rollback too"
+        yield FlagFinding(("proxy-mode",), cause, "Prefer new nodes for it, or reboot each node after.", False)
+    if mode == "ipvs" and (after.version or after.table.minor) >= (1, 35):
+        names = ("proxy-mode", *(name for name in after.flags if name.startswith("ipvs-")))
+        yield FlagFinding(names, "ipvs mode is deprecated from Kubernetes 1.35", "Plan a move to nftables.", False)
+    for name, values in after.flags.items() if after.complete else ():
+        if values != before.flags.get(name) and name in after.table.types and _is_unused(after, name):
+            yield FlagFinding((name,), f"'{name}' has no effect in {mode} mode", "Remove it, or set proxy-mode.", False)
+
+
+def _is_open(address: tuple[str, int]) -> bool:
+    host = parse_ip(address[0])
+    return host is None or not host.is_loopback
+
+
+def _is_profiled(given: FlagSet) -> bool:
+    return bool(parse_boolean(given.value("profiling"))) and _is_open(bind_address(given.flags)[:2])
+
+
+def _show(address: tuple[str, int]) -> str:
+    return "[{}]:{}".format(*address) if ":" in address[0] else "{}:{}".format(*address)
+
+
+PROFILE = Profile(
+    program="kube-proxy",
+    sync_metrics=bind_address,
+    # Logging, and what is no part of the configuration file at all.
+    config_file=(
+        "config",
+        "hostname-override|master|v|vmodule|log-.*|logging-format|cleanup|init-only|write-config-to|version|help",
+    ),
+    rules=(_ranges, _sync_periods, _cidrs, _modes),
+    risks=(_exposed_ports, _mode_changes),
+)

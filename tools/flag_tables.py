@@ -1,6 +1,6 @@
 """Regenerates podpatch's table of kube-proxy's flags by asking the real programs.
 
-    python tools/kube_proxy_flags.py 1.30 1.31 1.32 1.33 1.34
+    python tools/flag_tables.py 1.30 1.31 1.32 1.33 1.34
 
 Each argument is a minor version, whose newest kube-proxy micromamba fetches from conda-forge, or the path of a
 kube-proxy. The programs only ever run with --help, --version or --write-config-to, and so change nothing here.
@@ -14,11 +14,12 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 
-from podpatch.programs.flag_table import TABLE, Release, releases
+from podpatch.programs.flag_table import SECTIONS, TABLES, FlagTable, tables_of
 
-ENUMERATIONS = ("detect-local-mode", "logging-format", "nodeport-addresses", "proxy-mode")
+ENUMERATIONS = ("detect-local-mode", "logging-format", "proxy-mode")
 # So that no choice is refused for want of another flag.
 PERMISSIVE = ("--feature-gates=AllAlpha=true", "--pod-bridge-interface=x", "--pod-interface-name-prefix=x")
 
@@ -69,7 +70,7 @@ def choices(program: Path, flag: str, description: str) -> list[str]:
     return [word for word in sorted({"", *words}) if ask(program, *PERMISSIVE, f"--{flag}={word}")[0]]
 
 
-def describe(program: Path, gates_of_any_version: Iterable[str]) -> Release:
+def describe(program: Path, gates_of_any_version: Iterable[str]) -> FlagTable:
     version = re.findall(r"[0-9]+", ask(program, "--version")[1])[:3]
     lines = re.findall(r"^ +(?:-\w, )?--([\w-]+)(?: (\S+))?  +(.*)", ask(program, "--help")[1], re.MULTILINE)
     types = {flag: kind or "bool" for flag, kind, _ in lines}
@@ -78,10 +79,10 @@ def describe(program: Path, gates_of_any_version: Iterable[str]) -> Release:
     types |= {flag: hidden_type(program, flag) for flag in defaults if flag not in types}
     gates = listed_gates(program)
     gates |= {gate: state for gate in set(gates_of_any_version) - set(gates) if (state := unlisted_gate(program, gate))}
-    return Release(
-        version=[int(number) for number in version],
+    return FlagTable(
+        version=tuple(map(int, version)),
         types=dict(sorted(types.items())),
-        periods={flag: default for flag, default in defaults.items() if flag.endswith("sync-period")},
+        defaults={flag: default for flag, default in defaults.items() if flag.endswith("sync-period")},
         choices={flag: choices(program, flag, descriptions[flag]) for flag in ENUMERATIONS},
         gates=dict(sorted(gates.items())),
     )
@@ -100,11 +101,26 @@ def main(arguments: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         programs = [fetch(it, Path(folder)) if re.fullmatch(r"\d+\.\d+", it) else Path(it) for it in arguments]
         gates = {gate for program in programs for gate in listed_gates(program)}
-        gates |= {gate for release in releases() for gate in release.gates}
-        by_minor = {it.minor: it for it in (*releases(), *(describe(program, gates) for program in programs))}
-    table = [by_minor[minor] for minor in sorted(by_minor)]
-    TABLE.write_text(json.dumps([release._asdict() for release in table], indent=1) + "\n")
-    print(f"{TABLE}: {', '.join('.'.join(map(str, release.version)) for release in table)}")
+        gates |= {gate for release in tables_of("kube-proxy") for gate in release.gates}
+        by_minor = {
+            it.minor: it for it in (*tables_of("kube-proxy"), *(describe(program, gates) for program in programs))
+        }
+    write("kube-proxy", [by_minor[minor] for minor in sorted(by_minor)])
+
+
+def write(name: str, tables: list[FlagTable]) -> None:
+    """Each version as its differences from the one before."""
+    versions = {}
+    for old, new in pairwise([FlagTable((), {}, {}, {}, {}), *tables]):
+        changes = {}
+        for section in SECTIONS:
+            before, after = getattr(old, section), getattr(new, section)
+            changes[section] = {
+                key: after.get(key) for key in sorted(before | after) if after.get(key) != before.get(key)
+            }
+        versions[".".join(map(str, new.version))] = {section: it for section, it in changes.items() if it}
+    (TABLES / f"{name}.json").write_text(json.dumps(versions, indent=1) + "\n")
+    print(f"{name}: {', '.join(versions)}")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,205 @@
+"""Validates a change of flags against a program's flag table and its profile.
+
+Only what the change brings is reported: providers' builds have flags and gates of their own, and their manifests run.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+
+from podpatch.errors import did_you_mean
+from podpatch.manifest.quantity import parse_quantity
+from podpatch.programs.durations import parse_duration
+from podpatch.programs.flag_table import nearest_table, tables_of
+from podpatch.programs.profile import FlagFinding, FlagSet, Profile
+from podpatch.programs.values import (
+    Flags,
+    is_address,
+    last,
+    parse_boolean,
+    parse_decimal,
+    parse_float32,
+    parse_int32,
+    parse_ip,
+)
+from podpatch.programs.variables import references
+
+# For each type of flag: whether a value fits, and what would.
+_TYPES: Mapping[str, tuple[Callable[[str], object], str]] = {
+    "bool": (lambda text: parse_boolean(text) is not None, "true or false"),
+    "duration": (
+        lambda text: (seconds := parse_duration(text)) is not None and abs(seconds) < 2**63 / 1e9,
+        "a duration with its unit, such as 30s or 1m30s",
+    ),
+    "int32": (lambda text: parse_int32(text) is not None, "a whole number below 2147483648"),
+    "float32": (lambda text: parse_float32(text) is not None, "a number"),
+    "Level": (lambda text: (level := parse_decimal(text)) is not None and level >= 0, "a whole number from 0 up"),
+    "ip": (lambda text: not text or parse_ip(text) is not None, "an IP address"),
+    "ipport": (
+        lambda text: not text or is_address(text),
+        "an IP and a port, such as 0.0.0.0:10249 or [::]:10249",
+    ),
+    "quantity": (lambda text: parse_quantity(text) is not None, "a size such as 512 or 2Ki"),
+    "port-range": (lambda text: re.fullmatch(r"([0-9]+([-+][0-9]+)?)?", text), "a range such as 100-200"),
+    "pattern=N,...": (lambda text: re.fullmatch(r"([^=,]+=\+?[0-9]+(,|\Z)|,)*", text), "pattern=N,pattern=N"),
+}
+_REPEATABLE = {"strings", "mapStringBool", "pattern=N,..."}
+_ALPHA_LOGGING = re.compile(r"log-(json|text)-(split-stream|info-buffer-size)")
+
+
+def validate_flags(
+    profile: Profile, before: Flags | None, after: Flags, version: tuple[int, ...] | None
+) -> list[FlagFinding]:
+    """What the change brings, errors first, each with the one flag to blame.
+
+    With no manifest, `before` is None, `after` is one patch's flags, and `version` is the oldest that it is for.
+    """
+    old = before or {}
+    changed = dict.fromkeys(name for name in {**old, **after} if list(old.get(name, ())) != list(after.get(name, ())))
+    if not changed or not tables_of(profile.program):
+        return []
+    table = nearest_table(profile.program, version if before is not None else None)
+    if before is None and (version or ())[:2] <= table.minor:
+        version = None  # the patch is for several versions that have tables
+
+    def flag_set(flags: Flags) -> FlagSet:
+        ignored = set(profile.ignored(flags))
+        in_effect = {name: values for name, values in flags.items() if values and name not in ignored}
+        return FlagSet(profile.program, in_effect, version, table, complete=before is not None)
+
+    was, now = flag_set(old), flag_set(after)
+    rules = (_table_rules, _gate_rules, _exit_rules, _logging_rules, *profile.rules)
+    inherited = {finding.cause for rule in rules for finding in rule(was)}
+    found = [finding for rule in rules for finding in rule(now) if finding.cause not in inherited]
+    found += _config_file_rules(profile, old, after, changed)
+    if not any(finding.error for finding in found):
+        found += (finding for risk in profile.risks for finding in risk(was, now))
+    blamed = [
+        finding._replace(flags=(names[0],))
+        for finding in found
+        if (names := [name for name in (*finding.flags, profile.config_file[0]) if name in changed])
+    ]
+    return sorted(dict.fromkeys(blamed), key=lambda finding: not finding.error)
+
+
+def needs_gate(given: FlagSet, name: str, gate: str) -> Iterator[FlagFinding]:
+    """For a flag whose value works only with a feature gate."""
+    gates = _gates(given)
+    stage, _, default = given.table.gates.get(gate, "").partition(" ")
+    if given.complete and parse_boolean(gates.get(gate, gates.get(f"All{stage.title()}", default))) is False:
+        cause = f"{given.title} takes {name}={given.value(name)} only with feature gate {gate}"
+        yield FlagFinding((name, "feature-gates"), cause, f"Add `feature-gates: {{{gate}: true}}`.", given.exact)
+
+
+def _table_rules(given: FlagSet) -> Iterator[FlagFinding]:
+    types = given.table.types
+    for name, values in given.flags.items():
+        if name not in types:
+            error = given.exact or (not given.complete and not given.newer and _is_typo(name, types))
+            yield _unknown(given, name, f"flag {name!r}", did_you_mean(name, types), error=error)
+            continue
+        for value in values:
+            if not references(value):
+                yield from _value_rules(given, name, value)
+        if len(set(values)) > 1 and types[name] not in _REPEATABLE:
+            fix = "Give it one value, with commas between the parts if it takes several."
+            yield FlagFinding((name,), f"{given.program} uses only the last of the values of '{name}'", fix, False)
+
+
+def _value_rules(given: FlagSet, name: str, value: str) -> Iterator[FlagFinding]:
+    kind, choices = given.table.types[name], given.table.choices.get(name)
+    if kind in _TYPES and not _TYPES[kind][0](value):
+        yield FlagFinding(
+            (name,), f"{given.program}'s flag '{name}' can't be {value!r}", f"It takes {_TYPES[kind][1]}."
+        )
+    elif choices and value not in choices:
+        fix = did_you_mean(value, choices) or f"It takes {', '.join(filter(None, choices))}."
+        yield _unknown(given, name, f"{name} {value!r}", fix, error=given.exact)
+    elif name == "show-hidden-metrics-for-version" and given.exact:
+        previous = f"{given.table.minor[0]}.{given.table.minor[1] - 1}"
+        if value not in ("", previous):
+            cause = f"{given.title} can't show the hidden metrics of {value!r}"
+            yield FlagFinding((name,), cause, f"It takes only the version before its own, {previous}.")
+
+
+def _unknown(given: FlagSet, flag: str, what: str, fix: str, *, error: bool) -> FlagFinding:
+    if error:
+        fix = fix or "Remove it, or keep the patch to the versions that have it with `versions`."
+        return FlagFinding((flag,), f"{given.title} has no {what}", fix)
+    cause = f"podpatch knows no {what} in {given.title}, and can't tell whether this image has it"
+    return FlagFinding((flag,), cause, fix or f"If it hasn't, {given.program} exits and the node rolls back.", False)
+
+
+def _is_typo(word: str, known: Collection[str]) -> bool:
+    """Whether a name differs from a known one only in case or by one letter, and so is unlikely to be a new one."""
+
+    def shortened(name: str) -> set[str]:
+        return {name.lower()[:at] + name.lower()[at + 1 :] for at in range(len(name) + 1)}
+
+    near = [name for name in known if abs(len(name) - len(word)) <= 1]
+    return len(word) >= 8 and any(shortened(word) & shortened(name) for name in near)
+
+
+def _gates(given: FlagSet) -> dict[str, str]:
+    pairs = [item.partition("=") for item in given.items("feature-gates") if item]
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def _gate_rules(given: FlagSet) -> Iterator[FlagFinding]:
+    known = given.table.gates
+    for gate, value in _gates(given).items():
+        stage, _, default = known.get(gate, "").partition(" ")
+        if references(gate + value):
+            continue
+        if parse_boolean(value) is None:
+            yield FlagFinding(
+                ("feature-gates",), f"feature gate {gate!r} can't be {value!r}", "It takes true or false."
+            )
+        elif not stage:
+            error = given.exact and _surely_lacks(given, gate)
+            yield _unknown(given, "feature-gates", f"feature gate {gate!r}", did_you_mean(gate, known), error=error)
+        elif stage == "locked" and parse_boolean(value) != parse_boolean(default):
+            cause = f"{given.title} has feature gate {gate!r} locked to {default}"
+            yield FlagFinding(("feature-gates",), cause, "Remove it.", given.exact)
+
+
+def _surely_lacks(given: FlagSet, gate: str) -> bool:
+    """--help omits gates that have graduated, and patch releases and providers' builds add some: few cases are sure."""
+    if having := [table.minor for table in tables_of(given.program) if gate in table.gates]:
+        return having[0] < given.table.minor or (given.version or ()) <= given.table.version
+    return _is_typo(gate, given.table.gates)
+
+
+def _exit_rules(given: FlagSet) -> Iterator[FlagFinding]:
+    for name in ("cleanup", "init-only", "help", "version", "write-config-to"):
+        value = given.value(name)
+        if value == "raw" or (value if name == "write-config-to" else parse_boolean(value)):
+            cause = f"with '{name}', {given.program} does that one job and exits"
+            yield FlagFinding((name,), cause, "Remove it: the pod has to keep running.")
+
+
+def _logging_rules(given: FlagSet) -> Iterator[FlagFinding]:
+    if given.value("logging-format") == "json":
+        yield from needs_gate(given, "logging-format", "LoggingBetaOptions")
+        if given.value("vmodule"):
+            yield FlagFinding(
+                ("vmodule", "logging-format"), "'vmodule' works only with the text log format", "Remove one."
+            )
+    for name in filter(_ALPHA_LOGGING.fullmatch, given.flags):
+        if parse_boolean(given.value(name)) or parse_quantity(given.value(name)):
+            yield from needs_gate(given, name, "LoggingAlphaOptions")
+
+
+def _config_file_rules(
+    profile: Profile, before: Flags, after: Flags, changed: Collection[str]
+) -> Iterator[FlagFinding]:
+    flag = profile.config_file[0]
+    if not (file := last(after, flag)):
+        return
+    ignored = profile.ignored({**before, **after} if last(before, flag) else after)
+    for name in ignored:
+        if name in changed:
+            cause = f"{profile.program} ignores the flag '{name}' when it has --{flag}"
+            yield FlagFinding((name,), cause, f"Change the setting in {file!r} instead.")
+    if not last(before, flag) and (lost := [name for name in ignored if name not in changed]):
+        cause = f"with --{flag}, {profile.program} ignores these flags of the manifest: {', '.join(lost)}"
+        yield FlagFinding((flag,), cause, "Make sure that the file has those settings.", False)
