@@ -1,4 +1,4 @@
-"""What agents cost a real API server: 50 real Links roll one change out, then idle.
+"""What agents cost a real API server: 50 real ClusterClients roll one change out, then idle.
 
 Each has a Node, a token bound to it, and the rights and admission policy that `podpatch daemonset` gives. Only the
 node's loop is a stand-in. Requests are counted in the API server's audit log. Run as root: python -m benchmarks.canary
@@ -17,10 +17,11 @@ from tempfile import TemporaryDirectory
 import structlog
 from msgspec.structs import replace
 
-from podpatch.cluster.agent.link import Link
-from podpatch.cluster.transport.watch import WATCH_SECONDS
+from podpatch.cluster.agent.client import ClusterClient
+from podpatch.cluster.agent.watch import WATCH_SECONDS
 from podpatch.core.cluster_view import ApprovalStatus
 from podpatch.core.report import NodeReport, Outcome, PodReport, State
+from podpatch.core.rollout.views import AgentConfig
 from tests.e2e.harness.agent import sync_every
 from tests.e2e.harness.cluster import running_cluster
 from tests.e2e.harness.shell import eventually
@@ -43,22 +44,22 @@ class Agent(threading.Thread):
         (folder / "token").write_text(token["status"]["token"])
         shutil.copy(cluster.control.ca_file, folder / "ca.crt")
         self.woken = threading.Event()
-        self.link = Link(
-            name, sources=(), spread=SPREAD, api_server=cluster.server, wake=self.woken.set, account=folder
-        )
+        self.client = ClusterClient(AgentConfig(name, spread=SPREAD), cluster.server, self.woken.set, folder)
 
     def run(self):
-        self.link.publish(NodeReport(pods=(ASKING,)))
-        self.link.start()
-        while (permit := self.link.orders().approvals.get("change")) is None or permit.status == ApprovalStatus.WAIT:
+        self.client.publish(NodeReport(pods=(ASKING,)))
+        self.client.start()
+        while (
+            approval := self.client.view().approvals.get("change")
+        ) is None or approval.status == ApprovalStatus.WAIT:
             self.woken.wait()
             self.woken.clear()
-        self.status, self.began = permit.status, time.monotonic()
-        self.link.publish(NodeReport(pods=(replace(ASKING, state=State.APPLYING, asks="", trying="change"),)))
-        time.sleep(HANDOVER + (CANARY_SOAK if permit.status == ApprovalStatus.CANARY else 0))
+        self.status, self.began = approval.status, time.monotonic()
+        self.client.publish(NodeReport(pods=(replace(ASKING, state=State.APPLYING, asks="", trying="change"),)))
+        time.sleep(HANDOVER + (CANARY_SOAK if approval.status == ApprovalStatus.CANARY else 0))
         self.ended = time.monotonic()
         patched = replace(ASKING, state=State.PATCHED, asks="", outcome=Outcome.PASSED)
-        self.link.publish(NodeReport(pods=(patched,), ready=True, settled=True))
+        self.client.publish(NodeReport(pods=(patched,), ready=True, settled=True))
 
 
 def requests_so_far(cluster):
@@ -88,7 +89,7 @@ def main():
             time.sleep(HEARTBEAT)
         idle = requests_so_far(cluster) - rollout
         for agent in agents:
-            agent.link.stop()
+            agent.client.stop()
 
     canary = min(agents, key=lambda agent: agent.began)
     early = sum(agent.began < canary.ended for agent in agents)

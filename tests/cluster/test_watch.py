@@ -2,8 +2,8 @@
 
 import pytest
 
+from podpatch.cluster.agent.watch import ObjectWatch
 from podpatch.cluster.transport.api import NODES, connect_in_cluster
-from podpatch.cluster.transport.watch import Watched
 from tests.cluster.fake_api import Answer, FakeApi
 
 NODE = f"{NODES}/a"
@@ -31,7 +31,7 @@ def watched(fake, seen, tmp_path):
         seen.append(node and int(node["metadata"]["resourceVersion"]))
 
     with connect_in_cluster(fake.url, fake.service_account(tmp_path)) as api:
-        yield Watched(api, NODES, "a", changed=changed, answered=lambda failure: None)
+        yield ObjectWatch(api, NODES, "a", changed=changed, answered=lambda failure: None)
 
 
 def test_watch_that_lags_behind_our_own_write_is_ignored(watched, seen):

@@ -12,7 +12,7 @@ from tests.e2e.harness.workloads import web_pod
 
 # The DaemonSet replaces every agent at once, so that only the canary stages anything.
 UNSTAGED = ("--max-unavailable=100%", "--spread=2s")
-GATE = f"{STARTUP_TAINT}=true:NoSchedule"
+TAINT = f"{STARTUP_TAINT}=true:NoSchedule"
 
 
 @pytest.fixture
@@ -68,12 +68,12 @@ def test_crash_stops_at_one_node_and_a_good_patch_or_undo_finishes(cluster):
     cluster.install(sync_every("2s"), *UNSTAGED)
     finishes_with(cluster, nodes, "2s")
 
-    # As an update, and with another timeout, so that it is not the change which is condemned already.
+    # As an update, and with another timeout, so that it is not the change that has failed already.
     roll_out_a_crash(cluster, nodes, crashing(timeout="31s"), working_period="2s")
 
     # A node that joins meanwhile gets the last good patches.
-    newcomer = cluster.add_node(taints=[GATE])
-    eventually(lambda: STARTUP_TAINT not in newcomer.taints(), "the gate to open")
+    newcomer = cluster.add_node(taints=[TAINT])
+    eventually(lambda: STARTUP_TAINT not in newcomer.taints(), "the taint to be removed")
     assert newcomer.kube_proxy.works_with("2s")
     assert (newcomer.state(), CRASH_WORDS in newcomer.kube_proxy.log()) == ("held", False)
 
@@ -84,7 +84,7 @@ def test_crash_stops_at_one_node_and_a_good_patch_or_undo_finishes(cluster):
     assert [node.kube_proxy.starts() for node in nodes] == before
 
 
-def test_canary_that_dies_in_its_trial_does_not_block_the_fleet(cluster, brisk_nodes):
+def test_canary_that_dies_in_its_attempt_does_not_block_the_fleet(cluster, brisk_nodes):
     cluster.install(sync_every("2s", timeout="12s", canary_soak="4s"), *UNSTAGED)
     holder = eventually(lambda: cluster.get(LEASE)["spec"].get("holderIdentity"), "a canary")
     (canary,) = (node for node in brisk_nodes if node.name == holder)
@@ -117,15 +117,15 @@ def test_new_node_runs_no_workload_until_patched_and_loses_only_our_taint(cluste
     cluster.install(sync_every("2s"), "--spread=10m")
     pods = "/api/v1/namespaces/default/pods"
     cluster.request("POST", pods, web_pod(cluster, tolerations=[{"key": "theirs", "operator": "Exists"}]))
-    node = cluster.add_node(taints=["theirs=1:NoSchedule", GATE])
+    node = cluster.add_node(taints=["theirs=1:NoSchedule", TAINT])
     eventually(lambda: cluster.get(f"{pods}/web")["spec"].get("nodeName"), "the workload's placing", every=0.02)
     assert node.kube_proxy.works_with("2s")
     assert node.taints() == {"theirs"}
 
-    cluster.kubectl("taint", "node", node.name, GATE)
+    cluster.kubectl("taint", "node", node.name, TAINT)
     eventually(lambda: node.taints() == {"theirs"}, "the taint to be lifted again")
 
-    second = cluster.add_node(taints=[GATE])
+    second = cluster.add_node(taints=[TAINT])
     eventually(lambda: STARTUP_TAINT not in second.taints(), "a node under the taint to skip the spread", timeout=45)
     assert second.kube_proxy.works_with("2s")
     assert [it["requestURI"] for it in cluster.audit() if it["responseStatus"]["code"] in (401, 403)] == []

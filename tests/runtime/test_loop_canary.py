@@ -1,13 +1,13 @@
-"""The node's loop joined to its real conduct in the cluster, with the Lease in memory."""
+"""The node's loop joined to the real Planner, with the Lease in memory."""
 
 import pytest
 
 from podpatch.core.cluster_view import ClusterView
-from podpatch.core.rollout.annotations import Attempt, Verdict
-from podpatch.core.rollout.fallback import earlier_revisions
-from podpatch.core.rollout.member import Known, Member
+from podpatch.core.rollout.annotations import CanaryAttempt, Verdict
+from podpatch.core.rollout.planner import Planner, PlannerInput
+from podpatch.core.rollout.revisions import earlier_revisions
 from podpatch.core.rollout.spread import share
-from podpatch.core.rollout.views import LeaseView, NodeView
+from podpatch.core.rollout.views import AgentConfig, LeaseView, NodeView
 from podpatch.names import SWITCH_ANNOTATION
 from tests.runtime.world import CRASH, FASTER, NO_SYNC, STOCK, patch
 
@@ -21,7 +21,7 @@ class Cluster:
 
     def deploy(self, sources, spread=30):
         self.history[len(self.history)] = sources
-        self.member, self.revisions = Member(LAST_IN_THE_SPREAD, sources, spread), None
+        self.planner, self.revisions = Planner(AgentConfig(LAST_IN_THE_SPREAD, sources, spread)), None
         self.world.sources, self.world.orders = sources, ClusterView(approvals={})
         self.world.restart_agent()
         self.world.tick()
@@ -31,11 +31,11 @@ class Cluster:
         for _ in range(2):  # once to write, and once to read what was written
             lease = LeaseView(version="1", annotations=self.annotations, verdicts=self.verdicts, read_at=world.now)
             facts = {"node": NodeView(), "lease": lease, "revisions": self.revisions, "reachable": self.reachable}
-            plan = self.member.plan(Known(report=world.loop.report, **facts), world.now, str(world.now))
+            plan = self.planner.plan(PlannerInput(report=world.loop.report, **facts), world.now, str(world.now))
             self.verdicts = self.verdicts if plan.verdicts is None else plan.verdicts
             if plan.list_revisions:
                 self.revisions = earlier_revisions(self.history, world.sources)
-        world.orders = plan.orders
+        world.orders = plan.view
 
     @property
     def results(self):
@@ -55,7 +55,7 @@ def test_a_fleet_wide_revert_frees_the_canary_without_waiting_for_its_turn(world
     assert world.until(lambda: world.manifest.read_bytes() == STOCK) < 2
 
 
-def test_a_rival_that_edits_faster_than_the_soak_meets_the_back_off(world, cluster):
+def test_another_writer_that_edits_faster_than_the_soak_meets_the_back_off(world, cluster):
     cluster.deploy(FASTER)
     for _ in range(10):
         world.until(lambda: "must keep running" in world.pod.reason)
@@ -82,7 +82,7 @@ def test_a_node_that_cannot_write_says_so_and_uses_none_of_the_changes_attempts(
 def test_an_outage_is_not_held_against_a_change_that_the_canary_has_passed(world, cluster):
     cluster.deploy(FASTER, spread=0)
     world.until(lambda: world.pod.change)
-    cluster.verdicts = {world.pod.change: Verdict(attempts=(Attempt(node="canary", result="passed"),))}
+    cluster.verdicts = {world.pod.change: Verdict(attempts=(CanaryAttempt(node="canary", result="passed"),))}
     world.until(lambda: world.pod.trying)
     world.kubelet.api_is_away, cluster.reachable = world.now, False
     world.until(lambda: world.pod.state == "sick")
@@ -91,7 +91,7 @@ def test_an_outage_is_not_held_against_a_change_that_the_canary_has_passed(world
     assert cluster.results == ["passed"]
 
 
-def test_good_patches_get_a_whole_trial_on_a_new_image_while_the_wanted_ones_are_refused(world, cluster):
+def test_good_patches_get_a_whole_attempt_on_a_new_image_while_the_desired_ones_are_refused(world, cluster):
     cluster.deploy(FASTER)
     world.settle()
     seconds = world.pod.trial_seconds
@@ -110,10 +110,10 @@ def test_a_node_that_rolled_back_records_its_pass_of_the_earlier_patches(world, 
     assert world.runs("--iptables-min-sync-period=2s")
 
 
-def test_a_trial_is_not_begun_again_after_a_reboot_once_its_change_is_condemned(world, cluster):
+def test_an_attempt_is_not_begun_again_after_a_reboot_once_its_change_has_failed(world, cluster):
     cluster.deploy(NO_SYNC)
     world.until(lambda: "waiting for the pod to work" in world.pod.reason)
-    cluster.verdicts = {world.pod.change: Verdict(attempts=(Attempt(node="other", result="crashed"),))}
+    cluster.verdicts = {world.pod.change: Verdict(attempts=(CanaryAttempt(node="other", result="crashed"),))}
     world.reboot()
     assert world.settle() == "held"
     assert (world.kubelet.works, world.pod.outcome) == (True, None)

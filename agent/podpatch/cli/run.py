@@ -107,7 +107,7 @@ def run(
         signal.sigwait(STOP_SIGNALS)
         return
 
-    # Only now, so that the relay alone does without their memory.
+    # Imported late, so that an agent that only relays does not hold them in memory.
     from podpatch.core.pod.state import Owner
     from podpatch.runtime.agent import Agent
     from podpatch.runtime.loop import AgentSettings
@@ -119,19 +119,14 @@ def run(
         signal.signal(number, lambda *_: agent.stop())
     serve(agent_pages(agent, node_name or socket.gethostname()))
     if node_name:
-        from podpatch.cluster.agent.link import Link  # an agent with no cluster does without its memory
+        # An agent with no cluster does not need these in memory.
+        from podpatch.cluster.agent.client import ClusterClient
+        from podpatch.core.rollout.views import AgentConfig
 
         patches.current()
-        link = Link(
-            node_name,
-            sources=patches.as_read,
-            spread=spread,
-            api_server=api_server,
-            wake=agent.wake,
-            startup_taint=startup_taint,
-        )
-        agent.join_cluster(link, api_server)
-    gc.freeze()  # all of this lasts, and a search through it for garbage would hold up a repair
+        config = AgentConfig(node_name, patches.as_read, spread, startup_taint)
+        agent.join_cluster(ClusterClient(config, api_server, agent.wake), api_server)
+    gc.freeze()  # these objects live forever, and scanning them for garbage would delay a repair
     try:
         agent.run()
     except Refusal as refusal:

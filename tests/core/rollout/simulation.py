@@ -1,4 +1,4 @@
-"""A fleet in simulated time: real Members, a model of the node's loop, and an API server that takes time to tell."""
+"""A fleet in simulated time: real Planners, a model of the node's loop, and an API server that takes time to tell."""
 
 import heapq
 import itertools
@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from podpatch.core.cluster_view import ApprovalStatus
 from podpatch.core.report import NodeReport, Outcome, PodReport, State
 from podpatch.core.rollout.annotations import write_verdicts
-from podpatch.core.rollout.member import Known, Member
-from podpatch.core.rollout.views import LeaseView, NodeView
+from podpatch.core.rollout.planner import Planner, PlannerInput
+from podpatch.core.rollout.views import AgentConfig, LeaseView, NodeView
 from podpatch.names import REPORT_ANNOTATION, VERDICTS_ANNOTATION
 
 KEY = "change"
@@ -27,7 +27,7 @@ class Fleet:
         self.random = random.Random(seed)
         self.now, self.effect, self.latency = 0.0, effect, latency
         self.lease = LeaseView()
-        self.starts = []  # (when, node, leave)
+        self.starts = []  # (when, node, approval_status)
         self.requests = Counter()
         self._queue, self._order = [], itertools.count()
         self.nodes = [Node(self, f"node-{seed}-{index}", spread) for index in range(size)]
@@ -67,17 +67,17 @@ class Fleet:
 class Node:
     def __init__(self, fleet, name, spread):
         self.fleet, self.name = fleet, name
-        self.member = Member(name, (), spread)
+        self.planner = Planner(AgentConfig(name, spread=spread))
         self.clock = fleet.random.uniform(0, 1e6)  # no two agree
-        self.known = Known(node=NodeView(), lease=LeaseView(), reachable=True)
+        self.inputs = PlannerInput(node=NodeView(), lease=LeaseView(), reachable=True)
         self.pod = self.untried = PodReport(pod="p", state=State.WAITING, change=KEY, asks=KEY, trial_seconds=TRIAL)
         self.retries = ""
         self.busy = self.cut_off = False
         self.alarm = None
 
     def hear(self, lease, read_at=-math.inf):
-        newest = max(self.known.lease, lease, key=lambda it: int(it.version or 0))
-        self.known = replace(self.known, lease=replace(newest, read_at=max(read_at, self.known.lease.read_at)))
+        newest = max(self.inputs.lease, lease, key=lambda it: int(it.version or 0))
+        self.inputs = replace(self.inputs, lease=replace(newest, read_at=max(read_at, self.inputs.lease.read_at)))
         self.step()
 
     def step(self):
@@ -85,9 +85,9 @@ class Node:
             return None
         fleet, now = self.fleet, self.fleet.now + self.clock
         report = NodeReport(pods=(self.pod,), settled=self.pod.state not in (State.WAITING, State.APPLYING))
-        self.known = replace(self.known, report=report)
-        plan = self.member.plan(self.known, now, f"{now}")
-        if self.obey(plan.orders):
+        self.inputs = replace(self.inputs, report=report)
+        plan = self.planner.plan(self.inputs, now, f"{now}")
+        if self.obey(plan.view):
             return self.step()
         if plan.next_due not in (math.inf, self.alarm):
             self.alarm = plan.next_due
@@ -96,14 +96,14 @@ class Node:
             return None
         if plan.read_lease or plan.verdicts is not None:
             self.busy = True
-            fleet.after(fleet.lag(), self.arrive, plan, self.known.lease.version, now)
-        elif plan.bulletin:
+            fleet.after(fleet.lag(), self.arrive, plan, self.inputs.lease.version, now)
+        elif plan.status_update:
             fleet.requests["node write"] += 1
-            self.member.wrote_bulletin(now)
+            self.planner.wrote_status(now)
             node = NodeView(
-                annotations={REPORT_ANNOTATION: plan.bulletin.annotation}, condition=plan.bulletin.condition
+                annotations={REPORT_ANNOTATION: plan.status_update.annotation}, condition=plan.status_update.condition
             )
-            self.known = replace(self.known, node=node)
+            self.inputs = replace(self.inputs, node=node)
         return None
 
     def ring(self, alarm):
@@ -122,18 +122,18 @@ class Node:
         self.busy = False
         self.hear(fleet.lease, sent_at)
 
-    def obey(self, orders):
-        before, permit = self.pod, orders.approvals.get(KEY)
-        if orders.retries != self.retries:
-            self.retries, self.pod = orders.retries, self.untried
-        elif self.pod.asks and permit and permit.status == ApprovalStatus.HALTED:
-            self.pod = replace(self.pod, state=State.HELD, asks="", reason=permit.reason)
-        elif self.pod.asks and permit and permit.status != ApprovalStatus.WAIT:
+    def obey(self, view):
+        before, approval = self.pod, view.approvals.get(KEY)
+        if view.retries != self.retries:
+            self.retries, self.pod = view.retries, self.untried
+        elif self.pod.asks and approval and approval.status == ApprovalStatus.HALTED:
+            self.pod = replace(self.pod, state=State.HELD, asks="", reason=approval.reason)
+        elif self.pod.asks and approval and approval.status != ApprovalStatus.WAIT:
             self.pod = replace(self.pod, state=State.APPLYING, asks="", trying=KEY)
             effect = self.fleet.effect(len(self.fleet.starts))
-            self.fleet.starts.append((self.fleet.now, self.name, permit.status))
+            self.fleet.starts.append((self.fleet.now, self.name, approval.status))
             self.cut_off = effect == CUT_OFF
-            self.fleet.after(SOAK if permit.status == ApprovalStatus.CANARY else HANDOVER, self.finish, effect)
+            self.fleet.after(SOAK if approval.status == ApprovalStatus.CANARY else HANDOVER, self.finish, effect)
         return self.pod != before
 
     def finish(self, outcome):

@@ -5,8 +5,8 @@ import pytest
 
 from podpatch.core.cluster_view import Switch
 from podpatch.core.report import NodeReport, Outcome, PodReport, State
-from podpatch.core.rollout import annotations as marks
-from podpatch.core.rollout.annotations import Attempt, ChangeStatus, ReportAnnotation, Verdict
+from podpatch.core.rollout import annotations as annotations
+from podpatch.core.rollout.annotations import CanaryAttempt, ChangeStatus, ReportAnnotation, Verdict
 from podpatch.names import REPORT_ANNOTATION, RETRIES_ANNOTATION, SWITCH_ANNOTATION, VERDICTS_ANNOTATION
 from podpatch.patch.source import Source
 
@@ -18,78 +18,78 @@ GARBAGE += ['{"version":1,"report":{"pods":[7]},"changes":7}', '{"version":1,"re
 
 
 def verdict(*results):
-    return Verdict(attempts=tuple(Attempt(node=f"n{index}", result=it) for index, it in enumerate(results)))
+    return Verdict(attempts=tuple(CanaryAttempt(node=f"n{index}", result=it) for index, it in enumerate(results)))
 
 
 def test_first_report_format_is_still_read_and_written():
-    mark = marks.read_report({REPORT_ANNOTATION: REPORT})
-    (pod,) = mark.report.pods
-    assert (mark.boot_id[:8], pod.state, pod.outcome) == ("5d0c6c0e", State.ROLLED_BACK, Outcome.CRASHED)
-    assert json.loads(marks.write_report(mark)) == json.loads(REPORT)
+    annotation = annotations.read_report({REPORT_ANNOTATION: REPORT})
+    (pod,) = annotation.report.pods
+    assert (annotation.boot_id[:8], pod.state, pod.outcome) == ("5d0c6c0e", State.ROLLED_BACK, Outcome.CRASHED)
+    assert json.loads(annotations.write_report(annotation)) == json.loads(REPORT)
 
 
 def test_first_verdicts_format_is_still_read_and_written():
-    verdicts = marks.read_verdicts({VERDICTS_ANNOTATION: VERDICTS})
+    verdicts = annotations.read_verdicts({VERDICTS_ANNOTATION: VERDICTS})
     assert [it.status for it in verdicts.values()] == [
         ChangeStatus.PASSED,
         ChangeStatus.FAILED,
         ChangeStatus.IN_PROGRESS,
     ]
-    assert marks.write_verdicts(verdicts) == VERDICTS
+    assert annotations.write_verdicts(verdicts) == VERDICTS
 
 
 def test_digest_of_patch_files_never_changes():
-    assert marks.sources_digest([Source("a.yaml", "pod: x\n")]) == "fddf6f21362e"
+    assert annotations.sources_digest([Source("a.yaml", "pod: x\n")]) == "fddf6f21362e"
 
 
 @pytest.mark.parametrize("text", GARBAGE, ids=lambda text: ascii(text[:30]))
 def test_garbage_reads_as_nothing(text):
-    assert marks.read_report({REPORT_ANNOTATION: text}) is None
-    assert marks.read_verdicts({VERDICTS_ANNOTATION: text}) == {}
+    assert annotations.read_report({REPORT_ANNOTATION: text}) is None
+    assert annotations.read_verdicts({VERDICTS_ANNOTATION: text}) == {}
 
 
 def test_unknown_fields_are_ignored():
     report, verdicts = (text.replace('"pod":', '"colour":[1],"pod":') for text in (REPORT, VERDICTS))
-    assert marks.read_report({REPORT_ANNOTATION: report}) == marks.read_report({REPORT_ANNOTATION: REPORT})
-    assert marks.write_verdicts(marks.read_verdicts({VERDICTS_ANNOTATION: verdicts})) == VERDICTS
+    assert annotations.read_report({REPORT_ANNOTATION: report}) == annotations.read_report({REPORT_ANNOTATION: REPORT})
+    assert annotations.write_verdicts(annotations.read_verdicts({VERDICTS_ANNOTATION: verdicts})) == VERDICTS
 
 
 @pytest.mark.parametrize(("old", "new"), [("rolled-back", "levitating"), ('"version":1', '"version":2')])
 def test_report_of_a_newer_release_is_a_problem_and_never_a_success(old, new):
-    report = marks.read_report({REPORT_ANNOTATION: REPORT.replace(old, new)}).report
+    report = annotations.read_report({REPORT_ANNOTATION: REPORT.replace(old, new)}).report
     assert report.pods == ()
     assert "newer podpatch" in report.problem
 
 
 def test_unknown_outcome_keeps_the_rest_of_the_report():
-    (pod,) = marks.read_report({REPORT_ANNOTATION: REPORT.replace('"crashed"', '"melted"')}).report.pods
+    (pod,) = annotations.read_report({REPORT_ANNOTATION: REPORT.replace('"crashed"', '"melted"')}).report.pods
     assert (pod.state, pod.outcome) == (State.ROLLED_BACK, None)
 
 
 def test_verdicts_of_a_newer_release_are_told_from_none():
-    assert marks.read_verdicts({VERDICTS_ANNOTATION: '{"version":2}'}) is None
+    assert annotations.read_verdicts({VERDICTS_ANNOTATION: '{"version":2}'}) is None
 
 
 @pytest.mark.parametrize("pods", [1, 10, 60])
 def test_report_is_bounded_and_keeps_both_ends_of_the_log_tail(pods):
     pod = PodReport(pod="p", state=State.FAILED, reason="é\ud800" * 900, log_tail=f"first {'x' * 9000} last")
-    text = marks.write_report(ReportAnnotation(report=NodeReport(pods=(pod,) * pods)))
-    report = marks.read_report({REPORT_ANNOTATION: text}).report
-    assert len(text.encode()) <= marks.MAX_REPORT_BYTES
+    text = annotations.write_report(ReportAnnotation(report=NodeReport(pods=(pod,) * pods)))
+    report = annotations.read_report({REPORT_ANNOTATION: text}).report
+    assert len(text.encode()) <= annotations.MAX_REPORT_BYTES
     assert report.pods[0].log_tail.split()[::4] == ["first", "last"]
     assert bool(report.problem) == (len(report.pods) < pods) == (pods == 60)
 
 
 def test_oldest_verdicts_make_room():
-    text = marks.write_verdicts({f"{number:012}": verdict("passed") for number in range(1000)})
-    kept = [int(key) for key in marks.read_verdicts({VERDICTS_ANNOTATION: text})]
-    assert len(text) <= marks.MAX_VERDICTS_BYTES
+    text = annotations.write_verdicts({f"{number:012}": verdict("passed") for number in range(1000)})
+    kept = [int(key) for key in annotations.read_verdicts({VERDICTS_ANNOTATION: text})]
+    assert len(text) <= annotations.MAX_VERDICTS_BYTES
     assert len(kept) > 50
     assert kept == list(range(1000 - len(kept), 1000))
 
 
 @pytest.mark.parametrize(
-    ("results", "standing"),
+    ("results", "status"),
     [
         ("", "untried"),
         ("trying", "in-progress"),
@@ -107,15 +107,15 @@ def test_oldest_verdicts_make_room():
         ("crashed passed", "failed"),
     ],
 )
-def test_standing(results, standing):
-    assert verdict(*results.split()).status == standing
+def test_status(results, status):
+    assert verdict(*results.split()).status == status
 
 
 def test_retry_deletes_failures_and_overturned_passes_and_raises_the_counter():
     before = {"a": "crashed", "b": "passed crashed", "c": "passed crashed crashed", "d": "lost trying"}
-    text = marks.write_verdicts({key: verdict(*results.split()) for key, results in before.items()})
-    after = marks.after_retry({VERDICTS_ANNOTATION: text, RETRIES_ANNOTATION: "4"})
-    results = {key: [attempt.result for attempt in it.attempts] for key, it in marks.read_verdicts(after).items()}
+    text = annotations.write_verdicts({key: verdict(*results.split()) for key, results in before.items()})
+    after = annotations.after_retry({VERDICTS_ANNOTATION: text, RETRIES_ANNOTATION: "4"})
+    results = {key: [attempt.result for attempt in it.attempts] for key, it in annotations.read_verdicts(after).items()}
     assert (results, after[RETRIES_ANNOTATION]) == ({"b": ["passed"], "d": ["trying"]}, "5")
 
 
@@ -129,5 +129,5 @@ def test_retry_deletes_failures_and_overturned_passes_and_raises_the_counter():
         ("stop", "", Switch.PAUSE),
     ],
 )
-def test_stronger_switch_wins_and_an_unknown_one_means_hands_off(node, lease, switch):
-    assert marks.switch_for({SWITCH_ANNOTATION: node}, {SWITCH_ANNOTATION: lease}) == switch
+def test_stronger_switch_wins_and_an_unknown_one_pauses(node, lease, switch):
+    assert annotations.switch_for({SWITCH_ANNOTATION: node}, {SWITCH_ANNOTATION: lease}) == switch

@@ -21,9 +21,9 @@ def first(effect, then):
 
 def test_good_change_costs_two_lease_writes_and_restarts_are_spread():
     fleet = Fleet(500, always(Outcome.PASSED)).run()
-    (tried_at, _, leave), *rest = fleet.starts
-    assert (leave, fleet.states) == (ApprovalStatus.CANARY, {State.PATCHED: 500})
-    assert all(leave == ApprovalStatus.APPROVED and SOAK < when - tried_at < SOAK + 31 for when, _, leave in rest)
+    (tried_at, _, status), *rest = fleet.starts
+    assert (status, fleet.states) == (ApprovalStatus.CANARY, {State.PATCHED: 500})
+    assert all(status == ApprovalStatus.APPROVED and SOAK < when - tried_at < SOAK + 31 for when, _, status in rest)
     assert max(sum(0 <= other - when < HANDOVER for other, _, _ in rest) for when, _, _ in rest) < 60
     assert fleet.requests["lease write"] == 2
     assert fleet.requests["conflict"] < 5
@@ -41,7 +41,7 @@ def test_crash_stops_at_one_node_however_slow_the_api_server(seed, latency):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("effect", [CUT_OFF, Outcome.UNHEALTHY, Outcome.NOT_STARTED])
-def test_two_attempts_with_no_pass_condemn(seed, effect):
+def test_two_attempts_with_no_pass_halt_the_rollout(seed, effect):
     fleet = Fleet(40, always(effect), seed=seed).run()
     assert (len(fleet.starts), fleet.status, fleet.states[State.HELD]) == (2, ChangeStatus.FAILED, 38)
 
@@ -70,14 +70,14 @@ def test_retry_stages_the_change_again(size):
     fleet = Fleet(size, first(Outcome.CRASHED, then=Outcome.PASSED)).run()
     fleet.annotate(after_retry(fleet.lease.annotations))
     fleet.run()
-    assert [leave for _, _, leave in fleet.starts] == [ApprovalStatus.CANARY] * 2 + [ApprovalStatus.APPROVED] * (
+    assert [status for _, _, status in fleet.starts] == [ApprovalStatus.CANARY] * 2 + [ApprovalStatus.APPROVED] * (
         size - 1
     )
     assert fleet.states == {State.PATCHED: size}
 
 
 @pytest.mark.parametrize("size", [10, 1000, 15_000])
-def test_few_volunteer_on_the_heels_of_the_first_in_a_fleet_of_any_size(size):
+def test_few_volunteer_right_after_the_first_in_a_fleet_of_any_size(size):
     delays = sorted(volunteer_delay(3, f"gke-pool-{index}", "change") for index in range(size))
     assert delays[-1] <= 3
     assert sum(delay < delays[0] + 0.25 for delay in delays) <= 10

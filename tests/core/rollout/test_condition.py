@@ -50,4 +50,4 @@ def test_events_tell_what_is_new(old, new, events):
 
 def test_log_tail_reach_an_event_as_one_harmless_line():
     (event,) = events_between(NodeReport(), report(State.ROLLED_BACK, reason="it crashed", log_tail="no\n\x1b[2Jgood"))
-    assert event.message == r"pod-0 is rolled-back: it crashed. Its last words: no \x1b[2Jgood"
+    assert event.message == r"pod-0 is rolled-back: it crashed. Log tail: no \x1b[2Jgood"

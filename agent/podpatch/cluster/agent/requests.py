@@ -1,4 +1,4 @@
-"""Every request of an agent's but those of watch.py. The DaemonSet's RBAC and admission policy allow no more."""
+"""An agent's requests, apart from its two watches. The DaemonSet's RBAC and admission policy allow no more."""
 
 import math
 from contextlib import suppress
@@ -6,10 +6,9 @@ from datetime import UTC, datetime
 
 from podpatch.cluster.transport.api import LEASE, LEASES, Api, Json, node_path
 from podpatch.core.rollout.annotations import Verdicts, write_verdicts
-from podpatch.core.rollout.bulletin import Bulletin
 from podpatch.core.rollout.canary import hold_seconds, open_attempts
-from podpatch.core.rollout.condition import Event
-from podpatch.core.rollout.startup_taint import lifting
+from podpatch.core.rollout.condition import NodeEvent
+from podpatch.core.rollout.reporter import StatusUpdate
 from podpatch.core.rollout.views import NodeView
 from podpatch.errors import Refusal
 from podpatch.install.packing import sources_in
@@ -21,12 +20,12 @@ EVENTS = "/api/v1/namespaces/default/events"  # the only namespace for an Event 
 _NAME_LABEL = "app.kubernetes.io/name"
 
 
-def stamp() -> str:
+def timestamp() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def write_lease(api: Api, version: str, verdicts: Verdicts) -> Json:
-    """Conflict if the Lease is no longer at `version`, or exists though that is empty."""
+    """Creates the Lease if `version` is empty. Raises Conflict if someone else has written it since that version."""
     annotations = {VERDICTS_ANNOTATION: write_verdicts(verdicts)}
     # For `kubectl get lease`. Agents go by the verdicts alone.
     holder = next((attempt for _, attempt in open_attempts(verdicts)), None)
@@ -42,21 +41,26 @@ def write_lease(api: Api, version: str, verdicts: Verdicts) -> Json:
     )
 
 
-def write_bulletin(api: Api, node: str, bulletin: Bulletin) -> Json:
+def write_status(api: Api, node: str, status_update: StatusUpdate) -> Json:
     """The status subresource takes annotations too, so one write carries both."""
     body = {
-        "metadata": {"annotations": {REPORT_ANNOTATION: bulletin.annotation}},
-        "status": {"conditions": [bulletin.condition]},
+        "metadata": {"annotations": {REPORT_ANNOTATION: status_update.annotation}},
+        "status": {"conditions": [status_update.condition]},
     }
     return api.patch(f"{node_path(node)}/status", body, "strategic-merge")
 
 
-def lift_taint(api: Api, node: str, view: NodeView) -> Json:
-    return api.patch(node_path(node), lifting(view.taints, view.startup_taint), "json")
+def remove_taint(api: Api, node: str, view: NodeView) -> Json:
+    """If the list of taints has changed meanwhile, the patch's test fails and nothing is removed."""
+    key, steps = view.startup_taint, []
+    for index in reversed([index for index, taint in enumerate(view.taints) if taint["key"] == key]):
+        path = f"/spec/taints/{index}"
+        steps += [{"op": "test", "path": f"{path}/key", "value": key}, {"op": "remove", "path": path}]
+    return api.patch(node_path(node), steps, "json")
 
 
-def send_event(api: Api, node: str, event: Event) -> None:
-    now = stamp()
+def send_event(api: Api, node: str, event: NodeEvent) -> None:
+    now = timestamp()
     body = {
         "apiVersion": "v1",
         "kind": "Event",

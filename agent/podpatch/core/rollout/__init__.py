@@ -1,1 +1,1 @@
-"""One node among others: the canary, the spread, the gate, and what the node tells the cluster."""
+"""One node among others: the canary, the spread, the startup taint, and what it reports."""

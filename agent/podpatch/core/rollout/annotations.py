@@ -1,7 +1,7 @@
 """What podpatch stores in the cluster: a Node's report, the Lease's verdicts, and the operator's switch.
 
-Agents and command lines of different releases read each other's marks, and weaker parties can write them. So each has
-a version and a bounded size, unknown fields are ignored, and no reader here raises. Text in a mark is untrusted.
+Agents and command lines of different releases read each other's annotations, and less privileged accounts can write
+them. So each has a version and a bounded size, unknown fields are ignored, no reader raises, and its text is untrusted.
 """
 
 from collections.abc import Mapping, Sequence
@@ -58,15 +58,17 @@ def sources_digest(sources: Sequence[Source]) -> str:
     return short_hash([list(source) for source in sources])
 
 
-def write_report(mark: ReportAnnotation) -> str:
+def write_report(annotation: ReportAnnotation) -> str:
     """Long text is cut short first. If the pods still don't fit, the last ones go, and `problem` says so."""
     for limit in (1000, 250, 60):
-        pods = tuple(_clipped(pod, limit) for pod in mark.report.pods)
-        report = replace(mark.report, pods=pods, problem=clip(mark.report.problem, limit))
-        if len(data := msgspec.json.encode(replace(mark, report=report))) <= MAX_REPORT_BYTES:
+        pods = tuple(_clipped(pod, limit) for pod in annotation.report.pods)
+        report = replace(annotation.report, pods=pods, problem=clip(annotation.report.problem, limit))
+        if len(data := msgspec.json.encode(replace(annotation, report=report))) <= MAX_REPORT_BYTES:
             return data.decode()
-    fewer = replace(mark.report, pods=mark.report.pods[:-1], problem="the node has more pods than its report can hold")
-    return write_report(replace(mark, report=fewer))
+    fewer = replace(
+        annotation.report, pods=annotation.report.pods[:-1], problem="the node has more pods than its report can hold"
+    )
+    return write_report(replace(annotation, report=fewer))
 
 
 def _clipped(pod: PodReport, limit: int) -> PodReport:
@@ -88,12 +90,12 @@ def read_report(annotations: Annotations) -> ReportAnnotation | None:
     try:
         if fields["version"] > VERSION:
             fields["report"] = {"problem": "the report is from a newer podpatch; upgrade this one to read it"}
-        return msgspec.convert({**fields, "report": _with_known_words(fields["report"])}, ReportAnnotation)
+        return msgspec.convert({**fields, "report": _with_known_values(fields["report"])}, ReportAnnotation)
     except (msgspec.ValidationError, AttributeError, KeyError, TypeError):
         return None
 
 
-def _with_known_words(report: dict[str, Any]) -> dict[str, Any]:
+def _with_known_values(report: dict[str, Any]) -> dict[str, Any]:
     known = {**report, "pods": [], "switch": _switch(report.get("switch", ""))}
     for pod in report.get("pods", ()):
         if pod["state"] in tuple(State):
@@ -106,8 +108,8 @@ def _with_known_words(report: dict[str, Any]) -> dict[str, Any]:
 # ---- The Lease's verdicts
 
 
-class Result(StrEnum):
-    """How far an attempt has come. A word from a newer release counts as a failure."""
+class AttemptResult(StrEnum):
+    """How far an attempt has come. A value from a newer release counts as a failure."""
 
     TRYING = "trying"
     ROLLING_BACK = "rolling-back"  # it failed, and whether the node recovers is not known yet
@@ -119,7 +121,7 @@ class Result(StrEnum):
     LOST = "lost"  # the node gave no verdict in time
 
 
-class Attempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class CanaryAttempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     node: str
     result: str
     at: str = ""  # by that node's clock: for people, and to tell attempts apart, but never compared with a clock
@@ -128,11 +130,11 @@ class Attempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def open(self) -> bool:
-        return self.result in (Result.TRYING, Result.ROLLING_BACK)
+        return self.result in (AttemptResult.TRYING, AttemptResult.ROLLING_BACK)
 
     @property
     def failed(self) -> bool:
-        return not self.open and self.result != Result.PASSED
+        return not self.open and self.result != AttemptResult.PASSED
 
 
 class ChangeStatus(StrEnum):
@@ -146,38 +148,39 @@ class Verdict(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pod: str = ""
     image: str = ""
     patches: str = ""  # sources_digest() of the last agent to try it, unless that fell back on an earlier revision
-    attempts: tuple[Attempt, ...] = ()  # oldest first; those after a pass are nodes that failed later
+    attempts: tuple[CanaryAttempt, ...] = ()  # oldest first; those after a pass are nodes that failed later
 
     @property
-    def failures(self) -> tuple[Attempt, ...]:
-        """Those that count. A pass excuses one mild failure before it."""
-        since_pass = self.attempts[len(self._trials) :]
-        counted = since_pass if since_pass and not self._failed_its_trials else self._trials
+    def failures(self) -> tuple[CanaryAttempt, ...]:
+        """Those that count. A pass cancels one failure before it, unless that was a crash or had no recovery."""
+        since_pass = self.attempts[len(self._canary_attempts) :]
+        counted = since_pass if since_pass and not self._failed_as_canary else self._canary_attempts
         return tuple(attempt for attempt in counted if attempt.failed)
 
     @property
     def status(self) -> ChangeStatus:
-        if self._failed_its_trials or len(self.failures) >= 2:
+        if self._failed_as_canary or len(self.failures) >= 2:
             return ChangeStatus.FAILED
-        if any(attempt.result == Result.PASSED for attempt in self.attempts):
+        if any(attempt.result == AttemptResult.PASSED for attempt in self.attempts):
             return ChangeStatus.PASSED
         return ChangeStatus.IN_PROGRESS if any(attempt.open for attempt in self.attempts) else ChangeStatus.UNTRIED
 
     @property
-    def _trials(self) -> tuple[Attempt, ...]:
-        return tuple(takewhile(lambda attempt: attempt.result != Result.PASSED, self.attempts))
+    def _canary_attempts(self) -> tuple[CanaryAttempt, ...]:
+        return tuple(takewhile(lambda attempt: attempt.result != AttemptResult.PASSED, self.attempts))
 
     @property
-    def _failed_its_trials(self) -> bool:
-        failed = [attempt.result for attempt in self._trials if attempt.failed]
-        return len(failed) >= 2 or Result.CRASHED in failed or Result.NOT_RECOVERED in failed
+    def _failed_as_canary(self) -> bool:
+        failed = [attempt.result for attempt in self._canary_attempts if attempt.failed]
+        return len(failed) >= 2 or AttemptResult.CRASHED in failed or AttemptResult.NOT_RECOVERED in failed
 
 
+Attempt = CanaryAttempt  # the former name
 Verdicts = Mapping[str, Verdict]  # by change key, the most recently written last
 
 
 def read_verdicts(annotations: Annotations) -> dict[str, Verdict] | None:
-    """None if a newer release wrote them: they must then be left alone. Garbage is dropped, which costs a new trial."""
+    """None if a newer release wrote them, so that they are left alone. Garbage is dropped, which costs a new canary."""
     fields = _fields(annotations.get(VERDICTS_ANNOTATION)) or {"version": VERSION}
     if fields["version"] > VERSION:
         return None

@@ -13,7 +13,7 @@ from podpatch.names import CONDITION
 _NO_EVENT = IN_PROGRESS | {State.HELD, State.PAUSED}
 
 
-class Condition(NamedTuple):
+class NodeCondition(NamedTuple):
     status: str
     reason: str
     message: str
@@ -26,49 +26,51 @@ class Condition(NamedTuple):
         return {"type": CONDITION, **self._asdict(), "lastHeartbeatTime": stamp, "lastTransitionTime": since or stamp}
 
 
-class Event(NamedTuple):
+class NodeEvent(NamedTuple):
     type: str
     reason: str
     message: str
 
 
-def condition_of(report: NodeReport) -> Condition:
-    """Named after the worst pod. Unknown while on the way, so that False always means that somebody should look."""
+def condition_of(report: NodeReport) -> NodeCondition:
+    """Named after the worst pod. Unknown while in progress, so that False always means that somebody should look."""
     if report.problem:
-        return Condition("False", "AgentProblem", one_line(report.problem))
+        return NodeCondition("False", "AgentProblem", one_line(report.problem))
     if pod := _first(report, FAILURES):
-        return Condition("False", _reason(pod.state), _sentence(pod))
-    if pod := next((it for it in report.pods if _has_fallen_ill(it)), None):
-        return Condition("False", "Unhealthy", f"{pod.pod} is {pod.state}, but fails its check")
+        return NodeCondition("False", _reason(pod.state), _sentence(pod))
+    if pod := next((it for it in report.pods if _is_unhealthy(it)), None):
+        return NodeCondition("False", "Unhealthy", f"{pod.pod} is {pod.state}, but fails its check")
     if pod := _first(report, LEFT_ALONE):
-        return Condition("False", _reason(pod.state), _sentence(pod))
+        return NodeCondition("False", _reason(pod.state), _sentence(pod))
     if pod := _first(report, IN_PROGRESS):
-        return Condition("Unknown", _reason(pod.state), _sentence(pod))
+        return NodeCondition("Unknown", _reason(pod.state), _sentence(pod))
     if not report.settled:
-        return Condition("Unknown", "Waiting", "the agent is starting")
+        return NodeCondition("Unknown", "Waiting", "the agent is starting")
     if patched := [it for it in report.pods if it.state != State.UNPATCHED]:
-        return Condition("True", "Patched", clip("; ".join(map(_sentence, patched)), 1000))
-    return Condition("True", "NoPatches", "no patch selects this node")
+        return NodeCondition("True", "Patched", clip("; ".join(map(_sentence, patched)), 1000))
+    return NodeCondition("True", "NoPatches", "no patch selects this node")
 
 
-def events_between(old: NodeReport, new: NodeReport) -> Iterator[Event]:
+def events_between(old: NodeReport, new: NodeReport) -> Iterator[NodeEvent]:
     """`old` is what the Node says, so an agent that restarts repeats nothing."""
     if new.problem and not old.problem:
-        yield Event("Warning", "AgentProblem", one_line(new.problem))
+        yield NodeEvent("Warning", "AgentProblem", one_line(new.problem))
     before = {pod.pod: pod for pod in old.pods}
     for pod in new.pods:
         was = before.get(pod.pod) or PodReport(pod=pod.pod, state=State.UNPATCHED, revision=pod.revision)
         if pod.state not in _NO_EVENT and (was.state, was.revision) != (pod.state, pod.revision):
-            words = f". Its last words: {one_line(pod.log_tail)}" if pod.log_tail and pod.state in FAILURES else ""
+            words = f". Log tail: {one_line(pod.log_tail)}" if pod.log_tail and pod.state in FAILURES else ""
             kind = "Warning" if pod.state in FAILURES or pod.state == State.SKIPPED else "Normal"
-            yield Event(kind, _reason(pod.state), _sentence(pod) + words)
+            yield NodeEvent(kind, _reason(pod.state), _sentence(pod) + words)
         if pod.repairs > was.repairs:
-            yield Event("Normal", "Repaired", f"something overwrote the manifest of {pod.pod}; it was patched again")
-        if _has_fallen_ill(pod) and not _has_fallen_ill(was):
-            yield Event("Warning", "Unhealthy", f"{pod.pod} is {pod.state}, but fails its check")
+            yield NodeEvent(
+                "Normal", "Repaired", f"something overwrote the manifest of {pod.pod}; it was patched again"
+            )
+        if _is_unhealthy(pod) and not _is_unhealthy(was):
+            yield NodeEvent("Warning", "Unhealthy", f"{pod.pod} is {pod.state}, but fails its check")
 
 
-def _has_fallen_ill(pod: PodReport) -> bool:
+def _is_unhealthy(pod: PodReport) -> bool:
     return pod.state in UP_TO_DATE and pod.healthy is False
 
 

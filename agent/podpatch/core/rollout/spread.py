@@ -1,4 +1,4 @@
-"""How thousands of nodes that hear the same news at the same moment avoid acting at the same moment."""
+"""Delays that keep thousands of nodes from acting at once on an event that they all see at once."""
 
 import math
 
@@ -8,7 +8,7 @@ from podpatch.manifest.stamp import short_hash
 REVERT_WIDTH = 2
 UNINSTALL_WIDTH = 4
 
-_CROWD = 30_000  # twice the largest cluster
+_MOST_NODES = 30_000  # twice the largest cluster
 
 
 def share(node: str, *salt: object) -> float:
@@ -21,6 +21,6 @@ def volunteer_delay(window: float, node: str, *salt: object) -> float:
     """How long to wait before doing what only one node needs to do.
 
     The number of nodes whose wait is over grows exponentially through the window. So whatever the size of the fleet,
-    which no node knows, the first has only a few on its heels, and the rest hear of its write before their turn.
+    which no node knows, only a few act right after the first, and the rest see its write before their turn.
     """
-    return window * max(0.0, 1 + math.log(share(node, *salt), _CROWD))
+    return window * max(0.0, 1 + math.log(share(node, *salt), _MOST_NODES))

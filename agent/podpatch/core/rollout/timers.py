@@ -1,4 +1,4 @@
-"""Waiting, for code that decides anew from what it sees. Only this node's monotonic clock is ever read."""
+"""Timers for code that reconciles from state. Only this node's monotonic clock is ever read."""
 
 import math
 from collections.abc import Hashable
@@ -29,8 +29,8 @@ class Timers:
         return moment <= self.now
 
 
-class Allowance:
-    """A burst of writes, then one every so often: a flapping pod or a rival controller must not flood the API."""
+class RateLimit:
+    """A burst of writes, then one every so often: a flapping pod or another controller must not flood the API."""
 
     def __init__(self, burst: int = 10, every: float = 30) -> None:
         self._every = every

@@ -1,4 +1,4 @@
-"""What an agent knows of the cluster: the few facts that it keeps of its Node and of the Lease."""
+"""An agent's settings, and the few fields that it keeps of its Node and of the Lease."""
 
 import math
 from collections.abc import Mapping
@@ -8,8 +8,16 @@ from msgspec import Struct
 
 from podpatch.core.rollout.annotations import Annotations, Verdicts, read_verdicts
 from podpatch.names import CONDITION, STARTUP_TAINT
+from podpatch.patch.source import Source
 
 Json = Mapping[str, Any]
+
+
+class AgentConfig(Struct, frozen=True):
+    node: str
+    sources: tuple[Source, ...] = ()  # the patch files in its pod template
+    spread: float = 30
+    startup_taint: str = STARTUP_TAINT
 
 
 def _our_annotations(obj: Json) -> Annotations:
@@ -38,7 +46,7 @@ class NodeView(Struct, frozen=True, kw_only=True):
         )
 
     @property
-    def gated(self) -> bool:
+    def tainted(self) -> bool:
         return any(taint["key"] == self.startup_taint for taint in self.taints)
 
 
@@ -46,7 +54,7 @@ class LeaseView(Struct, frozen=True, kw_only=True):
     version: str = ""  # empty if there is no Lease
     annotations: Annotations = {}
     verdicts: Verdicts | None = {}  # None if a newer release wrote them
-    read_at: float = -math.inf  # when the API server was last asked for it outright; a watch may have gone silent
+    read_at: float = -math.inf  # when the last successful GET began. A watch can stall unnoticed
 
     @classmethod
     def of(cls, lease: Json | None, read_at: float) -> Self:

@@ -11,8 +11,8 @@ import time
 from collections.abc import Callable
 from urllib.parse import quote
 
+from podpatch.cluster.agent.backoff import Backoff
 from podpatch.cluster.transport.api import Api, Json
-from podpatch.cluster.transport.backoff import Backoff
 from podpatch.cluster.transport.errors import ApiFailure, NoCluster
 
 WATCH_SECONDS = (300, 600)
@@ -20,7 +20,7 @@ SILENCE_SECONDS = 90.0  # the API server sends a bookmark each minute
 STEADY_SECONDS = 10.0  # a watch that ends sooner is no reason to stop backing off
 
 
-class Watched:
+class ObjectWatch:
     """`changed` gets the object (None if there is none) and when the last read of it began. `answered` gets a read's
     failure, or None for any answer: a broken watch alone says nothing about the API server."""
 
@@ -43,20 +43,20 @@ class Watched:
         self._lock = threading.Lock()
         self._object: Json | None = None
         self._version = 0
-        self._heard_at = self._read_at = -math.inf
+        self._updated_at = self._read_at = -math.inf
 
     def read(self) -> None:
-        self._ask(lambda: self._api.find(f"{self._collection}/{quote(self._name, safe='')}"))
+        self._fetch(lambda: self._api.find(f"{self._collection}/{quote(self._name, safe='')}"))
 
-    def _start_over(self) -> None:
+    def _relist(self) -> None:
         def list_one() -> Json | None:
             listing = self._api.get(self._collection, query=self._by_name)
             self._resume_at = listing["metadata"]["resourceVersion"]
             return next(iter(listing["items"] or ()), None)
 
-        self._ask(list_one)
+        self._fetch(list_one)
 
-    def _ask(self, request: Callable[[], Json | None]) -> None:
+    def _fetch(self, request: Callable[[], Json | None]) -> None:
         began = time.monotonic()
         try:
             found = request()
@@ -65,17 +65,21 @@ class Watched:
             raise
         with self._lock:
             self._read_at = max(self._read_at, began)
-            # An answer beats all that came before the question, even with a lower version: etcd may have been restored.
-            if self._heard_at < began or _version(found) > self._version:
-                self._object, self._version, self._heard_at = found, _version(found), time.monotonic()
+            # A read replaces what arrived before it began, even with a lower version: etcd may have been restored.
+            if self._updated_at < began or _version(found) > self._version:
+                self._object, self._version, self._updated_at = found, _version(found), time.monotonic()
             self._changed(self._object, self._read_at)
         self._answered(None)
 
     def offer(self, obj: Json, *, deleted: bool = False) -> None:
-        """From the watch or in answer to a write, whichever comes first."""
+        """Takes a version from the watch or from the answer to a write, unless a newer one is known."""
         with self._lock:
             if _version(obj) > self._version:
-                self._object, self._version, self._heard_at = None if deleted else obj, _version(obj), time.monotonic()
+                self._object, self._version, self._updated_at = (
+                    None if deleted else obj,
+                    _version(obj),
+                    time.monotonic(),
+                )
                 self._changed(self._object, self._read_at)
 
     def follow(self, stopped: threading.Event) -> None:
@@ -86,17 +90,17 @@ class Watched:
             try:
                 if not self._resume_at or (failure and not self._may_resume_after(failure)):
                     self._resume_at = ""
-                    self._start_over()
+                    self._relist()
                 watching_since, failure = time.monotonic(), None
                 self._watch(stopped)
-            except Exception as error:  # this thread must outlive anything
+            except Exception as error:  # no error may end this thread
                 failure = error
             if time.monotonic() - watching_since > STEADY_SECONDS:
                 backoff.reset()
             stopped.wait(backoff.seconds(failure))
 
     def _may_resume_after(self, failure: Exception) -> bool:
-        """A connection that broke or fell silent has lost nothing if the object is still as it was."""
+        """A connection that broke or stalled has lost nothing if the object is still as it was."""
         if not isinstance(failure, NoCluster):
             return isinstance(failure, ApiFailure) and failure.status == 429
         before = self._object

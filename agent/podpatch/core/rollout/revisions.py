@@ -1,4 +1,4 @@
-"""What a node with no good patches of its own runs during a halted rollout: the DaemonSet's earlier ones."""
+"""What a node with no verified patches of its own runs during a halted rollout: the DaemonSet's earlier ones."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -30,7 +30,7 @@ def earlier_revisions(history: Mapping[int, tuple[Source, ...]], own: tuple[Sour
     return tuple(revisions)
 
 
-def newest_not_condemned(
+def newest_not_failed(
     revisions: Iterable[Revision], held: Sequence[PodReport], labels: Mapping[str, str], verdicts: Verdicts
 ) -> tuple[Source, ...] | None:
     for revision in revisions:
@@ -41,7 +41,7 @@ def newest_not_condemned(
 
 
 def _key(pod: PodReport, patches: Sequence[Patch], labels: Mapping[str, str]) -> str:
-    """The key that the node's loop will ask for, worked out with no manifest at hand."""
+    """The key that the node's loop will ask for, worked out without its manifest."""
     version = image_version(pod.image)
     chosen = (patch for patch in patches if patch.pod == pod.pod and selects(patch, labels))
     applied = [it for it in chosen if it.versions is None or (version is not None and it.versions.holds(version))]

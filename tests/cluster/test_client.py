@@ -1,4 +1,4 @@
-"""The Link's threads and requests, against a fake API server."""
+"""The ClusterClient's threads and requests, against a fake API server."""
 
 import threading
 import time
@@ -8,16 +8,17 @@ import pytest
 from msgspec.structs import replace
 from structlog.testing import capture_logs
 
-from podpatch.cluster.agent import session
-from podpatch.cluster.agent.link import Link
+from podpatch.cluster.agent import backoff, connection, watch
+from podpatch.cluster.agent.client import ClusterClient
 from podpatch.cluster.agent.requests import EVENTS, REVISIONS
-from podpatch.cluster.transport import api, backoff, watch
+from podpatch.cluster.transport import api
 from podpatch.cluster.transport.api import LEASE, LEASES, NODES
 from podpatch.cluster.transport.errors import Busy
 from podpatch.core.cluster_view import ApprovalStatus, Switch
 from podpatch.core.report import NodeReport, Outcome, PodReport, State
 from podpatch.core.rollout import canary
-from podpatch.core.rollout.annotations import Attempt, Verdict, read_report, read_verdicts, write_verdicts
+from podpatch.core.rollout.annotations import CanaryAttempt, Verdict, read_report, read_verdicts, write_verdicts
+from podpatch.core.rollout.views import AgentConfig
 from podpatch.install.packing import pack
 from podpatch.names import PATCHES_VARIABLE, STARTUP_TAINT, SWITCH_ANNOTATION, VERDICTS_ANNOTATION
 from podpatch.patch.source import Source
@@ -50,32 +51,25 @@ def fake(monkeypatch):
 
 @pytest.fixture
 def start(fake, tmp_path):
-    links = []
+    clients = []
 
     def start(report=None, name="a", server=fake.url, wake=lambda: None, sources=(), **options):
-        link = Link(
-            name,
-            sources=sources,
-            spread=0,
-            api_server=server,
-            wake=wake,
-            account=fake.service_account(tmp_path),
-            **options,
-        )
-        links.append(link)
-        link.start()
+        config = AgentConfig(name, sources, spread=0, **options)
+        client = ClusterClient(config, server, wake, fake.service_account(tmp_path))
+        clients.append(client)
+        client.start()
         if report:
-            link.publish(report)
-        return link
+            client.publish(report)
+        return client
 
     yield start
-    for link in links:
-        link.stop()
+    for client in clients:
+        client.stop()
 
 
-def leave(link):
-    permit = link.orders().approvals.get("k")
-    return permit and permit.status
+def approval_of(client):
+    approval = client.view().approvals.get("k")
+    return approval and approval.status
 
 
 def watches(fake):
@@ -92,51 +86,59 @@ def once(fake, answer, when):
     fake.hooks.append(lambda request: answer(request) if when(request) and unused and unused.pop() else None)
 
 
-def relabel(fake, link, pool):
+def relabel(fake, client, pool):
     fake.merge(NODE, {"metadata": {"labels": {"pool": pool}}})
-    until(lambda: link.orders().labels == {"pool": pool})
+    until(lambda: client.view().labels == {"pool": pool})
 
 
-def test_orders_follow_labels_and_the_switch_and_wake_the_loop(fake, start):
+def test_view_follows_labels_and_the_switch_and_wake_the_loop(fake, start):
     woken = threading.Event()
-    link = start(wake=woken.set)
-    until(lambda: link.orders().switch == Switch.RUN and link.orders().api_reachable)
+    client = start(wake=woken.set)
+    until(lambda: client.view().switch == Switch.RUN and client.view().api_reachable)
     woken.clear()
-    relabel(fake, link, "api")
+    relabel(fake, client, "api")
     until(woken.is_set)
     fake.put(LEASE, {"metadata": {"annotations": {SWITCH_ANNOTATION: "pause"}}})
-    until(lambda: link.orders().switch == Switch.PAUSE)
+    until(lambda: client.view().switch == Switch.PAUSE)
     fake.remove(LEASE)
-    until(lambda: link.orders().switch == Switch.RUN)
+    until(lambda: client.view().switch == Switch.RUN)
 
 
 def test_one_of_several_goes_first_and_the_rest_follow_its_pass(fake, start):
     for name in "bcd":
         fake.put(f"{NODES}/{name}", {})
-    links = {name: start(ASKING, name) for name in "abcd"}
-    until(lambda: ApprovalStatus.CANARY in map(leave, links.values()) and None not in map(leave, links.values()))
-    first = links.pop(fake.objects[LEASE]["spec"]["holderIdentity"])
-    assert (leave(first), [leave(it) for it in links.values()]) == (ApprovalStatus.CANARY, [ApprovalStatus.WAIT] * 3)
+    clients = {name: start(ASKING, name) for name in "abcd"}
+    until(
+        lambda: (
+            ApprovalStatus.CANARY in map(approval_of, clients.values())
+            and None not in map(approval_of, clients.values())
+        )
+    )
+    first = clients.pop(fake.objects[LEASE]["spec"]["holderIdentity"])
+    assert (approval_of(first), [approval_of(it) for it in clients.values()]) == (
+        ApprovalStatus.CANARY,
+        [ApprovalStatus.WAIT] * 3,
+    )
     first.publish(PATCHED)
-    until(lambda: all(leave(it) == ApprovalStatus.APPROVED for it in links.values()))
+    until(lambda: all(approval_of(it) == ApprovalStatus.APPROVED for it in clients.values()))
     assert len(read_verdicts(fake.objects[LEASE]["metadata"]["annotations"])["k"].attempts) == 1
     assert not fake.objects[LEASE]["spec"].get("holderIdentity")
 
 
 def test_idle_agent_has_made_one_report_and_only_resumes_its_two_watches(fake, start):
-    link = start(PATCHED)
+    client = start(PATCHED)
     until(lambda: len(watches(fake)) == 2 and len(fake.writes()) == 2)
     assert [it.path for it in fake.writes()] == [f"{NODE}/status", EVENTS]
     assert (stored_report(fake).boot_id, stored_report(fake).report) == ("boot", PATCHED)
     assert sorted(it.query["fieldSelector"] for it in watches(fake)) == ["metadata.name=a", "metadata.name=podpatch"]
     fake.put(LEASE, {"metadata": {"annotations": {SWITCH_ANNOTATION: "pause"}}})
-    until(lambda: link.orders().switch == Switch.PAUSE)
-    relabel(fake, link, "api")
+    until(lambda: client.view().switch == Switch.PAUSE)
+    relabel(fake, client, "api")
 
     fake.requests.clear()
     fake.end_watches()
-    until(lambda: link.publish(PATCHED) or len(watches(fake)) == 2)
-    relabel(fake, link, "db")
+    until(lambda: client.publish(PATCHED) or len(watches(fake)) == 2)
+    relabel(fake, client, "db")
     assert fake.requests == watches(fake)
     assert all(int(it.query["resourceVersion"]) > 0 for it in fake.requests)
 
@@ -166,31 +168,31 @@ def test_watch_never_starts_without_a_version_and_silence_costs_no_list(fake, st
 def test_broken_watch_is_begun_anew_and_the_api_server_stays_reachable(fake, start, answer):
     once(fake, lambda request: answer, when=lambda request: request.path == NODES and "watch" in request.query)
     reachable = set()
-    link = start()
-    until(lambda: reachable.add(link.orders().api_reachable) or len(watches(fake)) >= 3)
-    relabel(fake, link, "api")
+    client = start()
+    until(lambda: reachable.add(client.view().api_reachable) or len(watches(fake)) >= 3)
+    relabel(fake, client, "api")
     assert False not in reachable
 
 
 def test_silent_server_is_noticed_and_so_is_its_return(fake, start, monkeypatch):
     monkeypatch.setattr(watch, "SILENCE_SECONDS", 0.05)
-    monkeypatch.setattr(session, "connect_in_cluster", partial(api.connect_in_cluster, answer_seconds=0.2))
-    link, back = start(), threading.Event()
-    until(lambda: link.orders().api_reachable)
+    monkeypatch.setattr(connection, "connect_in_cluster", partial(api.connect_in_cluster, answer_seconds=0.2))
+    client, back = start(), threading.Event()
+    until(lambda: client.view().api_reachable)
     fake.hooks.append(lambda request: back.wait(30) and None)
-    until(lambda: link.orders().api_reachable is False)
+    until(lambda: client.view().api_reachable is False)
     back.set()
-    until(lambda: link.orders().api_reachable)
-    relabel(fake, link, "api")
+    until(lambda: client.view().api_reachable)
+    relabel(fake, client, "api")
 
 
-def test_request_that_hangs_holds_up_neither_the_loop_nor_its_orders(fake, start):
+def test_request_that_hangs_holds_up_neither_the_loop_nor_its_view(fake, start):
     released = threading.Event()
     once(fake, lambda request: released.wait(30) and None, when=lambda request: request.method == "PATCH")
-    link = start(PATCHED)
+    client = start(PATCHED)
     until(fake.writes)
-    link.publish(ASKING)
-    relabel(fake, link, "api")
+    client.publish(ASKING)
+    relabel(fake, client, "api")
     assert stored_report(fake) is None
     released.set()
 
@@ -199,42 +201,42 @@ def test_request_that_hangs_holds_up_neither_the_loop_nor_its_orders(fake, start
 def test_failed_writes_are_made_again(fake, start, answer):
     once(fake, lambda request: answer, when=lambda request: request.method == "POST")
     once(fake, lambda request: answer, when=lambda request: request.path.endswith("/status"))
-    link = start(ASKING)
-    until(lambda: leave(link) == ApprovalStatus.CANARY)
-    link.publish(PATCHED)
+    client = start(ASKING)
+    until(lambda: approval_of(client) == ApprovalStatus.CANARY)
+    client.publish(PATCHED)
     until(lambda: stored_report(fake) and stored_report(fake).report == PATCHED)
 
 
 def test_lost_race_is_noticed_though_the_watch_is_silent(fake, start):
     ended = threading.Event()
     fake.hooks.append(lambda request: "watch" in request.query and ended.wait(60) and DROP)
-    link = start()
+    client = start()
     until(lambda: len(watches(fake)) == 2)
-    verdicts = write_verdicts({"k": Verdict(attempts=(Attempt(node="b", result="crashed"),))})
+    verdicts = write_verdicts({"k": Verdict(attempts=(CanaryAttempt(node="b", result="crashed"),))})
     fake.put(LEASE, {"metadata": {"annotations": {VERDICTS_ANNOTATION: verdicts}}})
-    link.publish(ASKING)
-    until(lambda: leave(link) == ApprovalStatus.HALTED)
+    client.publish(ASKING)
+    until(lambda: approval_of(client) == ApprovalStatus.HALTED)
     ended.set()
 
 
 def test_claim_whose_answer_was_lost_counts_once(fake, start):
     once(fake, lambda request: fake.serve(request) and DROP, when=lambda request: request.method == "POST")
-    link = start(ASKING)
-    until(lambda: leave(link) == ApprovalStatus.CANARY)
+    client = start(ASKING)
+    until(lambda: approval_of(client) == ApprovalStatus.CANARY)
     assert len(read_verdicts(fake.objects[LEASE]["metadata"]["annotations"])["k"].attempts) == 1
 
 
-def test_retry_after_is_kept_and_a_refused_report_does_not_hold_the_gate(fake, start):
+def test_retry_after_is_kept_and_a_refused_report_does_not_hold_the_taint(fake, start):
     fake.merge(NODE, {"spec": {"taints": [OURS]}})
     fake.hooks.append(lambda request: request.path.endswith("/status") and failure(429, Retry_After=60))
-    link = start()
-    until(lambda: link.orders().switch)
-    link.publish(PATCHED)
+    client = start()
+    until(lambda: client.view().switch)
+    client.publish(PATCHED)
     until(lambda: fake.objects[NODE]["spec"]["taints"] == [])
     for pool in "xyz":
-        relabel(fake, link, pool)
+        relabel(fake, client, pool)
     assert sum(it.path.endswith("/status") for it in fake.requests) == 1
-    assert link.orders().api_reachable
+    assert client.view().api_reachable
 
 
 def test_back_off_grows_to_a_limit_with_jitter_and_never_undercuts_retry_after():
@@ -247,11 +249,11 @@ def test_back_off_grows_to_a_limit_with_jitter_and_never_undercuts_retry_after()
 
 
 def test_rotated_token_is_picked_up(fake, start, tmp_path):
-    link = start()
+    client = start()
     until(lambda: len(watches(fake)) == 2)
     fake.token = "rotated"
     fake.service_account(tmp_path)
-    link.publish(PATCHED)
+    client.publish(PATCHED)
     until(lambda: stored_report(fake))
 
 
@@ -259,10 +261,10 @@ def test_taint_is_lifted_alone_though_the_list_shifts_and_again_when_it_returns(
     fake.merge(NODE, {"spec": {"taints": [OURS]}})
     shift = partial(fake.merge, NODE, {"spec": {"taints": [THEIRS, OURS]}})
     once(fake, lambda request: shift() and None, when=lambda request: (request.method, request.path) == ("PATCH", NODE))
-    link = start(ASKING)
-    until(lambda: link.gated)
-    link.publish(PATCHED)
-    until(lambda: fake.objects[NODE]["spec"]["taints"] == [THEIRS] and not link.gated)
+    client = start(ASKING)
+    until(lambda: client.tainted)
+    client.publish(PATCHED)
+    until(lambda: fake.objects[NODE]["spec"]["taints"] == [THEIRS] and not client.tainted)
     shift()
     until(lambda: fake.objects[NODE]["spec"]["taints"] == [THEIRS])
 
@@ -273,7 +275,7 @@ def test_only_the_configured_startup_taint_is_removed(fake, start):
     until(lambda: fake.objects[NODE]["spec"]["taints"] == [OURS])
 
 
-def test_new_node_hears_of_a_condemned_change_and_the_earlier_patches_together(fake, start):
+def test_new_node_learns_of_a_failed_change_and_the_earlier_patches_together(fake, start):
     good, bad = ((Source("p.yaml", f"apiVersion: podpatch/v1\npod: kube-proxy\nflags: {{v: {v}}}\n"),) for v in (1, 2))
     for number, sources in enumerate([good, bad]):
         container = {"name": "podpatch", "env": [{"name": PATCHES_VARIABLE, "value": pack(sources)}]}
@@ -283,12 +285,12 @@ def test_new_node_hears_of_a_condemned_change_and_the_earlier_patches_together(f
         }
         data = {"spec": {"template": {"spec": {"containers": [container]}}}}
         fake.put(f"{REVISIONS}/r{number}", {"metadata": metadata, "revision": number, "data": data})
-    verdicts = write_verdicts({"k": Verdict(attempts=(Attempt(node="b", result="crashed"),))})
+    verdicts = write_verdicts({"k": Verdict(attempts=(CanaryAttempt(node="b", result="crashed"),))})
     fake.put(LEASE, {"metadata": {"annotations": {VERDICTS_ANNOTATION: verdicts}}})
     fake.merge(NODE, {"spec": {"taints": [OURS]}})
-    link = start(ASKING, sources=bad)
-    until(lambda: leave(link) == ApprovalStatus.HALTED)
-    assert link.orders().previous_patches == good
+    client = start(ASKING, sources=bad)
+    until(lambda: approval_of(client) == ApprovalStatus.HALTED)
+    assert client.view().previous_patches == good
     assert sum(it.path == REVISIONS for it in fake.requests) == 1
 
 
@@ -296,20 +298,20 @@ def test_log_says_why_the_api_server_is_out_of_reach_and_another_address_fixes_i
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", fake.url.rpartition(":")[2])
     with capture_logs() as logs:
-        link = start(server="")
-        until(lambda: link.orders().api_reachable is False)
-        link.use_server(fake.url)
-        until(lambda: link.orders().api_reachable)
+        client = start(server="")
+        until(lambda: client.view().api_reachable is False)
+        client.use_server(fake.url)
+        until(lambda: client.view().api_reachable)
     assert any("ca.crt" in it["error"] for it in logs if "fix" in it)
 
 
 def test_service_address_that_leads_nowhere_names_the_flag(fake, start, monkeypatch):
-    monkeypatch.setattr(session, "connect_in_cluster", lambda _, account: api.connect_in_cluster(fake.url, account))
+    monkeypatch.setattr(connection, "connect_in_cluster", lambda _, account: api.connect_in_cluster(fake.url, account))
     fake.hooks.append(lambda request: DROP)
     with capture_logs() as logs:
-        link = start(server="")
+        client = start(server="")
         until(lambda: len(fake.requests) > 10)
-    assert link.orders().api_reachable is False
+    assert client.view().api_reachable is False
     (complaint,) = (it for it in logs if "fix" in it)
     assert fake.url in complaint["error"]
     assert "--api-server" in complaint["fix"]

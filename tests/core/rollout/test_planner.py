@@ -1,19 +1,20 @@
 """One node's decisions, a situation at a time."""
 
 import math
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
+from podpatch.cluster.agent.requests import remove_taint
 from podpatch.core.cluster_view import ApprovalStatus, Switch
 from podpatch.core.pod.changes import change_key
 from podpatch.core.report import REVERT, NodeReport, Outcome, PodReport, State
-from podpatch.core.rollout.annotations import Attempt, Verdict
-from podpatch.core.rollout.fallback import earlier_revisions
-from podpatch.core.rollout.member import Known, Member
+from podpatch.core.rollout.annotations import CanaryAttempt, Verdict
+from podpatch.core.rollout.planner import Planner, PlannerInput
+from podpatch.core.rollout.revisions import earlier_revisions
 from podpatch.core.rollout.spread import share
-from podpatch.core.rollout.startup_taint import lifting
-from podpatch.core.rollout.views import LeaseView, NodeView
+from podpatch.core.rollout.views import AgentConfig, LeaseView, NodeView
 from podpatch.names import REPORT_ANNOTATION, RETRIES_ANNOTATION, STARTUP_TAINT, SWITCH_ANNOTATION
 from podpatch.patch.document import load_patches
 from podpatch.patch.source import Source
@@ -21,7 +22,7 @@ from podpatch.patch.source import Source
 IMAGE = "kube-proxy:v1.34.0"
 ASKING = PodReport(pod="kube-proxy", state=State.WAITING, image=IMAGE, change="k", asks="k", trial_seconds=50)
 PATCHED = replace(ASKING, state=State.PATCHED, asks="", outcome=Outcome.PASSED)
-GATED = NodeView(taints=({"key": STARTUP_TAINT},))
+TAINTED = NodeView(taints=({"key": STARTUP_TAINT},))
 TURN = 30 * share("me")
 
 
@@ -31,7 +32,7 @@ def report(pod=ASKING, *, settled=False, switch=Switch.RUN, **fields):
 
 def verdict(**results):
     return Verdict(
-        pod="kube-proxy", attempts=tuple(Attempt(node=n, result=it, seconds=60) for n, it in results.items())
+        pod="kube-proxy", attempts=tuple(CanaryAttempt(node=n, result=it, seconds=60) for n, it in results.items())
     )
 
 
@@ -52,24 +53,24 @@ def patch_file(value, more=""):
 
 class Me:
     def __init__(self, **facts):
-        self.member = Member("me", (), spread=30)
-        self.known = Known(report=report(), node=NodeView(), lease=lease(), reachable=True)
+        self.planner = Planner(AgentConfig("me"))
+        self.inputs = PlannerInput(report=report(), node=NodeView(), lease=lease(), reachable=True)
         self.first = self.at(0, **facts)
 
     def at(self, now, **facts):
-        self.known = replace(self.known, **facts)
-        return self.member.plan(self.known, now, "noon")
+        self.inputs = replace(self.inputs, **facts)
+        return self.planner.plan(self.inputs, now, "noon")
 
     def status(self, now, key="k", **facts):
-        return self.at(now, **facts).orders.approvals[key].status
+        return self.at(now, **facts).view.approvals[key].status
 
     def write(self, now, **facts):
-        """The bulletin that is due, after it has been stored."""
-        if bulletin := self.at(now, **facts).bulletin:
-            self.member.wrote_bulletin(now)
-            annotations = {**self.known.node.annotations, REPORT_ANNOTATION: bulletin.annotation}
-            self.at(now, node=replace(self.known.node, annotations=annotations, condition=bulletin.condition))
-        return bulletin
+        """The status_update that is due, after it has been stored."""
+        if status_update := self.at(now, **facts).status_update:
+            self.planner.wrote_status(now)
+            annotations = {**self.inputs.node.annotations, REPORT_ANNOTATION: status_update.annotation}
+            self.at(now, node=replace(self.inputs.node, annotations=annotations, condition=status_update.condition))
+        return status_update
 
 
 # ---- The Lease
@@ -78,7 +79,7 @@ class Me:
 def test_attempt_is_on_record_before_the_node_may_try():
     me = Me()
     plan = me.at(3)
-    assert (results(plan), plan.orders.approvals["k"].status) == ([("me", "trying")], ApprovalStatus.WAIT)
+    assert (results(plan), plan.view.approvals["k"].status) == ([("me", "trying")], ApprovalStatus.WAIT)
     assert me.status(3, lease=LeaseView(version="2", verdicts=plan.verdicts)) == ApprovalStatus.CANARY
 
 
@@ -91,7 +92,7 @@ def test_attempt_is_on_record_before_the_node_may_try():
         {"lease": LeaseView(version="1", verdicts=None)},
         {"lease": LeaseView(version="1", verdicts={"another": verdict(other="trying")})},
     ],
-    ids=["sick", "paused", "away", "newer format", "held for another change"],
+    ids=["already unhealthy", "paused", "unreachable", "newer format", "held for another change"],
 )
 def test_node_does_not_volunteer(facts):
     assert Me(**facts).at(30).verdicts is None
@@ -147,14 +148,14 @@ def test_outage_does_not_count_against_the_holder():
     assert results(me.at(564)) == [("other", "lost")]
 
 
-def test_failure_that_retry_has_struck_out_is_not_written_again():
+def test_failure_that_retry_has_removed_is_not_written_again():
     me = Me(lease=lease(other="passed"))
     crashed = report(state=State.ROLLED_BACK, asks="", outcome=Outcome.CRASHED)
     me.at(1, report=crashed)
     assert results(me.at(2)) == [("other", "passed"), ("me", "crashed")]
     me.at(3, lease=replace(lease(other="passed"), annotations={RETRIES_ANNOTATION: "1"}))
     plan = me.at(60)
-    assert (plan.verdicts, plan.orders.approvals, plan.orders.retries) == (None, {}, "1")
+    assert (plan.verdicts, plan.view.approvals, plan.view.retries) == (None, {}, "1")
 
 
 # ---- The spread
@@ -169,7 +170,7 @@ def test_node_waits_its_turn_and_then_reads_the_verdict_again():
 
 
 def test_node_under_the_taint_skips_the_spread():
-    me = Me(node=GATED, lease=lease(other="passed"))
+    me = Me(node=TAINTED, lease=lease(other="passed"))
     assert me.first.read_lease
     assert me.status(0, lease=lease(other="passed", read_at=0)) == ApprovalStatus.APPROVED
 
@@ -191,11 +192,11 @@ def test_revert_waits_for_a_wider_spread_and_nothing_else(facts, turns):
 
 def test_reverted_fleet_resumes_one_node_after_another():
     me = Me(lease=lease("revert"))
-    assert me.at(10, lease=lease()).orders.switch == Switch.REVERT
-    assert me.at(10 + TURN).orders.switch == Switch.RUN
+    assert me.at(10, lease=lease()).view.switch == Switch.REVERT
+    assert me.at(10 + TURN).view.switch == Switch.RUN
 
 
-def test_long_trial_keeps_asking_whether_the_api_server_is_there():
+def test_long_attempt_keeps_asking_whether_the_api_server_is_there():
     me = Me(lease=lease(me="trying", read_at=0), report=report(state=State.APPLYING, asks="", trying="k"))
     assert (me.at(4).read_lease, me.at(5).read_lease) == (False, True)
 
@@ -203,50 +204,51 @@ def test_long_trial_keeps_asking_whether_the_api_server_is_there():
 # ---- Earlier patches
 
 
-def test_new_node_takes_the_newest_earlier_revision_that_is_not_condemned():
+def test_new_node_takes_the_newest_earlier_revision_that_is_not_failed():
     other_pool = "---\napiVersion: podpatch/v1\npod: kube-proxy\nnodes: pool=b\nflags: {profiling: true}\n"
     other_version = other_pool.replace("nodes: pool=b", "versions: '<1.30'")
     files = [patch_file(1), patch_file(2), (Source("x", "{"),), patch_file(4, other_pool + other_version)]
     history = dict(enumerate([*files, patch_file(5), patch_file(6)]))
-    condemned = {
+    failed = {
         key: verdict(other="crashed") for key in ("k", change_key("kube-proxy", IMAGE, load_patches(patch_file(4))))
     }
-    me = Me(node=GATED, lease=LeaseView(version="1", verdicts=condemned))
+    me = Me(node=TAINTED, lease=LeaseView(version="1", verdicts=failed))
     assert me.first.list_revisions
     assert me.status(1) == ApprovalStatus.WAIT
     plan = me.at(2, revisions=earlier_revisions(history, own=patch_file(5)))
-    assert (plan.orders.approvals["k"].status, plan.orders.previous_patches) == (ApprovalStatus.HALTED, patch_file(2))
+    assert (plan.view.approvals["k"].status, plan.view.previous_patches) == (ApprovalStatus.HALTED, patch_file(2))
     assert not plan.list_revisions
 
 
 def test_new_node_that_cannot_list_revisions_is_held_in_the_end():
-    assert Me(node=GATED, lease=lease(other="crashed")).status(30) == ApprovalStatus.HALTED
+    assert Me(node=TAINTED, lease=lease(other="crashed")).status(30) == ApprovalStatus.HALTED
 
 
 def test_running_node_is_held_at_once_and_lists_revisions_in_its_turn():
     me = Me(lease=lease(other="crashed"))
-    assert me.first.orders.approvals["k"].reason == "the change crashed the pod on other"
+    assert me.first.view.approvals["k"].reason == "the change crashed the pod on other"
     assert (me.first.list_revisions, me.at(TURN).list_revisions) == (False, True)
 
 
-# ---- The gate
+# ---- The startup taint
 
 
-def test_gate_opens_on_a_final_outcome_and_again_if_the_taint_comes_back():
-    me = Me(node=GATED)
-    assert not me.first.lift_taint
-    assert me.at(1, report=report(PATCHED, settled=True)).lift_taint
-    assert not me.at(2, node=NodeView()).lift_taint
-    assert me.at(3, node=GATED).lift_taint
+def test_taint_is_due_on_a_final_outcome_and_again_if_the_taint_comes_back():
+    me = Me(node=TAINTED)
+    assert not me.first.remove_taint
+    assert me.at(1, report=report(PATCHED, settled=True)).remove_taint
+    assert not me.at(2, node=NodeView()).remove_taint
+    assert me.at(3, node=TAINTED).remove_taint
 
 
-def test_gate_opens_after_five_minutes_with_no_word_from_the_loop_or_the_lease():
-    me = Me(node=GATED, report=None, lease=None)
-    assert (me.first.next_due, me.at(299).lift_taint, me.at(300).lift_taint) == (300, False, True)
+def test_taint_is_due_after_five_minutes_with_nothing_from_the_loop_or_the_lease():
+    me = Me(node=TAINTED, report=None, lease=None)
+    assert (me.first.next_due, me.at(299).remove_taint, me.at(300).remove_taint) == (300, False, True)
 
 
-def test_lifting_checks_each_taint_before_it_removes_it():
-    steps = lifting([{"key": STARTUP_TAINT}, {"key": "theirs"}, {"key": STARTUP_TAINT}])
+def test_each_taint_is_checked_before_it_is_removed():
+    node = NodeView(taints=({"key": STARTUP_TAINT}, {"key": "theirs"}, {"key": STARTUP_TAINT}))
+    steps = remove_taint(SimpleNamespace(patch=lambda path, body, kind: body), "me", node)
     assert [(it["op"], it["path"].removeprefix("/spec/taints/")) for it in steps] == [
         ("test", "2/key"),
         ("remove", "2"),
@@ -262,22 +264,22 @@ def test_idle_node_has_nothing_to_do_ever():
     me = Me(lease=lease(other="passed"), report=report(PATCHED, settled=True))
     assert [event.reason for event in me.write(0).events] == ["Patched"]
     plan = me.at(1)
-    assert plan == type(plan)(orders=plan.orders)
+    assert plan == type(plan)(view=plan.view)
 
 
 def test_agent_that_restarts_writes_nothing():
     before = Me(report=report(PATCHED, settled=True))
     before.write(0)
-    me = Me(node=before.known.node, report=report(state=State.UNVERIFIED, asks=""))
+    me = Me(node=before.inputs.node, report=report(state=State.UNVERIFIED, asks=""))
     assert (me.write(2), me.write(2.5, report=report(PATCHED, settled=True))) == (None, None)
 
 
 def test_report_is_written_again_after_a_reboot_or_if_it_is_deleted():
     me = Me(report=report(PATCHED, settled=True))
     me.write(0)
-    assert '"bootID":"second"' in me.write(1, node=replace(me.known.node, boot_id="second")).annotation
-    assert me.write(2, node=replace(me.known.node, condition={}))
-    assert me.write(3, node=replace(me.known.node, annotations={}))
+    assert '"bootID":"second"' in me.write(1, node=replace(me.inputs.node, boot_id="second")).annotation
+    assert me.write(2, node=replace(me.inputs.node, condition={}))
+    assert me.write(3, node=replace(me.inputs.node, annotations={}))
 
 
 def test_flapping_pod_costs_two_writes_a_minute():
@@ -299,7 +301,7 @@ def test_uninstall_is_answered_but_nothing_that_it_deleted_comes_back():
     me = Me(lease=lease("uninstall", me="trying"), report=done)
     assert me.first.verdicts is None
     assert me.write(0).events == ()
-    assert me.write(1, node=replace(me.known.node, condition={})) is None
+    assert me.write(1, node=replace(me.inputs.node, condition={})) is None
     me.at(2, node=NodeView(), lease=LeaseView())
     plan = me.at(1000)
-    assert (plan.bulletin, plan.verdicts, plan.orders.switch) == (None, None, Switch.UNINSTALL)
+    assert (plan.status_update, plan.verdicts, plan.view.switch) == (None, None, Switch.UNINSTALL)

@@ -1,4 +1,4 @@
-"""Trying again after a failure, at a moment that other nodes with the same failure won't pick."""
+"""Exponential backoff with jitter, so that nodes with the same failure don't retry together."""
 
 import random
 
@@ -25,12 +25,12 @@ class Backoff:
         self._step, self._logged = FIRST_SECONDS, ""
 
     def seconds(self, error: Exception | None = None) -> float:
-        # Races and old versions are routine, and the Link speaks of an API server that it can't reach.
+        # Races and old versions are routine, and the connection logs an unreachable API server.
         if error and not isinstance(error, Conflict | Gone | NoCluster) and str(error) != self._logged:
             self._logged = str(error)
-            unforeseen = None if isinstance(error, ApiFailure) else error
+            unexpected = None if isinstance(error, ApiFailure) else error
             log.warning(
-                "a request failed, and will be retried", request=self._request, error=str(error), exc_info=unforeseen
+                "a request failed, and will be retried", request=self._request, error=str(error), exc_info=unexpected
             )
         step, self._step = self._step, min(2 * self._step, LONGEST_SECONDS)
         asked = min(error.retry_after, LONGEST_RETRY_AFTER) if isinstance(error, ApiFailure) else 0

@@ -1,0 +1,75 @@
+"""The cluster as the node's loop sees it: a NodeReport goes in, and a ClusterView comes out.
+
+core/rollout/planner.py decides, and connection.py sends the requests on its own threads, so that none delays a repair.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from podpatch.cluster.agent.connection import Connection
+from podpatch.cluster.agent.requests import timestamp
+from podpatch.cluster.transport.access import SERVICE_ACCOUNT
+from podpatch.core.cluster_view import ClusterView
+from podpatch.core.report import NodeReport
+from podpatch.core.rollout.planner import Planner, PlannerInput, RolloutPlan
+from podpatch.core.rollout.views import AgentConfig
+
+
+class ClusterClient:
+    """No method blocks or raises. `wake` is called whenever the view changes."""
+
+    def __init__(
+        self, config: AgentConfig, api_server: str, wake: Callable[[], None], account: Path = SERVICE_ACCOUNT
+    ) -> None:
+        self._planner = Planner(config)
+        self._inputs = PlannerInput()
+        self._view = ClusterView(approvals={})
+        self._lock = threading.Lock()  # never held across a request
+        self._wake = wake
+        self._server = api_server
+        self._account = account
+        self._connection: Connection | None = None
+
+    def start(self) -> None:
+        self._connection = Connection(self._planner, self._update, self._server, self._account)
+
+    def stop(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def use_server(self, url: str) -> None:
+        changed, self._server = url != self._server, url
+        if changed and self._connection:
+            self.stop()
+            self.start()
+
+    def view(self) -> ClusterView:
+        return self._view
+
+    def publish(self, report: NodeReport) -> None:
+        if report != self._inputs.report:
+            with self._lock:
+                self._inputs = replace(self._inputs, report=report)
+            if self._connection:
+                self._connection.wake()
+
+    @property
+    def tainted(self) -> bool:
+        return self._inputs.node is not None and self._inputs.node.tainted
+
+    orders, gated = view, tainted  # the former names
+
+    def _update(self, **changes: Any) -> tuple[PlannerInput, RolloutPlan]:
+        with self._lock:
+            inputs = self._inputs = replace(self._inputs, **changes)
+            plan = self._planner.plan(inputs, time.monotonic(), timestamp())
+            changed, self._view = plan.view != self._view, plan.view
+        if changed:
+            self._wake()
+        return inputs, plan

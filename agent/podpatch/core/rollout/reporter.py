@@ -1,0 +1,79 @@
+"""When to write a node's report. Much of the control plane watches every Node, so writes are kept few."""
+
+import math
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from podpatch.core.cluster_view import Switch
+from podpatch.core.report import FAILURES, IN_PROGRESS, NodeReport
+from podpatch.core.rollout.annotations import ReportAnnotation, read_report, write_report
+from podpatch.core.rollout.condition import NodeEvent, condition_of, events_between
+from podpatch.core.rollout.spread import share
+from podpatch.core.rollout.timers import RateLimit, Timers
+from podpatch.core.rollout.views import NodeView
+from podpatch.names import REPORT_ANNOTATION
+
+# How long a state in progress must last to be written, and how long if the Node already shows one.
+BRIEF_SECONDS = 3.0
+PROGRESS_SECONDS = 60.0
+
+
+class StatusUpdate(NamedTuple):
+    annotation: str
+    condition: dict[str, str]
+    events: tuple[NodeEvent, ...]
+
+
+class Reporter:
+    def __init__(self, node: str, patches_digest: str, spread: float, timers: Timers) -> None:
+        self.rate_limit = RateLimit()
+        self._digest = patches_digest
+        self._fleet_delay = share(node) * spread / 3
+        self._timers = timers
+        self._fleet_event: Hashable = None
+        self._quiet_until = -math.inf
+        self._reported_while_uninstalling = False
+
+    def note_fleet_event(self, event: Hashable) -> None:
+        """Every node sees such a change at the same moment, so they spread the reports that follow from it."""
+        if self._fleet_event not in (None, event):
+            self._quiet_until = self._timers.now + self._fleet_delay
+        self._fleet_event = event
+
+    def next_write(self, report: NodeReport, node: NodeView, switch: Switch | None, stamp: str) -> StatusUpdate | None:
+        text = write_report(ReportAnnotation(boot_id=node.boot_id, patches=self._digest, report=report))
+        stored_text = node.annotations.get(REPORT_ANNOTATION)
+        condition = condition_of(report)
+        uninstalling = switch == Switch.UNINSTALL
+        self._reported_while_uninstalling = uninstalling and (self._reported_while_uninstalling or bool(stored_text))
+        if text == stored_text and (uninstalling or condition.is_in(node.condition)):
+            return None
+        if self._reported_while_uninstalling and not stored_text:
+            return None  # `uninstall` has removed it
+
+        stored = read_report(node.annotations) or ReportAnnotation()
+        waited = True
+        if _is_in_progress(report):
+            current = (stored.boot_id, stored.patches, stored.report.switch) == (
+                node.boot_id,
+                self._digest,
+                report.switch,
+            )
+            already_shown = current and _is_in_progress(stored.report)
+            waited = self._timers.lasted(
+                ("in progress", already_shown), PROGRESS_SECONDS if already_shown else BRIEF_SECONDS
+            )
+        if not (
+            waited
+            and self._timers.reached(max(self.rate_limit.free_at, -math.inf if node.tainted else self._quiet_until))
+        ):
+            return None
+        before = stored.report if stored.boot_id == node.boot_id else NodeReport()
+        events = () if uninstalling else tuple(events_between(before, report))
+        return StatusUpdate(text, condition.replacing(node.condition, stamp), events)
+
+
+def _is_in_progress(report: NodeReport) -> bool:
+    """Nothing has gone wrong, and the node has not finished."""
+    states = {pod.state for pod in report.pods}
+    return not report.problem and not states & FAILURES and (bool(states & IN_PROGRESS) or not report.settled)
