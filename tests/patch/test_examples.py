@@ -12,8 +12,8 @@ from podpatch.cli import main
 from podpatch.manifest.yaml import read_documents
 from podpatch.node.patch_files import read_sources
 from podpatch.patch.document import load_patches
-from podpatch.patch.reading import HEALTH_KEYS, KEYS
 from podpatch.patch.render import patch_warnings, render
+from podpatch.patch.schema import HEALTH_KEYS, PATCH_KEYS
 from podpatch.patch.source import Source
 from tests.patch.samples import API_SERVER, ETCD, GKE, ROOT, control_plane, flags
 
@@ -60,7 +60,7 @@ def test_the_examples_go_together():
 
 
 def test_the_schema_has_the_keys_that_are_read(validator):
-    assert list(validator.schema["properties"]) == list(KEYS)
+    assert list(validator.schema["properties"]) == list(PATCH_KEYS)
     assert list(validator.schema["properties"]["health"]["properties"]) == list(HEALTH_KEYS)
 
 

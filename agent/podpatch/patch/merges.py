@@ -27,7 +27,7 @@ def json_merge(target: Any, patch: Any) -> Any:
     return merged
 
 
-def check_operation(operation: Any) -> None:
+def check_operation(operation: Any) -> Operation:
     """Refuse what could not be applied to any document."""
     if not isinstance(operation, dict) or not isinstance(operation.get("op"), str):
         raise Refusal("a JSON Patch operation needs an 'op'", "Write it as in {op: add, path: /a/b, value: c}.")
@@ -43,6 +43,7 @@ def check_operation(operation: Any) -> None:
                 f"{member} {value!r} is not a JSON Pointer",
                 "Write it as in /spec/containers/0/image, with ~1 for a / in a key and ~0 for a ~.",
             )
+    return operation
 
 
 def apply_operation(document: Any, operation: Operation) -> Any:

@@ -1,12 +1,153 @@
-"""The patch format as a JSON Schema. It helps while typing; reading.py has the last word."""
+"""The patch format, stated once. Each key has a reader, and the JSON Schema that `podpatch schema` gives to editors."""
 
-from typing import Any
+import posixpath
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
-from podpatch.patch.merges import OPERATIONS, POINTER
+from podpatch.errors import Refusal, did_you_mean
+from podpatch.patch.flags import FlagValue, Items, check_flag, flag_name
+from podpatch.patch.health import parse_check
+from podpatch.patch.merges import OPERATIONS, POINTER, check_operation
 from podpatch.patch.model import API_VERSION
-from podpatch.patch.reading import MODE, POD_NAME
+from podpatch.patch.selector import parse_selector
+from podpatch.patch.value import Value
+from podpatch.patch.versions import parse_range
+from podpatch.programs.durations import parse_duration
 
 Schema = dict[str, Any]
+
+_POD_NAME = r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
+_MODE = r"(0o?)?[4-7][0145][0145]"  # the owner can read, and nobody else can write
+
+
+class Key(NamedTuple):
+    attribute: str  # of Patch, Health or Items
+    read: Callable[[Value], Any]  # None leaves the attribute at its default
+    schema: Schema
+    description: str
+
+
+def read_keys(value: Value, keys: Mapping[str, Key], example: str = "") -> dict[str, Any]:
+    """The attributes that a mapping sets."""
+    given = value.mapping(example)
+    for name, unknown in given.items():
+        if name not in keys:
+            fix = did_you_mean(name, keys) or f"The keys here are {', '.join(keys)}."
+            if keys is PATCH_KEYS and name in ("spec", "metadata"):
+                fix = "A pod's fields go under 'merge'."
+            raise unknown.refusal(f"unknown key {name!r}", fix)
+    found = {key.attribute: given[name].read(key.read) for name, key in keys.items() if name in given}
+    return {attribute: it for attribute, it in found.items() if it is not None}
+
+
+def patch_schema() -> Schema:
+    heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "podpatch patch"}
+    return {**heading, **_object(PATCH_KEYS), "required": ["apiVersion", "pod"]}
+
+
+def read_operations(value: Value) -> tuple[dict[str, Any], ...]:
+    if not isinstance(value.typed, list | None):
+        raise Refusal("a JSON Patch must be a list", "Begin each operation with '- op: '.")
+    return tuple(operation.read(lambda it: check_operation(it.parsed)) for operation in value.items())
+
+
+def _optional_text(value: Value) -> str | None:
+    return value.text() or None
+
+
+def _pod(value: Value) -> str | None:
+    if value.text() and not re.fullmatch(_POD_NAME, value.text()):
+        raise Refusal(f"{value.text()!r} can't be a pod's name", "Use the manifest's metadata.name.")
+    return value.text() or None
+
+
+def _scope(parse: Callable[[str], object], example: str) -> Callable[[Value], object]:
+    def read(value: Value) -> object:
+        if value.typed is None:  # an empty template variable must not widen a patch to the whole fleet
+            raise Refusal(f"{value.key!r} is empty", f"Write it as in '{value.key}: {example}', or leave it out.")
+        return parse(value.text(example))
+
+    return read
+
+
+def _by_flag(read: Callable[[Value], FlagValue | Items], example: str = "") -> Callable[[Value], object]:
+    def read_all(value: Value) -> dict[str, FlagValue | Items]:
+        changes, spellings = {}, dict[str, str]()
+        for key, child in value.mapping(example).items():
+            if (first := spellings.setdefault(flag_name(key), key)) != key:
+                raise child.refusal(f"{first!r} and {key!r} are the same flag", "Keep one.")
+            changes[flag_name(key)] = change = child.read(read)
+            child.read(lambda it: check_flag(it.key, change))  # noqa: B023
+        return changes
+
+    return read_all
+
+
+def _flag(value: Value) -> FlagValue:
+    if isinstance(value.typed, dict):
+        return {key: None if it.typed is None else it.text() for key, it in value.mapping().items()}
+    return (value.texts() or None) if isinstance(value.typed, list | None) else value.text()
+
+
+def _flag_items(value: Value) -> Items:
+    return Items(**read_keys(value, _ITEM_KEYS, "add: [AlwaysPullImages]"))
+
+
+def _files(value: Value) -> dict[str, str]:
+    for path, file in value.mapping().items():
+        if not re.fullmatch(r"(/[^/:]+)+", path) or not path.isprintable() or posixpath.normpath(path) != path:
+            fix = "Write the whole path in the container, as in /etc/audit/policy.yaml."
+            raise file.refusal(f"{path!r} is not a file's plain, absolute path", fix)
+        if not isinstance(file.typed, str):
+            raise file.refusal(f"the content of {path} must be text", "Put a | after the colon.")
+    return dict(value.typed or {})
+
+
+def _mode(value: Value) -> int | None:
+    if (text := value.text()) and not re.fullmatch(_MODE, text):
+        cause = f"mode {text!r} is not an octal mode that lets the owner read and nobody else write"
+        raise Refusal(cause, 'Write it as in "0600".')
+    return int(text, 8) if text else None
+
+
+def _url(value: Value) -> str | None:
+    if value.typed is not None:
+        # A node can have a link-local address, as for NodeLocal DNSCache, and `url` has always been able to check it.
+        parse_check(value.text(), allow_link_local=value.key == "url")
+    return _optional_text(value)
+
+
+def _checks(value: Value) -> tuple[str, ...] | None:
+    for check in value.items():
+        check.read(_url)
+    return value.texts() or None
+
+
+def _threshold(value: Value) -> int | None:
+    if value.typed is not None and not re.fullmatch("[1-9][0-9]?|100", value.text()):
+        raise Refusal(f"{value.key} can't be {value.text()!r}", "Use a whole number from 1 to 100.")
+    return int(value.text()) if value.typed else None
+
+
+def _seconds(value: Value) -> float | None:
+    if value.typed is None:
+        return None
+    if (seconds := parse_duration(value.text())) is None:
+        raise Refusal(f"{value.key} {value.text()!r} is not a duration", "Give it a unit, as in 30s.")
+    if not 0 <= seconds <= 24 * 3600 or (value.key == "timeout" and seconds == 0):
+        raise Refusal(f"{value.key} can't be {value.text()}", "Use a time above 0 and up to 24h.")
+    return float(seconds)
+
+
+def _object(keys: Mapping[str, Key]) -> Schema:
+    properties = {name: {"description": key.description, **key.schema} for name, key in keys.items()}
+    return {"type": "object", "properties": properties, "additionalProperties": False}
+
+
+def _map_of(*schemas: Schema) -> Schema:
+    return {"type": "object", "additionalProperties": {"anyOf": list(schemas)}}
+
 
 # An editor reads 0 and true as a number and a boolean. podpatch takes them as typed.
 _SCALAR: Schema = {"type": ["string", "number", "boolean"]}
@@ -15,64 +156,54 @@ _NULL: Schema = {"type": "null"}
 _TEXT: Schema = {"type": "string"}
 _DURATION: Schema = {"type": ["string", "integer"], "pattern": r"^(0|([0-9.]+(ns|us|ms|s|m|h))+)$", "maximum": 0}
 _POINTER: Schema = {"type": "string", "pattern": f"^{POINTER}$"}
+_OPERATION: Schema = {
+    "type": "object",
+    "properties": {"op": {"enum": list(OPERATIONS)}, "path": _POINTER, "from": _POINTER, "value": {}},
+    "required": ["op", "path"],
+    "allOf": [
+        {"if": {"properties": {"op": {"const": op}}}, "then": {"required": [member]}}
+        for op, member in OPERATIONS.items()
+        if member
+    ],
+}
 
-
-def patch_schema() -> Schema:
-    flag = {"anyOf": [_SCALARS, _NULL, _mapping({"anyOf": [_SCALAR, _NULL]})]}
-    health = _closed(
-        url=_about("One more check.", {**_TEXT, "pattern": "^https?://"}),
-        timeout=_about("How long the new pod has to turn healthy. Default: 60s.", _DURATION),
-        soak=_about("How long it must then stay healthy. Default: 5s.", _DURATION),
-        canarySoak=_about("The same, on the first node of a cluster to try the change. Default: 20s.", _DURATION),
-        checks=_about("http://, https:// or tcp:// addresses that must answer from the node.", _SCALARS),
-        failureThreshold=_about("Misses in a row that fail a pod that has worked. Default: 3.", _SCALAR),
-    )
-    patch = _closed(
-        apiVersion={"const": API_VERSION},
-        name=_about("For messages and 'overrides'. Default: the file's name without its extension.", _SCALAR),
-        pod=_about("metadata.name in the manifest.", {**_TEXT, "pattern": f"^{POD_NAME}$"}),
-        container=_about("For flags and files. Default: the only one, or the one named as the pod.", _TEXT),
-        program=_about("The command that takes the flags, where that is unclear.", _TEXT),
-        nodes=_about("A label selector, as for kubectl -l.", _TEXT),
-        versions=_about("A range of image versions, such as >=1.30,<1.36.", {"type": ["string", "number"]}),
-        overrides=_about("The patches that this one may contradict.", _SCALARS),
-        flags=_about("Text sets a flag, null removes it, a list repeats it, a mapping edits k=v,k=v.", _mapping(flag)),
-        flagItems=_about("Items of a,b,c flags.", _mapping(_closed(add=_SCALARS, remove=_SCALARS))),
-        merge=_about("A Kubernetes strategic merge patch of the pod.", {"type": "object"}),
-        jsonPatch=_about("A JSON Patch (RFC 6902) of the pod.", {"type": "array", "items": _operation()}),
-        files=_about(
-            "Text for the container to read, by path. Not for secrets.",
-            {**_mapping(_SCALAR), "propertyNames": {"pattern": "^/"}},
-        ),
-        mode=_about(
-            'The manifest\'s permissions, as in "0600".', {"type": ["string", "integer"], "pattern": f"^{MODE}$"}
-        ),
-        health=_about("How the change is verified.", health),
-    )
-    heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "podpatch patch"}
-    return {**heading, **patch, "required": ["apiVersion", "pod"]}
-
-
-def _operation() -> Schema:
-    return {
-        "type": "object",
-        "properties": {"op": {"enum": list(OPERATIONS)}, "path": _POINTER, "from": _POINTER, "value": {}},
-        "required": ["op", "path"],
-        "allOf": [
-            {"if": {"properties": {"op": {"const": op}}}, "then": {"required": [member]}}
-            for op, member in OPERATIONS.items()
-            if member
-        ],
-    }
-
-
-def _about(description: str, schema: Schema) -> Schema:
-    return {"description": description, **schema}
-
-
-def _mapping(values: Schema) -> Schema:
-    return {"type": "object", "additionalProperties": values}
-
-
-def _closed(**properties: Schema) -> Schema:
-    return {"type": "object", "properties": properties, "additionalProperties": False}
+_ITEM_KEYS = {
+    "add": Key("add", Value.texts, _SCALARS, "Items to add."),
+    "remove": Key("remove", Value.texts, _SCALARS, "Items to remove."),
+}
+HEALTH_KEYS = {
+    "checks": Key("checks", _checks, _SCALARS, "http://, https:// or tcp:// addresses that must answer from the node."),
+    "url": Key("url", _url, _TEXT, "One more check."),
+    "failureThreshold": Key("failure_threshold", _threshold, _SCALAR, "Misses in a row that fail a pod. Default: 3."),
+    "timeout": Key("timeout", _seconds, _DURATION, "How long the new pod has to turn healthy. Default: 60s."),
+    "soak": Key("soak", _seconds, _DURATION, "How long it must then stay healthy. Default: 5s."),
+    "canarySoak": Key("canary_soak", _seconds, _DURATION, "The same, on the canary. Default: 20s."),
+}
+PATCH_KEYS = {
+    "apiVersion": Key("", lambda _: None, {"const": API_VERSION}, "Tells this format from kubeadm's."),
+    "name": Key("name", _optional_text, _SCALAR, "For messages and 'overrides'. Default: from the file's name."),
+    "pod": Key("pod", _pod, {**_TEXT, "pattern": f"^{_POD_NAME}$"}, "metadata.name in the manifest."),
+    "container": Key("container", Value.text, _TEXT, "For flags and files. Default: the only one, or the pod's name."),
+    "program": Key("program", _optional_text, _TEXT, "The command that takes the flags, where that is unclear."),
+    "nodes": Key("nodes", _scope(parse_selector, "pool in (web, api)"), _TEXT, "A label selector, as for kubectl -l."),
+    "versions": Key("versions", _scope(parse_range, '">=1.30,<1.36"'), _SCALAR, "Image versions, as in >=1.30,<1.36."),
+    "overrides": Key("overrides", Value.texts, _SCALARS, "The patches that this one may contradict."),
+    "flags": Key(
+        "flags",
+        _by_flag(_flag, "iptables-min-sync-period: 2s"),
+        _map_of(_SCALARS, _NULL, _map_of(_SCALAR, _NULL)),
+        "Text sets a flag, null removes it, a list repeats it, a mapping edits k=v,k=v.",
+    ),
+    "flagItems": Key("items", _by_flag(_flag_items), _map_of(_object(_ITEM_KEYS)), "Items of a,b,c flags."),
+    "merge": Key(
+        "merge", lambda it: it.parsed if it.mapping() else None, {"type": "object"}, "Strategic merge patch."
+    ),
+    "jsonPatch": Key("json_patch", read_operations, {"type": "array", "items": _OPERATION}, "A JSON Patch (RFC 6902)."),
+    "files": Key(
+        "files", _files, {**_map_of(_SCALAR), "propertyNames": {"pattern": "^/"}}, "Text by path; no secret."
+    ),
+    "mode": Key("mode", _mode, {"type": ["string", "integer"], "pattern": f"^{_MODE}$"}, "The manifest's permissions."),
+    "health": Key(
+        "health", lambda it: read_keys(it, HEALTH_KEYS, "timeout: 60s"), _object(HEALTH_KEYS), "How to verify it."
+    ),
+}
