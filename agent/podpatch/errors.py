@@ -1,4 +1,4 @@
-"""The one error that reaches a person: where, what is wrong, and how to fix it."""
+"""The error that users see: the file and line, the cause, and the fix."""
 
 from collections.abc import Iterable
 

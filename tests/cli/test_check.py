@@ -1,4 +1,4 @@
-"""`snapshot` and `check`, which meet in one folder."""
+"""`snapshot` and `check`, which share a folder format."""
 
 import shutil
 from pathlib import Path
@@ -143,5 +143,5 @@ def test_a_damaged_snapshot_is_refused(check, tmp_path, old, new):
 
 
 @pytest.mark.parametrize(("version", "warns"), [("1.34", False), ("1.99", True)])
-def test_an_upgrade_beyond_the_flag_table_is_not_vouched_for(check, version, warns):
+def test_an_upgrade_beyond_the_flag_table_draws_a_warning(check, version, warns):
     assert ("can't see a dropped flag" in check(SYNC, "--kubernetes", version).stderr) is warns

@@ -15,7 +15,7 @@ HEAD = "apiVersion: podpatch/v1\npod: kube-proxy\n"
 
 
 @pytest.fixture(autouse=True)
-def desk(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "pods").mkdir()
     (tmp_path / "pods/proxy").write_bytes(GKE.data)
@@ -32,9 +32,9 @@ def changed_lines(result):
 
 
 @pytest.mark.parametrize("manifest", ["pods/proxy", "pods", "-"])
-def test_a_difference_exits_1_and_nothing_is_written(desk, manifest):
+def test_a_difference_exits_1_and_nothing_is_written(folder, manifest):
     def everything():
-        return {path: (path.stat().st_ctime_ns, path.is_file() and path.read_bytes()) for path in desk.rglob("*")}
+        return {path: (path.stat().st_ctime_ns, path.is_file() and path.read_bytes()) for path in folder.rglob("*")}
 
     before = everything()
     result = run("diff", "-p", EXAMPLE, manifest, stdin=GKE.data)
@@ -44,7 +44,7 @@ def test_a_difference_exits_1_and_nothing_is_written(desk, manifest):
     assert new[1:] == old[1:].replace("min-sync-period=10s", "min-sync-period=2s")
 
 
-def test_render_prints_the_bytes_after_which_diff_exits_0_and_warns_of_no_base(desk):
+def test_render_prints_the_bytes_after_which_diff_exits_0_and_warns_of_no_base(folder):
     base = b"\xef\xbb\xbf" + GKE.data.replace(b"\n", b"\r\n")
     printed = run("render", "-p", EXAMPLE, "-", stdin=base).stdout_bytes
     expected = patched("flags: {iptables-min-sync-period: 2s}").manifest.data
@@ -54,12 +54,12 @@ def test_render_prints_the_bytes_after_which_diff_exits_0_and_warns_of_no_base(d
     assert "no base" in result.stderr
 
 
-def test_a_mode_alone_is_a_difference(desk):
-    (desk / "a.yaml").write_text(f"{HEAD}mode: '0600'")
+def test_a_mode_alone_is_a_difference(folder):
+    (folder / "a.yaml").write_text(f"{HEAD}mode: '0600'")
     result = run("diff", "-p", "a.yaml", "pods")
     assert result.exit_code == 1
     assert result.stdout == "old mode 0644\nnew mode 0600\n--- pods/proxy\n+++ pods/proxy (patched)\n"
-    (desk / "pods/proxy").chmod(0o600)
+    (folder / "pods/proxy").chmod(0o600)
     assert run("diff", "-p", "a.yaml", "pods").exit_code == 0
 
 
@@ -75,8 +75,8 @@ def test_a_mode_alone_is_a_difference(desk):
         (f"{HEAD}flags:\n  masquerade-all:", [], "a.yaml:4: 'masquerade-all' has no value, which removes it"),
     ],
 )
-def test_what_became_of_a_patch_is_said_on_stderr(desk, command, text, options, words):
-    (desk / "a.yaml").write_text(text)
+def test_a_skipped_or_doubtful_patch_is_reported_on_stderr(folder, command, text, options, words):
+    (folder / "a.yaml").write_text(text)
     result = run(command, "-p", "a.yaml", *options, "pods/proxy")
     assert (result.exit_code, len(result.stderr.splitlines())) == (0, 1)
     assert words in result.stderr
@@ -99,24 +99,24 @@ def test_what_became_of_a_patch_is_said_on_stderr(desk, command, text, options, 
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_bad_input_gets_one_message_and_exits_2(desk, command, file, data, words):
-    (desk / "a.yaml").write_text(HEAD)
-    (desk / file).unlink()
+def test_bad_input_gets_one_message_and_exits_2(folder, command, file, data, words):
+    (folder / "a.yaml").write_text(HEAD)
+    (folder / file).unlink()
     if data is not None:
-        (desk / file).write_bytes(data)
+        (folder / file).write_bytes(data)
     result = run(command, "-p", "a.yaml", "pods/proxy")
     assert (result.exit_code, result.stdout, len(result.stderr.splitlines())) == (2, "", 1)
     assert result.stderr.startswith(f"Error: {file}")
     assert words in result.stderr
 
 
-def test_a_folder_is_read_as_a_node_reads_it(desk):
-    (desk / "pods/helper").write_bytes(edited(GKE, "name: kube-proxy", "name: kube-proxy-helper").data)
-    (desk / "pods/.hidden").write_bytes(GKE.data)
-    (desk / "pods/notes").write_text("no pod")
+def test_a_folder_is_read_as_a_node_reads_it(folder):
+    (folder / "pods/helper").write_bytes(edited(GKE, "name: kube-proxy", "name: kube-proxy-helper").data)
+    (folder / "pods/.hidden").write_bytes(GKE.data)
+    (folder / "pods/notes").write_text("no pod")
     result = run("diff", "-p", EXAMPLE, "pods")
-    assert (result.exit_code, "helper" in result.stdout, "passed over pods/notes" in result.stderr) == (1, False, True)
-    (desk / "pods/proxy.bak").write_bytes(GKE.data)
+    assert (result.exit_code, "helper" in result.stdout, "skipped pods/notes" in result.stderr) == (1, False, True)
+    (folder / "pods/proxy.bak").write_bytes(GKE.data)
     result = run("diff", "-p", EXAMPLE, "pods")
     assert (result.exit_code, "is in pods/proxy too" in result.stderr) == (2, True)
 
@@ -130,16 +130,16 @@ def test_diff_takes_a_manifest_or_a_node(arguments):
     ("body", "new_line"),
     [("nodes: pool=web\nflags: {v: 3}", None), ("flags: {v: 4}", "--v=4"), ("nodes: gpu\nflags: {v: 3}", "--v=2")],
 )
-def test_a_live_node_is_compared_without_the_handovers_marks(desk, monkeypatch, body, new_line):
+def test_a_live_node_is_compared_without_the_handovers_uid_and_nudge(folder, monkeypatch, body, new_line):
     running = patched("flags: {v: 3}").manifest
     running = edited(running, "  annotations:\n", "  uid: abc  # a note\n  annotations:\n    podpatch/nudge: '7'\n")
     answer = {"pool": "web"}, {"kube-proxy": ("kube-proxy.manifest", GKE.data, running.data)}
     monkeypatch.setattr("podpatch.cluster.transport.api.connect", lambda *_: contextlib.nullcontext())
     monkeypatch.setattr("podpatch.cluster.transport.exec.node_manifests", lambda *_: answer)
-    (desk / "a.yaml").write_text(HEAD + body)
+    (folder / "a.yaml").write_text(HEAD + body)
     result = run("diff", "-p", "a.yaml", "--node", "web-1")
     assert result.exit_code == bool(new_line)
-    assert not any(mark in result.stdout for mark in ("uid", "nudge", "a note"))
+    assert not any(word in result.stdout for word in ("uid", "nudge", "a note"))
     assert new_line in changed_lines(result)[-1] if new_line else result.stdout == ""
 
 
@@ -156,8 +156,8 @@ def test_a_terminal_gets_colour_unless_no_color_is_set(no_color, coloured):
     assert (b"period=2s" in shown, b"\x1b[32m+" in shown, b"\x1b" in shown) == (True, coloured, coloured)
 
 
-def test_a_patch_that_names_the_mirror_pod_is_told_that_no_node_would_match(desk):
-    (desk / "a.yaml").write_text("apiVersion: podpatch/v1\npod: kube-proxy-n1\nflags: {v: 4}\n")
+def test_a_patch_that_names_the_mirror_pod_is_told_that_no_node_would_match(folder):
+    (folder / "a.yaml").write_text("apiVersion: podpatch/v1\npod: kube-proxy-n1\nflags: {v: 4}\n")
     mirror = edited(
         edited(GKE, "name: kube-proxy\n", "name: kube-proxy-n1\n"), "\nspec:\n", "\nspec:\n  nodeName: n1\n"
     )

@@ -160,7 +160,7 @@ def test_any_change_to_any_file_gives_the_intended_pod_in_the_same_form():
         assert set(re.findall(rb"\r?\n", new.data)) <= (set(re.findall(rb"\r?\n", old.data)) or {b"\n"}), seed
 
 
-def test_a_new_key_anywhere_only_adds_text_and_goes_without_a_trace():
+def test_a_new_key_anywhere_only_adds_text_and_removing_it_restores_the_file():
     for seed in range(100):
         old = read_manifest(generated.manifest_bytes(seed), "f")
         if re.search(rb"\*a|k: v", old.data) or not old.data.endswith(b"\n"):

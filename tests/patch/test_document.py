@@ -1,7 +1,7 @@
 import pytest
 
 from podpatch.errors import Refusal
-from podpatch.patch.document import Health, digest, load_patches, passed_over, selects
+from podpatch.patch.document import Health, digest, load_patches, selects, skipped_files
 from podpatch.patch.render import patch_warnings
 from podpatch.patch.source import Source
 from tests.patch.samples import in_container, patched, patches
@@ -104,7 +104,7 @@ def test_values_are_taken_as_typed_and_names_in_any_spelling():
     assert (patch.name, patch.mode) == ("a", 0o640)
 
 
-def test_a_file_holds_several_documents_and_ours_go_by_no_file_name():
+def test_a_file_holds_several_documents_and_only_kubeadms_use_the_file_name():
     text = "---\n---\napiVersion: podpatch/v1\npod: a\n---\n# none\n---\nmetadata: {labels: {a: b}}\n"
     assert [(it.pod, it.kubeadm) for it in load_patches([Source("etcd0+merge.yaml", text)])] == [
         ("a", ""),
@@ -112,10 +112,10 @@ def test_a_file_holds_several_documents_and_ours_go_by_no_file_name():
     ]
 
 
-def test_kubeadms_files_for_what_is_no_pod_are_passed_over_aloud():
+def test_kubeadms_files_for_what_is_no_pod_are_skipped_with_a_note():
     sources = [Source("kubeletconfiguration.yaml", "kind: KubeletConfiguration\n"), Source("etcd+json.yaml", "")]
     assert load_patches(sources) == ()
-    assert passed_over(sources, ()) == (
+    assert skipped_files(sources, ()) == (
         "kubeletconfiguration.yaml: skipped: kubeletconfiguration is no pod",
         "etcd+json.yaml: skipped: it is empty",
     )

@@ -166,7 +166,7 @@ def test_an_error_names_the_patch_and_line_that_caused_it(bodies, start, words):
     assert words in message
 
 
-def test_only_the_final_pod_is_judged_and_the_providers_oddities_pass():
+def test_only_the_final_pod_is_validated_and_the_providers_oddities_pass():
     base = edited(GKE, "  hostNetwork: true", "  hostNetwork: true\n  providerField: 1")
     mount, volume = "volumeMounts: [{name: x, mountPath: /x}]", "merge: {spec: {volumes: [{name: x, emptyDir: {}}]}}"
     assert patched(in_container(mount), volume, base=base).manifest.pod["spec"]["providerField"] == 1

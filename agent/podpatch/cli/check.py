@@ -4,15 +4,20 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from podpatch.cli import options
+from podpatch.cli.snapshot_folder import load_index, read_saved
+from podpatch.cli.unified import echo_diff, unified_diff
+from podpatch.core.fleet.forecast import PodForecast, forecast, unused_patches
+from podpatch.core.fleet.snapshot import BASES
 from podpatch.core.terminal import counted, printable, some_of
-
-if TYPE_CHECKING:
-    from podpatch.core.fleet.forecast import Case
+from podpatch.install.control_plane import refuse_etcd_and_api_server
+from podpatch.manifest.pod import read_manifest
+from podpatch.node.patch_files import read_sources
+from podpatch.patch.document import load_patches
+from podpatch.programs.flag_table import nearest_release
 
 
 def _version(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, ...] | None:
@@ -47,17 +52,8 @@ def check(
     Example:
       podpatch check -p patches/ fleet/ --against main/patches/ --kubernetes 1.34
     """
-    from podpatch.cli.snapshot_folder import load_index, read_saved
-    from podpatch.core.fleet.forecast import forecast, idle_patches
-    from podpatch.core.fleet.snapshot import BASES
-    from podpatch.install.staging import refuse_unstageable
-    from podpatch.manifest.pod import read_manifest
-    from podpatch.node.patch_files import read_sources
-    from podpatch.patch.document import load_patches
-    from podpatch.programs.flag_table import nearest_release
-
     new, old = load_patches(read_sources(patch_paths)), load_patches(read_sources(against))
-    refuse_unstageable(new)
+    refuse_etcd_and_api_server(new)
     index = load_index(folder)
     named = {patch.pod for patch in (*new, *old)}
     files = {name: folder / BASES / name for group in index.groups for pod, name in group.pods.items() if pod in named}
@@ -67,7 +63,7 @@ def check(
     upgrade = ".".join(map(str, kubernetes or ()))
     for case in cases:
         _show(case, upgrade)
-    for patch in idle_patches(index, new):
+    for patch in unused_patches(index, new):
         click.echo(
             printable(f"Warning: {patch.place('nodes')}: {patch.name} selects no node of the snapshot"), err=True
         )
@@ -85,25 +81,23 @@ def check(
     sys.exit(1 if any(case.fails for case in cases) else 0)
 
 
-def _nodes(cases: Sequence["Case"]) -> int:
+def _nodes(cases: Sequence[PodForecast]) -> int:
     return len({node for case in cases for node in case.nodes})
 
 
-def _show(case: "Case", upgrade: str) -> None:
-    from podpatch.cli.unified import echo_diff, unified_diff
-
+def _show(case: PodForecast, upgrade: str) -> None:
     result = "FAILS" if case.new.problem else "restarts" if case.restarts else "does not restart"
     click.echo(printable(f"{case.pod} on {counted(len(case.nodes), 'node')} ({some_of(case.nodes, 3)}): {result}"))
-    remarks = [case.new.problem, *case.new.notes]
+    notes = [case.new.problem, *case.new.notes]
     if case.new.manifest and case.new.mode not in (None, case.old.mode):
-        remarks.append(f"the file's mode becomes {case.new.mode:04o}")
+        notes.append(f"the file's mode becomes {case.new.mode:04o}")
     if case.old.problem and not case.old.manifest:
-        remarks.append("the old patches don't apply here, so the comparison is with the base")
+        notes.append("the old patches don't apply here, so the comparison is with the base")
     if case.upgraded:
         later = [f"FAILS: {case.upgraded.problem}"] if case.upgraded.problem not in ("", case.new.problem) else []
-        remarks += [f"on {upgrade}: {it}" for it in (*later, *case.upgraded.notes) if it not in case.new.notes]
-    for remark in filter(None, remarks):
-        click.echo(f"  {printable(remark)}")
+        notes += [f"on {upgrade}: {it}" for it in (*later, *case.upgraded.notes) if it not in case.new.notes]
+    for note in filter(None, notes):
+        click.echo(f"  {printable(note)}")
     if case.restarts and case.before and case.new.manifest:
         file = case.before.file
         echo_diff(unified_diff(case.before.data, case.new.manifest.data, f"{file} (before)", f"{file} (after)"))

@@ -16,8 +16,7 @@ from podpatch.errors import Refusal
 from podpatch.manifest.compare import same
 from podpatch.manifest.pod import Manifest, read_manifest
 from podpatch.manifest.splice import rewrite
-from podpatch.manifest.stamp import annotations, essence
-from podpatch.names import NUDGE_ANNOTATION
+from podpatch.manifest.stamp import annotated_revision, with_identity_of, with_revision, without_identity
 from podpatch.node.patch_files import entries, is_folder
 from podpatch.patch.document import Patch
 from podpatch.patch.render import Rendered
@@ -52,7 +51,7 @@ def diff(
         raise click.UsageError("Give either MANIFEST or --node NAME.")
     if node is None and (kubeconfig or context):
         raise click.UsageError("--kubeconfig and --context go with --node.")
-    atexit.register(gc.freeze)  # a last search for garbage would take a tenth of the whole run
+    atexit.register(gc.freeze)  # the garbage collection at exit would take a tenth of the whole run
     patches = offline.read_patches(patch_paths)
     if manifest is None:
         text = "".join(_on_node(str(node), kubeconfig, context, patches, labels))
@@ -68,12 +67,12 @@ def _on_disk(path: Path, patches: Sequence[Patch], labels: Mapping[str, str] | N
     bases = _folder(path, patches) if in_folder else [offline.open_manifest(path)]
     results = []
     for base in bases:
-        # A folder is taken as a node would take it: kube-proxy-helper is another pod, whatever it looks like.
+        # In a folder, as on a node, names must match exactly: kube-proxy-helper is not kube-proxy's mirror pod.
         own = [it for it in patches if not in_folder or it.pod == base.name or is_mirror(base.pod)]
         if any(is_named(base.pod, patch.pod) for patch in own):
-            results.append(rendered := offline.render_aloud(base, own, labels))
+            results.append(rendered := offline.render_and_warn(base, own, labels))
             yield _changes(base, rendered, None if from_stdin else stat.S_IMODE(Path(base.file).stat().st_mode))
-    offline.say_unmatched(patches, results, "stdin" if from_stdin else str(path), [base.name for base in bases])
+    offline.warn_unmatched(patches, results, "stdin" if from_stdin else str(path), [base.name for base in bases])
 
 
 def _folder(folder: Path, patches: Sequence[Patch]) -> list[Manifest]:
@@ -96,7 +95,7 @@ def _folder(folder: Path, patches: Sequence[Patch]) -> list[Manifest]:
     for problem in unread:
         if not found or any(pod in Path(problem.file).name for pod in missing):
             raise problem
-        offline.say("Warning", f"passed over {problem}")
+        offline.say("Warning", f"skipped {problem}")
     if not found:
         raise Refusal("this folder holds no manifest", "Check the path.", file=str(folder))
     return list(found.values())
@@ -123,20 +122,16 @@ def _on_node(
     for name, (file, base_data, current_data) in sorted(pods.items()):
         base, current = (read_manifest(data, f"{node}:{file}") for data in (base_data, current_data))
         own = [patch for patch in patches if patch.pod == name]
-        results.append(rendered := offline.render_aloud(base, own, {**node_labels, **(labels or {})}))
+        results.append(rendered := offline.render_and_warn(base, own, {**node_labels, **(labels or {})}))
         if rendered.mode is not None:
             offline.say("Note", f"{base.file}: the file's mode on the node is not compared")
-        if not same(essence(current.pod), essence(rendered.manifest.pod)):
+        if not same(without_identity(current.pod), without_identity(rendered.manifest.pod)):
             running = _without_handover(current, base).data
             yield unified_diff(running, rendered.manifest.data, base.file, f"{base.file} (patched)")
-    offline.say_unmatched(patches, results, f"the node {node}", sorted(pods))
+    offline.warn_unmatched(patches, results, f"the node {node}", sorted(pods))
 
 
 def _without_handover(current: Manifest, base: Manifest) -> Manifest:
     """The running manifest as `render` gave it, before the agent put in a uid and a nudge."""
-    metadata = {key: value for key, value in current.pod["metadata"].items() if key != "uid"}
-    if "uid" in base.pod["metadata"]:
-        metadata["uid"] = base.pod["metadata"]["uid"]
-    if NUDGE_ANNOTATION in annotations(current.pod):
-        metadata["annotations"] = {k: v for k, v in annotations(current.pod).items() if k != NUDGE_ANNOTATION}
-    return rewrite(current, {**current.pod, "metadata": metadata})
+    pod = with_identity_of(base.pod, without_identity(current.pod))
+    return rewrite(current, with_revision(pod) if annotated_revision(current.pod) else pod)

@@ -1,4 +1,4 @@
-"""What `diff` and `render` share: reading a manifest, and saying on stderr what became of each patch."""
+"""What `diff` and `render` share: reading a manifest, and printing warnings and skipped patches on stderr."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -10,10 +10,10 @@ from podpatch.core.terminal import printable
 from podpatch.errors import did_you_mean
 from podpatch.manifest.limits import MAX_BYTES
 from podpatch.manifest.pod import Manifest, read_manifest
-from podpatch.manifest.stamp import revision_mark
+from podpatch.manifest.stamp import annotated_revision
 from podpatch.node.patch_files import read_bytes, read_sources
 from podpatch.patch.alone import likely_slips
-from podpatch.patch.document import Patch, load_patches, passed_over
+from podpatch.patch.document import Patch, load_patches, skipped_files
 from podpatch.patch.render import Rendered, render
 from podpatch.patch.target import static_name
 
@@ -31,7 +31,7 @@ def read_patches(paths: Sequence[Path]) -> tuple[Patch, ...]:
     patches = load_patches(sources)
     if not sources:
         say("Warning", f"there is no patch in {', '.join(map(str, paths))}")
-    for note in passed_over(sources, patches):
+    for note in skipped_files(sources, patches):
         say("Note", note)
     for warning in likely_slips(patches):
         say("Warning", warning)
@@ -44,12 +44,12 @@ def open_manifest(path: Path) -> Manifest:
     return read_manifest(read_bytes(path, str(path)), str(path))
 
 
-def render_aloud(base: Manifest, patches: Sequence[Patch], labels: Mapping[str, str] | None) -> Rendered:
+def render_and_warn(base: Manifest, patches: Sequence[Patch], labels: Mapping[str, str] | None) -> Rendered:
     rendered = render(base, patches, labels)
-    if revision_mark(base.pod):
+    if annotated_revision(base.pod):
         say(
             "Warning",
-            f"{base.file}: podpatch has patched this pod already, so it is no base and a node may get another result. "
+            f"{base.file}: podpatch has patched this pod already, so it is no base: a node may get another result. "
             "Use the provider's file, or `podpatch diff --node NAME`.",
         )
     for patch in rendered.applied:
@@ -65,7 +65,7 @@ def render_aloud(base: Manifest, patches: Sequence[Patch], labels: Mapping[str, 
     return rendered
 
 
-def say_unmatched(patches: Sequence[Patch], results: Sequence[Rendered], where: str, pods: Sequence[str]) -> None:
+def warn_unmatched(patches: Sequence[Patch], results: Sequence[Rendered], where: str, pods: Sequence[str]) -> None:
     matched = {patch for it in results for patch in (*it.applied, *dict(it.skipped))}
     for patch in patches:
         if patch not in matched:

@@ -26,8 +26,8 @@ def render(patch_paths: tuple[Path, ...], labels: dict[str, str] | None, manifes
     if is_folder(manifest):
         raise Refusal("this is a folder", "Name one manifest, or use `podpatch diff`.", file=str(manifest))
     base = offline.open_manifest(manifest)
-    rendered = offline.render_aloud(base, patches, labels)
-    offline.say_unmatched(patches, [rendered], base.file, [base.name])
+    rendered = offline.render_and_warn(base, patches, labels)
+    offline.warn_unmatched(patches, [rendered], base.file, [base.name])
     if rendered.mode is not None:
         offline.say("Note", f"on a node, the file gets mode {rendered.mode:04o}")
     click.echo(rendered.manifest.data, nl=False)

@@ -30,13 +30,13 @@ def snapshot(folder: Path, kubeconfig: Path | None, context: str | None) -> None
 
     earlier = load_index(folder).bases if (folder / INDEX).exists() else set()
     with connect(kubeconfig, context) as api:
-        collector, unread = collect(api)
+        builder, unread = collect(api)
     for why, nodes in unread.items():
         click.echo(f"Not read: {some_of(nodes)}: {printable(why)}", err=True)
-    index = collector.index()
+    index = builder.index()
     if not index.groups:
         raise Refusal("no node could be read, so nothing was saved", "`podpatch status` shows the agents' state.")
-    save(folder, collector, earlier)
+    save(folder, builder, earlier)
     saved = counted(sum(len(group.hostnames) for group in index.groups), "node")
     click.echo(
         f"Saved {saved} in {folder}: {counted(len(index.bases), 'base')}, {counted(len(index.groups), 'label set')}."

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from podpatch.core.fleet.snapshot import BASES, INDEX, Collector, Index, read_index, write_index
+from podpatch.core.fleet.snapshot import BASES, INDEX, SnapshotBuilder, SnapshotIndex, read_index, write_index
 from podpatch.errors import Refusal
 from podpatch.manifest.text import decode
 
 
-def load_index(folder: Path) -> Index:
+def load_index(folder: Path) -> SnapshotIndex:
     file = folder / INDEX
     return read_index(decode(read_saved(file), str(file)), str(file))
 
@@ -20,17 +20,15 @@ def read_saved(file: Path) -> bytes:
         raise Refusal(f"can't read it: {error.strerror}", fix, file=str(file)) from None
 
 
-def save(folder: Path, collector: Collector, earlier: set[str]) -> None:
-    """In an order that leaves a whole snapshot at every moment. Only files that the earlier one named are deleted."""
-    files = {f"{BASES}/{name}": data for name, data in collector.bases.items()} | {
-        INDEX: write_index(collector.index())
-    }
+def save(folder: Path, builder: SnapshotBuilder, earlier: set[str]) -> None:
+    """The index is written last, so the snapshot is always complete. Only bases of the earlier one are deleted."""
+    files = {f"{BASES}/{name}": data for name, data in builder.bases.items()} | {INDEX: write_index(builder.index())}
     try:
         (folder / BASES).mkdir(parents=True, exist_ok=True)
         for name, data in files.items():
             (folder / ".partial").write_bytes(data)
             (folder / ".partial").replace(folder / name)
-        for name in earlier - collector.bases.keys():
+        for name in earlier - builder.bases.keys():
             (folder / BASES / name).unlink(missing_ok=True)
     except OSError as error:
         raise Refusal(f"can't save the snapshot: {error.strerror}", file=error.filename or str(folder)) from None

@@ -24,12 +24,17 @@ def differences(old: Any, new: Any, path: Path = ()) -> Iterator[Path]:
         yield path
 
 
+def common_ends(old: Sequence[Any], new: Sequence[Any]) -> tuple[int, int]:
+    """How many items at the start, and how many at the end, are the same in both."""
+    shorter = min(len(old), len(new))
+    head = next((i for i in range(shorter) if not same(old[i], new[i])), shorter)
+    return head, next((i for i in range(shorter - head) if not same(old[~i], new[~i])), shorter - head)
+
+
 def origins(old: Sequence[Any], new: Sequence[Any]) -> list[int | None]:
     """For each new item, the index of the old item that it was made from, or None."""
     found: list[int | None] = [None] * len(new)
-    shorter = min(len(old), len(new))
-    head = next((i for i in range(shorter) if not same(old[i], new[i])), shorter)
-    tail = next((i for i in range(shorter - head) if not same(old[~i], new[~i])), shorter - head)
+    head, tail = common_ends(old, new)
     found[:head] = range(head)
     found[len(new) - tail :] = range(len(old) - tail, len(old))
     free = set(range(head, len(old) - tail))
@@ -46,7 +51,7 @@ def origins(old: Sequence[Any], new: Sequence[Any]) -> list[int | None]:
     pair_by(lambda item: json.dumps(item, sort_keys=True))
     pair_by(_name)
     previous = -1
-    for index, item in enumerate(new):  # what is left was changed where it stands, unless it is another flag
+    for index, item in enumerate(new):  # the rest were changed in place, unless they are flags
         if found[index] is None and previous + 1 in free and not _is_flag(item) and not _is_flag(old[previous + 1]):
             found[index] = previous + 1
             free.remove(previous + 1)

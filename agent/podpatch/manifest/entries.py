@@ -1,48 +1,48 @@
-"""Which entries of a mapping or list stay, go or come, and the commas, comments and line breaks between them."""
+"""Which entries of a mapping or list are kept, removed or added, and the commas and comments between them."""
 
 import re
 from collections import defaultdict
 from typing import Any, NamedTuple
 
 from podpatch.manifest.compare import origins, same
-from podpatch.manifest.tree import Node, inherited, line_end, skip_blank
+from podpatch.manifest.tree import YamlNode, inherited, line_end, skip_blank
 
 _LAST_LINE = re.compile(r"(?:\r\n|\r|\n)[ \t]*\Z")
 
 
-class Planned(NamedTuple):
+class PlannedEntry(NamedTuple):
     origin: int | None  # the index of the old entry, if there is one
     step: str | int  # the key, or the new index
     value: Any
 
 
-def plan(node: Node, new: Any) -> list[Planned]:
-    """The entries that make the collection read as `new`, in the order in which they are to stand."""
+def plan(node: YamlNode, new: Any) -> list[PlannedEntry]:
+    """The entries that make the collection read as `new`, in their new order."""
     if node.kind == "list":
-        return [Planned(origin, index, new[index]) for index, origin in enumerate(origins(node.value, new))]
-    kept: dict[int, Planned] = {}
-    giver: dict[str, int] = {}  # the entry that has the last word on each key
+        return [PlannedEntry(origin, index, new[index]) for index, origin in enumerate(origins(node.value, new))]
+    kept: dict[int, PlannedEntry] = {}
+    defined_by: dict[str, int] = {}  # the last entry that sets each key
     for index, entry in enumerate(node.entries):
         names = inherited(entry) if entry.merges else [entry.name]
-        giver.update(dict.fromkeys(names, index))
-        if all(name in new for name in names):  # a merge key can't give all but one of its keys
-            kept[index] = Planned(index, entry.name, entry.node.value)
-    added = defaultdict[int, list[Planned]](list)
+        defined_by.update(dict.fromkeys(names, index))
+        if all(name in new for name in names):  # a << entry must go if any key that it brings is removed
+            kept[index] = PlannedEntry(index, entry.name, entry.node.value)
+    added = defaultdict[int, list[PlannedEntry]](list)
     previous = -1
     for name, value in new.items():
-        index = giver.get(name, -1)
+        index = defined_by.get(name, -1)
         if index in kept and not node.entries[index].merges:
-            kept[index] = Planned(index, name, value)
+            kept[index] = PlannedEntry(index, name, value)
         elif index not in kept or not same(node.value[name], value):
-            added[max(previous, index)].append(Planned(None, name, value))
-        previous = index if name in giver else previous
+            added[max(previous, index)].append(PlannedEntry(None, name, value))
+        previous = index if name in defined_by else previous
     ordered = list(added[-1])
     for index in range(len(node.entries)):
         ordered += [kept[index], *added[index]] if index in kept else added[index]
     return ordered
 
 
-def join_block(text: str, node: Node, start: int, written: list[tuple[int | None, str]], line: str) -> str:
+def join_block(text: str, node: YamlNode, start: int, written: list[tuple[int | None, str]], line: str) -> str:
     """The entries from `start` on, each after the comments that stood above it. `line` starts a new one's line."""
     ends = [start, *(line_end(text, entry.node.end) for entry in node.entries)]
     gaps = [text[end : entry.start] or line for end, entry in zip(ends, node.entries, strict=False)]
@@ -51,13 +51,13 @@ def join_block(text: str, node: Node, start: int, written: list[tuple[int | None
     return "".join(parts) + orphans[len(gaps)]
 
 
-def join_flow(text: str, node: Node, written: list[tuple[int | None, str]], separator: str) -> str:
+def join_flow(text: str, node: YamlNode, written: list[tuple[int | None, str]], separator: str) -> str:
     """The collection from bracket to bracket. `separator` follows the comma before a new entry."""
     count = len(node.entries)
     ends = [node.body + 1, *(entry.node.end for entry in node.entries)]
     starts = [*(entry.start for entry in node.entries), node.end - 1]
     gaps = [text[end:start] for end, start in zip(ends, starts, strict=True)]
-    remarks, above = zip(*map(_split_gap, gaps), strict=True)  # the first belongs to the entry before the gap
+    comments, above = zip(*map(_split_gap, gaps), strict=True)  # the first belongs to the entry before the gap
     orphans = _orphaned_comments(list(above[:count]), written)
     trailing_comma = gaps[count].startswith(",", skip_blank(gaps[count], 0))
     parts = [text[node.start : node.body + 1]]
@@ -67,15 +67,15 @@ def join_flow(text: str, node: Node, written: list[tuple[int | None, str]], sepa
             parts.append(gaps[previous + 1])
         else:
             first, last = previous == -1, origin == count
-            remark = "" if previous is None else remarks[previous + 1]
+            comment = "" if previous is None else comments[previous + 1]
             own = "" if origin is None else orphans[origin] + above[origin]
             usual = (_last_line(above[0]) or above[0]) if first else separator
             space = own if last or _last_line(own) else (own.rstrip(" \t") + usual)
-            if "#" in remark + space and not _last_line(space):  # a comment runs to the end of its line
+            if "#" in comment + space and not _last_line(space):  # a comment runs to the end of its line
                 space += next(filter(None, map(_last_line, above)))
             comma = "" if first or (last and not trailing_comma) else ","
             after_empty_value = " " if parts[-1].endswith(":") else ""
-            parts.append(after_empty_value + comma + remark + space)
+            parts.append(after_empty_value + comma + comment + space)
         parts.append(entry)
         previous = origin
     return "".join(parts)
@@ -96,7 +96,7 @@ def _split_gap(gap: str) -> tuple[str, str]:
 
 
 def _orphaned_comments(gaps: list[str], written: list[tuple[int | None, str]]) -> defaultdict[int, str]:
-    """Comment lines above entries that go may be about more than those, so they pass to the next one that stays."""
+    """A comment above a removed entry may describe later ones too, so it moves to the next entry that is kept."""
     staying = {origin for origin, _ in written}
     orphans = defaultdict[int, str](str)
     for index, gap in enumerate(gaps):

@@ -5,29 +5,29 @@ import re
 from collections.abc import Iterator
 
 from podpatch.errors import Refusal
-from podpatch.manifest.limits import MAX_DEPTH, Budget
-from podpatch.manifest.tree import Entry, Node, check_characters, collection, line_number
+from podpatch.manifest.limits import MAX_DEPTH, SizeBudget
+from podpatch.manifest.tree import Entry, YamlNode, check_characters, collection, line_number
 
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}:]|[^\s\[\]{}:,"]+')
 
 
-def read_json(text: str, file: str) -> Node:
+def read_json(text: str, file: str) -> YamlNode:
     """Raises ValueError if the text is not JSON, and Refusal if it is past a limit."""
     try:
-        json.loads(text, parse_constant=int)  # the judge of syntax; int() turns down NaN and Infinity
+        json.loads(text, parse_constant=int)  # checks the syntax; int() rejects NaN and Infinity
     except RecursionError:
         raise Refusal(f"values are nested more than {MAX_DEPTH} deep", "Nest them less deeply.", file=file) from None
-    reader = _Reader(_TOKEN.finditer(text))
+    reader = _JsonReader(_TOKEN.finditer(text))
     try:
         return reader.node(reader.take(), 0)
     except Refusal as refusal:
         raise Refusal(refusal.cause, refusal.fix, file=file, line=line_number(text, reader.position)) from None
 
 
-class _Reader:
+class _JsonReader:
     def __init__(self, tokens: Iterator[re.Match[str]]) -> None:
         self.tokens = tokens
-        self.budget = Budget()
+        self.budget = SizeBudget()
         self.position = 0
 
     def take(self) -> re.Match[str]:
@@ -35,14 +35,14 @@ class _Reader:
         self.position = token.start()
         return token
 
-    def node(self, first: re.Match[str], depth: int) -> Node:
+    def node(self, first: re.Match[str], depth: int) -> YamlNode:
         self.budget.spend(depth)
         start, word = first.start(), first[0]
         if word not in ("{", "["):
             value = json.loads(word)
             style, typed = ('"', value) if isinstance(value, str) else ("", word)
             check_characters(typed)
-            return Node("scalar", style, start, start, first.end(), value, typed)
+            return YamlNode("scalar", style, start, start, first.end(), value, typed)
         entries = []
         while (token := self.take())[0] not in ("}", "]"):
             node = self.node(token, depth + 1)

@@ -1,4 +1,4 @@
-"""How much of a file we are willing to read. Each limit is far above real use, and bounds the agent's memory."""
+"""Size limits for patches and manifests. Each limit is far above real use, and bounds the agent's memory."""
 
 from podpatch.errors import Refusal
 
@@ -12,8 +12,8 @@ def check_size(size: int, file: str) -> None:
         raise Refusal(f"the file is larger than {MAX_BYTES >> 20} MiB", "Check that it is the right file.", file=file)
 
 
-class Budget:
-    """What one file has used so far. It is charged while parsing, so that a refusal comes early."""
+class SizeBudget:
+    """Counts values while a file is parsed, so that one that is too large is refused early."""
 
     def __init__(self) -> None:
         self.values = 0

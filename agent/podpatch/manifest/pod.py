@@ -64,7 +64,7 @@ def first_document(data: bytes, file: str) -> Document:
 
 
 def check_is_pod(document: Document, file: str) -> None:
-    """Only as much as every reader of a pod relies on. The rest is for validate.py to judge."""
+    """Checks only what all code that reads a pod relies on. validate.py checks the rest."""
 
     def refusal(cause: str, fix: str, *path: str | int) -> Refusal:
         return Refusal(cause, fix, file=file, line=document.line(*path))

@@ -15,9 +15,9 @@ from podpatch.manifest.entries import join_block, join_flow, plan
 from podpatch.manifest.pod import Manifest, Pod, check_is_pod, first_document
 from podpatch.manifest.scalars import one_line
 from podpatch.manifest.strings import edit_string, reads_as
-from podpatch.manifest.style import Place, Style, column_of, own_margin, style_of
+from podpatch.manifest.style import Placement, Style, column_of, own_margin, style_of
 from podpatch.manifest.text import encode
-from podpatch.manifest.tree import Entry, Node, line_end, skip_blank
+from podpatch.manifest.tree import Entry, YamlNode, line_end, skip_blank, walk
 from podpatch.manifest.yaml import Document
 
 _ATTEMPTS = 4
@@ -28,7 +28,7 @@ def rewrite(manifest: Manifest, pod: Pod, comments: Mapping[tuple[str, ...], str
     if same(manifest.pod, pod):
         return manifest
     # What a block scalar holds depends on what follows it: a comment, a blank line, the end of the file. One that
-    # comes out wrong is written afresh in the next attempt, then in quotes, and at last so is all new text.
+    # reads back wrong is rewritten in the next attempt, then quoted. The last attempt quotes all new text.
     misread = Counter[Path]()
     try:
         for _ in range(_ATTEMPTS):
@@ -48,24 +48,24 @@ def rewrite(manifest: Manifest, pod: Pod, comments: Mapping[tuple[str, ...], str
 
 
 class _Splicer:
-    """Each method returns the new text of one part. Parts are visited in the order in which they will stand."""
+    """Each method returns the new text of one part. Parts are visited in the order of the new text."""
 
     def __init__(self, document: Document, style: Style) -> None:
         self.text = document.text
         self.root = document.root
         self.style = style
         self.anchors: dict[str, Any] = {}  # what each anchor means in the new text so far
-        self.has_anchors = _has_anchors(document.root)
+        self.has_anchors = any(node.anchor for node in walk(document.root))
         self.to_visit = {path[:length] for path in style.misread for length in range(len(path) + 1)}
 
     def document(self, pod: Pod) -> str:
         text, root = self.text, self.root
         if root.style:
-            return text[: root.start] + self.flow_node(root, pod, Place(in_flow=True)) + text[root.end :]
-        entries = self.block_entries(root, root.body, pod, Place())
+            return text[: root.start] + self.flow_node(root, pod, Placement(in_flow=True)) + text[root.end :]
+        entries = self.block_entries(root, root.body, pod, Placement())
         return text[: root.body] + entries.lstrip() + text[line_end(text, root.end) :]
 
-    def stays(self, node: Node, new: Any, place: Place) -> bool:
+    def stays(self, node: YamlNode, new: Any, place: Placement) -> bool:
         """Whether the node's text can be copied. An alias can only while its anchor still means the right thing."""
         if node.kind == "alias":
             return node.anchor in self.anchors and same(self.anchors[node.anchor], new)
@@ -74,13 +74,13 @@ class _Splicer:
         self.keep_anchor(node, new)
         return True
 
-    def keep_anchor(self, node: Node, new: Any) -> str:
+    def keep_anchor(self, node: YamlNode, new: Any) -> str:
         if not node.anchor or node.kind == "alias":
             return ""
         self.anchors[node.anchor] = new
         return f"&{node.anchor} "
 
-    def block_entries(self, node: Node, start: int, new: Any, place: Place) -> str:
+    def block_entries(self, node: YamlNode, start: int, new: Any, place: Placement) -> str:
         self.keep_anchor(node, new)
         column = column_of(self.text, node.body)
         inner = place._replace(column=column).among(node.entries)
@@ -90,7 +90,7 @@ class _Splicer:
         ]
         return join_block(self.text, node, start, written, self.style.newline + " " * column)
 
-    def block_entry(self, entry: Entry | None, new: Any, place: Place) -> str:
+    def block_entry(self, entry: Entry | None, new: Any, place: Placement) -> str:
         """From the key or dash to the end of the value's last line."""
         if entry is None:
             return self.style.block_entry(new, place)
@@ -108,24 +108,24 @@ class _Splicer:
             return text[entry.start : start] + (entries.lstrip() if start == node.body else entries)
         if node.kind == "scalar" and node.end > node.body and not isinstance(new, dict | list):
             return text[entry.start : node.start] + self.keep_anchor(node, new) + self.block_scalar(node, new, place)
-        return text[entry.start : entry.slot] + self.style.block_value(new, place, self.remark(entry))
+        return text[entry.start : entry.slot] + self.style.block_value(new, place, self.comment(entry))
 
-    def block_scalar(self, node: Node, new: Any, place: Place) -> str:
+    def block_scalar(self, node: YamlNode, new: Any, place: Placement) -> str:
         text = self.text
         header_end = node.body + len(text[node.body : node.end].split(maxsplit=1)[0].partition("#")[0])
         last = header_end if node.is_block_scalar else node.end
-        remark = text[last : line_end(text, last)]
+        comment = text[last : line_end(text, last)]
         if edited := self.edited_string(node, new, place):
-            return edited if node.is_block_scalar else edited + self.style.remark(place, remark)
+            return edited if node.is_block_scalar else edited + self.style.comment(place, comment)
         if not node.is_block_scalar:
-            return self.style.block_scalar(new, _with_own_quote(node, place), remark)
+            return self.style.block_scalar(new, _with_own_quote(node, place), comment)
         lines = text[line_end(text, node.body) : node.end]
         first_word = node.end - len(lines.lstrip(" \r\n"))
         return self.style.block_scalar(
-            new, place, remark, literal_step=max(column_of(text, first_word) - place.column, 1)
+            new, place, comment, literal_step=max(column_of(text, first_word) - place.column, 1)
         )
 
-    def remark(self, entry: Entry) -> str:
+    def comment(self, entry: Entry) -> str:
         """The comment beside the key of a value that is replaced."""
         text, node = self.text, entry.node
         assert entry.slot is not None
@@ -136,8 +136,8 @@ class _Splicer:
             return ""
         return text[node.end : line_end(text, node.end)].rstrip()
 
-    def edited_string(self, node: Node, new: Any, place: Place) -> str | None:
-        """For a string with line breaks or escapes of its author's choosing, which writing it afresh would lose."""
+    def edited_string(self, node: YamlNode, new: Any, place: Placement) -> str | None:
+        """Edit inside a string that has its own line breaks or escapes, which rewriting it would lose."""
         if not (isinstance(node.value, str) and isinstance(new, str)) or place.path in self.style.misread:
             return None
         source = self.text[node.body : node.end]
@@ -148,7 +148,7 @@ class _Splicer:
             return edited
         return None
 
-    def flow_entry(self, entry: Entry | None, new: Any, place: Place) -> str:
+    def flow_entry(self, entry: Entry | None, new: Any, place: Placement) -> str:
         if entry is None:
             return self.style.flow_entry(new, place)
         if self.stays(entry.node, new, place):
@@ -157,7 +157,7 @@ class _Splicer:
             return self.style.flow_entry(new, place)
         return self.text[entry.start : entry.node.start] + self.flow_node(entry.node, new, place)
 
-    def flow_node(self, node: Node, new: Any, place: Place) -> str:
+    def flow_node(self, node: YamlNode, new: Any, place: Placement) -> str:
         if node.kind == "scalar":
             edited = self.edited_string(node, new, place)
             return self.keep_anchor(node, new) + (edited or self.style.flow_value(new, _with_own_quote(node, place)))
@@ -175,7 +175,7 @@ class _Splicer:
         ]
         return join_flow(self.text, node, written, self.separator(node, margin))
 
-    def separator(self, node: Node, margin: str | None) -> str:
+    def separator(self, node: YamlNode, margin: str | None) -> str:
         if margin is not None:
             return self.style.newline + margin
         if len(node.entries) == 1:
@@ -183,13 +183,9 @@ class _Splicer:
         return "" if self.text[node.entries[-1].start - 1] == "," else " "
 
 
-def _is_edited_inside(node: Node, new: Any) -> bool:
+def _is_edited_inside(node: YamlNode, new: Any) -> bool:
     return bool(node.entries and new) and isinstance(new, dict if node.kind == "mapping" else list)
 
 
-def _with_own_quote(node: Node, place: Place) -> Place:
+def _with_own_quote(node: YamlNode, place: Placement) -> Placement:
     return place._replace(quote=node.style) if isinstance(node.value, str) else place
-
-
-def _has_anchors(node: Node) -> bool:
-    return bool(node.anchor) or any(_has_anchors(entry.node) for entry in node.entries)

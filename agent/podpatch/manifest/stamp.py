@@ -1,4 +1,4 @@
-"""podpatch's own marks on a pod: the revision that names its content, and the uid and nudge of a handover."""
+"""What podpatch adds to a pod: the revision annotation that hashes its content, and a handover's uid and nudge."""
 
 import hashlib
 import json
@@ -18,26 +18,35 @@ def annotations(pod: Pod) -> dict[str, Any]:
     return found if isinstance(found, dict) else {}
 
 
-def essence(pod: Pod) -> Pod:
+def without_identity(pod: Pod) -> Pod:
     """The pod without its uid and our annotations: what two manifests share if they run the same thing."""
     metadata = {key: value for key, value in pod["metadata"].items() if key not in ("uid", "annotations")}
     theirs = {k: v for k, v in annotations(pod).items() if k not in (REVISION_ANNOTATION, NUDGE_ANNOTATION)}
     return {**pod, "metadata": {**metadata, "annotations": theirs} if theirs else metadata}
 
 
+def with_identity_of(base: Pod, pod: Pod) -> Pod:
+    """Put back what `without_identity` takes from a provider's file: its own uid, and an empty `annotations`."""
+    own = {k: v for k, v in base["metadata"].items() if k == "uid" or (k == "annotations" and not v)}
+    return {**pod, "metadata": pod["metadata"] | {k: v for k, v in own.items() if k not in pod["metadata"]}}
+
+
 def revision(pod: Pod) -> str:
-    return short_hash(essence(pod))
+    return short_hash(without_identity(pod))
 
 
-def revision_mark(pod: Pod) -> str:
+def annotated_revision(pod: Pod) -> str:
     """The revision that the pod says it has. An edit makes it differ from revision(pod); a provider's file has none."""
     return str(annotations(pod).get(REVISION_ANNOTATION) or "")
 
 
 def with_revision(pod: Pod) -> Pod:
-    marked = {**annotations(pod), REVISION_ANNOTATION: revision(pod)}
-    return {**pod, "metadata": {**pod["metadata"], "annotations": marked}}
+    stamped = {**annotations(pod), REVISION_ANNOTATION: revision(pod)}
+    return {**pod, "metadata": {**pod["metadata"], "annotations": stamped}}
 
 
 def uid(pod: Pod) -> str:
     return str(pod["metadata"].get("uid") or "")
+
+
+essence, revision_mark = without_identity, annotated_revision  # temporary aliases

@@ -20,7 +20,7 @@ _ORDER = "$setElementOrder/"
 
 
 class BadMerge(Refusal):
-    """Has no file: the caller knows it, and can find the line from `path`, which leads into the patch."""
+    """`path` is the faulty part of the patch. The caller knows the file, and adds its name and the line."""
 
     def __init__(self, path: Path, cause: str, fix: str) -> None:
         super().__init__(cause, fix)

@@ -6,8 +6,9 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from podpatch.errors import Refusal
+from podpatch.manifest.compare import common_ends
 from podpatch.manifest.scalars import escaped
-from podpatch.manifest.tree import Node, line_end
+from podpatch.manifest.tree import YamlNode, line_end
 from podpatch.manifest.yaml_reader import read_yaml
 
 _SPACE = " \t\r\n"
@@ -23,8 +24,8 @@ class _Word(NamedTuple):
     text: str
 
 
-def edit_string(text: str, node: Node, new: str, newline: str) -> str | None:
-    """The scalar's source with the words of `new`, or None. Whether its style can hold them is for reads_as()."""
+def edit_string(text: str, node: YamlNode, new: str, newline: str) -> str | None:
+    """The scalar's source with the words of `new`, or None. Check the result with reads_as()."""
     old: str = node.value
     if not old.strip(_SPACE) or not new.strip(_SPACE) or _margins(old) != _margins(new):
         return None
@@ -61,7 +62,7 @@ def _words(value: str) -> list[_Word]:
     return [_Word(*found) for found in _WORD.findall(value.strip(_SPACE))]
 
 
-def _line_break(gaps: list[str], node: Node, value: str, newline: str) -> tuple[str, str]:
+def _line_break(gaps: list[str], node: YamlNode, value: str, newline: str) -> tuple[str, str]:
     """The line ending and the indentation that start a new line of this scalar."""
     if node.is_block_scalar:
         first_line, own = (gap.replace("\r", "\n").rpartition("\n")[2] for gap in (gaps[0], _margins(value)[0]))
@@ -104,9 +105,7 @@ def _edit_words(
 
 def _changes(before: Sequence[_Word], after: Sequence[_Word]) -> list[tuple[int, int, int, int]]:
     """The ranges of words that differ."""
-    shorter = min(len(before), len(after))
-    head = next((i for i in range(shorter) if before[i] != after[i]), shorter)
-    tail = next((i for i in range(shorter - head) if before[~i] != after[~i]), shorter - head)
+    head, tail = common_ends(before, after)
     old, new = before[head : len(before) - tail], after[head : len(after) - tail]
     if min(len(old), len(new)) <= 1:
         return [(head, head + len(old), head, head + len(new))]

@@ -1,4 +1,4 @@
-"""New text in the manner of the file that it goes into: its line endings, indentation, quotes and spacing."""
+"""Writes new YAML in the style of the file around it: its line endings, indentation, quotes and spacing."""
 
 import re
 from collections import Counter
@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from podpatch.manifest.compare import Path
 from podpatch.manifest.scalars import can_be_literal, can_be_plain, literal, one_line
-from podpatch.manifest.tree import Entry, Node, line_start
+from podpatch.manifest.tree import Entry, YamlNode, line_start
 from podpatch.manifest.yaml import Document
 
 
-class Place(NamedTuple):
+class Placement(NamedTuple):
     """Where a value goes, and what its neighbours look like."""
 
     path: Path = ()
@@ -21,10 +21,10 @@ class Place(NamedTuple):
     quote: str = ""
     key_quote: str = ""
 
-    def down(self, step: str | int) -> "Place":
+    def down(self, step: str | int) -> "Placement":
         return self._replace(path=(*self.path, step))
 
-    def among(self, entries: tuple[Entry, ...]) -> "Place":
+    def among(self, entries: tuple[Entry, ...]) -> "Placement":
         quote = _usual_quote((entry.node for entry in entries), self.quote, self.in_flow)
         key_quote = _usual_quote((entry.key for entry in entries if entry.key), self.key_quote, self.in_flow)
         return self._replace(quote=quote, key_quote=key_quote)
@@ -41,44 +41,44 @@ class Style(NamedTuple):
     comments: Mapping[tuple[str, ...], str]
     misread: Counter[Path]  # how many attempts have got each value wrong
 
-    def block_entry(self, value: Any, place: Place) -> str:
+    def block_entry(self, value: Any, place: Placement) -> str:
         """A key or a dash with its value, from the key or dash to the end of its last line."""
         step = place.path[-1]
         lead = "-" if isinstance(step, int) else one_line(step, place.key_quote, in_flow=False) + ":"
         return lead + self.block_value(value, place)
 
-    def block_value(self, value: Any, place: Place, remark: str = "") -> str:
-        """All that follows the colon or the dash. `remark` is the comment that the line already has."""
+    def block_value(self, value: Any, place: Placement, comment: str = "") -> str:
+        """All that follows the colon or the dash. `comment` is the comment that the line already has."""
         if not (value and isinstance(value, dict | list)):
-            return " " + self.block_scalar(value, place, remark)
+            return " " + self.block_scalar(value, place, comment)
         under_key = isinstance(place.path[-1], str)
         step = 2 if not under_key else self.step if isinstance(value, dict) else self.list_step
         inner = place._replace(column=place.column + step)
         line = self.newline + " " * inner.column
         lines = line.join(self.block_entry(item, inner.down(key)) for key, item in _items(value))
-        return _set_off(remark) + line + lines if under_key or remark.strip() else " " + lines
+        return _spaced(comment) + line + lines if under_key or comment.strip() else " " + lines
 
-    def block_scalar(self, value: Any, place: Place, remark: str, *, literal_step: int = 0) -> str:
-        remark = self.remark(place, remark)
+    def block_scalar(self, value: Any, place: Placement, comment: str, *, literal_step: int = 0) -> str:
+        comment = self.comment(place, comment)
         gave_up = self.misread[place.path] > 1 or max(self.misread.values(), default=0) > 2
         if isinstance(value, str) and can_be_literal(value) and not gave_up and (literal_step or "\n" in value):
             header, lines = literal(value, place.column, min(literal_step or self.step, 9), self.newline)
-            return header + remark.replace("\t", " ") + lines
-        return self.flow_value(value, place) + remark
+            return header + comment.replace("\t", " ") + lines
+        return self.flow_value(value, place) + comment
 
-    def remark(self, place: Place, existing: str) -> str:
+    def comment(self, place: Placement, existing: str) -> str:
         """The end of a line whose scalar is written. A comment that is there already stays."""
         comment = next((text for path, text in self.comments.items() if path == place.path), "")
         if comment and not existing.strip():
             return "  # " + " ".join(comment.split())
-        return _set_off(existing)
+        return _spaced(existing)
 
-    def flow_entry(self, value: Any, place: Place) -> str:
+    def flow_entry(self, value: Any, place: Placement) -> str:
         step = place.path[-1]
         key = "" if isinstance(step, int) else self.flow_value(step, place._replace(quote=place.key_quote)) + self.colon
         return key + self.flow_value(value, place)
 
-    def flow_value(self, value: Any, place: Place) -> str:
+    def flow_value(self, value: Any, place: Placement) -> str:
         if not isinstance(value, dict | list):
             return one_line(value, '"' if self.is_json else place.quote, in_flow=place.in_flow)
         opening, closing = "{}" if isinstance(value, dict) else "[]"
@@ -117,24 +117,24 @@ def own_margin(text: str, position: int) -> str | None:
     return None if before.strip(" \t") else before
 
 
-def _set_off(remark: str) -> str:
-    """A comment may touch a bracket or a quote, but not what takes its place."""
-    return " " + remark if remark.startswith("#") else remark
+def _spaced(comment: str) -> str:
+    """A comment needs no space after a bracket or a quote, but it does after a plain scalar that replaces them."""
+    return " " + comment if comment.startswith("#") else comment
 
 
 def _items(value: dict[str, Any] | list[Any]) -> Iterable[tuple[str | int, Any]]:
     return value.items() if isinstance(value, dict) else enumerate(value)
 
 
-def _steps(text: str, node: Node, kind: str) -> Iterator[int]:
+def _steps(text: str, node: YamlNode, kind: str) -> Iterator[int]:
     for entry in node.entries:
         if entry.key and entry.node.kind == kind and entry.node.is_block_collection:
             yield column_of(text, entry.node.body) - column_of(text, entry.start)
         yield from _steps(text, entry.node, kind)
 
 
-def _usual_quote(nodes: Iterable[Node], default: str, in_flow: bool) -> str:
-    """Only a string that could do without quotes shows what its author prefers."""
+def _usual_quote(nodes: Iterable[YamlNode], default: str, in_flow: bool) -> str:
+    """The most common quote among the strings that need none, since only those show a preference."""
     strings = (node for node in nodes if node.kind == "scalar" and isinstance(node.value, str))
     votes = Counter(n.style for n in strings if not n.is_block_scalar and can_be_plain(n.value, in_flow=in_flow))
     return votes.most_common(1)[0][0] if votes else default

@@ -1,7 +1,7 @@
-"""A parsed document that remembers where each part stands in the text, so that one part can be edited alone."""
+"""A parsed document with each node's position in the text, so that one node can be edited without the others."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from podpatch.errors import Refusal
@@ -10,20 +10,20 @@ _BLANK = re.compile(r"(?:[ \t\r\n]+|#[^\r\n]*)*+")
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
 
 
-class Node(NamedTuple):
+class YamlNode(NamedTuple):
     kind: Literal["scalar", "mapping", "list", "alias"]
     style: str  # a scalar's quote or block indicator, a flow collection's opening bracket, else empty
     start: int  # of the anchor or tag, if there is one
-    body: int  # past them
+    body: int  # just after the anchor and tag
     end: int
     value: Any
     typed: str = ""  # a scalar's text before it was given a type
     entries: tuple["Entry", ...] = ()
     anchor: str = ""  # that it defines, or that an alias names
-    target: "Node | None" = None  # of an alias
+    target: "YamlNode | None" = None  # of an alias
 
     @property
-    def resolved(self) -> "Node":
+    def resolved(self) -> "YamlNode":
         return self.target or self
 
     @property
@@ -40,10 +40,17 @@ class Entry(NamedTuple):
 
     start: int  # of the key or the dash
     slot: int | None  # just past the colon or the dash; None for a key with no colon
-    node: Node
-    key: Node | None = None
+    node: YamlNode
+    key: YamlNode | None = None
     name: str = ""  # the key as the kubelet reads it
     merges: bool = False  # the key is <<
+
+
+def walk(node: YamlNode) -> Iterator[YamlNode]:
+    """The node and all below it, in the order of the text. Aliases are not followed."""
+    yield node
+    for entry in node.entries:
+        yield from walk(entry.node)
 
 
 def members(entries: Iterable[Entry]) -> dict[str, Entry]:
@@ -61,7 +68,7 @@ def inherited(merge: Entry) -> dict[str, Entry]:
     return members(entry for source in reversed(sources) for entry in source.resolved.entries)
 
 
-def data(node: Node, *, as_typed: bool = False) -> Any:
+def data(node: YamlNode, *, as_typed: bool = False) -> Any:
     """Fresh dicts and lists: nothing is shared, so a change to an alias's value stays in one place."""
     node = node.resolved
     if node.kind == "list":
@@ -74,12 +81,12 @@ def data(node: Node, *, as_typed: bool = False) -> Any:
     return node.typed if as_typed and node.value is not None else node.value
 
 
-def collection(is_mapping: bool, style: str, start: int, body: int, end: int, entries: list[Entry]) -> Node:
+def collection(is_mapping: bool, style: str, start: int, body: int, end: int, entries: list[Entry]) -> YamlNode:
     if is_mapping:
         mapping = {entry.name: entry.node.value for entry in entries}
-        node = Node("mapping", style, start, body, end, mapping, entries=tuple(entries))
+        node = YamlNode("mapping", style, start, body, end, mapping, entries=tuple(entries))
         return node._replace(value=data(node)) if any(entry.merges for entry in entries) else node
-    return Node("list", style, start, body, end, [entry.node.value for entry in entries], entries=tuple(entries))
+    return YamlNode("list", style, start, body, end, [entry.node.value for entry in entries], entries=tuple(entries))
 
 
 def check_characters(text: str) -> None:

@@ -1,4 +1,4 @@
-"""The documents of a YAML or JSON file, with the line of each part, so that a mistake can be pointed at."""
+"""The documents of a YAML or JSON file, with the line of each part, for error messages."""
 
 import contextlib
 import re
@@ -9,14 +9,14 @@ from typing import Any
 from podpatch.errors import Refusal
 from podpatch.manifest.json_reader import read_json
 from podpatch.manifest.limits import check_size
-from podpatch.manifest.tree import Entry, Node, data, line_number, line_start, members
-from podpatch.manifest.yaml_reader import false_space, read_yaml
+from podpatch.manifest.tree import Entry, YamlNode, data, line_number, line_start, members, walk
+from podpatch.manifest.yaml_reader import read_yaml, unicode_space_refusal
 
 
 @dataclass(frozen=True, eq=False)
 class Document:
     text: str = field(repr=False)  # of the whole file
-    root: Node = field(repr=False)
+    root: YamlNode = field(repr=False)
     is_json: bool = False
 
     @property
@@ -53,12 +53,12 @@ class Document:
 
 
 def read_documents(text: str, file: str) -> list[Document]:
-    """Empty documents are left out. A key that stands twice is refused, since one of the two would be lost."""
+    """Empty documents are left out. A duplicate key is refused, since one of the two would be lost."""
     check_size(len(text), file)
     documents = _parse(text, file)
-    for document in documents:
-        _check_keys(document.root, text, file)
-        _check_tags(document.root, text, file)
+    for node in (node for document in documents for node in walk(document.root)):
+        _check_keys(node, text, file)
+        _check_tag(node, text, file)
     return [document for document in documents if document.value is not None]
 
 
@@ -69,31 +69,28 @@ def _parse(text: str, file: str) -> list[Document]:
     return [Document(text, root) for root in read_yaml(text, file)]
 
 
-def _child(node: Node, step: str | int) -> Entry | None:
+def _child(node: YamlNode, step: str | int) -> Entry | None:
     if node.kind == "list":
         return node.entries[step] if isinstance(step, int) and 0 <= step < len(node.entries) else None
     found = members(node.entries)
     return found.get(str(step)) or next((e for e in found.values() if e.key and e.key.typed == step), None)
 
 
-def _check_keys(node: Node, text: str, file: str) -> None:
+def _check_keys(node: YamlNode, text: str, file: str) -> None:
     seen: dict[str, Entry] = {}
     for entry in node.entries:
         if not entry.name.isascii() and (
-            refusal := false_space(text, line_start(text, entry.start), entry.start + 1, file)
+            refusal := unicode_space_refusal(text, line_start(text, entry.start), entry.start + 1, file)
         ):
             raise refusal
         if entry.key and not entry.merges and seen.setdefault(entry.name, entry) is not entry:
             first = line_number(text, seen[entry.name].start)
             cause = f"duplicate key {entry.key.resolved.typed!r}: it is already on line {first}"
             raise Refusal(cause, "Keep one of the two, or join them.", file=file, line=line_number(text, entry.start))
-        _check_keys(entry.node, text, file)
 
 
-def _check_tags(node: Node, text: str, file: str) -> None:
+def _check_tag(node: YamlNode, text: str, file: str) -> None:
     """YAML drops a first word that begins with !, which would turn `nodes: !spot` into every node."""
     if node.kind == "scalar" and (tag := re.search(r"(?<!\S)!(?![!<])\S*", text[node.start : node.body])):
         cause = f"YAML takes {tag[0]!r} for a tag, and leaves it out of the value"
         raise Refusal(cause, "Put the whole value in quotes.", file=file, line=line_number(text, node.start))
-    for entry in node.entries:
-        _check_tags(entry.node, text, file)

@@ -11,10 +11,10 @@ from ruamel.yaml.scanner import Scanner
 
 from podpatch.errors import Refusal
 from podpatch.manifest.dialect import key_name, resolve, resolve_tagged
-from podpatch.manifest.limits import Budget
+from podpatch.manifest.limits import SizeBudget
 from podpatch.manifest.tree import (
     Entry,
-    Node,
+    YamlNode,
     check_characters,
     collection,
     data,
@@ -25,21 +25,21 @@ from podpatch.manifest.tree import (
 )
 
 _PROPERTY = re.compile(r"&[^\s,\[\]{}]*|!\S*")
-_FALSE_SPACE = r"(?m)^[ -]*+(?:[\w./-]+:)?([\xa0\u2000-\u200b\u202f\u3000])"
+_UNICODE_SPACE = r"(?m)^[ -]*+(?:[\w./-]+:)?([\xa0\u2000-\u200b\u202f\u3000])"
 # Unicode's own line breaks, and a byte order mark in mid-file: we could not be sure to read them as the kubelet does.
 _READ_DIFFERENTLY = r"[\x85\u2028\u2029\ufeff]"
-# Values that begin with a sign of YAML's own: >=1.30, [::]:10249, ::, and *,-ttl.
+# Values that begin with a YAML indicator: >=1.30, [::]:10249, ::, and *,-ttl.
 _NEEDS_QUOTES = r": +((?:>=|>[0-9]+\.|\[[0-9a-fA-F]*:[0-9a-fA-F:]*\]|::(?!\S)|\*(?![\w-]))\S*)"
 _KEEPS_BLANK_LINES = re.compile(r"[|>][1-9]?\+")
 
 
-def read_yaml(text: str, file: str) -> Iterator[Node]:
+def read_yaml(text: str, file: str) -> Iterator[YamlNode]:
     """One tree a document. A document is parsed only when it is asked for."""
     if not text.isascii() and (found := re.search(_READ_DIFFERENTLY, text)):
         raise _character_refusal(text, found.start(), file)
     parser = YAML(typ="safe", pure=True)
     parser.Scanner = _Scanner
-    reader = _Reader(text, parser.parse(text))
+    reader = _YamlReader(text, parser.parse(text))
     try:
         yield from reader.documents()
     except Refusal as refusal:
@@ -48,21 +48,21 @@ def read_yaml(text: str, file: str) -> Iterator[Node]:
         raise _character_refusal(text, error.position, file) from None
     except MarkedYAMLError as error:
         raise _syntax_refusal(error, text, file) from None
-    except (AssertionError, OverflowError, ValueError):  # how ruamel.yaml meets `%YAML 1.3` and "\UFFFFFFFF"
+    except (AssertionError, OverflowError, ValueError):  # what ruamel.yaml raises for `%YAML 1.3` and "\UFFFFFFFF"
         cause = "this is not valid YAML: a directive, tag or escape is out of range"
         raise Refusal(cause, "Correct or remove it.", file=file, line=line_number(text, reader.position)) from None
 
 
-def false_space(text: str, start: int, end: int, file: str) -> Refusal | None:
+def unicode_space_refusal(text: str, start: int, end: int, file: str) -> Refusal | None:
     """Text that is copied from a web page often has no-break spaces, which YAML takes for part of a key."""
-    if not (found := re.compile(_FALSE_SPACE).search(text, start, end)):
+    if not (found := re.compile(_UNICODE_SPACE).search(text, start, end)):
         return None
     cause = f"this line has U+{ord(found[1]):04X}, which only looks like a space"
     return Refusal(cause, "Type an ordinary space in its place.", file=file, line=line_number(text, found.end()))
 
 
 def _character_refusal(text: str, position: int, file: str) -> Refusal:
-    cause = f"the invisible character U+{ord(text[position]):04X} can't stand in YAML"
+    cause = f"the invisible character U+{ord(text[position]):04X} is not allowed in YAML"
     fix = "Remove it, or write it as a \\u escape within double quotes."
     return Refusal(cause, fix, file=file, line=line_number(text, position))
 
@@ -72,7 +72,7 @@ def _syntax_refusal(error: MarkedYAMLError, text: str, file: str) -> Refusal:
     unfinished = re.search("quoted scalar|simple key", error.context or "") or "stream end" in (error.problem or "")
     position = (error.context_mark if unfinished and error.context_mark else error.problem_mark).index
     line = text[line_start(text, position) : line_end(text, position)]
-    if refusal := false_space(text, 0, line_end(text, position), file):
+    if refusal := unicode_space_refusal(text, 0, line_end(text, position), file):
         return refusal
     if found := re.compile(r"(?m)^[ \t]*(//|```)").search(text, 0, line_end(text, position)):
         cause, fix, position = f"{found[1]} is not part of YAML or JSON", "Remove that line.", found.end()
@@ -87,7 +87,7 @@ def _syntax_refusal(error: MarkedYAMLError, text: str, file: str) -> Refusal:
 
 
 class _Scanner(Scanner):
-    """Takes a tab wherever the kubelet does: after a key or a value, and between words."""
+    """Accepts a tab wherever the kubelet does: after a key or a value, and between words."""
 
     scanner_processing_version = (1, 1)
 
@@ -108,15 +108,15 @@ class _Scanner(Scanner):
         return [spaces] if spaces else []
 
 
-class _Reader:
+class _YamlReader:
     def __init__(self, text: str, stream: Iterator[Any]) -> None:
         self.text = text
         self.stream = stream
-        self.budget = Budget()
-        self.anchors: dict[str, Node] = {}
+        self.budget = SizeBudget()
+        self.anchors: dict[str, YamlNode] = {}
         self.position = 0
 
-    def documents(self) -> Iterator[Node]:
+    def documents(self) -> Iterator[YamlNode]:
         for event in self.stream:
             if isinstance(event, events.DocumentStartEvent):
                 self.anchors = {}
@@ -124,7 +124,7 @@ class _Reader:
                 next(self.stream)  # the document's end
                 yield root
 
-    def node(self, event: Any, depth: int) -> Node:
+    def node(self, event: Any, depth: int) -> YamlNode:
         self.position = event.start_mark.index
         if isinstance(event, events.AliasEvent):
             return self.alias(event, depth)
@@ -135,21 +135,21 @@ class _Reader:
             self.anchors.setdefault(event.anchor, node)
         return node
 
-    def alias(self, event: Any, depth: int) -> Node:
+    def alias(self, event: Any, depth: int) -> YamlNode:
         target = self.anchors.get(event.anchor)
         if target is None:
             raise Refusal(f"the alias {'*' + event.anchor!r} has no anchor before it", "If it is text, quote it.")
-        self.charge(target, depth)
+        self.count_expanded(target, depth)
         start, end = event.start_mark.index, event.end_mark.index
-        return Node("alias", "", start, start, end, data(target), anchor=event.anchor, target=target)
+        return YamlNode("alias", "", start, start, end, data(target), anchor=event.anchor, target=target)
 
-    def charge(self, node: Node, depth: int) -> None:
+    def count_expanded(self, node: YamlNode, depth: int) -> None:
         self.budget.spend(depth, len(node.typed))
         for entry in node.entries:
             for part in filter(None, (entry.key, entry.node)):
-                self.charge(part.resolved, depth + 1)
+                self.count_expanded(part.resolved, depth + 1)
 
-    def scalar(self, event: Any, depth: int) -> Node:
+    def scalar(self, event: Any, depth: int) -> YamlNode:
         typed, style, start, end = event.value, event.style or "", event.start_mark.index, event.end_mark.index
         self.budget.spend(depth, len(typed))
         check_characters(typed)
@@ -161,9 +161,9 @@ class _Reader:
             else:
                 end = line_end(self.text, body + len(source.rstrip(" \r\n")))
         value = resolve_tagged(typed, event.tag) if event.tag else typed if style else resolve(typed)
-        return Node("scalar", style, start, body, end, value, typed)
+        return YamlNode("scalar", style, start, body, end, value, typed)
 
-    def collection(self, event: Any, depth: int) -> Node:
+    def collection(self, event: Any, depth: int) -> YamlNode:
         self.budget.spend(depth)
         is_mapping, start = isinstance(event, events.MappingStartEvent), event.start_mark.index
         if event.flow_style:
@@ -188,7 +188,7 @@ class _Reader:
         end = first.end_mark.index if style in ("[", "{") else position
         return collection(is_mapping, style, start, body, end, entries)
 
-    def pair(self, start: int, key: Node, depth: int) -> Entry:
+    def pair(self, start: int, key: YamlNode, depth: int) -> Entry:
         name = key_name(key.value)
         colon = skip_blank(self.text, key.end)
         node = self.node(next(self.stream), depth + 1)
@@ -203,6 +203,6 @@ class _Reader:
         return position
 
 
-def _placed(node: Node, slot: int) -> Node:
+def _placed(node: YamlNode, slot: int) -> YamlNode:
     """The parser puts a value that is left out at whatever comes next, which may be lines away."""
     return node._replace(start=slot, body=slot, end=slot) if node.start == node.end else node

@@ -1,7 +1,8 @@
-"""Reading what -p names: files, folders as editors and ConfigMap mounts leave them, and DaemonSets of ours."""
+"""Reading what -p names: files, folders as editors and ConfigMap mounts leave them, and podpatch's DaemonSet."""
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from podpatch.errors import Refusal
@@ -15,7 +16,7 @@ from podpatch.patch.source import Source
 _PATCH_SUFFIXES = (".yaml", ".yml", ".json")
 # Copies that editors and people leave, such as sync.yaml~ and sync.yaml.old, and notes. Notepad adds .txt to the file
 # itself, so that one counts.
-_LEFTOVER = re.compile(r"^[.#]|~$|\.(ya?ml|json)\.(?!(txt|ya?ml|json)$)|\.(bak|old|orig|rej|swp|tmp|md)$", re.I)
+_IGNORED = re.compile(r"^[.#]|~$|\.(ya?ml|json)\.(?!(txt|ya?ml|json)$)|\.(bak|old|orig|rej|swp|tmp|md)$", re.I)
 
 
 def read_sources(paths: Sequence[Path]) -> tuple[Source, ...]:
@@ -25,32 +26,29 @@ def read_sources(paths: Sequence[Path]) -> tuple[Source, ...]:
 
 def read_bytes(path: Path, name: str) -> bytes:
     """At most one byte past the limit, which is enough for `decode` to refuse it."""
-    try:
-        with path.open("rb") as file:
-            return file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise unreadable(error, name) from None
+    with _reading(name), path.open("rb") as file:
+        return file.read(MAX_BYTES + 1)
 
 
 def is_folder(path: Path) -> bool:
-    try:
+    with _reading(str(path)):
         return path.is_dir()
-    except OSError as error:
-        raise unreadable(error, str(path)) from None
 
 
 def entries(folder: Path) -> list[Path]:
-    """A folder's files in name order. A link that leads nowhere is among them, so that reading it says so."""
-    try:
+    """A folder's files in name order. A broken link is included, so that reading it gives an error."""
+    with _reading(str(folder)):
         return sorted(path for path in folder.iterdir() if path.is_file() or not path.exists())
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise Refusal("no such file or folder", "Check the path.", file=name) from None
     except OSError as error:
-        raise unreadable(error, str(folder)) from None
-
-
-def unreadable(error: OSError, name: str) -> Refusal:
-    if isinstance(error, FileNotFoundError):
-        return Refusal("no such file or folder", "Check the path.", file=name)
-    return Refusal(f"can't read it: {error.strerror}", "Check the path and its permissions.", file=name)
+        raise Refusal(f"can't read it: {error.strerror}", "Check the path and its permissions.", file=name) from None
 
 
 def _folder(folder: Path) -> Iterator[Source]:
@@ -58,13 +56,13 @@ def _folder(folder: Path) -> Iterator[Source]:
     data = folder / "..data"
     for path in entries(data.resolve() if is_folder(data) else folder):
         name = str(folder / path.name)
-        if _LEFTOVER.search(path.name):
+        if _IGNORED.search(path.name):
             continue
-        if path.suffix.lower() in _PATCH_SUFFIXES or _says_it_is_ours(read_bytes(path, name)):
+        if path.suffix.lower() in _PATCH_SUFFIXES or _has_api_version(read_bytes(path, name)):
             yield from _file(path, name)
 
 
-def _says_it_is_ours(data: bytes) -> bool:
+def _has_api_version(data: bytes) -> bool:
     return any(API_VERSION.encode(encoding) in data for encoding in ("utf-8", "utf-16-le"))
 
 

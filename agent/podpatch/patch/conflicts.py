@@ -1,4 +1,4 @@
-"""What each patch lays claim to: the flags and fields that it sets. Two claims on one thing must agree."""
+"""The flags and fields that each patch sets. Two patches that give one of them different values are in conflict."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
@@ -16,26 +16,26 @@ from podpatch.patch.target import all_containers, flags_of, program_for
 WORDS = ("command", "args")
 
 
-class Flag(NamedTuple):
+class FlagPart(NamedTuple):
     container: str
     name: str
     part: str = ""  # a key of a k=v,k=v flag or an item of an a,b,c one; none for the whole flag
 
 
-class Claim(NamedTuple):
-    what: Flag | Address | str  # a flag, a field of the pod, or a setting of the patch such as its mode
+class Setting(NamedTuple):
+    what: FlagPart | Address | str  # a flag, a field of the pod, a file, or the mode
     value: Any  # None: it must not be there
     patch: Patch
     key: Path
 
 
-class Conflict(NamedTuple):
-    earlier: Claim
-    later: Claim
+class PatchConflict(NamedTuple):
+    earlier: Setting
+    later: Setting
 
     def refusal(self, hint: str = "") -> Refusal:
         one, other, what = self.earlier.patch, self.later.patch, self.later.what
-        if isinstance(what, Flag):
+        if isinstance(what, FlagPart):
             subject = f"--{what.name}" + (f" ({what.part})" if what.part else "")
         else:
             subject = what if isinstance(what, str) else shown(what)
@@ -50,88 +50,90 @@ class Conflict(NamedTuple):
         return other.refusal(cause, f"{fix} {hint}".strip(), *self.later.key)
 
 
-def stated_claims(patch: Patch) -> Iterator[Claim]:
-    """The claims that can be read off a patch with no manifest."""
-    yield from _flag_claims(patch, patch.container or patch.pod)
-    yield from _merge_claims(patch)
-    yield from _file_claims(patch, patch.container or patch.pod)
-    yield from setting_claims(patch)
+def stated_settings(patch: Patch) -> Iterator[Setting]:
+    """The settings that can be read off a patch with no manifest."""
+    yield from _flag_settings(patch, patch.container or patch.pod)
+    yield from _merge_settings(patch)
+    yield from _file_settings(patch, patch.container or patch.pod)
+    yield from mode_setting(patch)
 
 
-def setting_claims(patch: Patch) -> Iterator[Claim]:
+def mode_setting(patch: Patch) -> Iterator[Setting]:
     if patch.mode is not None:
-        yield Claim("mode", patch.mode, patch, ("mode",))
+        yield Setting("mode", patch.mode, patch, ("mode",))
 
 
-def claims_of(steps: Sequence[Step]) -> Iterator[Claim]:
-    """The claims of patches as they were applied: all that they changed, and what they set to the value it had."""
+def applied_settings(steps: Sequence[Step]) -> Iterator[Setting]:
+    """What the patches changed when they were applied, and what they set to the value that it already had."""
     for step in steps:
         if step.key == ("flags",):
-            yield from _flag_claims(step.patch, step.container)
+            yield from _flag_settings(step.patch, step.container)
         elif step.key == ("files",):
-            yield from _file_claims(step.patch, step.container)
+            yield from _file_settings(step.patch, step.container)
         else:
-            yield from _merge_claims(step.patch) if step.key == ("merge",) else _operation_claims(step)
+            yield from _merge_settings(step.patch) if step.key == ("merge",) else _operation_settings(step)
             yield from _changes(step, [it.patch for it in steps])
 
 
-def conflicts(claims: Iterable[Claim]) -> Iterator[Conflict]:
-    """Every pair of claims that disagree, but for those that may."""
-    seen: dict[object, dict[tuple[str, str], list[Claim]]] = {}
-    for claim in claims:
-        # A claim on a whole flag meets those on its parts.
-        subject, part = (claim.what[:2], claim.what.part) if isinstance(claim.what, Flag) else (claim.what, "")
-        value, rivals = canonical(claim.value), seen.setdefault(subject, {})
-        for (their_part, their_value), earlier in rivals.items():
+def conflicts(settings: Iterable[Setting]) -> Iterator[PatchConflict]:
+    """Every pair of settings that disagree, unless one patch is allowed to win."""
+    seen: dict[object, dict[tuple[str, str], list[Setting]]] = {}
+    for setting in settings:
+        # A whole flag is also compared with its keys and items.
+        subject, part = (
+            (setting.what[:2], setting.what.part) if isinstance(setting.what, FlagPart) else (setting.what, "")
+        )
+        value, others = canonical(setting.value), seen.setdefault(subject, {})
+        for (their_part, their_value), earlier in others.items():
             if (their_value != value) if their_part == part else not (part and their_part):
-                yield from (Conflict(it, claim) for it in earlier if not _may_differ(it.patch, claim.patch))
-        rivals.setdefault((part, value), []).append(claim)
+                yield from (PatchConflict(it, setting) for it in earlier if not _may_differ(it.patch, setting.patch))
+        others.setdefault((part, value), []).append(setting)
 
 
 def _may_differ(earlier: Patch, later: Patch) -> bool:
     return earlier is later or earlier.name in later.overrides or bool(earlier.kubeadm and later.kubeadm)
 
 
-def _flag_claims(patch: Patch, container: str) -> Iterator[Claim]:
+def _flag_settings(patch: Patch, container: str) -> Iterator[Setting]:
     for name, value in patch.flags.items():
         key = patch.flag_key(name)
         if isinstance(value, Mapping):
-            yield from (Claim(Flag(container, name, part), value[part], patch, (*key, part)) for part in value)
+            yield from (Setting(FlagPart(container, name, part), value[part], patch, (*key, part)) for part in value)
         else:
-            yield Claim(Flag(container, name), (value,) if isinstance(value, str) else value, patch, key)
+            yield Setting(FlagPart(container, name), (value,) if isinstance(value, str) else value, patch, key)
     for name, items in patch.items.items():
         for item in (*items.add, *items.remove):
-            yield Claim(Flag(container, name, item), item in items.add or None, patch, patch.flag_key(name))
+            yield Setting(FlagPart(container, name, item), item in items.add or None, patch, patch.flag_key(name))
         for part, sign, text in (item.partition("=") for item in items.add):
             if sign:  # the item k=v is also the key k, which another patch may set by name
-                yield Claim(Flag(container, name, part), text, patch, patch.flag_key(name))
+                yield Setting(FlagPart(container, name, part), text, patch, patch.flag_key(name))
 
 
-def _file_claims(patch: Patch, container: str) -> Iterator[Claim]:
+def _file_settings(patch: Patch, container: str) -> Iterator[Setting]:
     for path, text in patch.files.items():
-        yield Claim(f"the file {path} in {container}", text, patch, ("files", path))
+        yield Setting(f"the file {path} in {container}", text, patch, ("files", path))
 
 
-def _merge_claims(patch: Patch) -> Iterator[Claim]:
+def _merge_settings(patch: Patch) -> Iterator[Setting]:
     for address, value in leaves(patch.merge, whole_lists=True):
         if not any(isinstance(step, str) and is_directive(step) for step in address):
-            yield Claim(address, value, patch, ("merge", *find(patch.merge, address)[0]))
+            yield Setting(address, value, patch, ("merge", *find(patch.merge, address)[0]))
 
 
-def _operation_claims(step: Step) -> Iterator[Claim]:
+def _operation_settings(step: Step) -> Iterator[Setting]:
     operation = step.patch.json_patch[int(step.key[1])]
     path, value = follow(step.after, operation["path"])
     if operation["op"] in ("add", "replace") and len(path) == operation["path"].count("/"):
         for address, leaf in leaves(value, address_of(step.after, path), whole_lists=True):
             if not _is_word(address):
-                yield Claim(address, leaf, step.patch, step.key)
+                yield Setting(address, leaf, step.patch, step.key)
 
 
-def _changes(step: Step, patches: Sequence[Patch]) -> Iterator[Claim]:
+def _changes(step: Step, patches: Sequence[Patch]) -> Iterator[Setting]:
     before, after = dict(leaves(step.before)), dict(leaves(step.after))
     for address in before | after:
         if before.get(address) != after.get(address) and not _is_word(address):
-            yield Claim(address, after.get(address), step.patch, step.key_for(address))
+            yield Setting(address, after.get(address), step.patch, step.key_for(address))
     earlier = all_containers(step.before)
     for name, container in all_containers(step.after).items():
         if name in earlier and not all(same(earlier[name].get(words), container.get(words)) for words in WORDS):
@@ -141,9 +143,13 @@ def _changes(step: Step, patches: Sequence[Patch]) -> Iterator[Claim]:
                 if old.get(flag) != new.get(flag):
                     # A flag that is appended to its old self takes the last value.
                     values = new[flag][-1:] if flag in new and new[flag][:-1] == old.get(flag) else new.get(flag)
-                    yield Claim(Flag(name, flag), values, step.patch, step.key_for_flag(flag))
+                    yield Setting(FlagPart(name, flag), values, step.patch, step.key_for_flag(flag))
 
 
 def _is_word(address: Address) -> bool:
-    """A container's words are claimed as flags, since one word may be a whole shell line."""
+    """A container's command and args are compared as flags, since one word may be a whole shell line."""
     return len(address) == 5 and address[3] in WORDS and isinstance(address[4], Item)
+
+
+Conflict = PatchConflict  # temporary alias
+stated_claims = stated_settings  # temporary alias

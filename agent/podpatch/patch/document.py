@@ -1,4 +1,4 @@
-"""From patch files to patches, in the order in which they apply; and which nodes and which change they stand for."""
+"""Loads patch files into patches, in the order in which they apply."""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,7 +12,7 @@ from podpatch.patch.model import API_VERSION, Patch
 from podpatch.patch.reading import read_patch
 from podpatch.patch.source import Source
 
-__all__ = ["Health", "Patch", "digest", "load_patches", "passed_over", "selects"]
+__all__ = ["Health", "Patch", "digest", "load_patches", "selects", "skipped_files"]
 
 MAX_PATCHES = 1000
 
@@ -35,7 +35,7 @@ def load_patches(sources: Sequence[Source]) -> tuple[Patch, ...]:
     return ordered
 
 
-def passed_over(sources: Sequence[Source], patches: Sequence[Patch]) -> tuple[str, ...]:
+def skipped_files(sources: Sequence[Source], patches: Sequence[Patch]) -> tuple[str, ...]:
     """Why a file from kubeadm's folder gave no patch."""
     used = {patch.source for patch in patches}
     names = [(source.name, kubeadm.read_name(source.name)) for source in sources if source not in used]
@@ -47,12 +47,12 @@ def passed_over(sources: Sequence[Source], patches: Sequence[Patch]) -> tuple[st
 
 
 def selects(patch: Patch, labels: Mapping[str, str] | None) -> bool:
-    """Whether a patch is for a node with these labels. With no labels at hand, every patch is."""
+    """Whether a patch is for a node with these labels. If the labels are unknown, every patch is."""
     return labels is None or patch.selector.matches(labels)
 
 
 def digest(patches: Sequence[Patch]) -> str:
-    """Names what the patches do. It is stored on nodes and in the Lease, so a patch's digest may never change."""
+    """A hash of what the patches do. It is stored on nodes and in the Lease, so a patch's digest may never change."""
     return short_hash([_effect(patch) for patch in patches])
 
 
@@ -78,23 +78,26 @@ def _effect(patch: Patch) -> dict[str, object]:
 
 
 def _overridden_first(patches: Sequence[Patch]) -> tuple[Patch, ...]:
-    """The order given, but that a patch waits for those that it overrides: it must win whatever its file is called."""
+    """The order given, except that a patch comes after those that it overrides, so that it wins."""
     ordered: list[Patch] = []
     waiting: list[Patch] = []
-    to_come: dict[tuple[str, str], set[Patch]] = {}
+    pending: dict[tuple[str, str], set[Patch]] = {}
     for patch in patches:
-        to_come.setdefault((patch.pod, patch.name), set()).add(patch)
+        pending.setdefault((patch.pod, patch.name), set()).add(patch)
 
-    def is_due(patch: Patch) -> bool:
-        return not any(to_come.get((patch.pod, name), set()) - {patch} for name in patch.overrides)
+    def is_ready(patch: Patch) -> bool:
+        return not any(pending.get((patch.pod, name), set()) - {patch} for name in patch.overrides)
 
     for patch in patches:
         waiting.append(patch)
-        while due := next(filter(is_due, waiting), None):
-            waiting.remove(due)
-            to_come[due.pod, due.name].remove(due)
-            ordered.append(due)
+        while ready := next(filter(is_ready, waiting), None):
+            waiting.remove(ready)
+            pending[ready.pod, ready.name].remove(ready)
+            ordered.append(ready)
     if waiting:
         names = " and ".join(dict.fromkeys(repr(patch.name) for patch in waiting))
         raise waiting[0].refusal(f"the overrides of {names} go in a circle", "Let only one win.", "overrides")
     return tuple(ordered)
+
+
+passed_over = skipped_files  # temporary alias

@@ -1,4 +1,4 @@
-"""Addresses of a pod's fields that hold while lists change: an item goes by its merge key, not by its index."""
+"""Addresses of a pod's fields. A list item is named by its merge key, so an address survives changes to the list."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ def canonical(value: Any) -> str:
 
 
 def get(value: Any, *keys: str) -> Any:
-    """A field of something that may have any shape, since the provider's file is never judged."""
+    """A field of something that may have any shape, since the provider's file is not validated."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value

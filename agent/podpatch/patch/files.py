@@ -11,7 +11,7 @@ VOLUME = "podpatch-files"
 
 
 def with_files(pod: Pod, at: tuple[str, int], files: Mapping[str, str]) -> Pod:
-    """The pod with each file mounted by itself, so that the rest of its folder stays in sight."""
+    """The pod with each file mounted by itself, so that the rest of its folder stays visible."""
     container = pod["spec"][at[0]][at[1]]
     texts = dict(annotations(pod))
     mounts = [mount for mount in mappings(container, "volumeMounts") if str(mount.get("mountPath")) not in files]

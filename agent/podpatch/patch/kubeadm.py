@@ -11,17 +11,17 @@ KINDS = ("strategic", "merge", "json")
 _TARGET = "|".join((*CONTROL_PLANE, "kube-proxy", *NOT_PODS))
 
 
-class Name(NamedTuple):
+class KubeadmFile(NamedTuple):
     target: str
     kind: str | None  # the word after +, which may be none of KINDS; None if the name has no +
 
 
-def read_name(file: str) -> Name | None:
+def read_name(file: str) -> KubeadmFile | None:
     match = re.fullmatch(rf"({_TARGET})[^+]*(?:\+(.*))?\.(?i:ya?ml|json)", PurePath(file).name)
-    return Name(match[1], match[2]) if match else None
+    return KubeadmFile(match[1], match[2]) if match else None
 
 
 def may_be_empty(file: str) -> bool:
-    """kubeadm passes over an empty file. One that could be a half-written patch of ours must not mean 'no patch'."""
+    """kubeadm skips an empty file. But one that could be a half-written podpatch patch must not revert that patch."""
     name = read_name(file)
     return name is not None and (name.kind in KINDS or name.target in NOT_PODS)

@@ -63,7 +63,7 @@ def apply_operation(document: Any, operation: Operation) -> Any:
 
 
 def follow(document: Any, pointer: str) -> tuple[tuple[str | int, ...], Any]:
-    """As much of the pointer as leads somewhere, and the value there."""
+    """The part of the pointer that exists, and the value there."""
     path: list[str | int] = []
     for part in _parts(pointer):
         if isinstance(document, list) and re.fullmatch("0|[1-9][0-9]{0,8}", part) and int(part) < len(document):
@@ -76,7 +76,7 @@ def follow(document: Any, pointer: str) -> tuple[tuple[str | int, ...], Any]:
     return tuple(path), document
 
 
-def as_kubeadm_means(document: Any, operation: Operation) -> Operation:
+def with_kubeadm_replace(document: Any, operation: Operation) -> Operation:
     """kubeadm lets `replace` set a key that is not there yet."""
     path, found = follow(document, operation["path"])
     if operation["op"] == "replace" and isinstance(found, dict) and len(path) == operation["path"].count("/") - 1:

@@ -1,4 +1,4 @@
-"""A patch once it is read: what it does, where it applies, and where each of its words came from."""
+"""A parsed patch: what it changes, where it applies, and the file that it came from."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ _ALL_NODES = Selector("", frozenset())
 
 @dataclass(frozen=True, eq=False)
 class Patch:
-    """One document of a patch file. Nobody mutates its mappings."""
+    """One document of a patch file. Its mappings must not be changed."""
 
     name: str
     pod: str
@@ -59,7 +59,7 @@ class Patch:
         return self.nodes or (_CONTROL_PLANE_NODES if self.pod in CONTROL_PLANE else _ALL_NODES)
 
     def line(self, *path: str | int) -> int:
-        """The line of a key. A kubeadm patch is what one of ours has under `merge` or `jsonPatch`."""
+        """The line of a key. A kubeadm patch is only the part under `merge` or `jsonPatch`."""
         return self.document.line(*(path[1:] if self.kubeadm else path))
 
     def place(self, *path: str | int) -> str:

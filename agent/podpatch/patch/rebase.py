@@ -1,4 +1,4 @@
-"""A hand edit of our output, carried over to the base: flags by name, other fields by path, less what patches set."""
+"""Applies a manual edit of a patched manifest to its base, except for the flags and fields that patches set."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,9 +7,9 @@ from podpatch.errors import Refusal
 from podpatch.manifest.compare import same
 from podpatch.manifest.pod import Manifest, Pod
 from podpatch.manifest.splice import rewrite
-from podpatch.manifest.stamp import essence
+from podpatch.manifest.stamp import with_identity_of, without_identity
 from podpatch.manifest.validate import new_problems
-from podpatch.patch.conflicts import WORDS, Flag, claims_of
+from podpatch.patch.conflicts import WORDS, FlagPart, applied_settings
 from podpatch.patch.fields import Address, Item, is_keyed, labels, leaves, shown
 from podpatch.patch.flags import FlagValue, edit_flags, read_flags
 from podpatch.patch.model import Patch
@@ -24,41 +24,31 @@ _FIX = "Run `podpatch revert`, make the edit in the provider's file, and apply t
 
 def rebase(base: Manifest, output: Manifest, edited: Manifest, patches: Sequence[Patch]) -> Manifest:
     """The base with what `edited` changed in `output`, outside the `patches` that made it. `base` itself if nothing."""
-    theirs, ours, wanted = essence(base.pod), essence(output.pod), essence(edited.pod)
+    theirs, ours, wanted = without_identity(base.pod), without_identity(output.pod), without_identity(edited.pod)
     try:
-        pod = _Carrier(base.pod, patches).carry((), theirs, ours, wanted)
+        pod = _ThreeWayMerge(base.pod, patches).merge((), theirs, ours, wanted)
         if same(pod, theirs):
             return base
-        # `revert` gives the base, so it must not lean on what only our patches bring, such as a volume.
+        # `revert` gives the base, so it must not depend on what only the patches add, such as a volume.
         brought = {problem.cause for problem in new_problems(ours, wanted)}
         for problem in new_problems(theirs, pod):
             if problem.cause not in brought:
                 raise Refusal(f"without the patches, {problem.cause}")
-        return rewrite(base, _with_identity(pod, base.pod))
+        return rewrite(base, with_identity_of(base.pod, pod))
     except Refusal as refusal:
         cause = f"this edit can't be told apart from the patches: {refusal.cause}"
         raise Refusal(cause, _FIX, file=edited.file) from None
 
 
-def _with_identity(pod: Pod, base: Pod) -> Pod:
-    """Put back what `essence` took from the provider's file: its own uid, and an empty `annotations`."""
-    metadata = dict(pod["metadata"])
-    if "uid" in base["metadata"]:
-        metadata["uid"] = base["metadata"]["uid"]
-    if "annotations" in base["metadata"] and not base["metadata"]["annotations"]:
-        metadata.setdefault("annotations", base["metadata"]["annotations"])
-    return {**pod, "metadata": metadata}
-
-
-class _Carrier:
-    """A three-way merge. In each method `base` is the provider's value, `ours` the patched one, and None is absence."""
+class _ThreeWayMerge:
+    """In each method `base` is the provider's value, `ours` the patched one, and None is absence."""
 
     def __init__(self, base: Pod, patches: Sequence[Patch]) -> None:
         self.patches = patches
-        self.claimed = {claim.what for claim in claims_of(apply_patches(base, patches))}
+        self.patched = {setting.what for setting in applied_settings(apply_patches(base, patches))}
 
-    def carry(self, address: Address, base: Any, ours: Any, edited: Any) -> Any:
-        if same(ours, edited) or self.is_ours(address):
+    def merge(self, address: Address, base: Any, ours: Any, edited: Any) -> Any:
+        if same(ours, edited) or self.is_patched(address):
             return base
         if address and isinstance(address[-1], Item) and isinstance(ours, dict):
             return self.item(address, base, ours, edited)
@@ -71,14 +61,14 @@ class _Carrier:
         # What is left empty goes if the edit removed it, or if only a patch had made it.
         return None if not merged and (edited is None or base is None) else merged
 
-    def is_ours(self, address: Address) -> bool:
+    def is_patched(self, address: Address) -> bool:
         is_file = address[:2] == ("metadata", "annotations") and str(address[-1]).startswith(OWN_PREFIX)
-        return is_file or address in self.claimed
+        return is_file or address in self.patched
 
     def mapping(self, address: Address, base: Container, ours: Container, edited: Container) -> Container:
         merged = dict(base)
         for key in ours | edited:
-            value = self.carry((*address, key), base.get(key), ours.get(key), edited.get(key))
+            value = self.merge((*address, key), base.get(key), ours.get(key), edited.get(key))
             if value is not None:
                 merged[key] = value
             elif base.get(key) is not None:
@@ -86,11 +76,11 @@ class _Carrier:
         return merged
 
     def item(self, address: Address, base: Any, ours: Container, edited: Any) -> Any:
-        """An item that goes by a merge key. One that a patch added is the patch's, whole."""
+        """A list item with a merge key. Edits to one that a patch added are dropped."""
         if base is None:
             return None
         if edited is None:
-            return base if all(leaf in self.claimed for leaf, _ in leaves(ours, address)) else None
+            return base if all(leaf in self.patched for leaf, _ in leaves(ours, address)) else None
         if len(address) != 3 or address[1] not in CONTAINER_LISTS:
             return self.mapping(address, base, ours, edited)
         words = self.words(address, base, ours, edited)
@@ -104,7 +94,7 @@ class _Carrier:
         if len(keyed) > 1:
             raise Refusal(f"{shown(address)} has two items of one name")
         old, made, new = (dict(zip(labels(address, it), it, strict=True)) for it in (base, ours, edited))
-        kept = {it: self.carry((*address, it), old.get(it), made.get(it), new.get(it)) for it in old | new}
+        kept = {it: self.merge((*address, it), old.get(it), made.get(it), new.get(it)) for it in old | new}
         # The base's order, unless the edit changed it. Any other item stays behind the one that it followed.
         reordered = [it for it in new if it in made] != [it for it in made if it in new]
         order, others = (list(new), list(old)) if reordered else (list(old), list(new))
@@ -116,13 +106,13 @@ class _Carrier:
     def words(self, address: Address, base: Container, ours: Container, edited: Container) -> Container:
         """The base container with the edit's command and args."""
         name = base["name"]
-        replaced = [key for key in WORDS if (*address, key) in self.claimed]
+        replaced = [key for key in WORDS if (*address, key) in self.patched]
         edited = {key: value for key, value in edited.items() if key not in replaced}
         edited |= {key: ours[key] for key in replaced if key in ours}
         if same(_words(ours), _words(edited)):
             return base
-        claimed = [flag for flag in self.claimed if isinstance(flag, Flag) and flag.container == name]
-        if not claimed and same(_words(base), _words(ours)):
+        patched = [flag for flag in self.patched if isinstance(flag, FlagPart) and flag.container == name]
+        if not patched and same(_words(base), _words(ours)):
             return edited
         program = program_for(name, self.patches)
         was, before, after = (read_flags(it, program) for it in (base, ours, edited))
@@ -131,9 +121,9 @@ class _Carrier:
         flags: dict[str, FlagValue] = {}
         for flag in before | after:
             old, new = before.get(flag, []), after.get(flag, [])
-            parts = {it.part for it in claimed if it.name == flag}
+            parts = {it.part for it in patched if it.name == flag}
             if old != new and "" not in parts:
-                flags[flag] = _carry_items(flag, was.get(flag, []), old, new, parts) if parts else tuple(new)
+                flags[flag] = _merge_items(flag, was.get(flag, []), old, new, parts) if parts else tuple(new)
         # The edit may have added a variable that its flag refers to.
         return edit_flags({**base, "env": edited.get("env")}, flags, {}, program)
 
@@ -147,19 +137,19 @@ def _without_words(container: Container) -> Container:
 
 
 def words_around_flags(container: Container, program: str | None) -> list[str]:
-    """The words that are left when one stand-in has taken the place of all flags."""
+    """The command's words other than its flags. A placeholder flag keeps the command from becoming empty."""
     flags = read_flags(container, program)
-    bare = edit_flags(container, {**dict.fromkeys(flags), "podpatch-stand-in": "x"}, {}, program)
+    bare = edit_flags(container, {**dict.fromkeys(flags), "podpatch-placeholder": "x"}, {}, program)
     words = " ".join(str(word) for key in WORDS for word in bare.get(key) or ()).split()
-    return [word for word in words if "podpatch-stand-in" not in word and word != "\\"]
+    return [word for word in words if "podpatch-placeholder" not in word and word != "\\"]
 
 
-def _carry_items(flag: str, base: list[str], ours: list[str], edited: list[str], claimed: set[str]) -> FlagValue:
+def _merge_items(flag: str, base: list[str], ours: list[str], edited: list[str], patched: set[str]) -> FlagValue:
     """The base's value of an a,b,c or k=v,k=v flag, with the edit's changes to the items that no patch sets."""
     if any(isinstance(value, ShellText) for value in (*base, *edited)):
         raise Refusal(f"the items of flag '{flag}' come from a variable or a command")
     was, old, new = ([item for item in ",".join(values).split(",") if item] for values in (base, ours, edited))
-    changed = {item for item in {*old} ^ {*new} if not claimed & {item, item.partition("=")[0]}}
+    changed = {item for item in {*old} ^ {*new} if not patched & {item, item.partition("=")[0]}}
     if not changed:
         return tuple(base)
     return ",".join([it for it in was if it not in changed] + [it for it in new if it in changed]) or None

@@ -10,7 +10,7 @@ from podpatch.manifest.pod import Manifest
 from podpatch.manifest.splice import rewrite
 from podpatch.manifest.stamp import with_revision
 from podpatch.patch.alone import patch_warnings
-from podpatch.patch.conflicts import claims_of, conflicts, setting_claims
+from podpatch.patch.conflicts import applied_settings, conflicts, mode_setting
 from podpatch.patch.document import Patch, selects
 from podpatch.patch.health import Health, combined_health
 from podpatch.patch.steps import Step, apply_patches
@@ -65,7 +65,7 @@ def _why_skipped(base: Manifest, patch: Patch, labels: Mapping[str, str] | None,
 
 
 def _refuse_conflicts(patches: Sequence[Patch], steps: Sequence[Step], labels: Mapping[str, str] | None) -> None:
-    for conflict in conflicts(chain(claims_of(steps), *map(setting_claims, patches))):
+    for conflict in conflicts(chain(applied_settings(steps), *map(mode_setting, patches))):
         one, other = conflict.earlier.patch, conflict.later.patch
         guessed = labels is None and one.needs_labels and other.needs_labels
         raise conflict.refusal("If no node has both, give one node's labels with --label." if guessed else "")

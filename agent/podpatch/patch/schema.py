@@ -195,13 +195,9 @@ PATCH_KEYS = {
         "Text sets a flag, null removes it, a list repeats it, a mapping edits k=v,k=v.",
     ),
     "flagItems": Key("items", _by_flag(_flag_items), _map_of(_object(_ITEM_KEYS)), "Items of a,b,c flags."),
-    "merge": Key(
-        "merge", lambda it: it.parsed if it.mapping() else None, {"type": "object"}, "Strategic merge patch."
-    ),
+    "merge": Key("merge", lambda it: it.parsed if it.mapping() else None, {"type": "object"}, "Strategic merge patch."),
     "jsonPatch": Key("json_patch", read_operations, {"type": "array", "items": _OPERATION}, "A JSON Patch (RFC 6902)."),
-    "files": Key(
-        "files", _files, {**_map_of(_SCALAR), "propertyNames": {"pattern": "^/"}}, "Text by path; no secret."
-    ),
+    "files": Key("files", _files, {**_map_of(_SCALAR), "propertyNames": {"pattern": "^/"}}, "Text by path; no secret."),
     "mode": Key("mode", _mode, {"type": ["string", "integer"], "pattern": f"^{_MODE}$"}, "The manifest's permissions."),
     "health": Key(
         "health", lambda it: read_keys(it, HEALTH_KEYS, "timeout: 60s"), _object(HEALTH_KEYS), "How to verify it."

@@ -1,4 +1,4 @@
-"""Applying patches to a pod, one part at a time. Each step is kept, so that a fault can be traced to its line."""
+"""Applying patches to a pod, one part at a time. Each step is kept, so that an error can be traced to its line."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,12 +11,12 @@ from podpatch.manifest.strategic import BadMerge, strategic_merge
 from podpatch.patch.fields import Address, find, get, mappings
 from podpatch.patch.files import with_files
 from podpatch.patch.flags import edit_flags
-from podpatch.patch.merges import appends_already_made, apply_operation, as_kubeadm_means, json_merge
+from podpatch.patch.merges import appends_already_made, apply_operation, json_merge, with_kubeadm_replace
 from podpatch.patch.model import Patch
 from podpatch.patch.target import CONTAINER_LISTS, container_at, with_container
 
 IDENTITY = (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace"), ("metadata", "uid"))
-IDENTITY_FIX = "A patch changes a pod; it can't make another one of it."
+IDENTITY_FIX = "A patch changes a pod; it can't turn it into another pod."
 OWN_PREFIX = "podpatch/"
 
 
@@ -49,7 +49,7 @@ def apply_patches(base: Pod, patches: Sequence[Patch]) -> list[Step]:
 
 
 def last_to_change(steps: Sequence[Step], view: Callable[[Pod], object]) -> Step:
-    """The step to blame for what `view` sees in the result."""
+    """The last step that changed what `view` returns for the pod."""
     result = view(steps[-1].after)
     return next((step for step in reversed(steps) if view(step.before) != result), steps[-1])
 
@@ -69,7 +69,7 @@ def _steps(base: Pod, pod: Pod, patch: Patch) -> Iterator[Step]:
     for index, operation in enumerate(patch.json_patch):
         if index not in made:
             try:
-                changed = apply_operation(pod, as_kubeadm_means(pod, operation) if patch.kubeadm else operation)
+                changed = apply_operation(pod, with_kubeadm_replace(pod, operation) if patch.kubeadm else operation)
             except Refusal as refusal:
                 raise patch.refusal(refusal.cause, refusal.fix, "jsonPatch", index) from None
             yield (step := _checked(Step(patch, ("jsonPatch", index), pod, changed)))
@@ -90,7 +90,7 @@ def _with_flags(container: dict[str, Any], patch: Patch) -> dict[str, Any]:
         return edit_flags(container, patch.flags, patch.items, patch.program)
     except Refusal as refusal:
         key: Path = ("flags" if patch.flags else "flagItems",)
-        for name in (*patch.flags, *patch.items):  # the flag that is refused alone has the line to show
+        for name in (*patch.flags, *patch.items):  # find the flag that causes it, for its line
             flags = {name: patch.flags[name]} if name in patch.flags else {}
             try:
                 edit_flags(container, flags, {} if flags else {name: patch.items[name]}, patch.program)
@@ -102,7 +102,7 @@ def _with_flags(container: dict[str, Any], patch: Patch) -> dict[str, Any]:
 
 
 def _checked(step: Step) -> Step:
-    """Refuse a step after which this is no longer the same pod, or nothing that the next step could work on."""
+    """Refuse a step after which this is no longer the same pod, or has no containers for the next step to patch."""
     patch, before, after = step.patch, step.before, step.after
     if get(after, "metadata", "name") == patch.pod:  # kubeadm's patches often name the pod, whose mirror this may be
         after = {**after, "metadata": {**after["metadata"], "name": before["metadata"]["name"]}}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from podpatch.errors import Refusal
 from podpatch.manifest.compare import same
 from podpatch.manifest.pod import Pod
-from podpatch.manifest.stamp import essence
+from podpatch.manifest.stamp import without_identity
 from podpatch.patch.fields import Address, Item, is_keyed, labels, merge_key, shown
 from podpatch.patch.files import without_files
 from podpatch.patch.flags import read_flags
@@ -51,7 +51,7 @@ def differences(before: Pod, after: Pod, patches: Sequence[Patch] = ()) -> tuple
 
     `patches` are only asked which `program` takes a container's flags.
     """
-    (old, old_files), (new, new_files) = without_files(essence(before)), without_files(essence(after))
+    (old, old_files), (new, new_files) = without_files(without_identity(before)), without_files(without_identity(after))
     found = list(_changed(old_files, new_files, "files[{}]"))
     containers = [str(container.get("name")) for container in new["spec"]["containers"]]
     main = next((name for name in containers if name == new["metadata"]["name"]), containers[0])

@@ -1,21 +1,14 @@
-"""Ranges of versions, such as >=1.30,<1.36. A bound speaks of as many numbers as it has: <=1.35 takes in 1.35.9."""
+"""Version ranges, as in >=1.30,<1.36. Only as many numbers as a bound has are compared: <=1.35 includes 1.35.9."""
 
-import operator
 import re
+from operator import eq, ge, gt, le, lt, ne
 from typing import NamedTuple
 
 from podpatch.errors import Refusal
 
 Version = tuple[int, ...]
 
-_COMPARE = {
-    ">=": operator.ge,
-    "<=": operator.le,
-    ">": operator.gt,
-    "<": operator.lt,
-    "==": operator.eq,
-    "!=": operator.ne,
-}
+_COMPARE = {">=": ge, "<=": le, ">": gt, "<": lt, "==": eq, "!=": ne}
 
 
 class Range(NamedTuple):

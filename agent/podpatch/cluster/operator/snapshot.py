@@ -6,11 +6,11 @@ from podpatch.cluster.transport.api import NODES, Api
 from podpatch.cluster.transport.errors import NotFound
 from podpatch.cluster.transport.exec import agent_manifests
 from podpatch.core.fleet.placement import belongs_on
-from podpatch.core.fleet.snapshot import Collector
+from podpatch.core.fleet.snapshot import SnapshotBuilder
 from podpatch.errors import Refusal
 
 
-def collect(api: Api) -> tuple[Collector, dict[str, list[str]]]:
+def collect(api: Api) -> tuple[SnapshotBuilder, dict[str, list[str]]]:
     """With the nodes that could not be read, by the reason."""
     pod_spec = read_daemonset(api)["spec"]["template"]["spec"]
     agents = read_agents(api)
@@ -28,11 +28,11 @@ def collect(api: Api) -> tuple[Collector, dict[str, list[str]]]:
         except NotFound:
             raise Refusal("the agent was replaced meanwhile") from None
 
-    collector = Collector()
+    builder = SnapshotBuilder()
     unread: dict[str, list[str]] = {}
     for name, bases in on_each(nodes, read_bases):
         if isinstance(bases, Refusal):
             unread.setdefault(str(bases), []).append(name)
         else:
-            collector.add(name, nodes[name].metadata.labels, bases)
-    return collector, unread
+            builder.add(name, nodes[name].metadata.labels, bases)
+    return builder, unread

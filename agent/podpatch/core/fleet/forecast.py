@@ -1,20 +1,21 @@
-"""What patches would do to the nodes of a snapshot. A case is rendered once, however many nodes share it."""
+"""What patches would do to the nodes of a snapshot. Nodes with the same base and patches are rendered once."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from podpatch.core.fleet.snapshot import Index
+from podpatch.core.fleet.snapshot import SnapshotIndex
 from podpatch.errors import Refusal, did_you_mean
 from podpatch.manifest.pod import Manifest
 from podpatch.manifest.stamp import revision
 from podpatch.patch.document import Patch, selects
 from podpatch.patch.render import render
+from podpatch.patch.versions import Version
 
-Version = tuple[int, ...]
+Bases = Mapping[str, Manifest]  # by file name
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RenderResult:
     manifest: Manifest | None = None  # None if the node would refuse
     problem: str = ""  # what would make `status` fail
     notes: tuple[str, ...] = ()
@@ -22,12 +23,12 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Case:
+class PodForecast:
     pod: str
     base: Manifest | None  # None if these nodes have no such pod
-    old: Outcome
-    new: Outcome
-    upgraded: Outcome | None  # the new patches on another version of Kubernetes
+    old: RenderResult
+    new: RenderResult
+    upgraded: RenderResult | None  # the new patches on another version of Kubernetes
     nodes: list[str] = field(default_factory=list)
 
     @property
@@ -45,10 +46,14 @@ class Case:
 
 
 def forecast(
-    index: Index, bases: Mapping[str, Manifest], new: Sequence[Patch], old: Sequence[Patch], upgrade: Version | None
-) -> list[Case]:
+    index: SnapshotIndex,
+    bases: Bases,
+    new: Sequence[Patch],
+    old: Sequence[Patch],
+    upgrade: Version | None,
+) -> list[PodForecast]:
     """Failures first, then by the number of nodes."""
-    cases: dict[object, Case] = {}
+    cases: dict[object, PodForecast] = {}
     for group in index.groups:
         for node, labels in group.nodes():
             for pod in dict.fromkeys(patch.pod for patch in (*new, *old)):
@@ -63,7 +68,7 @@ def forecast(
     return sorted(cases.values(), key=lambda case: (not case.fails, -len(case.nodes)))
 
 
-def idle_patches(index: Index, patches: Sequence[Patch]) -> list[Patch]:
+def unused_patches(index: SnapshotIndex, patches: Sequence[Patch]) -> list[Patch]:
     every_label_set = [labels for group in index.groups for _, labels in group.nodes()]
     return [patch for patch in patches if not any(selects(patch, labels) for labels in every_label_set)]
 
@@ -76,23 +81,23 @@ def _case(
     old: Sequence[Patch],
     labels: Mapping[str, str],
     upgrade: Version | None,
-) -> Case:
+) -> PodForecast:
     if base is None:
         missing = new[0].refusal(f"these nodes have no static pod {pod}", did_you_mean(pod, present), "pod")
-        return Case(pod, None, Outcome(), Outcome(problem=str(missing)), None)
+        return PodForecast(pod, None, RenderResult(), RenderResult(problem=str(missing)), None)
     # Other pods, such as etcd, have versions of their own.
-    upgraded = _outcome(base, new, labels, upgrade) if upgrade and pod.startswith("kube-") else None
-    return Case(pod, base, _outcome(base, old, labels), _outcome(base, new, labels), upgraded)
+    upgraded = _render(base, new, labels, upgrade) if upgrade and pod.startswith("kube-") else None
+    return PodForecast(pod, base, _render(base, old, labels), _render(base, new, labels), upgraded)
 
 
-def _outcome(
+def _render(
     base: Manifest, patches: Sequence[Patch], labels: Mapping[str, str], version: Version | None = None
-) -> Outcome:
+) -> RenderResult:
     try:
         rendered = render(base, patches, labels, version=version)
     except Refusal as refusal:
-        return Outcome(problem=str(refusal))
+        return RenderResult(problem=str(refusal))
     skips = [f"{patch.name} is skipped: {why}" for patch, why in rendered.skipped]
     if skips and not rendered.applied:
-        return Outcome(rendered.manifest, f"no patch is left: {'; '.join(skips)}")
-    return Outcome(rendered.manifest, notes=(*skips, *rendered.warnings), mode=rendered.mode)
+        return RenderResult(rendered.manifest, f"no patch is left: {'; '.join(skips)}")
+    return RenderResult(rendered.manifest, notes=(*skips, *rendered.warnings), mode=rendered.mode)

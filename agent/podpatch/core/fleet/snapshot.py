@@ -1,4 +1,4 @@
-"""A fleet, reduced to what decides how patches turn out: its distinct bases, and which labels meet which of them."""
+"""A snapshot of a cluster for `check`: each distinct base, and the labels of the nodes that have it."""
 
 import hashlib
 import re
@@ -16,7 +16,7 @@ HOSTNAME = "kubernetes.io/hostname"
 _BASE_NAME = r"\w[\w.-]*"
 
 
-class Group(Struct, frozen=True):
+class NodeGroup(Struct, frozen=True):
     """Nodes that differ in nothing but their names."""
 
     labels: dict[str, str]
@@ -27,21 +27,21 @@ class Group(Struct, frozen=True):
         return ((name, self.labels | {HOSTNAME: name}) for name in self.hostnames)
 
 
-class Index(Struct, frozen=True):
+class SnapshotIndex(Struct, frozen=True):
     version: Literal[1]
-    groups: list[Group]
+    groups: list[NodeGroup]
 
     @property
     def bases(self) -> set[str]:
         return {base for group in self.groups for base in group.pods.values()}
 
 
-class Collector:
-    """Takes node after node and keeps only what is new, so that its size does not grow with the fleet's."""
+class SnapshotBuilder:
+    """Keeps each base and each set of labels once, however many nodes have it."""
 
     def __init__(self) -> None:
         self.bases: dict[str, bytes] = {}
-        self._groups: dict[bytes, Group] = {}
+        self._groups: dict[bytes, NodeGroup] = {}
 
     def add(self, node: str, labels: Mapping[str, str], bases: Mapping[str, bytes]) -> None:
         pods = {pod: _base_name(pod, node, data) for pod, data in bases.items()}
@@ -49,29 +49,29 @@ class Collector:
             self.bases.setdefault(pods[pod], data)
         shared = {key: value for key, value in labels.items() if key != HOSTNAME}
         key = msgspec.json.encode([shared, pods], order="sorted")
-        self._groups.setdefault(key, Group(shared, pods, [])).hostnames.append(labels.get(HOSTNAME, node))
+        self._groups.setdefault(key, NodeGroup(shared, pods, [])).hostnames.append(labels.get(HOSTNAME, node))
 
-    def index(self) -> Index:
-        return Index(1, [self._groups[key] for key in sorted(self._groups)])
+    def index(self) -> SnapshotIndex:
+        return SnapshotIndex(1, [self._groups[key] for key in sorted(self._groups)])
 
 
 def _base_name(pod: str, node: str, data: bytes) -> str:
-    # Some providers write a node's name into its manifests. One such file stands for all.
+    # Some providers write a node's name into its manifests. Only one such file is kept.
     nameless = re.sub(rb"(?<![\w.-])" + re.escape(node.encode()) + rb"(?![\w.-])", b"\0", data)
     stem = re.sub(r"[^a-z0-9]+", "-", pod).strip("-")[:100] or "pod"
     return f"{stem}-{hashlib.sha256(nameless).hexdigest()[:10]}.yaml"
 
 
-def write_index(index: Index) -> bytes:
+def write_index(index: SnapshotIndex) -> bytes:
     return msgspec.json.format(msgspec.json.encode(index, order="deterministic")) + b"\n"
 
 
-def read_index(text: str, file: str) -> Index:
+def read_index(text: str, file: str) -> SnapshotIndex:
     fix = "Take a new one with `podpatch snapshot`, into an empty folder."
     try:
-        index = msgspec.json.decode(text, type=Index)
+        index = msgspec.json.decode(text, type=SnapshotIndex)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise Refusal(f"this is no snapshot that this podpatch can read: {error}", fix, file=file) from None
+        raise Refusal(f"this is not a snapshot that this podpatch can read: {error}", fix, file=file) from None
     if odd := [name for name in index.bases if not re.fullmatch(_BASE_NAME, name)]:
         raise Refusal(f"{odd[0]!r} is not the name of a file in {BASES}/", fix, file=file)
     if not any(group.hostnames for group in index.groups):

@@ -1,6 +1,6 @@
 """What `podpatch diff` costs beside its peers, and how rendering grows with its input. Prints Markdown tables.
 
-Each time is the least CPU time of several runs, which a busy machine disturbs least. Run: python -m benchmarks.desk
+Each time is the least CPU time of several runs, which a busy machine disturbs least. Run: python -m benchmarks.offline
 """
 
 import json
