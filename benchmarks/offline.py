@@ -9,7 +9,9 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 from podpatch.manifest.pod import read_manifest
@@ -17,6 +19,7 @@ from podpatch.patch.document import load_patches
 from podpatch.patch.render import render
 from podpatch.patch.source import Source
 from tests.e2e.harness.tools import Tools
+from tests.patch.large_patches import OPERATIONS, preview
 
 ROOT = Path(__file__).parents[1]
 MANIFEST = ROOT / "tests/fixtures/kube-proxy.manifest"
@@ -98,7 +101,17 @@ def growth() -> None:
         print(f"| {len(data) // 1024} KiB | {count} | {seconds * 1000:.0f} ms | {peak / 2**20:.1f} MiB |")
 
 
+def operations() -> None:
+    print("| operation | 100 entries | 1,000 entries | the most that a file may hold |\n|---|---|---|---|")
+    for name, (_, _, most) in OPERATIONS.items():
+        timers = (timeit.Timer(partial(preview, name, count), timer=time.process_time) for count in (100, 1000, most))
+        small, medium, large = (f"{min(timer.repeat(3, 1)) * 1000:,.0f} ms" for timer in timers)
+        print(f"| {name} | {small} | {medium} | {large} for {most:,} |")
+
+
 if __name__ == "__main__":
     whole_processes()
     print()
     growth()
+    print()
+    operations()

@@ -4,7 +4,7 @@ import pytest
 
 from podpatch.errors import Refusal
 from podpatch.manifest.compare import same
-from podpatch.patch.merges import apply_operation, check_operation, json_merge
+from podpatch.patch.merges import apply_operations, check_operation, json_merge
 from tests.patch.samples import CORPUS, needs_corpus
 
 
@@ -14,12 +14,9 @@ def vectors(name):
 
 def outcome(document, operations):
     try:
-        for operation in operations:
-            check_operation(operation)
-            document = apply_operation(document, operation)
+        return apply_operations(document, dict(enumerate(map(check_operation, operations))))
     except Refusal:
         return "refused"
-    return document
 
 
 @needs_corpus
@@ -43,5 +40,5 @@ def test_a_merge_patch_replaces_lists_and_null_removes():
 
 def test_an_operation_changes_one_place_and_not_what_it_is_given():
     shared = {"x": 1}
-    result = apply_operation({"a": shared, "b": shared}, {"op": "remove", "path": "/a/x"})
+    result = apply_operations({"a": shared, "b": shared}, {0: {"op": "remove", "path": "/a/x"}})
     assert (result, shared) == ({"a": {}, "b": {"x": 1}}, {"x": 1})

@@ -18,6 +18,7 @@ class Document:
     text: str = field(repr=False)  # of the whole file
     root: YamlNode = field(repr=False)
     is_json: bool = False
+    _known_children: dict[int, dict[str | int, Entry]] = field(default_factory=dict, repr=False)
 
     @property
     def value(self) -> Any:
@@ -44,12 +45,20 @@ class Document:
         """As far as the path exists."""
         node, entries = self.root, []
         for step in path:
-            entry = _child(node.resolved, step)
+            entry = self._children(node.resolved).get(step)
             if entry is None:
                 break
             node = entry.node
             entries.append(entry)
         return entries
+
+    def _children(self, node: YamlNode) -> dict[str | int, Entry]:
+        """By index, or by key both as typed and as the kubelet reads it."""
+        if id(node) not in self._known_children:
+            named = members(node.entries) if node.kind == "mapping" else {}
+            typed = {entry.key.typed: entry for entry in named.values() if entry.key}
+            self._known_children[id(node)] = dict([*typed.items(), *named.items()] or enumerate(node.entries))
+        return self._known_children[id(node)]
 
 
 def read_documents(text: str, file: str) -> list[Document]:
@@ -67,13 +76,6 @@ def _parse(text: str, file: str) -> list[Document]:
         with contextlib.suppress(ValueError):  # YAML's flow style starts so too
             return [Document(text, read_json(text, file), is_json=True)]
     return [Document(text, root) for root in read_yaml(text, file)]
-
-
-def _child(node: YamlNode, step: str | int) -> Entry | None:
-    if node.kind == "list":
-        return node.entries[step] if isinstance(step, int) and 0 <= step < len(node.entries) else None
-    found = members(node.entries)
-    return found.get(str(step)) or next((e for e in found.values() if e.key and e.key.typed == step), None)
 
 
 def _check_keys(node: YamlNode, text: str, file: str) -> None:

@@ -1,16 +1,17 @@
 """The flags and fields that each patch sets. Two patches that give one of them different values are in conflict."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from podpatch.errors import Refusal
 from podpatch.manifest.compare import Path, same
 from podpatch.manifest.strategic import is_directive
-from podpatch.patch.fields import Address, Item, address_of, canonical, find, leaves, shown
+from podpatch.patch.fields import Address, Item, address_of, canonical, leaves, shown
 from podpatch.patch.merges import follow
 from podpatch.patch.model import Patch
-from podpatch.patch.steps import Step
+from podpatch.patch.steps import Step, merge_key_for
 from podpatch.patch.target import all_containers, flags_of, program_for
 
 WORDS = ("command", "args")
@@ -26,7 +27,10 @@ class Setting(NamedTuple):
     what: FlagPart | Address | str  # a flag, a field of the pod, a file, or the mode
     value: Any  # None: it must not be there
     patch: Patch
-    key: Path
+    key: Path | Callable[[], Path]  # a search is put off until a message needs the line
+
+    def find_key(self) -> Path:
+        return self.key() if callable(self.key) else self.key
 
 
 class PatchConflict(NamedTuple):
@@ -39,7 +43,9 @@ class PatchConflict(NamedTuple):
             subject = f"--{what.name}" + (f" ({what.part})" if what.part else "")
         else:
             subject = what if isinstance(what, str) else shown(what)
-        cause = f"{other.name!r} and {one.name!r} ({one.place(*self.earlier.key)}) give {subject} different values"
+        cause = (
+            f"{other.name!r} and {one.name!r} ({one.place(*self.earlier.find_key())}) give {subject} different values"
+        )
         ours, theirs = (one, other) if other.kubeadm else (other, one)
         fix = f"Keep one, or add 'overrides: [{theirs.name}]' to {ours.name!r}."
         for winner, loser in ((one, other), (other, one)):
@@ -47,7 +53,7 @@ class PatchConflict(NamedTuple):
                 fix = f"'overrides' takes a patch's name, not its file's: write {loser.name!r} in {winner.name!r}."
         if one.name == other.name:
             fix = "Keep one, or give each a 'name' and let one list the other under 'overrides'."
-        return other.refusal(cause, f"{fix} {hint}".strip(), *self.later.key)
+        return other.refusal(cause, f"{fix} {hint}".strip(), *self.later.find_key())
 
 
 def stated_settings(patch: Patch) -> Iterator[Setting]:
@@ -65,6 +71,7 @@ def mode_setting(patch: Patch) -> Iterator[Setting]:
 
 def applied_settings(steps: Sequence[Step]) -> Iterator[Setting]:
     """What the patches changed when they were applied, and what they set to the value that it already had."""
+    patches = [step.patch for step in steps if step.patch.program]
     for step in steps:
         if step.key == ("flags",):
             yield from _flag_settings(step.patch, step.container)
@@ -72,22 +79,21 @@ def applied_settings(steps: Sequence[Step]) -> Iterator[Setting]:
             yield from _file_settings(step.patch, step.container)
         else:
             yield from _merge_settings(step.patch) if step.key == ("merge",) else _operation_settings(step)
-            yield from _changes(step, [it.patch for it in steps])
+            yield from _changes(step, patches)
 
 
 def conflicts(settings: Iterable[Setting]) -> Iterator[PatchConflict]:
     """Every pair of settings that disagree, unless one patch is allowed to win."""
-    seen: dict[object, dict[tuple[str, str], list[Setting]]] = {}
+    seen: dict[object, dict[str, dict[str, list[Setting]]]] = {}  # by flag or field, then by part, then by value
     for setting in settings:
-        # A whole flag is also compared with its keys and items.
-        subject, part = (
-            (setting.what[:2], setting.what.part) if isinstance(setting.what, FlagPart) else (setting.what, "")
-        )
-        value, others = canonical(setting.value), seen.setdefault(subject, {})
-        for (their_part, their_value), earlier in others.items():
-            if (their_value != value) if their_part == part else not (part and their_part):
-                yield from (PatchConflict(it, setting) for it in earlier if not _may_differ(it.patch, setting.patch))
-        others.setdefault((part, value), []).append(setting)
+        what, patch = setting.what, setting.patch
+        subject, part = (what[:2], what.part) if isinstance(what, FlagPart) else (what, "")
+        value, parts = canonical(setting.value), seen.setdefault(subject, {})
+        for their_part in (part, "") if part else parts:  # a whole flag is also compared with its keys and items
+            for their_value, earlier in parts.get(their_part, {}).items():
+                if their_part != part or their_value != value:
+                    yield from (PatchConflict(it, setting) for it in earlier if not _may_differ(it.patch, patch))
+        parts.setdefault(part, {}).setdefault(value, []).append(setting)
 
 
 def _may_differ(earlier: Patch, later: Patch) -> bool:
@@ -102,8 +108,8 @@ def _flag_settings(patch: Patch, container: str) -> Iterator[Setting]:
         else:
             yield Setting(FlagPart(container, name), (value,) if isinstance(value, str) else value, patch, key)
     for name, items in patch.items.items():
-        for item in (*items.add, *items.remove):
-            yield Setting(FlagPart(container, name, item), item in items.add or None, patch, patch.flag_key(name))
+        for item, is_added in (dict.fromkeys(items.add, True) | dict.fromkeys(items.remove)).items():
+            yield Setting(FlagPart(container, name, item), is_added, patch, patch.flag_key(name))
         for part, sign, text in (item.partition("=") for item in items.add):
             if sign:  # the item k=v is also the key k, which another patch may set by name
                 yield Setting(FlagPart(container, name, part), text, patch, patch.flag_key(name))
@@ -117,23 +123,27 @@ def _file_settings(patch: Patch, container: str) -> Iterator[Setting]:
 def _merge_settings(patch: Patch) -> Iterator[Setting]:
     for address, value in leaves(patch.merge, whole_lists=True):
         if not any(isinstance(step, str) and is_directive(step) for step in address):
-            yield Setting(address, value, patch, ("merge", *find(patch.merge, address)[0]))
+            yield Setting(address, value, patch, partial(merge_key_for, patch, address))
 
 
 def _operation_settings(step: Step) -> Iterator[Setting]:
-    operation = step.patch.json_patch[int(step.key[1])]
-    path, value = follow(step.after, operation["path"])
-    if operation["op"] in ("add", "replace") and len(path) == operation["path"].count("/"):
-        for address, leaf in leaves(value, address_of(step.after, path), whole_lists=True):
-            if not _is_word(address):
-                yield Setting(address, leaf, step.patch, step.key)
+    """What an `add` or `replace` has put at its path, if no later operation has moved or changed it."""
+    known_labels: dict[int, list[Item]] = {}
+    for index in step.operations:
+        operation = step.patch.json_patch[index]
+        path, value = follow(step.after, operation["path"])
+        is_there = len(path) == operation["path"].count("/") and same(value, operation.get("value"))
+        if is_there and operation["op"] in ("add", "replace"):
+            for address, leaf in leaves(value, address_of(step.after, path, known_labels), whole_lists=True):
+                if not _is_word(address):
+                    yield Setting(address, leaf, step.patch, ("jsonPatch", index))
 
 
 def _changes(step: Step, patches: Sequence[Patch]) -> Iterator[Setting]:
     before, after = dict(leaves(step.before)), dict(leaves(step.after))
     for address in before | after:
         if before.get(address) != after.get(address) and not _is_word(address):
-            yield Setting(address, after.get(address), step.patch, step.key_for(address))
+            yield Setting(address, after.get(address), step.patch, partial(step.key_for, address))
     earlier = all_containers(step.before)
     for name, container in all_containers(step.after).items():
         if name in earlier and not all(same(earlier[name].get(words), container.get(words)) for words in WORDS):
@@ -143,7 +153,7 @@ def _changes(step: Step, patches: Sequence[Patch]) -> Iterator[Setting]:
                 if old.get(flag) != new.get(flag):
                     # A flag that is appended to its old self takes the last value.
                     values = new[flag][-1:] if flag in new and new[flag][:-1] == old.get(flag) else new.get(flag)
-                    yield Setting(FlagPart(name, flag), values, step.patch, step.key_for_flag(flag))
+                    yield Setting(FlagPart(name, flag), values, step.patch, partial(step.key_for_flag, flag))
 
 
 def _is_word(address: Address) -> bool:

@@ -65,12 +65,15 @@ def leaves(value: Any, address: Address = (), *, whole_lists: bool = False) -> I
         yield from (((*address, label), True) for label in labels(address, value))
 
 
-def address_of(root: Any, path: Sequence[str | int]) -> Address:
-    """The address of as much of a path as is there."""
+def address_of(root: Any, path: Sequence[str | int], known_labels: dict[int, list[Item]] | None = None) -> Address:
+    """The address of the part of a path that exists. `known_labels` is a cache, for many calls on one root."""
+    known_labels = {} if known_labels is None else known_labels
     address: Address = ()
     for step in path:
         if isinstance(root, list) and isinstance(step, int) and step < len(root):
-            address += (labels(address, root)[step],)
+            if id(root) not in known_labels:
+                known_labels[id(root)] = labels(address, root)
+            address += (known_labels[id(root)][step],)
         elif isinstance(root, dict) and isinstance(step, str) and step in root:
             address += (step,)
         else:
@@ -80,7 +83,7 @@ def address_of(root: Any, path: Sequence[str | int]) -> Address:
 
 
 def find(root: Any, address: Address) -> tuple[Path, Any]:
-    """As much of the address as is there, as a path; and the value, which is None unless all of it is."""
+    """The part of the address that exists, as a path; and the value, which is None unless all of it exists."""
     path: Path = ()
     for depth, step in enumerate(address):
         if isinstance(root, list) and step in (items := labels(address[:depth], root)):

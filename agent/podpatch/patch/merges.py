@@ -2,10 +2,12 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from podpatch.errors import Refusal, did_you_mean
+from podpatch.manifest.limits import MAX_DEPTH
+from podpatch.manifest.strategic import BadMerge
 
 Operation = dict[str, Any]
 
@@ -46,20 +48,35 @@ def check_operation(operation: Any) -> Operation:
     return operation
 
 
-def apply_operation(document: Any, operation: Operation) -> Any:
+def apply_operations(document: Any, operations: Mapping[int, Operation], *, kubeadm: bool = False) -> Any:
+    """The operations come by their index in the patch, which is the path of any BadMerge."""
     import jsonpatch  # only a JSON Patch pays for this import
 
-    op = operation["op"]
+    # Copied through JSON, since the library edits in place, and two places that share a value would both change.
+    text = json.dumps(document)
+    result, size, index = json.loads(text), len(text), 0
     try:
-        # Through JSON, since the library edits in place, and two places that share an alias's value would both change.
-        text, own = json.dumps(document), json.loads(json.dumps(operation))
-        if op == "copy" and len(text) > MAX_COPY:
-            raise Refusal(f"the pod is past {MAX_COPY:,} bytes, where 'copy' is refused", "Copy less.")
-        return jsonpatch.apply_patch(json.loads(text), [own], in_place=True)
+        for index, operation in operations.items():
+            if operation["op"] == "copy" and size > MAX_COPY:
+                raise BadMerge((index,), f"the pod is past {MAX_COPY:,} bytes, where 'copy' is refused", "Copy less.")
+            own = json.dumps(_with_kubeadm_replace(result, operation) if kubeadm else operation)
+            size += len(json.dumps(follow(result, operation["from"])[1]) if operation["op"] == "copy" else own)
+            result = jsonpatch.apply_patch(result, [json.loads(own)], in_place=True)
+        _check_depth(result, MAX_DEPTH)
     except RecursionError:
-        raise Refusal(f"'{op}' nests the pod too deeply", "Check its path.") from None
+        raise BadMerge((index,), f"'{operations[index]['op']}' nests the pod too deeply", "Check its path.") from None
     except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException, TypeError, LookupError, ValueError):
-        raise _explain(document, operation) from None
+        earlier = {number: operation for number, operation in operations.items() if number < index}
+        refusal = _explain(apply_operations(document, earlier, kubeadm=kubeadm), operations[index])
+        raise BadMerge((index,), refusal.cause, refusal.fix) from None
+    return result
+
+
+def _check_depth(value: Any, depth: int) -> None:
+    if depth < 0:
+        raise RecursionError
+    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _check_depth(child, depth - 1)
 
 
 def follow(document: Any, pointer: str) -> tuple[tuple[str | int, ...], Any]:
@@ -76,7 +93,7 @@ def follow(document: Any, pointer: str) -> tuple[tuple[str | int, ...], Any]:
     return tuple(path), document
 
 
-def with_kubeadm_replace(document: Any, operation: Operation) -> Operation:
+def _with_kubeadm_replace(document: Any, operation: Operation) -> Operation:
     """kubeadm lets `replace` set a key that is not there yet."""
     path, found = follow(document, operation["path"])
     if operation["op"] == "replace" and isinstance(found, dict) and len(path) == operation["path"].count("/") - 1:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from podpatch.errors import Refusal
@@ -73,7 +74,9 @@ class Patch:
 
     def flag_key(self, name: str) -> tuple[str, ...]:
         """Where this patch names a flag, in whichever spelling. Nothing if it doesn't."""
-        for section, names in (("flags", self.flags), ("flagItems", self.items)):
-            if name in names:
-                return section, next(key for key in self.document.as_typed[section] if flag_name(key) == name)
-        return ()
+        return self._flag_keys.get(name, ())
+
+    @cached_property
+    def _flag_keys(self) -> dict[str, tuple[str, ...]]:
+        sections = [section for section, names in (("flagItems", self.items), ("flags", self.flags)) if names]
+        return {flag_name(key): (section, key) for section in sections for key in self.document.as_typed[section]}

@@ -1,6 +1,8 @@
 """Applying patches to a pod, one part at a time. Each step is kept, so that an error can be traced to its line."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from podpatch.errors import Refusal
@@ -11,9 +13,9 @@ from podpatch.manifest.strategic import BadMerge, strategic_merge
 from podpatch.patch.fields import Address, find, get, mappings
 from podpatch.patch.files import with_files
 from podpatch.patch.flags import edit_flags
-from podpatch.patch.merges import appends_already_made, apply_operation, json_merge, with_kubeadm_replace
+from podpatch.patch.merges import appends_already_made, apply_operations, json_merge
 from podpatch.patch.model import Patch
-from podpatch.patch.target import CONTAINER_LISTS, container_at, with_container
+from podpatch.patch.target import CONTAINER_LISTS, all_containers, container_at, flags_of, with_container
 
 IDENTITY = (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace"), ("metadata", "uid"))
 IDENTITY_FIX = "A patch changes a pod; it can't turn it into another pod."
@@ -22,14 +24,17 @@ OWN_PREFIX = "podpatch/"
 
 class Step(NamedTuple):
     patch: Patch
-    key: Path  # the part of the patch: ("merge",), ("jsonPatch", index), ("files",) or ("flags",)
+    key: Path  # the part of the patch: ("merge",), ("jsonPatch",), ("jsonPatch", index), ("files",) or ("flags",)
     before: Pod
     after: Pod
     container: str = ""  # for files and flags
+    operations: tuple[int, ...] = ()  # for a whole jsonPatch, the indexes of those that were applied
 
     def key_for(self, address: Address) -> Path:
         """The key of the patch that is nearest to a field."""
-        return ("merge", *find(self.patch.merge, address)[0]) if self.key == ("merge",) else self.key
+        if self.key == ("merge",):
+            return merge_key_for(self.patch, address)
+        return last_to_change([self], lambda pod: find(pod, address)[1]).key
 
     def key_for_flag(self, name: str) -> Path:
         if self.key == ("merge",):
@@ -38,7 +43,13 @@ class Step(NamedTuple):
                     for words in ("command", "args"):
                         if words in container:
                             return ("merge", "spec", kind, index, words)
-        return (self.key == ("flags",) and self.patch.flag_key(name)) or self.key
+        if self.key == ("flags",):
+            return self.patch.flag_key(name) or self.key
+        return last_to_change([self], partial(_flag_in_each_container, name, self.patch.program)).key
+
+
+def merge_key_for(patch: Patch, address: Address) -> Path:
+    return ("merge", *find(patch.merge, address)[0])
 
 
 def apply_patches(base: Pod, patches: Sequence[Patch]) -> list[Step]:
@@ -51,7 +62,27 @@ def apply_patches(base: Pod, patches: Sequence[Patch]) -> list[Step]:
 def last_to_change(steps: Sequence[Step], view: Callable[[Pod], object]) -> Step:
     """The last step that changed what `view` returns for the pod."""
     result = view(steps[-1].after)
-    return next((step for step in reversed(steps) if view(step.before) != result), steps[-1])
+    step = next((step for step in reversed(steps) if view(step.before) != result), steps[-1])
+    return _operation_that(step, lambda pod: not _broken_rule(step.before, pod) and view(pod) == result)
+
+
+def _operation_that(step: Step, has_effect: Callable[[Pod], bool]) -> Step:
+    """The operation of a jsonPatch that brings about an effect. Any other step is returned as it is.
+
+    It is searched for only when a message needs its line, since keeping the pod after each one takes quadratic time.
+    """
+    if not step.operations:
+        return step
+
+    def after(count: int) -> Any:
+        return _with_operations(step.before, step.patch, step.operations[:count])
+
+    at = bisect_left(range(1, len(step.operations)), True, key=lambda count: has_effect(after(count)))
+    return Step(step.patch, ("jsonPatch", step.operations[at]), after(at), after(at + 1))
+
+
+def _flag_in_each_container(name: str, program: str | None, pod: Pod) -> object:
+    return [(flags_of(container, program) or {}).get(name) for container in all_containers(pod).values()]
 
 
 def merged(pod: Pod, patch: Patch) -> Pod:
@@ -63,17 +94,12 @@ def merged(pod: Pod, patch: Patch) -> Pod:
 
 def _steps(base: Pod, pod: Pod, patch: Patch) -> Iterator[Step]:
     if patch.merge:
-        yield (step := _checked(Step(patch, ("merge",), pod, merged(pod, patch))))
+        yield (step := _checked(Step(patch, ("merge",), pod, _with_name_of(pod, merged(pod, patch), patch))))
         pod = step.after
     made = appends_already_made(base, patch.json_patch) if patch.kubeadm else set()
-    for index, operation in enumerate(patch.json_patch):
-        if index not in made:
-            try:
-                changed = apply_operation(pod, with_kubeadm_replace(pod, operation) if patch.kubeadm else operation)
-            except Refusal as refusal:
-                raise patch.refusal(refusal.cause, refusal.fix, "jsonPatch", index) from None
-            yield (step := _checked(Step(patch, ("jsonPatch", index), pod, changed)))
-            pod = step.after
+    if indexes := tuple(index for index in range(len(patch.json_patch)) if index not in made):
+        yield (step := _checked(Step(patch, ("jsonPatch",), pod, _with_operations(pod, patch, indexes), "", indexes)))
+        pod = step.after
     if not (patch.files or patch.flags or patch.items or patch.container):
         return
     kind, index = at = container_at(pod, patch)
@@ -83,6 +109,21 @@ def _steps(base: Pod, pod: Pod, patch: Patch) -> Iterator[Step]:
         pod = step.after
     if patch.flags or patch.items:
         yield Step(patch, ("flags",), pod, with_container(pod, at, _with_flags(pod["spec"][kind][index], patch)), name)
+
+
+def _with_operations(pod: Pod, patch: Patch, indexes: Sequence[int]) -> Any:
+    try:
+        changed = apply_operations(pod, {it: patch.json_patch[it] for it in indexes}, kubeadm=bool(patch.kubeadm))
+    except BadMerge as error:
+        raise patch.refusal(error.cause, error.fix, "jsonPatch", *error.path) from None
+    return _with_name_of(pod, changed, patch)
+
+
+def _with_name_of(before: Pod, after: Any, patch: Patch) -> Any:
+    """kubeadm's patches often repeat the pod's name, which must not rename a mirror pod."""
+    if get(after, "metadata", "name") != patch.pod:
+        return after
+    return {**after, "metadata": {**after["metadata"], "name": before["metadata"]["name"]}}
 
 
 def _with_flags(container: dict[str, Any], patch: Patch) -> dict[str, Any]:
@@ -102,22 +143,25 @@ def _with_flags(container: dict[str, Any], patch: Patch) -> dict[str, Any]:
 
 
 def _checked(step: Step) -> Step:
-    """Refuse a step after which this is no longer the same pod, or has no containers for the next step to patch."""
-    patch, before, after = step.patch, step.before, step.after
-    if get(after, "metadata", "name") == patch.pod:  # kubeadm's patches often name the pod, whose mirror this may be
-        after = {**after, "metadata": {**after["metadata"], "name": before["metadata"]["name"]}}
+    if broken := _broken_rule(step.before, step.after):
+        cause, fix, address = broken
+        step = _operation_that(step, lambda pod: _broken_rule(step.before, pod) == broken)
+        raise step.patch.refusal(cause, fix, *(step.key_for(address) if step.key == ("merge",) else step.key))
+    return step
+
+
+def _broken_rule(before: Pod, after: Pod) -> tuple[str, str, Address] | None:
+    """The cause, fix and field, if this is no longer the same pod or has no containers for the next step to patch."""
     for address in IDENTITY:
         if get(after, *address) != get(before, *address):
-            raise patch.refusal(f"a patch can't change {'.'.join(address)}", IDENTITY_FIX, *step.key_for(address))
+            return f"a patch can't change {'.'.join(address)}", IDENTITY_FIX, address
     old, new = annotations(before), annotations(after)
     for key in (*old, *new):
         if key.startswith(OWN_PREFIX) and old.get(key) != new.get(key):
-            where = step.key_for(("metadata", "annotations", key))
-            raise patch.refusal(f"the annotation {key!r} is podpatch's own", "Leave it alone.", *where)
+            return f"the annotation {key!r} is podpatch's own", "Leave it alone.", ("metadata", "annotations", key)
     if not get(after, "spec", "containers"):
-        raise patch.refusal("the pod is left with no container", "Keep one.", *step.key_for(("spec", "containers")))
+        return "the pod is left with no container", "Keep one.", ("spec", "containers")
     for kind in CONTAINER_LISTS:
         if (after["spec"].get(kind) or []) != mappings(after, "spec", kind):
-            cause = f"spec.{kind} must be a list of mappings"
-            raise patch.refusal(cause, "Begin each with '- name: '.", *step.key_for(("spec", kind)))
-    return step._replace(after=after)
+            return f"spec.{kind} must be a list of mappings", "Begin each with '- name: '.", ("spec", kind)
+    return None
