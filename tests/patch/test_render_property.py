@@ -10,9 +10,9 @@ from podpatch.manifest.pod import read_manifest
 from podpatch.manifest.stamp import essence
 from podpatch.manifest.validate import problems
 from podpatch.patch.document import load_patches
-from podpatch.patch.reading import KEYS
 from podpatch.patch.rebase import rebase
 from podpatch.patch.render import patch_warnings, render
+from podpatch.patch.schema import PATCH_KEYS
 from podpatch.patch.source import Source
 from tests.patch.samples import API_SERVER, CORPUS, ETCD, GKE, as_manifest, container, flags, needs_corpus
 
@@ -50,7 +50,7 @@ def any_patch(rng, base):
         "files": {"/a": rng.choice(TEXTS)},
     }
     patch = {"apiVersion": "podpatch/v1", "pod": base.name, **dict(rng.sample(list(parts.items()), rng.randint(1, 2)))}
-    return patch | ({rng.choice(KEYS): rng.choice(JUNK)} if rng.random() < 0.2 else {})
+    return patch | ({rng.choice(list(PATCH_KEYS)): rng.choice(JUNK)} if rng.random() < 0.2 else {})
 
 
 def load(*documents):
