@@ -51,7 +51,9 @@ def image(number):
 def first_node(patches):
     """With about as many labels, conditions and images as a busy GKE node has."""
     pod = PodReport(pod="kube-proxy", state=State.PATCHED, patches=("faster-sync",), healthy=True, revision="0" * 12)
-    mark = ReportAnnotation(boot_id="boot", patches=patches, report=NodeReport(pods=(pod,), ready=True, settled=True))
+    annotation = ReportAnnotation(
+        boot_id="boot", patches=patches, report=NodeReport(pods=(pod,), ready=True, settled=True)
+    )
     labels = {f"cloud.example.com/label-number-{number}": "some-value" for number in range(24)}
     annotations = {f"node.example.com/annotation-{number}": "some-value=" * 14 for number in range(6)}
     resources = {"cpu": "8", "memory": "32Gi", "pods": "110", "ephemeral-storage": "100Gi"}
@@ -60,7 +62,7 @@ def first_node(patches):
         "metadata": {
             "name": FIRST,
             "labels": labels | {"kubernetes.io/os": "linux", "kubernetes.io/hostname": FIRST},
-            "annotations": annotations | {REPORT_ANNOTATION: write_report(mark)},
+            "annotations": annotations | {REPORT_ANNOTATION: write_report(annotation)},
         },
         "status": {
             "capacity": resources,
@@ -118,7 +120,7 @@ def populate(cluster):
     node = cluster.get(f"/api/v1/nodes/{FIRST}")
     store(cluster, copies(node, "minions"))
     store(cluster, copies(agent, "pods/podpatch"))
-    eventually(lambda: f"As wanted on {NODES:,} nodes" in cluster.podpatch("status").stdout, "every node")
+    eventually(lambda: f"Up to date on {NODES:,} nodes" in cluster.podpatch("status").stdout, "every node")
     return len(json.dumps(node)), len(json.dumps(agent))
 
 

@@ -9,12 +9,12 @@ from podpatch.cluster.transport.api import DAEMONSET, LEASE, NODES, node_path
 from podpatch.core.cluster_view import Switch
 from podpatch.core.report import State
 from podpatch.core.rollout.operator_annotations import is_forced
-from tests.cli.test_uninstall import CLEAN, agents_answer, visitors_end
+from tests.cli.test_uninstall import CLEAN, agents_answer, revert_pods_end
 from tests.cluster.fake_api import failure
-from tests.cluster.fake_fleet import GATE, IMAGE, fleet_fixture, said  # noqa: F401
+from tests.cluster.fake_fleet import IMAGE, TAINT, fleet_fixture, report_of  # noqa: F401
 
 CUSTOM = {"key": "example.com/podpatch", "effect": "NoSchedule"}
-REFUSED = said(State.REFUSED, switch=Switch.UNINSTALL, reason="it would drop --encryption-provider-config")
+REFUSED = report_of(State.REFUSED, switch=Switch.UNINSTALL, reason="it would drop --encryption-provider-config")
 
 
 def edit_pod_spec(fleet, edit):
@@ -36,13 +36,13 @@ def first_node(fleet):
     [(State.PAUSED, "", []), (State.ROLLED_BACK, "r1", []), (State.WAITING, "r1", []), (State.PATCHED, "r1", ["sync"])],
 )
 def test_the_desired_patches_of_an_old_agent_are_not_shown_as_running(fleet, state, revision, running):
-    fleet.node("a", said(state, revision=revision), old_agent=True)
+    fleet.node("a", report_of(state, revision=revision), old_agent=True)
     pod = first_node(fleet)["pods"][0]
     assert (pod["patches"], pod["desiredPatches"]) == (running, ["sync"])
 
 
 def test_running_and_desired_patches_are_shown_apart(fleet):
-    fleet.node("a", said(State.PAUSED, patches=("earlier",), desired_patches=("sync",)))
+    fleet.node("a", report_of(State.PAUSED, patches=("earlier",), desired_patches=("sync",)))
     pod = first_node(fleet)["pods"][0]
     assert (pod["patches"], pod["desiredPatches"]) == (["earlier"], ["sync"])
 
@@ -76,7 +76,7 @@ def test_the_taint_can_be_named_when_the_daemonset_is_gone(fleet, command):
 
 
 def test_ungate_needs_no_right_to_read_the_daemonset(fleet):
-    fleet.node("a", taints=[GATE])
+    fleet.node("a", taints=[TAINT])
     fleet.hooks.append(lambda request: not request.path.startswith(NODES) and failure(403, "forbidden"))
     assert fleet.podpatch("ungate").stdout == "a ungated\n"
 
@@ -107,7 +107,7 @@ def test_uninstall_stops_at_a_refused_revert_and_keeps_the_agents_until_it_is_fo
 @pytest.mark.parametrize("force", [False, True])
 def test_revert_pods_act_as_the_daemonset_and_force_only_when_asked(fleet, force):
     fleet.node("a", agent="CrashLoopBackOff")
-    specs = visitors_end(fleet, {"phase": "Succeeded"})
+    specs = revert_pods_end(fleet, {"phase": "Succeeded"})
     assert fleet.podpatch("uninstall", "--yes", *["--force"] * force).exit_code == 0
     environment = {it["name"]: it["value"] for it in specs[0]["containers"][0]["env"]}
     assert environment == {"PODPATCH_OWNER": "daemonset"} | ({"PODPATCH_FORCE": "1"} if force else {})

@@ -6,9 +6,9 @@ from podpatch.cluster.transport.api import DAEMONSET, PODS, node_path
 from podpatch.core.report import State
 from podpatch.core.rollout.annotations import Attempt, Verdict
 from tests.cluster.fake_api import DROP, failure
-from tests.cluster.fake_fleet import GATE, PATCHED, fleet_fixture, said  # noqa: F401
+from tests.cluster.fake_fleet import PATCHED, TAINT, fleet_fixture, report_of  # noqa: F401
 
-APPLYING = said(State.APPLYING)
+APPLYING = report_of(State.APPLYING)
 CRASH = Verdict(pod="kube-proxy", image="i:1", attempts=(Attempt(node="a", result="crashed", log_tail="bad flag"),))
 
 
@@ -21,13 +21,13 @@ def test_a_patched_fleet_exits_0_and_nothing_is_written(fleet):
         "patched: 1 node (kube-proxy: sync)",
         "excluded: 1 node (not selected by the DaemonSet)",
         "",
-        "As wanted on 1 node.",
+        "Up to date on 1 node.",
     ]
 
 
 def test_the_json_keeps_its_shape(fleet):
-    fleet.node("a", said(State.ROLLED_BACK, reason="it crashed", log_tail="bad\x1b\x9b flag"))
-    fleet.node("b", None, agent="ImagePullBackOff", taints=[GATE])
+    fleet.node("a", report_of(State.ROLLED_BACK, reason="it crashed", log_tail="bad\x1b\x9b flag"))
+    fleet.node("b", None, agent="ImagePullBackOff", taints=[TAINT])
     fleet.verdicts(c1=CRASH)
     result = fleet.podpatch("status", "-o", "json")
     assert result.exit_code == 1
@@ -80,16 +80,16 @@ def test_a_good_report_alone_is_no_success(fleet, path, change):
 
 def test_wait_outlasts_an_outage_and_a_node_that_joins(fleet):
     fleet.node("a", APPLYING)
-    fleet.between_looks(lambda: DROP, lambda: fleet.node("new", None, agent=None), lambda: fleet.report("a", PATCHED))
+    fleet.between_reads(lambda: DROP, lambda: fleet.node("new", None, agent=None), lambda: fleet.report("a", PATCHED))
     result = fleet.podpatch("status", "--wait", "1m", "-o", "json")
     assert result.exit_code == 0
     assert json.loads(result.stdout)["counts"] == {"patched": 1}
     assert [line.partition(":")[0] for line in result.stderr.splitlines()] == ["Waiting", "Trying again"]
 
 
-def test_wait_fails_at_once_on_a_condemned_change(fleet):
+def test_wait_fails_at_once_on_a_halted_rollout(fleet):
     fleet.node("a", APPLYING)
-    fleet.between_looks(lambda: fleet.verdicts(c1=CRASH))
+    fleet.between_reads(lambda: fleet.verdicts(c1=CRASH))
     result = fleet.podpatch("status", "--wait", "1h")
     assert result.exit_code == 1
     assert "| bad flag" in result.stdout
@@ -104,7 +104,7 @@ def test_wait_gives_up_when_its_time_is_over(fleet):
 
 def test_watch_prints_each_change_once(fleet):
     fleet.node("a", APPLYING)
-    fleet.between_looks(lambda: None, lambda: fleet.report("a", PATCHED))
+    fleet.between_reads(lambda: None, lambda: fleet.report("a", PATCHED))
     result = fleet.podpatch("status", "--watch", "--wait", "1m", "-o", "json")
     assert [json.loads(line)["counts"] for line in result.stdout.splitlines()] == [{"applying": 1}, {"patched": 1}]
 

@@ -6,7 +6,7 @@ from podpatch.cluster.transport.api import LEASE, node_path
 from podpatch.core.rollout.annotations import Attempt, Verdict, read_switch, read_verdicts
 from podpatch.names import RESUMED_ANNOTATION, RETRIES_ANNOTATION, VERDICTS_ANNOTATION
 from tests.cluster.fake_api import failure
-from tests.cluster.fake_fleet import GATE, fleet_fixture  # noqa: F401
+from tests.cluster.fake_fleet import TAINT, fleet_fixture  # noqa: F401
 
 THEIRS = {"key": "gpu", "effect": "NoSchedule"}
 
@@ -45,7 +45,7 @@ def test_pause_all_holds_even_if_an_agent_makes_the_lease_at_that_moment(fleet):
 def test_only_resume_all_ends_a_pause_of_the_fleet_and_it_ends_those_of_nodes_too(fleet):
     fleet.node("a")
     fleet.podpatch("pause", "--all", "--revert")
-    assert "counts for more" in fleet.podpatch("pause", "a").stderr
+    assert "takes precedence" in fleet.podpatch("pause", "a").stderr
     refused = fleet.podpatch("resume", "a")
     assert refused.exit_code == 2
     assert "podpatch resume --all" in refused.stderr
@@ -55,7 +55,7 @@ def test_only_resume_all_ends_a_pause_of_the_fleet_and_it_ends_those_of_nodes_to
 
 @pytest.mark.parametrize("words", ["pause", "resume a --all", "pause b", "pause ..", "resume a/status", "ungate a b"])
 def test_an_unclear_or_unknown_node_changes_nothing(fleet, words):
-    fleet.node("a", taints=[GATE])
+    fleet.node("a", taints=[TAINT])
     assert (fleet.podpatch(*words.split()).exit_code, fleet.writes()) == (2, [])
 
 
@@ -75,19 +75,19 @@ def test_retry_frees_agents_from_the_verdicts_of_a_newer_release(fleet):
 
 
 def test_ungate_keeps_a_taint_that_is_added_meanwhile(fleet):
-    fleet.node("a", taints=[GATE])
-    fleet.node("b", taints=[GATE])
-    just_before_the_first_write(fleet, lambda: fleet.merge(node_path("a"), {"spec": {"taints": [THEIRS, GATE]}}))
+    fleet.node("a", taints=[TAINT])
+    fleet.node("b", taints=[TAINT])
+    just_before_the_first_write(fleet, lambda: fleet.merge(node_path("a"), {"spec": {"taints": [THEIRS, TAINT]}}))
     assert fleet.podpatch("ungate", "a").stdout == "a ungated\n"
-    assert (taints(fleet, "a"), taints(fleet, "b")) == ([THEIRS], [GATE])
+    assert (taints(fleet, "a"), taints(fleet, "b")) == ([THEIRS], [TAINT])
 
 
 def test_ungate_spares_young_nodes_and_goes_on_past_a_failure(fleet):
     for name in ("broken", "old", "young"):
-        fleet.node(name, taints=[GATE])
+        fleet.node(name, taints=[TAINT])
     fleet.merge(node_path("young"), {"metadata": {"creationTimestamp": datetime.now(UTC).isoformat()}})
     fleet.hooks.append(lambda request: request.path == node_path("broken") and failure(500, "webhook is down"))
     result = fleet.podpatch("ungate", "--older-than", "10m")
     assert result.exit_code == 1
-    assert "broken is still gated" in result.stderr
-    assert [taints(fleet, it) for it in ("broken", "old", "young")] == [[GATE], [], [GATE]]
+    assert "broken still has the taint" in result.stderr
+    assert [taints(fleet, it) for it in ("broken", "old", "young")] == [[TAINT], [], [TAINT]]

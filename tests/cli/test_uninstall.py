@@ -7,9 +7,9 @@ from podpatch.core.fleet import removal
 from podpatch.core.report import State
 from podpatch.core.rollout.annotations import read_switch
 from podpatch.names import REPORT_ANNOTATION
-from tests.cluster.fake_fleet import GATE, IMAGE, fleet_fixture, said  # noqa: F401
+from tests.cluster.fake_fleet import IMAGE, TAINT, fleet_fixture, report_of  # noqa: F401
 
-CLEAN = said(State.REVERTED, switch=Switch.UNINSTALL, state_deleted=True)
+CLEAN = report_of(State.REVERTED, switch=Switch.UNINSTALL, state_deleted=True)
 EVENTS = "/api/v1/namespaces/default/events"
 
 
@@ -28,13 +28,13 @@ def agents_answer(fleet, **reports):
     fleet.hooks.append(hook)
 
 
-def visitors_end(fleet, status):
+def revert_pods_end(fleet, status):
     specs = []
 
     def hook(request):
         if (request.method, request.path) == ("POST", PODS):
             assert NAMESPACE in fleet.objects
-            assert not [it for it in fleet.objects if it.startswith(PODS)], "no agent and no second visitor may run"
+            assert not [it for it in fleet.objects if it.startswith(PODS)], "no agent and no second revert pod may run"
             request.body["status"] = status
             specs.append(request.body["spec"])
 
@@ -47,7 +47,7 @@ def ours(fleet):
 
 
 def test_uninstall_waits_for_the_nodes_and_leaves_only_what_is_not_ours(fleet):
-    fleet.node("a", taints=[GATE, {"key": "gpu", "effect": "NoSchedule"}])
+    fleet.node("a", taints=[TAINT, {"key": "gpu", "effect": "NoSchedule"}])
     fleet.podpatch("resume", "a")
     fleet.put(f"{EVENTS}/one", {"source": {"component": "podpatch"}})
     fleet.put(f"{EVENTS}/two", {"source": {"component": "kubelet"}})
@@ -87,26 +87,26 @@ def test_it_stops_where_gitops_would_put_the_daemonset_back(fleet, metadata, too
     assert f"podpatch uninstall --image {IMAGE}" in result.stderr
 
 
-def test_a_node_out_of_touch_is_named_and_a_later_run_finishes(fleet):
+def test_an_unreachable_node_is_named_and_a_later_run_finishes(fleet):
     fleet.node("away", kubelet="Unknown")
     result = fleet.podpatch("uninstall", "--yes")
     assert result.exit_code == 1
-    assert "away: its kubelet is not in touch" in result.stdout
+    assert "away: the node is unreachable" in result.stdout
     assert ours(fleet) == [node_path("away")]
 
     fleet.merge(node_path("away"), {"status": {"conditions": [{"type": "Ready", "status": "True"}]}})
     assert "--image" in fleet.podpatch("uninstall", "--yes").stderr
-    specs = visitors_end(fleet, {"phase": "Succeeded"})
+    specs = revert_pods_end(fleet, {"phase": "Succeeded"})
     assert (fleet.podpatch("uninstall", "--yes", "--image", "other:2").exit_code, ours(fleet)) == (0, [])
     assert [(it["nodeName"], it["containers"][0]["image"]) for it in specs] == [("away", "other:2")]
 
 
-def test_nodes_whose_agent_cannot_do_it_are_visited_in_turn(fleet, monkeypatch):
-    monkeypatch.setattr(removal, "patience_seconds", lambda spec: 0)
+def test_nodes_whose_agent_cannot_do_it_get_revert_pods_in_turn(fleet, monkeypatch):
+    monkeypatch.setattr(removal, "agent_timeout", lambda spec: 0)
     fleet.node("crashing", agent="CrashLoopBackOff")
     fleet.node("cut-off", None)
     fleet.node("never-had-one", None, agent="ImagePullBackOff")
-    specs = visitors_end(fleet, {"phase": "Succeeded"})
+    specs = revert_pods_end(fleet, {"phase": "Succeeded"})
     assert fleet.podpatch("uninstall", "--yes").exit_code == 0
     assert [it["nodeName"] for it in specs] == ["crashing", "cut-off"]
     assert specs[0]["containers"][0]["args"] == ["revert", "--forget"]
@@ -121,8 +121,8 @@ def test_nodes_whose_agent_cannot_do_it_are_visited_in_turn(fleet, monkeypatch):
 )
 def test_a_node_that_could_not_be_reverted_is_no_success(fleet, phase, state, words):
     fleet.node("a")
-    agents_answer(fleet, a=said(State.BLOCKED, switch=Switch.UNINSTALL))
-    visitors_end(fleet, {"phase": phase, "containerStatuses": [{"state": state}]})
+    agents_answer(fleet, a=report_of(State.BLOCKED, switch=Switch.UNINSTALL))
+    revert_pods_end(fleet, {"phase": phase, "containerStatuses": [{"state": state}]})
     result = fleet.podpatch("uninstall", "--yes")
     assert result.exit_code == 1
     assert words in result.stdout
@@ -136,7 +136,7 @@ def test_a_namespace_that_is_not_ours_stays_with_what_else_is_in_it(fleet):
     assert sorted(fleet.objects) == [NAMESPACE, f"{NAMESPACE}/secrets/registry"]
 
 
-def test_a_visitor_works_on_the_folders_that_the_agent_did():
+def test_a_revert_pod_works_on_the_folders_that_the_agent_did():
     spec = {"containers": [{"name": "podpatch", "args": ["run", "--manifests", "/m", "--state=/s=1", "--spread=1s"]}]}
-    args = removal.visitor(spec, IMAGE, "a")["spec"]["containers"][0]["args"]
+    args = removal.revert_pod(spec, IMAGE, "a")["spec"]["containers"][0]["args"]
     assert args == ["revert", "--forget", "--manifests=/m", "--state=/s=1"]

@@ -24,10 +24,10 @@ SOURCES = (Source("sync.yaml", "apiVersion: podpatch/v1\npod: kube-proxy\nflags:
 DIGEST = sources_digest(SOURCES)
 IMAGE = "example.invalid/podpatch:1"
 OBJECTS = install_objects(SOURCES, Settings(image=IMAGE))
-GATE = {"key": STARTUP_TAINT, "effect": "NoSchedule"}
+TAINT = {"key": STARTUP_TAINT, "effect": "NoSchedule"}
 
 
-def said(state=State.PATCHED, *, switch="run", state_deleted=False, **fields):
+def report_of(state=State.PATCHED, *, switch="run", state_deleted=False, **fields):
     """A settled report on kube-proxy."""
     usual = {"patches": ("sync",), "desired_patches": ("sync",)}
     usual |= {"image": "kube-proxy:v1.34.0", "change": "c1", "healthy": True, "revision": "r1"}
@@ -35,7 +35,8 @@ def said(state=State.PATCHED, *, switch="run", state_deleted=False, **fields):
     return NodeReport(pods=(pod,), ready=True, settled=True, switch=switch, state_deleted=state_deleted)
 
 
-PATCHED = said()
+PATCHED = report_of()
+said = report_of  # temporary alias
 
 
 def path_of(obj):
@@ -65,7 +66,7 @@ class FakeFleet(FakeApi):
             "status": {"nodeInfo": {"bootID": "boot"}, "conditions": conditions},
         }
         if report:
-            node["metadata"]["annotations"] |= self._mark(report, old_agent)
+            node["metadata"]["annotations"] |= self._annotation(report, old_agent)
         if agent:
             state = {"running": {}} if agent == "running" else {"waiting": {"reason": agent}}
             pod = {
@@ -77,7 +78,7 @@ class FakeFleet(FakeApi):
         self.put(node_path(name), node)
 
     def report(self, name, report):
-        self.merge(node_path(name), {"metadata": {"annotations": self._mark(report)}})
+        self.merge(node_path(name), {"metadata": {"annotations": self._annotation(report)}})
 
     def verdicts(self, **verdicts):
         self.put(LEASE, {"metadata": {"annotations": {VERDICTS_ANNOTATION: write_verdicts(verdicts)}}})
@@ -89,12 +90,12 @@ class FakeFleet(FakeApi):
         env = {"KUBECONFIG": str(self.config)}
         return CliRunner().invoke(main, list(map(str, words)), env=env, catch_exceptions=False, **options)
 
-    def between_looks(self, *steps):
+    def between_reads(self, *steps):
         """Each read of the DaemonSet but the first is preceded by the next step, which may return an Answer."""
         due = [lambda: None, *steps]
         self.hooks.append(lambda request: due.pop(0)() if due and request.path == DAEMONSET else None)
 
-    def _mark(self, report, old_agent=False):
+    def _annotation(self, report, old_agent=False):
         if old_agent:
             report = replace(report, pods=tuple(replace(it, desired_patches=()) for it in report.pods))
         return {REPORT_ANNOTATION: write_report(ReportAnnotation(boot_id="boot", patches=DIGEST, report=report))}
@@ -108,8 +109,8 @@ class FakeFleet(FakeApi):
 
 @pytest.fixture(name="fleet")
 def fleet_fixture(tmp_path, monkeypatch):
-    monkeypatch.setattr(polling, "LEAST_PAUSE_SECONDS", 0)
-    monkeypatch.setattr(polling, "PAUSE_PER_LOOK", 0)
+    monkeypatch.setattr(polling, "MIN_INTERVAL_SECONDS", 0)
+    monkeypatch.setattr(polling, "INTERVAL_PER_READ_SECOND", 0)
     monkeypatch.setattr(removal, "REVERT_SECONDS", 10)
     monkeypatch.setattr(removal, "UNINSTALL_WIDTH", 0)
     with FakeFleet(tmp_path) as fleet:

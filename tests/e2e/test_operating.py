@@ -1,4 +1,4 @@
-"""The operator's commands against real nodes. A node takes long to patch, so each test follows one story to its end."""
+"""The operator's commands against real nodes. A node takes long to patch, so each test covers several commands."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from tests.e2e.harness.agent import patch as patch_text
 from tests.e2e.harness.agent import sync_every
 from tests.e2e.harness.shell import REPOSITORY, eventually, throughout
 
-GATE = f"{STARTUP_TAINT}=true:NoSchedule"
+TAINT = f"{STARTUP_TAINT}=true:NoSchedule"
 
 
 def states(cluster):
@@ -59,7 +59,7 @@ def applied_again_and_again(cluster, text):
         thread.join()
 
 
-def assert_no_trace(cluster):
+def assert_no_leftovers(cluster):
     for node in cluster.nodes:
         assert {it.name: it.read_bytes() for it in node.manifest.parent.iterdir()} == {node.manifest.name: node.stock}
         assert node.kube_proxy.works_with("10s")
@@ -83,13 +83,13 @@ def objects_that_name_podpatch(cluster):
     ]
 
 
-def test_a_pause_outlasts_gitops_and_new_nodes_and_uninstall_leaves_no_trace(cluster, node):
+def test_a_pause_outlasts_gitops_and_new_nodes_and_uninstall_leaves_nothing(cluster, node):
     text = cluster.install(sync_every("2s"))
     wait_until_done(cluster)
 
     with applied_again_and_again(cluster, text) as applies:
         cluster.podpatch("pause", "--all", "--revert")
-        new = cluster.add_node(taints=[GATE])
+        new = cluster.add_node(taints=[TAINT])
         wait_for(cluster, node_1="reverted", node_2="reverted")
         eventually(lambda: STARTUP_TAINT not in new.taints(), "a paused agent to lift the taint")
         so_far = len(applies)
@@ -100,16 +100,16 @@ def test_a_pause_outlasts_gitops_and_new_nodes_and_uninstall_leaves_no_trace(clu
     assert set(applies) == {0}
 
     cluster.podpatch("resume", "--all")
-    assert "As wanted on 2 nodes" in wait_until_done(cluster).stdout
+    assert "Up to date on 2 nodes" in wait_until_done(cluster).stdout
     assert all(it.kube_proxy.works_with("2s") for it in (node, new))
 
     cluster.podpatch("uninstall", "--yes", timeout=200)
-    assert_no_trace(cluster)
+    assert_no_leftovers(cluster)
 
 
 def test_nodes_without_an_agent_are_unknown_can_be_ungated_and_are_cleaned_after_the_daemonset(cluster, node):
     text = cluster.install(sync_every("2s"))
-    new = cluster.add_node(taints=[GATE, "other=x:NoSchedule"], agent_image=False)
+    new = cluster.add_node(taints=[TAINT, "other=x:NoSchedule"], agent_image=False)
     wait_for(cluster, node_1="patched", node_2="unknown: the agent is not running")
     assert "$ podpatch ungate" in cluster.podpatch("status", check=False).stdout
     cluster.podpatch("ungate", "--older-than", "10m")
@@ -130,7 +130,7 @@ def test_nodes_without_an_agent_are_unknown_can_be_ungated_and_are_cleaned_after
     assert (refused.returncode, "--image" in refused.stderr) == (2, True)
     assert new.kube_proxy.works_with("2s")
     cluster.podpatch("uninstall", "--yes", "--image", cluster.images.agent_spare, timeout=200)
-    assert_no_trace(cluster)
+    assert_no_leftovers(cluster)
 
 
 def test_retry_after_the_cause_is_fixed_and_then_dry_runs_on_the_live_node(cluster, node, tmp_path):
@@ -149,7 +149,7 @@ def test_retry_after_the_cause_is_fixed_and_then_dry_runs_on_the_live_node(clust
     node.write("/var/lib/extra/kubeconfig", node.path("/var/lib/kube-proxy/kubeconfig").read_text())
     cluster.podpatch("retry")
     gke = {"KUBECONFIG": str(behind_a_plugin(cluster, tmp_path))}
-    assert "As wanted on 1 node" in cluster.kubectl("podpatch", "status", "--wait", "100s", env=gke).stdout
+    assert "Up to date on 1 node" in cluster.kubectl("podpatch", "status", "--wait", "100s", env=gke).stdout
     assert node.kube_proxy.works_with("2s")
 
     assert cluster.podpatch("diff", "-p", running, "--node", node.name, env=gke).stdout == ""
@@ -167,7 +167,7 @@ def test_retry_after_the_cause_is_fixed_and_then_dry_runs_on_the_live_node(clust
     assert (denied.returncode, denied.stderr.startswith("Error: not allowed: ")) == (2, True)
 
 
-def test_a_node_out_of_touch_is_named_and_does_not_keep_the_rest_from_going(control_plane):
+def test_an_unreachable_node_is_named_and_does_not_keep_the_rest_from_going(control_plane):
     cluster = control_plane
     cluster.install(sync_every("2s"))
     for example in ("hub", "ungate", "argocd-postsync"):
@@ -183,5 +183,5 @@ def test_a_node_out_of_touch_is_named_and_does_not_keep_the_rest_from_going(cont
 
     result = cluster.podpatch("uninstall", "--yes", check=False)
     assert result.returncode == 1
-    assert "away: its kubelet is not in touch" in result.stdout
+    assert "away: the node is unreachable" in result.stdout
     assert objects_that_name_podpatch(cluster) == ["Node/away"]

@@ -38,7 +38,7 @@ class BadInput(click.ClickException):
 
 
 def _load(module: str) -> ModuleType:
-    """What is imported lives as long as the process, so the garbage collector need not look at it, now or later."""
+    """Imported objects live as long as the process, so they are kept out of garbage collection to start faster."""
     gc.disable()
     try:
         return importlib.import_module(f"{__name__}.{module}")

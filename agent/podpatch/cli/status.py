@@ -4,19 +4,18 @@ import json
 import math
 import os
 import sys
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 import click
 
 from podpatch.cli import options
+from podpatch.cli.cluster import connected
+from podpatch.cluster.operator.fleet import read_fleet
+from podpatch.cluster.operator.polling import poll
+from podpatch.cluster.transport.api import Api
+from podpatch.core.fleet.screen import as_json, screen, tally
+from podpatch.core.fleet.status import Fleet
 from podpatch.core.fleet.suggestions import Suggestions
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from podpatch.cluster.transport.api import Api
-    from podpatch.core.fleet.status import Fleet
 
 
 @click.command()
@@ -26,65 +25,51 @@ if TYPE_CHECKING:
     "--wait",
     metavar="DURATION",
     callback=options.seconds,
-    help="Wait until all is as wanted. Ignores nodes that join or leave, and fails at once on a condemned change.",
+    help="Wait until every node is up to date. Ignores nodes that join or leave, and ends if the rollout halts.",
 )
-@options.cluster
-def status(output: str, watch: bool, wait: float | None, kubeconfig: Path | None, context: str | None) -> None:
+@connected
+def status(api: Api, suggest: Suggestions, output: str, watch: bool, wait: float | None) -> None:
     """Show every node's state, failures first.
 
-    Exits 0 if all is as wanted, 1 if not, and 2 if the cluster can't be read. A line with | is a pod's last words,
-    and one with $ is the next command to type.
+    Exits 0 if every node is up to date, 1 if not, and 2 if the cluster can't be read. A line with | is from a pod's
+    log, and one with $ is the next command to run.
 
     \b
     Example:
       podpatch status --wait 10m
     """
-    from podpatch.cluster.operator.fleet import read_fleet
-    from podpatch.cluster.transport.api import connect
-    from podpatch.core.fleet.screen import tally
 
-    suggest = Suggestions(kubeconfig, context)
-    with connect(kubeconfig, context) as api:
-        shown = ""
-        for fleet in _follow(api, wait) if watch or wait is not None else [read_fleet(api)]:
-            text = _text(fleet, suggest, output, one_line=True) if watch else tally(fleet)
-            if text != shown and watch:
-                if output == "text" and sys.stdout.isatty():
-                    click.clear()
-                elif output == "text" and shown:
-                    click.echo("---")
-                click.echo(text)
-            elif text != shown and wait is not None and not (fleet.ok or fleet.failed_changes):
-                click.echo(f"Waiting: {text}", err=True)
-            shown = text
+    def render(fleet: Fleet) -> str:
+        if output == "json":
+            return json.dumps(as_json(fleet), indent=None if watch else 2)
+        plain = bool(os.environ.get("NO_COLOR"))
+        return "\n".join(it.text if plain else click.style(it.text, fg=it.colour) for it in screen(fleet, suggest))
+
+    shown = ""
+    for fleet in _follow(api, wait) if watch or wait is not None else [read_fleet(api)]:
+        waiting = wait is not None and not (fleet.ok or fleet.failed_changes)
+        text = render(fleet) if watch else tally(fleet)
+        if text != shown and watch:
+            if output == "text" and sys.stdout.isatty():
+                click.clear()
+            elif output == "text" and shown:
+                click.echo("---")
+            click.echo(text)
+        elif text != shown and waiting:
+            click.echo(f"Waiting: {text}", err=True)
+        shown = text
+        if wait is not None and not waiting:
+            break
     if not watch:
-        click.echo(_text(fleet, suggest, output, one_line=False))
-    if wait is not None and not (fleet.ok or fleet.failed_changes):
+        click.echo(render(fleet))
+    if waiting:
         click.echo(f"Gave up waiting after {wait:g}s.", err=True)
     sys.exit(0 if fleet.ok else 1)
 
 
-def _follow(api: "Api", wait: float | None) -> "Iterator[Fleet]":
-    from podpatch.cluster.operator.fleet import read_fleet
-    from podpatch.cluster.operator.polling import looks
-
-    def on_outage(outage: Exception) -> None:
-        click.echo(f"Trying again: {outage}", err=True)
-
+def _follow(api: Api, wait: float | None) -> Iterator[Fleet]:
     start = None
-    for fleet in looks(lambda: read_fleet(api), math.inf if wait is None else wait, on_outage):
+    seconds = math.inf if wait is None else wait
+    for fleet in poll(lambda: read_fleet(api), seconds, lambda outage: click.echo(f"Trying again: {outage}", err=True)):
         start = start or fleet
-        if wait is not None:
-            fleet = fleet.staying_since(start)
-        yield fleet
-        if wait is not None and (fleet.ok or fleet.failed_changes):
-            return
-
-
-def _text(fleet: "Fleet", suggest: Suggestions, output: str, *, one_line: bool) -> str:
-    from podpatch.core.fleet.screen import as_json, screen
-
-    if output == "json":
-        return json.dumps(as_json(fleet), indent=None if one_line else 2)
-    plain = bool(os.environ.get("NO_COLOR"))
-    return "\n".join(it.text if plain else click.style(it.text, fg=it.colour) for it in screen(fleet, suggest))
+        yield fleet if wait is None else fleet.staying_since(start)

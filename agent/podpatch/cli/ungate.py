@@ -1,53 +1,49 @@
-"""`podpatch ungate`. It needs no agent, no DaemonSet and no rights but on Nodes, since it is for when those fail."""
+"""`podpatch ungate`. It needs no agent, no DaemonSet and no rights except on Nodes, since it is for when those fail."""
 
 import sys
 from datetime import UTC, datetime
-from pathlib import Path
 
 import click
 
 from podpatch.cli import options
-from podpatch.core.terminal import counted
+from podpatch.cli.cluster import connected
+from podpatch.cluster.operator.fleet import read_node, read_startup_taint
+from podpatch.cluster.operator.switches import on_each, remove_taint
+from podpatch.cluster.transport.api import NODES, Api
+from podpatch.cluster.transport.objects import Node
+from podpatch.core.terminal import counted, printable
 
 
 @click.command()
 @click.argument("names", metavar="[NODE...]", nargs=-1)
 @click.option(
-    "--older-than", metavar="DURATION", callback=options.seconds, help="Spare younger nodes, whose agent may yet come."
+    "--older-than", metavar="DURATION", callback=options.seconds, help="Skip newer nodes, whose agent may still start."
 )
 @options.startup_taint
-@options.cluster
-def ungate(
-    names: tuple[str, ...], older_than: float | None, taint: str | None, kubeconfig: Path | None, context: str | None
-) -> None:
-    """Lift the start-up taint where no agent does.
+@connected
+def ungate(api: Api, _: object, names: tuple[str, ...], older_than: float | None, taint: str | None) -> None:
+    """Remove the startup taint where no agent does.
 
-    With no NODE, from every node that has it. Those nodes then take workloads, patched or not. Exits 1 if one could
-    not be freed.
+    With no NODE, from every node that has it. Those nodes then take workloads, patched or not. Exits 1 if the taint
+    could not be removed from one.
 
     \b
     Example:
       podpatch ungate --older-than 10m
     """
-    from podpatch.cluster.operator.fleet import NodeObject, read_node, read_startup_taint
-    from podpatch.cluster.operator.switches import lift_taint, on_each
-    from podpatch.cluster.transport.api import NODES, connect
 
-    def is_due(node: NodeObject) -> bool:
-        born = node.metadata.creation_timestamp
-        return not older_than or born is None or (datetime.now(UTC) - born).total_seconds() >= older_than
+    def is_old_enough(node: Node) -> bool:
+        created = node.metadata.creation_timestamp
+        return not older_than or created is None or (datetime.now(UTC) - created).total_seconds() >= older_than
 
-    failed = False
-    with connect(kubeconfig, context) as api:
-        taint = taint or read_startup_taint(api)
-        named = [read_node(api, name) for name in dict.fromkeys(it.removeprefix("node/") for it in names)]
-        gated = [node for node in named or api.list(NODES, NodeObject) if node.tainted(taint)]
-        due = [node.metadata.name for node in gated if is_due(node)]
-        for name, refusal in on_each(due, lambda name: lift_taint(api, name, taint)):
-            click.echo(f"{name} is still gated: {refusal}" if refusal else f"{name} ungated", err=bool(refusal))
-            failed |= bool(refusal)
-    if len(due) < len(gated):
-        click.echo(f"Left {counted(len(gated) - len(due), 'node')} younger than {older_than:g}s under the taint.")
-    if not gated:
-        click.echo(f"No {'such ' if names else ''}node has the startup taint {taint}.")
-    sys.exit(1 if failed else 0)
+    key = taint or read_startup_taint(api)
+    nodes = [read_node(api, name) for name in names] or api.list(NODES, Node)
+    tainted = {node.metadata.name: is_old_enough(node) for node in nodes if node.tainted(key)}
+    errors = dict(on_each(filter(tainted.get, tainted), lambda name: remove_taint(api, name, key)))
+    for name, error in errors.items():
+        click.echo(f"{name} still has the taint: {error}" if error else f"{name} ungated", err=bool(error))
+    if skipped := list(tainted.values()).count(False):
+        click.echo(f"Left the taint on {counted(skipped, 'node')} newer than {older_than:g}s.")
+    if not tainted:
+        click.echo(f"No {'such ' if names else ''}node has the startup taint {printable(key)}.")
+    sys.exit(1 if any(errors.values()) else 0)

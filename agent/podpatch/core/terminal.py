@@ -1,10 +1,10 @@
-"""Text from a pod or a cluster, made fit for a terminal, where a control character could hide or forge a line."""
+"""Text from a pod or a cluster, made safe for a terminal, where a control character could hide or forge a line."""
 
 import re
 
 
 def printable(text: str) -> str:
-    """One line, with whatever can't be printed (escapes, line breaks, changes of direction) spelt out."""
+    """One line, with whatever can't be printed (escapes, line breaks, changes of direction) escaped."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text.replace("\t", " "))
 
 

@@ -1,12 +1,13 @@
 """Everything that podpatch leaves in a cluster, and its removal. Each step may be run again after an interruption."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
-from podpatch.cluster.operator.fleet import AGENTS, NodeObject, read_agents
-from podpatch.cluster.operator.polling import until
-from podpatch.cluster.operator.switches import lift_taint, on_each
+from podpatch.cluster.operator.fleet import AGENTS, read_agents
+from podpatch.cluster.operator.polling import poll
+from podpatch.cluster.operator.switches import annotate_node, on_each, remove_taint
 from podpatch.cluster.transport.api import DAEMONSET, LEASE, NODES, PODS, Api, Query, node_path
 from podpatch.cluster.transport.errors import NotFound
+from podpatch.cluster.transport.objects import Node
 from podpatch.errors import Refusal
 from podpatch.names import CONDITION, NAME, REPORT_ANNOTATION
 
@@ -17,7 +18,7 @@ AGENT_END_SECONDS = 90
 _OURS = (AGENTS, f"app.kubernetes.io/part-of={NAME}")
 _EVENTS = "/api/v1/namespaces/default/events"  # the only place for those about a Node
 _RBAC, _ADMISSION = "/apis/rbac.authorization.k8s.io/v1", "/apis/admissionregistration.k8s.io/v1"
-# Rights go before the policies that hold them in.
+# Rights go before the policies that restrict them.
 _OUTSIDE_THE_NAMESPACE = (
     f"{_RBAC}/clusterrolebindings",
     f"{_RBAC}/clusterroles",
@@ -25,6 +26,7 @@ _OUTSIDE_THE_NAMESPACE = (
     f"{_RBAC}/namespaces/default/roles",
     f"{_ADMISSION}/validatingadmissionpolicybindings",
     f"{_ADMISSION}/validatingadmissionpolicies",
+    "/apis/monitoring.googleapis.com/v1/clusterrules",
 )
 _INSIDE_THE_NAMESPACE = tuple(
     f"{group}/namespaces/{NAME}/{kind}"
@@ -41,35 +43,35 @@ _INSIDE_THE_NAMESPACE = tuple(
 )
 
 
-def has_traces(api: Api, taint: str) -> bool:
-    if api.find(LEASE) or _owns_namespace(api) or any(_is_marked(node, taint) for node in api.list(NODES, NodeObject)):
+def has_leftovers(api: Api, taint: str) -> bool:
+    if api.find(LEASE) or _owns_namespace(api) or any(_needs_cleaning(node, taint) for node in api.list(NODES, Node)):
         return True
     return any(next(api.list(_OUTSIDE_THE_NAMESPACE[1], query={"labelSelector": it}), None) for it in _OURS)
 
 
 def stop_agents(api: Api, unreachable: Collection[str]) -> None:
-    """Returns once no agent can write any more. The pod of a node that is out of touch would never end by itself."""
+    """Returns once no agent can write any more. The pod of a node that is unreachable would never terminate."""
     api.delete(DAEMONSET, query={"propagationPolicy": "Background"})
     _delete_all(api, PODS, {"labelSelector": AGENTS})
-    until(lambda: all(node in unreachable for node in read_agents(api)), AGENT_END_SECONDS)
+    any(poll(lambda: all(node in unreachable for node in read_agents(api)), AGENT_END_SECONDS))
     _delete_all(api, PODS, {"labelSelector": AGENTS}, gracePeriodSeconds=0)
 
 
-def unmark_nodes(api: Api, unreverted: Collection[str], taint: str) -> Iterator[tuple[str, Refusal]]:
-    """A node that is still patched keeps its report, by which a later `uninstall` finds it. Yields the failures."""
-    marked = {node.metadata.name: node for node in api.list(NODES, NodeObject) if _is_marked(node, taint)}
+def clean_nodes(api: Api, unreverted: Collection[str], taint: str) -> dict[str, str]:
+    """A node that is still patched keeps its report, by which a later `uninstall` finds it. Returns the errors."""
+    nodes = {node.metadata.name: node for node in api.list(NODES, Node) if _needs_cleaning(node, taint)}
 
-    def unmark(name: str) -> None:
-        node = marked[name]
+    def clean(name: str) -> None:
+        node = nodes[name]
         if node.tainted(taint):
-            lift_taint(api, name, taint)
+            remove_taint(api, name, taint)
         if any(it.type == CONDITION for it in node.status.conditions):
             removal = {"status": {"conditions": [{"type": CONDITION, "$patch": "delete"}]}}
             api.patch(f"{node_path(name)}/status", removal, "strategic-merge")
         if keys := [key for key in _our_annotations(node) if key != REPORT_ANNOTATION or name not in unreverted]:
-            api.patch(node_path(name), {"metadata": {"annotations": dict.fromkeys(keys)}})
+            annotate_node(api, name, dict.fromkeys(keys))
 
-    yield from ((name, refusal) for name, refusal in on_each(marked, unmark) if refusal)
+    return {name: str(error) for name, error in on_each(nodes, clean) if error}
 
 
 def delete_objects(api: Api) -> bool:
@@ -82,9 +84,13 @@ def delete_objects(api: Api) -> bool:
     _delete_all(api, _EVENTS, {"fieldSelector": f"source={NAME}"})
     if not ours:
         return True
-    if "deletionTimestamp" not in (api.find(NAMESPACE) or {}).get("metadata", {}):
+    if not is_namespace_terminating(api):
         api.delete(NAMESPACE)
-    return until(lambda: api.find(NAMESPACE) is None, NAMESPACE_SECONDS)
+    return any(poll(lambda: api.find(NAMESPACE) is None, NAMESPACE_SECONDS))
+
+
+def is_namespace_terminating(api: Api) -> bool:
+    return "deletionTimestamp" in (api.find(NAMESPACE) or {}).get("metadata", {})
 
 
 def _delete_all(api: Api, collection: str, selector: Query, **options: object) -> None:
@@ -102,10 +108,10 @@ def _owns_namespace(api: Api) -> bool:
     return bool((api.find(NAMESPACE) or {}).get("metadata", {}).get("labels", {}).get("app.kubernetes.io/name") == NAME)
 
 
-def _our_annotations(node: NodeObject) -> list[str]:
+def _our_annotations(node: Node) -> list[str]:
     return [key for key in node.metadata.annotations if key.startswith(f"{NAME}/")]
 
 
-def _is_marked(node: NodeObject, taint: str) -> bool:
+def _needs_cleaning(node: Node, taint: str) -> bool:
     has_condition = any(it.type == CONDITION for it in node.status.conditions)
     return has_condition or node.tainted(taint) or bool(_our_annotations(node))

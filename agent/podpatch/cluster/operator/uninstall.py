@@ -1,109 +1,140 @@
-"""Takes podpatch out of a cluster: nodes first, while their agents are there to do it, and the record of them last."""
+"""Removes podpatch from a cluster. Nodes are reverted first, while their agents are still there to do it."""
 
-from collections.abc import Callable
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from podpatch.cluster.operator import leftovers, revert_pods
+from podpatch.cluster.operator import leftovers
 from podpatch.cluster.operator.fleet import read_nodes
-from podpatch.cluster.operator.polling import looks
+from podpatch.cluster.operator.leftovers import NAMESPACE
+from podpatch.cluster.operator.polling import poll
 from podpatch.cluster.operator.switches import annotate_lease
-from podpatch.cluster.transport.api import DAEMONSET, Api, Json
+from podpatch.cluster.transport.api import DAEMONSET, PODS, Api
+from podpatch.cluster.transport.errors import ApiFailure, Conflict
 from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet import removal
-from podpatch.core.fleet.daemonset import agent_container, startup_taint
+from podpatch.core.fleet.daemonset import Json, agent_container, gitops_tool, pod_spec_of, startup_taint
 from podpatch.core.fleet.status import ObservedNode
 from podpatch.core.rollout.operator_annotations import Pause, pause_patch
 from podpatch.core.terminal import counted, one_line, some_of
 from podpatch.errors import Refusal
-from podpatch.names import RELAY_ONLY
-
-
-class UninstallPlan(NamedTuple):
-    daemonset: Json | None
-    pod_spec: Json  # of the pods that visit nodes with no agent
-    image: str
-    patching: bool  # there are agents that can revert their nodes
-    taint: str
-    force: bool
+from podpatch.install.objects import Settings, install_objects
+from podpatch.names import NAME, RELAY_ONLY
 
 
 class Leftovers(NamedTuple):
     unreverted: dict[str, str]  # by node, with the reason
-    marked: dict[str, str]  # reverted, but still with a mark of ours
+    uncleaned: dict[str, str]  # reverted, but podpatch's annotations, condition or taint could not be removed
     namespace: bool
 
 
-def plan(api: Api, image: str | None, taint: str | None, force: bool) -> UninstallPlan | None:
-    """None if there is nothing to do. Changes nothing, so whatever it refuses costs nothing."""
-    daemonset = api.find(DAEMONSET)
-    stock = revert_pods.stock("DaemonSet")["spec"]["template"]["spec"]
-    if daemonset is None:
-        if not image and (owed := [it.name for it in _nodes(api) if removal.needs_a_visit(it, had_an_agent=False)]):
+class Uninstall:
+    """Creating one only reads the cluster, so whatever it refuses has changed nothing."""
+
+    def __init__(self, api: Api, image: str | None, taint: str | None, pause: Pause) -> None:
+        self._api, self._pause = api, pause
+        self._defaults = {it["kind"]: it for it in install_objects((), Settings())}
+        self.daemonset = api.find(DAEMONSET)
+        installed = pod_spec_of(self.daemonset or self._defaults["DaemonSet"])
+        agent = agent_container(installed)
+        self._agents_patch = bool(self.daemonset) and RELAY_ONLY not in agent.get("args", ())
+        self._pod_spec = installed if self._agents_patch else pod_spec_of(self._defaults["DaemonSet"])
+        self.taint = taint or startup_taint(installed)
+        self.image = image or (agent["image"] if self.daemonset else "")
+        if self.daemonset and (tool := gitops_tool(self.daemonset)):
             raise Refusal(
-                f"the DaemonSet is gone, and {counted(len(owed), 'node')} may still be patched ({some_of(owed, 3)})",
+                f"{tool} manages the DaemonSet, and would put it back",
+                f"Remove podpatch from {tool} so that the DaemonSet is deleted, which reverts nothing; then run "
+                f"`podpatch uninstall --image {one_line(self.image)}`. To revert now: `podpatch pause --all --revert`.",
+            )
+        if not self.image and (patched := [it.name for it in self._nodes() if removal.needs_revert_pod(it, False)]):
+            raise Refusal(
+                f"the DaemonSet is gone, and these nodes may still be patched: {some_of(patched, 3)}",
                 "Name podpatch's image with --image, so that a pod on each can revert it.",
             )
-        taint = taint or startup_taint(stock)
-        return (
-            UninstallPlan(None, stock, image or "", False, taint, force) if leftovers.has_traces(api, taint) else None
+
+    def run(self, say: Callable[[str], None]) -> Leftovers:
+        nodes = self._let_agents_revert(say) if self._agents_patch else self._nodes()
+        had_an_agent = {it.name for it in nodes if self._agents_patch and it.agent and it.agent.has_run}
+        leftovers.stop_agents(self._api, unreachable={it.name for it in nodes if not it.reachable})
+
+        patched = [it for it in self._nodes() if removal.needs_revert_pod(it, it.name in had_an_agent)]
+        errors = {it.name: "no revert pod ran" if it.reachable else "the node is unreachable" for it in patched}
+        if reachable := [it.name for it in patched if it.reachable]:
+            say(f"Reverting {counted(len(reachable), 'node')} with a pod on each.")
+            self._prepare_namespace()
+            for node, error in self._run_revert_pods(reachable):
+                errors[node] = error
+                say(f"{node}: {one_line(error) or 'reverted'}")
+        unreverted = {node: error for node, error in errors.items() if error}
+
+        say("Removing podpatch's annotations and objects.")
+        uncleaned = leftovers.clean_nodes(self._api, unreverted, self.taint)
+        return Leftovers(unreverted, uncleaned, namespace=not leftovers.delete_objects(self._api))
+
+    def _nodes(self) -> list[ObservedNode]:
+        return list(read_nodes(self._api, self._pod_spec, {}))
+
+    def _let_agents_revert(self, say: Callable[[str], None]) -> list[ObservedNode]:
+        annotate_lease(self._api, lambda lease: pause_patch(Switch.UNINSTALL, self._pause, lease, lease))
+        say(
+            "Asked every node to revert. If this is interrupted, run it again, or go back with `podpatch resume --all`."
         )
-    pod_spec = daemonset["spec"]["template"]["spec"]
-    agent = agent_container(pod_spec)
-    if tool := removal.keeper(daemonset):
-        raise Refusal(
-            f"{tool} manages the DaemonSet, and would put it back",
-            f"Remove podpatch from {tool} so that the DaemonSet is deleted, which reverts nothing; then run "
-            f"`podpatch uninstall --image {one_line(agent['image'])}`. To revert now: `podpatch pause --all --revert`.",
-        )
-    patching = RELAY_ONLY not in agent.get("args", ())
-    return UninstallPlan(
-        daemonset,
-        pod_spec if patching else stock,
-        image or agent["image"],
-        patching,
-        taint or startup_taint(pod_spec),
-        force,
-    )
+        shown = ""
+        for nodes in poll(self._nodes, removal.agent_timeout(self._pod_spec)):
+            if not (reverting := [it.name for it in nodes if removal.is_reverting(it, self._pause.force)]):
+                break
+            progress = f"Reverted {sum(map(removal.is_clean, nodes)):,}; waiting for {some_of(reverting, 3)}."
+            if progress != shown:
+                say(shown := progress)
+        refused = {it.name: why for it in nodes if it.agent and (why := removal.refusal(it))}
+        if refused and not self._pause.force:
+            raise Refusal(
+                f"{some_of(list(refused), 3)} refused to revert {one_line(next(iter(refused.values())))}",
+                "The agents are still installed. Run `podpatch uninstall --force` to revert anyway, or "
+                "`podpatch resume --all` to patch the other nodes again.",
+            )
+        return nodes
 
+    def _prepare_namespace(self) -> None:
+        """`kubectl delete -f` and `helm uninstall` delete the namespace too, and it may still be terminating."""
+        if all(poll(lambda: leftovers.is_namespace_terminating(self._api), leftovers.NAMESPACE_SECONDS)):
+            raise Refusal(
+                f"the namespace {NAME} is stuck terminating", f"`kubectl describe namespace {NAME}` says why."
+            )
+        if self._api.find(NAMESPACE) is None:
+            self._api.create(NAMESPACE.rpartition("/")[0], self._defaults["Namespace"])
+        with suppress(Conflict):  # a pod is refused until its service account exists
+            self._api.create(f"{NAMESPACE}/serviceaccounts", {"metadata": {"name": "default"}})
 
-def carry_out(api: Api, plan: UninstallPlan, say: Callable[[str], None]) -> Leftovers:
-    nodes = _let_agents_revert(api, plan, say) if plan.patching else _nodes(api)
-    had_an_agent = {it.name for it in nodes if plan.patching and it.agent and it.agent.has_run}
-    leftovers.stop_agents(api, unreachable={it.name for it in nodes if not it.reachable})
+    def _run_revert_pods(self, nodes: Sequence[str]) -> Iterator[tuple[str, str]]:
+        """Yields each node with its error, or "". A tenth go at a time, since each loses its pod for a moment."""
+        at_once = max(1, len(nodes) // 10)
+        pending = list(reversed(nodes))
+        running: dict[str, tuple[str, float]] = {}  # by pod: its node and its deadline
 
-    owed = [it for it in _nodes(api) if removal.needs_a_visit(it, it.name in had_an_agent)]
-    outcomes = {it.name: "its kubelet is not in touch" if not it.reachable else "it was not visited" for it in owed}
-    if reachable := [it.name for it in owed if it.reachable]:
-        say(f"Reverting {counted(len(reachable), 'node')} with a pod on each.")
-        for node, outcome in revert_pods.visit(api, reachable, plan.pod_spec, plan.image, plan.force):
-            outcomes[node] = outcome
-            say(f"{node}: {one_line(outcome) or 'reverted'}")
-    unreverted = {node: outcome for node, outcome in outcomes.items() if outcome}
+        def list_pods() -> dict[str, Json]:
+            query = {"labelSelector": f"app.kubernetes.io/name={removal.REVERT_POD}"}
+            return {it["metadata"]["name"]: it for it in self._api.list(PODS, query=query)}
 
-    say("Removing podpatch's marks and objects.")
-    marked = {node: str(refusal) for node, refusal in leftovers.unmark_nodes(api, unreverted, plan.taint)}
-    return Leftovers(unreverted, marked, namespace=not leftovers.delete_objects(api))
-
-
-def _let_agents_revert(api: Api, plan: UninstallPlan, say: Callable[[str], None]) -> list[ObservedNode]:
-    annotate_lease(api, lambda lease: pause_patch(Switch.UNINSTALL, Pause(force=plan.force), lease, lease))
-    say("Asked every node to revert. If this is interrupted, run it again, or go back with `podpatch resume --all`.")
-    last_said = ""
-    for nodes in looks(lambda: _nodes(api), removal.patience_seconds(plan.pod_spec)):
-        at_work = [it.name for it in nodes if removal.is_at_work(it, plan.force)]
-        if not at_work:
-            break
-        progress = f"Reverted {sum(map(removal.is_clean, nodes)):,}; waiting for {some_of(at_work, 3)}."
-        if progress != last_said:
-            say(last_said := progress)
-    if not plan.force and (refusing := [it for it in nodes if it.agent and removal.refusal(it)]):
-        raise Refusal(
-            f"{some_of([it.name for it in refusing], 3)} refused to revert {one_line(removal.refusal(refusing[0]))}",
-            "The agents are still installed. Run `podpatch uninstall --force` to revert anyway, or "
-            "`podpatch resume --all` to patch the other nodes again.",
-        )
-    return nodes
-
-
-def _nodes(api: Api) -> list[ObservedNode]:
-    return list(read_nodes(api, {}, {}))
+        limit = (math.ceil(len(nodes) / at_once) + 1) * (removal.REVERT_SECONDS + 60)  # reached only in an outage
+        for pods in poll(list_pods, limit):
+            for name, (node, deadline) in list(running.items()):
+                error = removal.revert_pod_error(pods[name]) if name in pods else "the revert pod was deleted"
+                if error is not None or time.monotonic() >= deadline:
+                    del running[name]
+                    self._api.delete(f"{PODS}/{name}", query={"gracePeriodSeconds": 0})
+                    yield node, "the revert pod did not finish in time" if error is None else error
+            while pending and len(running) < at_once:
+                node = pending.pop()
+                try:
+                    pod = self._api.create(
+                        PODS, removal.revert_pod(self._pod_spec, self.image, node, self._pause.force)
+                    )
+                    running[pod["metadata"]["name"]] = node, time.monotonic() + removal.REVERT_SECONDS
+                except ApiFailure as failure:
+                    yield node, str(failure)
+            if not running:
+                return

@@ -1,4 +1,4 @@
-"""The next command to type, for each state that a node can be in."""
+"""The next command to run, for each state that a node can be in."""
 
 from collections.abc import Sequence
 
@@ -9,26 +9,24 @@ from podpatch.core.report import State
 from podpatch.names import NAME
 
 
-def after_a_bad_change(fleet: Fleet, suggest: Suggestions) -> list[str]:
+def after_a_failed_change(fleet: Fleet, suggest: Suggestions) -> tuple[str, ...]:
     back = f"{suggest.kubectl('-n', NAME, 'rollout', 'undo', f'daemonset/{NAME}')}  # or roll out a fixed patch"
     fix = f"{suggest.podpatch('pause', '--all', '--revert')}  # or roll out a fixed patch"
-    return [fix if fleet.rollout.first else back, f"{suggest.podpatch('retry')}  # if the patch was not at fault"]
+    return fix if fleet.rollout.first else back, f"{suggest.podpatch('retry')}  # if the patch was not at fault"
 
 
-def next_commands(group: Sequence[NodeStatus], fleet: Fleet, suggest: Suggestions) -> list[str]:
+def next_commands(group: Sequence[NodeStatus], fleet: Fleet, suggest: Suggestions) -> Sequence[str]:
     node = group[0]
     agent = node.observed.agent
     logs = suggest.kubectl("-n", NAME, "logs", agent.pod if agent else "")
+    describe_node = suggest.kubectl("describe", "node", node.name)
     match node.state:
         case State.ROLLED_BACK | State.HELD:
-            return after_a_bad_change(fleet, suggest)
+            return after_a_failed_change(fleet, suggest)
         case State.SICK:
-            return [
-                suggest.kubectl("describe", "node", node.name),
-                f"{suggest.podpatch('retry')}  # to patch it anyway",
-            ]
+            return [describe_node, f"{suggest.podpatch('retry')}  # to patch it anyway"]
         case State.FAILED | DerivedState.UNHEALTHY:
-            return [suggest.kubectl("describe", "node", node.name), logs]
+            return [describe_node, logs]
         case State.REFUSED | State.SKIPPED | State.MISSING:
             return [f"{suggest.podpatch('diff', '-p', 'PATCHES', '--node', node.name)}  # then roll out a fixed patch"]
         case State.CONTESTED:
@@ -42,7 +40,7 @@ def next_commands(group: Sequence[NodeStatus], fleet: Fleet, suggest: Suggestion
         case DerivedState.UNKNOWN:
             ungate = [suggest.podpatch("ungate")] if any(it.observed.tainted for it in group) else []
             if not node.observed.reachable:
-                return [suggest.kubectl("describe", "node", node.name)]
+                return [describe_node]
             if agent and not agent.trouble:
                 return [logs, *ungate]
             what = f"pod/{agent.pod}" if agent else f"daemonset/{NAME}"

@@ -8,6 +8,12 @@ from podpatch.names import NAME, STARTUP_TAINT
 
 Json = Mapping[str, Any]
 
+# Each tool's field managers, and the prefixes of the labels and annotations by which it tracks what it owns.
+_GITOPS_TOOLS = {
+    "Argo CD": {"argocd-controller", "argocd-application-controller", "argocd.argoproj.io"},
+    "Flux": {"kustomize-controller", "helm-controller", "kustomize.toolkit.fluxcd.io", "helm.toolkit.fluxcd.io"},
+}
+
 
 def agent_container(pod_spec: Json) -> Json:
     containers: Sequence[Json] = pod_spec["containers"]
@@ -23,3 +29,16 @@ def agent_option(pod_spec: Json, name: str) -> str:
 
 def startup_taint(pod_spec: Json) -> str:
     return agent_option(pod_spec, "--startup-taint") or STARTUP_TAINT
+
+
+def pod_spec_of(daemonset: Json) -> Json:
+    pod_spec: Json = daemonset["spec"]["template"]["spec"]
+    return pod_spec
+
+
+def gitops_tool(daemonset: Json) -> str:
+    """The tool that would undo an edit to the DaemonSet, if there is one."""
+    metadata = daemonset["metadata"]
+    signs = {key.partition("/")[0] for key in (*metadata.get("labels", ()), *metadata.get("annotations", ()))}
+    signs |= {entry.get("manager") for entry in metadata.get("managedFields", ())}
+    return next((tool for tool, its_signs in _GITOPS_TOOLS.items() if signs & its_signs), "")

@@ -2,32 +2,23 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any, NamedTuple
 
-from podpatch.core.cluster_view import Switch
-from podpatch.core.fleet.advice import after_a_bad_change, next_commands
-from podpatch.core.fleet.status import (
-    FAILURES,
-    IN_PROGRESS,
-    UP_TO_DATE,
-    DerivedState,
-    DisplayState,
-    Fleet,
-    NodeStatus,
-    group_similar,
-)
+from podpatch.core.fleet.advice import next_commands
+from podpatch.core.fleet.status import FAILURES, IN_PROGRESS, UP_TO_DATE, DerivedState, Fleet, NodeStatus, group_similar
 from podpatch.core.fleet.suggestions import Suggestions
-from podpatch.core.rollout.annotations import Verdict
+from podpatch.core.fleet.summary import halts, summary
+from podpatch.core.report import PodReport
 from podpatch.core.terminal import counted, one_line, printable
 
 JSON_VERSION = 1
-STORIES = 5  # told in full; past these, a state gets only its count and its commonest reason
-STORIES_A_STATE = 2
-NAMES = 3
-LAST_LINES = 3
+DETAILED_GROUPS = 5  # after these, a state gets only its count and its most common reason
+DETAILED_GROUPS_PER_STATE = 2
+NODE_NAMES = 3
+LOG_LINES = 3
 WIDTH = 110
-_INDENT = " " * 4
+INDENT = " " * 4
 
 
 class Line(NamedTuple):
@@ -36,83 +27,53 @@ class Line(NamedTuple):
 
 
 def screen(fleet: Fleet, suggest: Suggestions) -> list[Line]:
-    lines = [*_changes(fleet, suggest), *_states(fleet, suggest)]
-    kept: list[Line] = []
-    for line in lines:  # last words and advice are worth reading once
-        if not line.text.startswith((f"{_INDENT}| ", f"{_INDENT}$ ")) or line not in kept:
-            kept.append(line)
-    kept += [Line(""), Line(verdict(fleet), "green" if fleet.ok else None)]
-    return [line._replace(text=printable(line.text)) for line in kept]
+    lines: list[Line] = []
+    for line in [*_rollout(fleet, suggest), *_states(fleet, suggest)]:  # each log line and command is shown once
+        if not line.text.startswith((f"{INDENT}| ", f"{INDENT}$ ")) or line not in lines:
+            lines.append(line)
+    return [*lines, Line(""), Line(summary(fleet), "green" if fleet.ok else None)]
+
+
+verdict = summary  # temporary alias
 
 
 def tally(fleet: Fleet) -> str:
     return ", ".join(f"{count:,} {state}" for state, count in fleet.counts.items()) or "no nodes"
 
 
-def verdict(fleet: Fleet) -> str:
-    covered = [node for node in fleet.nodes if node.state != DerivedState.EXCLUDED]
-    if fleet.ok:
-        return f"As wanted on {counted(len(covered), 'node')}."
-    good = sum(node.state in UP_TO_DATE for node in covered)
-    why = [f"{good:,} of {counted(len(covered), 'node')} as wanted" if covered else "the DaemonSet selects no node"]
-    if fleet.failed_changes:
-        why.append("a change is condemned")
-    if fleet.switch != Switch.RUN:
-        why.append(f"the fleet's switch is at '{fleet.switch}'")
-    if not fleet.rollout.observed:
-        why.append("the controller has not yet seen the latest DaemonSet")
-    elif fleet.rollout.updated < fleet.rollout.agents:
-        why.append(f"the rollout has updated {fleet.rollout.updated:,} of {counted(fleet.rollout.agents, 'agent')}")
-    return f"Not done: {'; '.join(why)}."
-
-
-def _changes(fleet: Fleet, suggest: Suggestions) -> Iterator[Line]:
-    for change in fleet.failed_changes[:STORIES_A_STATE]:
-        yield Line(f"condemned: the change to {_subject(change)}", "red")
-        yield from _wrapped("; ".join(f"{it.result} on {it.node}" for it in change.failures))
-        yield from _log_tail(next((it.log_tail for it in change.failures if it.log_tail), ""))
-        yield from _commands(after_a_bad_change(fleet, suggest))
-    for change in fleet.canary_changes[:STORIES_A_STATE]:
-        canary = next(it.node for it in change.attempts if it.open)
-        yield Line(f"canary: {one_line(canary)} is trying the change to {_subject(change)}", "yellow")
-
-
-def _subject(change: Verdict) -> str:
-    return one_line(f"{change.pod} {change.image.rpartition('/')[2].partition(':')[2]}", 80)
+def _rollout(fleet: Fleet, suggest: Suggestions) -> Iterator[Line]:
+    for halt in islice(halts(fleet, suggest), DETAILED_GROUPS_PER_STATE):
+        yield Line(one_line(halt.headline) + ".", "red")
+        yield from details("; ".join(halt.change_summary), halt.log_tail, halt.commands)
+    for change in fleet.verdicts.values():
+        if canary := next((it.node for it in change.attempts if it.open), ""):
+            yield Line(one_line(f"canary: {canary} is trying the change to {change.pod}"), "yellow")
 
 
 def _states(fleet: Fleet, suggest: Suggestions) -> Iterator[Line]:
-    room = STORIES
+    room = DETAILED_GROUPS
     for state, of_state in groupby(group_similar(fleet.nodes), key=lambda group: group[0].state):
         groups = list(of_state)
-        calm = state in UP_TO_DATE or (state in IN_PROGRESS and state != DerivedState.GATED)
-        told = 0 if calm else min(room, STORIES_A_STATE, len(groups))
-        room -= told
-        for group in groups[:told]:
-            yield from _story(group, fleet, suggest)
-        if untold := groups[told:]:
-            yield _summary(state, untold, "more " * bool(told))
-
-
-def _story(group: Sequence[NodeStatus], fleet: Fleet, suggest: Suggestions) -> Iterator[Line]:
-    first = group[0]
-    yield Line(f"{first.state}: {counted(len(group), 'node')} ({_names(group)})", _colour(first.state))
-    yield from _wrapped(_reason(first))
-    if gated := sum(node.observed.tainted for node in group if node.state != DerivedState.GATED):
-        yield from _wrapped(f"{gated:,} still under the start-up taint")
-    yield from _log_tail(next((node.log_tail for node in group if node.log_tail), ""))
-    yield from _commands(next_commands(group, fleet, suggest))
-
-
-def _summary(state: DisplayState, groups: Sequence[Sequence[NodeStatus]], more: str) -> Line:
-    count = counted(sum(map(len, groups)), f"{more}node")
-    others = f", and {counted(len(groups) - 1, 'other case')}" if groups[1:] else ""
-    reason = one_line(_reason(groups[0][0]), WIDTH - len(f"{state}: {count} ({others})"))
-    return Line(f"{state}: {count} ({reason}{others})" if reason else f"{state}: {count}", _colour(state))
+        colour = "red" if state in FAILURES else "green" if state in UP_TO_DATE else "yellow"
+        needs_no_action = state in UP_TO_DATE or (state in IN_PROGRESS and state != DerivedState.GATED)
+        detailed = 0 if needs_no_action else min(room, DETAILED_GROUPS_PER_STATE, len(groups))
+        room -= detailed
+        for group in groups[:detailed]:
+            yield Line(f"{state}: {counted(len(group), 'node')} ({_names(group)})", colour)
+            yield from details(_reason(group[0]))
+            if state != DerivedState.GATED and (tainted := sum(node.observed.tainted for node in group)):
+                yield from details(f"{tainted:,} still with the startup taint")
+            log_tail = next((node.log_tail for node in group if node.log_tail), "")
+            yield from details("", log_tail, next_commands(group, fleet, suggest))
+        if rest := groups[detailed:]:
+            count = f"{state}: {counted(sum(map(len, rest)), 'more node' if detailed else 'node')}"
+            others = f", and {counted(len(rest) - 1, 'other case')}" if rest[1:] else ""
+            reason = one_line(_reason(rest[0][0]), WIDTH - len(f"{count} ({others})"))
+            yield Line(f"{count} ({reason}{others})" if reason else count, colour)
 
 
 def _names(group: Sequence[NodeStatus]) -> str:
-    names = [node.name for node in group[:NAMES]]
+    names = [node.name for node in group[:NODE_NAMES]]
     while len(names) > 1 and len(", ".join(names)) > WIDTH - 30:
         names.pop()
     return ", ".join(names + ["..."] * (len(group) > len(names)))
@@ -122,27 +83,17 @@ def _reason(node: NodeStatus) -> str:
     return ": ".join(filter(None, [node.pod, node.reason]))
 
 
-def _wrapped(text: str) -> list[Line]:
-    lines = textwrap.wrap(one_line(text, 4 * WIDTH), WIDTH, break_long_words=False, break_on_hyphens=False)
-    # A node's text must not pass for our advice.
-    return [Line(_INDENT + "\\" * line.startswith("$") + line) for line in lines]
-
-
-def _log_tail(text: str) -> list[Line]:
-    lines = [line.strip("\r") for line in text.split("\n") if line.strip()]
-    return [Line(f"{_INDENT}| {one_line(line, 3 * WIDTH)}") for line in lines[-LAST_LINES:]]
-
-
-def _commands(commands: Sequence[str]) -> list[Line]:
-    return [Line(f"{_INDENT}$ {command}", "cyan") for command in commands]
-
-
-def _colour(state: DisplayState) -> str:
-    return "red" if state in FAILURES else "green" if state in UP_TO_DATE else "yellow"
+def details(text: str, log_tail: str = "", commands: Sequence[str] = ()) -> Iterator[Line]:
+    """Indented under a heading. A `$` that starts a line of text is escaped, so that it can't pass for a command."""
+    for line in textwrap.wrap(one_line(text, 4 * WIDTH), WIDTH, break_long_words=False, break_on_hyphens=False):
+        yield Line(INDENT + "\\" * line.startswith("$") + line)
+    for line in [line for line in log_tail.split("\n") if line.strip()][-LOG_LINES:]:
+        yield Line(f"{INDENT}| {one_line(line, 3 * WIDTH)}")
+    yield from (Line(f"{INDENT}$ {printable(command)}", "cyan") for command in commands)
 
 
 def as_json(fleet: Fleet) -> dict[str, Any]:
-    """A promise to scripts: keys may be added, but none is renamed, dropped or left out for being empty."""
+    """Scripts rely on this: keys may be added, but none is renamed, dropped or left out for being empty."""
     rollout = fleet.rollout
     return {
         "version": JSON_VERSION,
@@ -160,25 +111,12 @@ def as_json(fleet: Fleet) -> dict[str, Any]:
             }
             for change in fleet.failed_changes
         ],
-        "nodes": [_node_json(node) for node in fleet.nodes],
+        "nodes": [node_json(node) for node in fleet.nodes],
     }
 
 
-def _node_json(node: NodeStatus) -> dict[str, Any]:
-    pods = [
-        {
-            "name": pod.pod,
-            "state": pod.state,
-            "reason": pod.reason,
-            "lastWords": pod.log_tail,
-            "patches": pod.patches,
-            "desiredPatches": pod.desired_patches,
-            "revision": pod.revision,
-            "image": pod.image,
-            "healthy": pod.healthy,
-        }
-        for pod in node.pods
-    ]
+def node_json(node: NodeStatus) -> dict[str, Any]:
+    pods = [_pod_json(pod) for pod in node.pods]
     return {
         "name": node.name,
         "state": node.state,
@@ -186,3 +124,8 @@ def _node_json(node: NodeStatus) -> dict[str, Any]:
         "gated": node.observed.tainted,
         "pods": pods,
     }
+
+
+def _pod_json(pod: PodReport) -> dict[str, Any]:
+    same = {key: getattr(pod, key) for key in ("state", "reason", "patches", "revision", "image", "healthy")}
+    return {"name": pod.pod, **same, "desiredPatches": pod.desired_patches, "lastWords": pod.log_tail}

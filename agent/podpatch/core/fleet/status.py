@@ -1,12 +1,12 @@
-"""The fleet as an operator should see it: one state for each node, and whether all is as wanted.
+"""One state for each node, and whether the fleet as a whole is up to date.
 
-A report is only a claim. It counts as success when it is from this boot, about the DaemonSet's patches and the present
-switch, and an agent that is running and Ready stands behind it.
+A node's report counts as success only if it is from the node's current boot, is about the DaemonSet's current patches
+and the current switch, and comes from an agent that is running and Ready.
 """
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -16,17 +16,17 @@ from msgspec.structs import replace
 from podpatch.core import report
 from podpatch.core.cluster_view import Switch
 from podpatch.core.report import NodeReport, PodReport, State
-from podpatch.core.rollout.annotations import ChangeStatus, ReportAnnotation, Verdict
+from podpatch.core.rollout.annotations import ChangeStatus, ReportAnnotation, Verdict, Verdicts
 from podpatch.core.terminal import natural_key
 
 
 class DerivedState(StrEnum):
-    """The states of a node that no pod reports, since they show only from outside."""
+    """The states of a node that no agent reports, because they show only from outside."""
 
     ERROR = "error"  # something stops the whole agent
-    UNHEALTHY = "unhealthy"  # the pod once passed its check, and fails it now
+    UNHEALTHY = "unhealthy"  # the pod once passed its checks, and fails them now
     UNKNOWN = "unknown"
-    GATED = "gated"
+    GATED = "gated"  # the node still has the startup taint
     OUTDATED = "outdated"  # the rollout has not reached the node
     RELAYING = "relaying"
     EXCLUDED = "excluded"
@@ -60,7 +60,7 @@ class DaemonSetStatus(Struct, frozen=True, kw_only=True):
 
 class AgentPod(Struct, frozen=True, kw_only=True):
     pod: str
-    trouble: str = ""  # why it is not running, in the kubelet's word
+    trouble: str = ""  # why it is not running, such as ImagePullBackOff
     ready: bool = False
     has_run: bool = True
 
@@ -69,16 +69,21 @@ class ObservedNode(Struct, frozen=True, kw_only=True):
     name: str
     uid: str = ""
     boot_id: str = ""
-    reachable: bool = True  # its kubelet is in touch, so what is said of its pods is fresh
+    reachable: bool = True  # its kubelet reports to the API server, so the status of its pods is current
     selected: bool = True  # by the DaemonSet
-    tainted: bool = False
+    tainted: bool = False  # with the startup taint
     leaving: bool = False
-    switch: Switch = Switch.RUN  # its own or the fleet's
+    switch: Switch = Switch.RUN  # its own or the cluster's, whichever is stronger
     annotation: ReportAnnotation | None = None
     agent: AgentPod | None = None
 
+    @property
+    def current_report(self) -> NodeReport | None:
+        """None unless the report was written since the node last booted."""
+        return self.annotation.report if self.annotation and self.annotation.boot_id == self.boot_id else None
 
-class _Candidate(NamedTuple):
+
+class _StateReason(NamedTuple):
     state: DisplayState
     reason: str = ""
     pod: str = ""
@@ -89,88 +94,81 @@ class NodeStatus(Struct, frozen=True, kw_only=True):
     name: str
     state: DisplayState  # its worst
     reason: str
-    pod: str  # that the state is about, if it is about one
+    pod: str  # the pod that the state is about, if it is about one
     log_tail: str
-    pods: tuple[PodReport, ...]  # none unless the report can be believed
+    pods: tuple[PodReport, ...]  # empty unless the report can be trusted
     observed: ObservedNode
-
-    @property
-    def facts(self) -> ObservedNode:  # temporary alias
-        return self.observed
 
 
 class Fleet(Struct, frozen=True, kw_only=True):
     rollout: DaemonSetStatus
     nodes: tuple[NodeStatus, ...]  # the worst first, then by name
     switch: Switch = Switch.RUN
-    failed_changes: tuple[Verdict, ...] = ()  # of the changes that the DaemonSet asks for
-    canary_changes: tuple[Verdict, ...] = ()
+    verdicts: Verdicts = {}  # only of the changes that the DaemonSet asks for now
 
     @property
-    def condemned(self) -> tuple[Verdict, ...]:  # temporary alias
-        return self.failed_changes
+    def failed_changes(self) -> tuple[Verdict, ...]:
+        return tuple(it for it in self.verdicts.values() if it.status == ChangeStatus.FAILED)
 
     @property
     def counts(self) -> dict[DisplayState, int]:
         return dict(Counter(node.state for node in self.nodes))
 
     @property
+    def selected(self) -> list[NodeStatus]:
+        return [node for node in self.nodes if node.state != DerivedState.EXCLUDED]
+
+    @property
     def ok(self) -> bool:
-        states = self.counts.keys()
         rolled_out = self.rollout.observed and self.rollout.updated >= self.rollout.agents
-        nodes_agree = states <= UP_TO_DATE and bool(states - {DerivedState.EXCLUDED})
-        return rolled_out and nodes_agree and self.switch == Switch.RUN and not self.failed_changes
+        up_to_date = bool(self.selected) and self.counts.keys() <= UP_TO_DATE
+        return rolled_out and up_to_date and self.switch == Switch.RUN and not self.failed_changes
 
     def staying_since(self, start: "Fleet") -> "Fleet":
-        """Without the nodes that have joined since or are leaving, unless that leaves no agent to judge by."""
+        """Without the nodes that have joined since `start` or are leaving, unless no selected node would be left."""
         uids = {node.observed.uid for node in start.nodes}
         staying = [node for node in self.nodes if not node.observed.leaving]
         original = [node for node in staying if node.observed.uid in uids]
-        choices = (it for it in (original, staying) if any(node.state != DerivedState.EXCLUDED for node in it))
-        return replace(self, nodes=tuple(next(choices, self.nodes)))
+        choices = (replace(self, nodes=tuple(nodes)) for nodes in (original, staying))
+        return next((it for it in choices if it.selected), self)
 
 
-def fleet_status(
-    rollout: DaemonSetStatus, nodes: Iterable[ObservedNode], switch: Switch, verdicts: Mapping[str, Verdict]
-) -> Fleet:
-    judged = sorted(
-        (node_status(it, rollout) for it in nodes), key=lambda node: (_RANK[node.state], natural_key(node.name))
+def fleet_status(rollout: DaemonSetStatus, nodes: Iterable[ObservedNode], switch: Switch, verdicts: Verdicts) -> Fleet:
+    statuses = sorted(
+        (node_status(it, rollout) for it in nodes), key=lambda it: (_RANK[it.state], natural_key(it.name))
     )
-    marks = [node.observed.annotation for node in judged if node.observed.annotation]
-    changes = {pod.change for mark in marks if mark.patches == rollout.patches for pod in mark.report.pods}
-    images = {pod.image for mark in marks for pod in mark.report.pods}
-    # The second clause is for a canary that did not live to report. A verdict on an image of the past is history.
-    wanted = [
-        it for key, it in verdicts.items() if key in changes or (it.patches == rollout.patches and it.image in images)
-    ]
-    return Fleet(
-        rollout=rollout,
-        nodes=tuple(judged),
-        switch=switch,
-        failed_changes=tuple(it for it in wanted if it.status == ChangeStatus.FAILED),
-        canary_changes=tuple(it for it in wanted if it.status == ChangeStatus.IN_PROGRESS),
-    )
+    reports = [node.observed.annotation for node in statuses if node.observed.annotation]
+    changes = {pod.change for it in reports if it.patches == rollout.patches for pod in it.report.pods}
+    images = {pod.image for it in reports for pod in it.report.pods}
+    # The second clause is for a canary that died before it reported. A verdict on an image that no node runs is old.
+    current = {
+        key: it
+        for key, it in verdicts.items()
+        if key in changes or (it.patches == rollout.patches and it.image in images)
+    }
+    return Fleet(rollout=rollout, nodes=tuple(statuses), switch=switch, verdicts=current)
 
 
 def node_status(node: ObservedNode, rollout: DaemonSetStatus) -> NodeStatus:
     pods: tuple[PodReport, ...] = ()
+    unready = [] if node.agent and node.agent.ready else [_StateReason(State.WAITING, "the agent is not Ready yet")]
     if not node.selected and not (node.agent and node.agent.has_run) and not _left_patched(node):
-        findings = [_Candidate(DerivedState.EXCLUDED, "not selected by the DaemonSet")]
-    elif doubt := _doubt(node, rollout):
-        findings = [_Candidate(DerivedState.UNKNOWN, doubt)]
+        states = [_StateReason(DerivedState.EXCLUDED, "not selected by the DaemonSet")]
+    elif why := _why_unknown(node, rollout):
+        states = [_StateReason(DerivedState.UNKNOWN, why)]
     elif rollout.relay_only or not node.annotation:
-        findings = [_Candidate(DerivedState.RELAYING, "nothing is patched"), *_unready(node)]
-    elif node.annotation.patches != rollout.patches:
-        pods = tuple(map(_with_running_patches, node.annotation.report.pods))
-        failures = [it for it in _reported(node.annotation.report) if it.state in FAILURES]
-        findings = [it._replace(reason=f"with earlier patches: {it.reason}") for it in failures]
-        findings.append(_Candidate(DerivedState.OUTDATED, "the rollout has not got here yet"))
+        states = [_StateReason(DerivedState.RELAYING, "nothing is patched"), *unready]
     else:
         pods = tuple(map(_with_running_patches, node.annotation.report.pods))
-        findings = _reported(node.annotation.report) + _switched(node.switch, node.annotation.report) + _unready(node)
+        states = _reported_states(node.annotation.report)
+        if node.annotation.patches == rollout.patches:
+            states += _switch_states(node.switch, node.annotation.report) + unready
+        else:
+            states = [it._replace(reason=f"with earlier patches: {it.reason}") for it in states if it.state in FAILURES]
+            states.append(_StateReason(DerivedState.OUTDATED, "the rollout has not reached it yet"))
     if node.tainted:
-        findings.append(_Candidate(DerivedState.GATED, "still under the start-up taint"))
-    worst = min(findings, key=lambda it: _RANK[it.state])
+        states.append(_StateReason(DerivedState.GATED, "it still has the startup taint"))
+    worst = min(states, key=lambda it: _RANK[it.state])
     return NodeStatus(name=node.name, pods=pods, observed=node, **worst._asdict())
 
 
@@ -183,15 +181,12 @@ def _with_running_patches(pod: PodReport) -> PodReport:
 
 
 def _left_patched(node: ObservedNode) -> bool:
-    if not node.annotation or node.annotation.boot_id != node.boot_id:
-        return False
-    return any(pod.state not in (State.UNPATCHED, State.REVERTED) for pod in node.annotation.report.pods)
+    return any(pod.state not in (State.UNPATCHED, State.REVERTED) for pod in (node.current_report or NodeReport()).pods)
 
 
-def _doubt(node: ObservedNode, rollout: DaemonSetStatus) -> str:
-    """Why nothing that is said of this node can be believed."""
+def _why_unknown(node: ObservedNode, rollout: DaemonSetStatus) -> str:
     if not node.reachable:
-        return "the node's kubelet is not in touch with the cluster"
+        return "the node is unreachable"
     if not node.agent:
         return "no agent" if node.selected else "the DaemonSet no longer selects the node, which keeps its last patches"
     if node.agent.trouble:
@@ -200,43 +195,35 @@ def _doubt(node: ObservedNode, rollout: DaemonSetStatus) -> str:
         return "the agent only relays now, and the node keeps its last patches" if _left_patched(node) else ""
     if not node.annotation:
         return "the agent has not reported"
-    return "the last report is from before a reboot" if node.annotation.boot_id != node.boot_id else ""
+    return "" if node.current_report else "the last report is from before a reboot"
 
 
-def _reported(said: NodeReport) -> list[_Candidate]:
-    findings = [_Candidate(DerivedState.ERROR, said.problem)] if said.problem else []
-    for pod in said.pods:
+def _reported_states(node: NodeReport) -> list[_StateReason]:
+    states = [_StateReason(DerivedState.ERROR, node.problem)] if node.problem else []
+    for pod in node.pods:
         reason = ", ".join(pod.patches) if pod.state == State.PATCHED else pod.reason
-        findings.append(_Candidate(pod.state, reason, pod.pod, pod.log_tail))
+        states.append(_StateReason(pod.state, reason, pod.pod, pod.log_tail))
         if pod.healthy is False and pod.state not in report.FAILURES | report.IN_PROGRESS:
-            findings.append(
-                _Candidate(DerivedState.UNHEALTHY, pod.reason or "it fails its health check", pod.pod, pod.log_tail)
-            )
-    if not (said.settled and said.ready):
-        findings.append(_Candidate(State.WAITING, "the agent has not finished"))
-    return findings or [_Candidate(State.UNPATCHED, "no patch selects the node")]
+            reason = pod.reason or "it fails its health check"
+            states.append(_StateReason(DerivedState.UNHEALTHY, reason, pod.pod, pod.log_tail))
+    if not (node.settled and node.ready):
+        states.append(_StateReason(State.WAITING, "the agent has not finished"))
+    return states or [_StateReason(State.UNPATCHED, "no patch selects the node")]
 
 
-def _switched(wanted: Switch, said: NodeReport) -> list[_Candidate]:
-    """An agent may be further off than the cluster says, by a `revert` on the node, but never further on."""
-    if list(Switch).index(said.switch) < list(Switch).index(wanted):
-        return [_Candidate(State.WAITING, f"the agent has yet to see the switch '{wanted}'")]
-    if said.switch == Switch.RUN or any(pod.state in report.IN_PROGRESS for pod in said.pods):
+def _switch_states(desired: Switch, node: NodeReport) -> list[_StateReason]:
+    """An agent's switch may be stronger than the cluster's, after a `revert` on the node, but never weaker."""
+    if list(Switch).index(node.switch) < list(Switch).index(desired):
+        return [_StateReason(State.WAITING, f"the agent has not yet seen the {desired}")]
+    if node.switch == Switch.RUN or any(pod.state in report.IN_PROGRESS for pod in node.pods):
         return []
-    return [_Candidate(State.PAUSED if said.switch == Switch.PAUSE else State.REVERTED)]
-
-
-def _unready(node: ObservedNode) -> list[_Candidate]:
-    return [] if node.agent and node.agent.ready else [_Candidate(State.WAITING, "the agent is not Ready yet")]
+    return [_StateReason(State.PAUSED if node.switch == Switch.PAUSE else State.REVERTED)]
 
 
 def group_similar(nodes: Iterable[NodeStatus]) -> list[list[NodeStatus]]:
-    """Nodes with one story, but for their own names and any numbers in it. The worst and largest groups come first."""
+    """Groups nodes whose reasons differ only in node names and numbers. The worst and largest groups come first."""
     groups: dict[tuple[DisplayState, str, str], list[NodeStatus]] = {}
     for node in nodes:
-        story = node.reason if node.state in UP_TO_DATE else re.sub(r"\d+", "0", node.reason.replace(node.name, ""))
-        groups.setdefault((node.state, node.pod, story), []).append(node)
+        reason = node.reason if node.state in UP_TO_DATE else re.sub(r"\d+", "0", node.reason.replace(node.name, ""))
+        groups.setdefault((node.state, node.pod, reason), []).append(node)
     return sorted(groups.values(), key=lambda group: (_RANK[group[0].state], -len(group)))
-
-
-alike = group_similar  # temporary alias

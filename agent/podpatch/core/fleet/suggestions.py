@@ -8,7 +8,7 @@ from podpatch.names import NAME
 
 
 class Suggestions(NamedTuple):
-    """Each names the cluster that the user named, or it would act on another."""
+    """Each repeats the user's --kubeconfig and --context, so that it acts on the same cluster."""
 
     kubeconfig: PurePath | None = None
     context: str | None = None

@@ -1,0 +1,28 @@
+"""What the commands that talk to a cluster share."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from podpatch.cli import options
+from podpatch.cluster.transport.api import connect
+from podpatch.core.fleet.suggestions import Suggestions
+from podpatch.core.terminal import printable
+
+
+def connected(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds --kubeconfig and --context. The command gets that cluster's Api and Suggestions as its first arguments."""
+
+    @functools.wraps(command)
+    def run(kubeconfig: Path | None, context: str | None, **arguments: Any) -> None:
+        with connect(kubeconfig, context) as api:
+            command(api, Suggestions(kubeconfig, context), **arguments)
+
+    return options.cluster(run)
+
+
+def warn(text: str) -> None:
+    click.echo(f"Warning: {printable(text)}", err=True)
