@@ -1,4 +1,4 @@
-"""A diagnosis for a terminal. Prose is wrapped, but nothing that a person would copy."""
+"""Formats a diagnosis for a terminal. Prose is wrapped; commands and patches are not, so they can be copied."""
 
 import textwrap
 from collections.abc import Iterator
@@ -33,11 +33,5 @@ def _finding(finding: Finding) -> Iterator[str]:
 
 
 def _prose(text: str, first: str, others: str) -> list[str]:
-    return textwrap.wrap(
-        printable(text),
-        WIDTH,
-        initial_indent=first,
-        subsequent_indent=others,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    wrapper = textwrap.TextWrapper(WIDTH, first, others, break_long_words=False, break_on_hyphens=False)
+    return wrapper.wrap(printable(text))

@@ -5,9 +5,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from podpatch.cluster.transport.objects import Node, Pod
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.doctor.cluster.diagnosis import diagnose
-from podpatch.doctor.cluster.objects import Cluster, ConfigMap, DaemonSet, Node, Pod
+from podpatch.doctor.cluster.objects import ClusterSurvey, ConfigMap, InspectedDaemonSet, KubeProxyPod, NodeSummary
 from podpatch.manifest.pod import read_manifest
 from podpatch.manifest.yaml import read_documents
 from podpatch.names import STARTUP_TAINT
@@ -24,16 +25,16 @@ NOW = datetime(2030, 1, 1, 12, tzinfo=UTC)
 
 def findings(*objects, nodes=None, **seen):
     def all_of(struct):
-        return tuple(msgspec.convert(it, struct) for it in objects if it["kind"] == struct.__name__)
+        return tuple(msgspec.convert(it, struct) for it in objects if struct.__name__.endswith(it["kind"]))
 
     nodes = [node()] if nodes is None else nodes
     for each in nodes:
         each["metadata"].setdefault("creationTimestamp", "2030-01-01T00:00:00Z")
-    cluster = Cluster(
+    cluster = ClusterSurvey(
         now=NOW,
-        nodes=msgspec.convert(nodes, tuple[Node, ...]),
-        pods=all_of(Pod),
-        daemonsets=all_of(DaemonSet),
+        nodes=tuple(NodeSummary.of(msgspec.convert(it, Node)) for it in nodes),
+        pods=tuple(filter(None, map(KubeProxyPod.of, all_of(Pod)))),
+        daemonsets=all_of(InspectedDaemonSet),
         config_maps={(it.metadata.namespace, it.metadata.name): it for it in all_of(ConfigMap)},
         **seen,
     )
@@ -239,7 +240,7 @@ NSENTER = {"env": [{"name": "STARTUP_SCRIPT", "value": SED}], "securityContext":
         ([samples.agent()], []),
     ],
 )
-def test_only_a_daemonset_that_writes_the_manifest_is_a_rival(objects, ids):
+def test_only_a_daemonset_that_writes_the_manifest_is_reported(objects, ids):
     assert list(findings(mirror(), *objects)) == ["static-pods", *ids]
 
 
@@ -251,7 +252,7 @@ def test_only_a_daemonset_that_writes_the_manifest_is_a_rival(objects, ids):
         ([], "new, old", "podpatch ungate"),
     ],
 )
-def test_a_node_is_stuck_once_no_agent_can_be_expected_to_lift_the_taint(installed, stuck, command):
+def test_a_node_is_stuck_once_no_agent_can_be_expected_to_remove_the_taint(installed, stuck, command):
     new = node("new", taint=STARTUP_TAINT, creationTimestamp="2030-01-01T11:55:00Z")
     nodes = [new, node("old", taint=STARTUP_TAINT), node("other", taint="dedicated")]
     finding = findings(mirror(), *installed, nodes=nodes)["stuck-nodes"]

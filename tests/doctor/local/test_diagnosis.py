@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from podpatch.cli import main
 from podpatch.doctor.local import survey
-from podpatch.doctor.local.rooted import Root
+from podpatch.doctor.local.rooted import ProcessRoot
 from podpatch.manifest.pod import read_manifest
 from podpatch.patch.document import load_patches
 from podpatch.patch.render import render
@@ -150,7 +150,7 @@ def test_another_file_at_the_host_path_is_not_taken_for_it(node):
     assert node.findings()["config-file"]["evidence"][1].startswith("on the host: no path leads to it")
 
 
-def test_flags_that_the_config_overrides_are_listed_and_its_kubeconfig_is_the_one_judged(node):
+def test_flags_that_the_config_overrides_are_listed_and_its_kubeconfig_is_the_one_checked(node):
     node.start_proxy("--config=/var/lib/kube-proxy/config.conf", "-v", "2", "--kubeconfig=/x", "--proxy-mode", "ipvs")
     found = node.findings()
     assert found["overridden-flags"]["evidence"] == ["--kubeconfig=/x", "--proxy-mode=ipvs"]
@@ -264,14 +264,14 @@ def test_a_machine_with_no_kubelet_in_sight_is_not_called_healthy(node):
 
 def test_a_container_that_may_not_be_entered_is_not_seen_and_the_rest_is(node, monkeypatch):
     node.start_proxy()
-    may_stat = Root.stat
+    may_stat = ProcessRoot.stat
 
     def stat(root, path):
         if root.folder == node.proc / "30/root":
             raise PermissionError
         return may_stat(root, path)
 
-    monkeypatch.setattr(Root, "stat", stat)
+    monkeypatch.setattr(ProcessRoot, "stat", stat)
     diagnosis = node.diagnosis()
     assert list(by_id(diagnosis)) == ["process", "static-pod-path"]
     assert "--profile=sysadmin" in diagnosis["unseen"][0]["why"]

@@ -1,1 +1,1 @@
-"""`podpatch doctor`: `survey` reads the API server, and the other modules judge what it saw."""
+"""`podpatch doctor`: `survey` reads the API server, and the other modules turn what it read into findings."""

@@ -1,138 +1,101 @@
-"""From what was seen of a cluster to findings: first what runs kube-proxy, then what stands in the way."""
+"""Turns a survey of a cluster into findings: first what runs kube-proxy, then what would get in podpatch's way."""
 
 from collections.abc import Iterator
 
 from podpatch.core.fleet.placement import AUTOPILOT_LABEL
-from podpatch.core.terminal import counted
-from podpatch.doctor.cluster.edits import edits, idle
+from podpatch.core.terminal import counted, some_of
+from podpatch.doctor.cluster.edits import do_edits_last, idle_daemonset
 from podpatch.doctor.cluster.kubectl_proxy import kubectl_proxies
-from podpatch.doctor.cluster.objects import Cluster
-from podpatch.doctor.cluster.other_writers import rivals
-from podpatch.doctor.cluster.platforms import own_settings, platform
+from podpatch.doctor.cluster.objects import ClusterSurvey
+from podpatch.doctor.cluster.other_writers import other_writers
+from podpatch.doctor.cluster.platforms import platform, platform_setting
 from podpatch.doctor.cluster.startup_taint import stuck_nodes
 from podpatch.doctor.cluster.static_pods import static_pods
-from podpatch.doctor.finding import Diagnosis, Finding, Step, some
+from podpatch.doctor.finding import Diagnosis, Finding, NextStep, note
 from podpatch.names import NAME
 
 # Not with -i: kubectl shows only what is printed while it is attached, and a short program may be done by then.
 DEBUG_COMMAND = ("debug", "node/NODE", "--profile=sysadmin", "--image=IMAGE", "--", NAME, "doctor", "--local")
 
 
-def diagnose(cluster: Cluster) -> Diagnosis:
-    daemonsets = [daemonset for daemonset in cluster.daemonsets or () if daemonset.pod.kube_proxy]
-    findings = [
-        *_what_runs_it(cluster),
-        *(idle(daemonset) for daemonset in daemonsets if not daemonset.nodes and cluster.nodes != ()),
-        *kubectl_proxies(cluster),
-        *rivals(cluster),
-        *stuck_nodes(cluster),
-    ]
+def diagnose(cluster: ClusterSurvey) -> Diagnosis:
+    idle = [idle_daemonset(it) for it in cluster.daemonsets or () if it.kube_proxy and not it.nodes]
+    findings = [*_what_runs_kube_proxy(cluster), *(idle if cluster.nodes != () else ())]
+    findings += [*kubectl_proxies(cluster), *other_writers(cluster), *stuck_nodes(cluster)]
     return Diagnosis(tuple(findings), cluster.unseen)
 
 
-def _what_runs_it(cluster: Cluster) -> Iterator[Finding]:
-    if not cluster.pods and cluster.nodes and all(node.metadata.name.startswith("gk3-") for node in cluster.nodes):
-        yield Finding(
-            "autopilot",
-            "note",
-            "This is GKE Autopilot, where podpatch can't run",
-            (f"every node's name begins with gk3-, as {cluster.nodes[0].metadata.name} does",),
-            "Autopilot handles Services with Dataplane V2, so there is no kube-proxy to change. It also refuses a "
-            "pod that would write to the host.",
-        )
+def _what_runs_kube_proxy(cluster: ClusterSurvey) -> Iterator[Finding]:
+    nodes, pods = cluster.nodes or (), cluster.pods or ()
+    if nodes and not pods and all(node.name.startswith("gk3-") for node in nodes):
+        evidence = f"every node's name begins with gk3-, as {nodes[0].name} does"
+        meaning = "It handles Services with Dataplane V2, so there is no kube-proxy, and no pod may write to the host."
+        yield note("autopilot", "This is GKE Autopilot, where podpatch can't run", [evidence], meaning)
         return
+    if autopilot := {node.name for node in nodes if node.is_autopilot}:
+        title = f"Autopilot manages {counted(len(autopilot), 'node')}, where podpatch can't run"
+        meaning = "No pod may write to such a host, so the DaemonSet, rollouts and `podpatch status` skip these nodes."
+        yield note("autopilot-nodes", title, [f"{AUTOPILOT_LABEL} is on {some_of(sorted(autopilot))}"], meaning)
 
-    autopilot = {node.metadata.name for node in cluster.nodes or () if node.is_autopilot}
-    if autopilot:
-        yield Finding(
-            "autopilot-nodes",
-            "note",
-            f"Autopilot manages {counted(len(autopilot), 'node')}, where podpatch can't run",
-            (f"{AUTOPILOT_LABEL} is on {some(autopilot)}",),
-            "No pod may write to such a host. The agent's DaemonSet, rollouts and `podpatch status` skip these nodes.",
-        )
-    mirrors = [pod for pod in cluster.pods or () if pod.is_mirror and pod.spec.node_name not in autopilot]
-    running = [it for it in cluster.daemonsets or () if it.pod.kube_proxy and it.nodes]
-    found = [*(static_pods(cluster, mirrors) if mirrors else ()), *(edits(cluster, it) for it in running)]
-    if not found and any(pod.is_mirror for pod in cluster.pods or ()):
+    mirrors = [pod for pod in pods if pod.is_mirror and pod.node not in autopilot]
+    found = list(static_pods(cluster, mirrors)) if mirrors else []
+    found += [do_edits_last(cluster, it) for it in cluster.daemonsets or () if it.kube_proxy and it.nodes]
+    if not found and any(pod.is_mirror for pod in pods):
         return  # all of them are on Autopilot nodes
-    if not found and cluster.pods:
-        found.append(_only_pods(cluster))
-    if not found and (replaced := next(_replacements(cluster), None)):
-        yield replaced
+    if not found and pods:
+        owners = some_of(sorted({f"{owner.kind} {owner.name}" for pod in pods for owner in pod.owners}))
+        evidence = f"{counted(len(pods), 'pod')} in kube-system, owned by {owners or 'nothing'}"
+        meaning = "podpatch is not for these: edit their owner. doctor could not see whether such an edit lasts."
+        found.append(note("edits-unknown", "kube-proxy runs in ordinary pods, not static ones", [evidence], meaning))
+    if not found and (replacement := next(_replacements(cluster), None)):
+        yield replacement
         return
-    if not found and platform(cluster)[0] == "k3s" and not _k3s_has_it_off(cluster):
+    name, evidence = platform(cluster)
+    if not found and name == "k3s" and not any("--disable-kube-proxy" in node.k3s_args for node in nodes):
         meaning = "So it has no pod, no DaemonSet and no manifest, and podpatch has nothing to patch."
-        found.append(Finding("k3s", "note", "kube-proxy runs inside k3s", (platform(cluster)[1],), meaning))
-    if (found or cluster.unseen) and (settings := own_settings(cluster)):
-        yield settings
+        found.append(note("k3s", "kube-proxy runs inside k3s", [evidence], meaning))
+    if name and (found or cluster.unseen):
+        yield platform_setting(name, evidence)
     yield from found or [_not_found(cluster)]
 
 
-def _only_pods(cluster: Cluster) -> Finding:
-    pods = cluster.pods or ()
-    owners = {f"{owner.kind} {owner.name}" for pod in pods for owner in pod.metadata.owner_references}
-    return Finding(
-        "edits-unknown",
-        "note",
-        "kube-proxy runs in ordinary pods, not static ones",
-        (f"{counted(len(pods), 'pod')} in kube-system, owned by {some(owners) or 'nothing'}",),
-        "podpatch is not for these: change their owner. Whether an edit to it lasts was not seen.",
-    )
-
-
-def _replacements(cluster: Cluster) -> Iterator[Finding]:
-    meaning = "It handles Services itself, with eBPF. kube-proxy's flags mean nothing to it, so there is none to patch."
-    for daemonset in cluster.daemonsets or ():
+def _replacements(cluster: ClusterSurvey) -> Iterator[Finding]:
+    meaning = "It handles Services itself, with eBPF. There is no kube-proxy to patch, and its flags do not apply."
+    for daemonset in (it for it in cluster.daemonsets or () if it.nodes):
         namespace, name = daemonset.metadata.namespace, daemonset.metadata.name
         runs = f"{daemonset} runs on {counted(daemonset.nodes, 'node')}"
-        if daemonset.nodes and (namespace, name) == ("kube-system", "anetd"):
-            yield Finding("dataplane-v2", "note", "GKE Dataplane V2 takes kube-proxy's place", (runs,), meaning)
+        if (namespace, name) == ("kube-system", "anetd"):
+            yield note("dataplane-v2", "GKE Dataplane V2 replaces kube-proxy", [runs], meaning)
         config = cluster.config_maps.get((namespace, "cilium-config"))
         setting = config.data.get("kube-proxy-replacement", "") if config else ""
-        if daemonset.nodes and name == "cilium" and setting.lower() in ("true", "strict"):
+        if name == "cilium" and setting.lower() in ("true", "strict"):
             read = cluster.suggest.kubectl("-n", namespace, "get", "configmap", "cilium-config", "-o", "yaml")
-            yield Finding(
-                "cilium",
-                "note",
-                "Cilium takes kube-proxy's place",
-                (runs, f"{config} has kube-proxy-replacement: {setting}"),
-                meaning,
-                (Step("These are its settings. Change them through whatever installed Cilium:", read),),
-            )
+            step = NextStep("These are its settings. Change them through whatever installed Cilium:", read)
+            evidence = [runs, f"{config} has kube-proxy-replacement: {setting}"]
+            yield note("cilium", "Cilium replaces kube-proxy", evidence, meaning, step)
 
 
-def _k3s_has_it_off(cluster: Cluster) -> bool:
-    return any("--disable-kube-proxy" in node.metadata.annotations.k3s_args for node in cluster.nodes or ())
-
-
-def _not_found(cluster: Cluster) -> Finding:
+def _not_found(cluster: ClusterSurvey) -> Finding:
+    kubectl = cluster.suggest.kubectl
     if cluster.pods is None or cluster.daemonsets is None:
-        return Finding(
+        return note(
             "unknown",
-            "note",
             "What runs kube-proxy could not be seen",
-            ("that takes the pods and DaemonSets of kube-system",),
+            ["doctor needs to list the pods and DaemonSets of kube-system"],
             "It may be a static pod, a DaemonSet, or absent.",
-            (
-                Step(
-                    "Ask for the right to list both. This shows yours:",
-                    cluster.suggest.kubectl("-n", "kube-system", "auth", "can-i", "--list"),
-                ),
+            NextStep(
+                "Ask for those rights. This shows yours:", kubectl("-n", "kube-system", "auth", "can-i", "--list")
             ),
         )
     if cluster.nodes == ():
-        meaning = "What runs kube-proxy shows once a node has joined."
-        return Finding("no-nodes", "note", "The cluster has no nodes", ("the list of nodes is empty",), meaning)
-    return Finding(
+        meaning = "Run doctor again once a node has joined."
+        return note("no-nodes", "The cluster has no nodes", ["the list of nodes is empty"], meaning)
+    return note(
         "no-kube-proxy",
-        "note",
-        "No kube-proxy shows in the API",
-        ("no pod in kube-system runs it, and no DaemonSet that has a node",),
+        "The API server shows no kube-proxy",
+        ["no pod in kube-system runs it, and neither does any DaemonSet that has a node"],
         "The network plugin may handle Services itself. Or kube-proxy runs as a service of the host, or as a static "
-        "pod whose mirror the API server has refused.",
-        (
-            Step("Look on a node, with podpatch's image:", cluster.suggest.kubectl(*DEBUG_COMMAND)),
-            Step("Read the report of the pod that it names:", cluster.suggest.kubectl("logs", "--follow", "POD")),
-        ),
+        "pod whose mirror pod the API server has refused.",
+        NextStep("Look on a node, with podpatch's image:", kubectl(*DEBUG_COMMAND)),
+        NextStep("Read the report from the pod that this creates:", kubectl("logs", "--follow", "POD")),
     )

@@ -1,163 +1,125 @@
-"""kube-proxy as a DaemonSet, where podpatch has no manifest to patch: does an edit last, and if not, who undoes it?"""
+"""kube-proxy as a DaemonSet, which podpatch can't patch: does an edit to it last, and if not, what reverts it?"""
 
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from podpatch.core.terminal import counted
-from podpatch.doctor.cluster.objects import Cluster, ConfigMap, DaemonSet, Metadata, flags_of
-from podpatch.doctor.finding import Finding, Step
+from podpatch.doctor.cluster.objects import ClusterSurvey, InspectedDaemonSet, ManagedObjectMeta, container_flags
+from podpatch.doctor.finding import Finding, NextStep, note
 from podpatch.programs.values import last
 
 ADDON_MODE = "addonmanager.kubernetes.io/mode"
 
 
-class Keeper(NamedTuple):
-    """Whoever writes an object again."""
+class ObjectManager(NamedTuple):
+    """A controller or tool that writes an object again, and so reverts edits to it."""
 
     name: str
-    when: str
-    instead: str
-    sure: bool = True
+    behaviour: str
+    advice: str
+    always_reverts: bool = False
 
 
-ADDON_MANAGER = Keeper(
+ADDON_MANAGER = ObjectManager(
     "the addon manager",
     "applies the provider's copy again every minute, this label included",
     "That copy is on the control plane, so only the provider's own settings can change it.",
+    always_reverts=True,
 )
-ARGO = Keeper("Argo CD", "puts back what Git says, within seconds under self-heal", "Change it in Git.")
-FLUX = Keeper("Flux", "puts back what Git says when it next reconciles or upgrades it", "Change it in Git.")
-EKS = Keeper("EKS", "may write the fields that it manages again, at an add-on update", "Set it on the add-on.", False)
-HELM = Keeper("Helm", "writes it again at the next upgrade", "Change the release's values.", False)
+ARGO = ObjectManager("Argo CD", "restores what Git says, within seconds under self-heal", "Change it in Git.", True)
+FLUX = ObjectManager("Flux", "restores what Git says when it next reconciles", "Change it in Git.", True)
 
-BY_MANAGER = {
+BY_FIELD_MANAGER = {
     "argocd-controller": ARGO,
     "kustomize-controller": FLUX,
     "helm-controller": FLUX,
-    "eks": EKS,
-    "helm": HELM,
+    "eks": ObjectManager("EKS", "may write its fields again at an add-on update", "Set it on the add-on."),
+    "helm": ObjectManager("Helm", "writes it again at the next upgrade", "Change the release's values."),
 }
-BY_MARK = {"argocd.argoproj.io/tracking-id": ARGO, "kustomize.toolkit.fluxcd.io/name": FLUX}
-# These write when a person tells them to, and then no more.
-BY_HAND = ("kubectl", "kubeadm", "before-first-apply", "k9s")
+BY_TRACKING_KEY = {"argocd.argoproj.io/tracking-id": ARGO, "kustomize.toolkit.fluxcd.io/name": FLUX}
+MANUAL_TOOLS = ("kubectl", "kubeadm", "before-first-apply", "k9s")  # these write only when a person runs them
 
 
-def edits(cluster: Cluster, daemonset: DaemonSet) -> Finding:
-    config_name = _config_map_name(daemonset)
+def do_edits_last(cluster: ClusterSurvey, daemonset: InspectedDaemonSet) -> Finding:
+    container = daemonset.kube_proxy or daemonset.pod.containers[0]
+    config_name = _config_map_name(daemonset, last(container_flags(container) or {}, "config"))
     config_map = cluster.config_maps.get((daemonset.metadata.namespace, config_name))
-    objects: list[DaemonSet | ConfigMap] = [daemonset, config_map] if config_map else [daemonset]
-    kept = [(obj, *found) for obj in objects if (found := next(_keepers(obj.metadata), None))]
-    container = daemonset.pod.kube_proxy or daemonset.pod.containers[0]
     evidence = [f"{daemonset} runs {container.image} on {counted(daemonset.nodes, 'node')}"]
     if config_name:
         evidence.append(f"its --config comes from the ConfigMap {config_name}, and overrides nearly all flags")
-    evidence += [f"{obj} {sign}" for obj, _, sign in kept]
+    managed = {str(it): found for it in (daemonset, config_map) if it and (found := next(_managers(it.metadata), None))}
 
-    free = [obj for obj in objects if not any(obj is kept_one for kept_one, _, _ in kept)]
-    if kept:
-        keepers = list(dict.fromkeys(keeper for _, keeper, _ in kept))
-        verb = "are undone" if any(keeper.sure for keeper in keepers) else "may be undone"
-        steps = [Step(keeper.instead) for keeper in keepers]
-        if config_map in free:
+    if managed:
+        evidence += [f"{name} {sign}" for name, (_, sign) in managed.items()]
+        managers = dict.fromkeys(manager for manager, _ in managed.values())
+        verb = "are undone" if any(it.always_reverts for it in managers) else "may be undone"
+        title = f"kube-proxy is a DaemonSet, and edits {verb} by {' and '.join(it.name for it in managers)}"
+        meaning = "".join(f"It is managed by {it.name}, which {it.behaviour}. " for it in managers)
+        meaning += "podpatch can't patch it either, since it is not a static pod."
+        steps = [NextStep(it.advice) for it in managers]
+        if config_map and str(config_map) not in managed:
             steps += _how_to_edit(cluster, daemonset, config_name, "An edit to the ConfigMap does last:")
-        steps.append(_relay(cluster))
-        return Finding(
-            "edits-undone",
-            "note",
-            f"kube-proxy is a DaemonSet, and edits {verb} by {' and '.join(keeper.name for keeper in keepers)}",
-            tuple(evidence),
-            " ".join(f"It is kept by {keeper.name}, which {keeper.when}." for keeper in keepers)
-            + " podpatch can't patch it either, since it is no static pod.",
-            tuple(steps),
-        )
+        return note("edits-undone", title, evidence, meaning, *steps, _relay(cluster))
 
+    steps = _how_to_edit(cluster, daemonset, config_name, "Edit the configuration:")
+    meaning = "No controller appears to manage the DaemonSet, so edit it directly: podpatch is not needed."
     if config_name and not config_map:
-        return Finding(
-            "edits-unknown",
-            "note",
-            "kube-proxy is a DaemonSet, whose ConfigMap could not be read",
-            tuple(evidence),
-            "podpatch is not needed for a DaemonSet. Nothing marks this one as kept by a controller, but whether an "
-            "edit to the ConfigMap lasts was not seen.",
-            _how_to_edit(cluster, daemonset, config_name, "Edit the configuration:"),
-        )
-
-    meaning = "Nothing marks it as kept by a controller, so edit it directly: podpatch is not needed."
+        title = "kube-proxy is a DaemonSet, whose ConfigMap could not be read"
+        return note("edits-unknown", title, evidence, f"{meaning} An edit to the ConfigMap may not last.", *steps)
     if any(entry.manager == "kubeadm" for entry in daemonset.metadata.managed_fields):
-        meaning += " `kubeadm upgrade` keeps the ConfigMap's settings, but writes the DaemonSet anew."
-    return Finding(
-        "edits-last",
-        "note",
-        "kube-proxy is a DaemonSet, and edits last",
-        (*evidence, f"no {ADDON_MODE}=Reconcile label, no owner, and no field manager but a person's tools"),
-        meaning,
-        _how_to_edit(cluster, daemonset, config_name, "Edit the configuration:"),
-    )
+        meaning += " `kubeadm upgrade` keeps the ConfigMap's settings, but rewrites the DaemonSet."
+    evidence.append(f"no {ADDON_MODE}=Reconcile label, no owner, and no field manager but manual tools")
+    return note("edits-last", "kube-proxy is a DaemonSet, and edits last", evidence, meaning, *steps)
 
 
-def idle(daemonset: DaemonSet) -> Finding:
+def idle_daemonset(daemonset: InspectedDaemonSet) -> Finding:
     selector = ",".join(f"{key}={value}" for key, value in daemonset.pod.node_selector.items())
-    spare = "kube-proxy-ds-ready" in selector
-    return Finding(
-        "idle-daemonset",
-        "note",
-        f"{daemonset} runs on no node",
-        ("its desiredNumberScheduled is 0", *([f"it selects nodes with {selector}"] if selector else [])),
-        "Editing it changes nothing."
-        + spare * " GKE and GCE ship it for nodes that are set up to run kube-proxy as a DaemonSet, and these are not."
-        + spare * " Don't give a node that label: it would start a kube-proxy beside whatever handles Services there.",
-    )
+    evidence = ["its desiredNumberScheduled is 0", *([f"it selects nodes with {selector}"] if selector else [])]
+    meaning = "Editing it changes nothing."
+    if "kube-proxy-ds-ready" in selector:
+        meaning += " GKE and GCE ship it for nodes that are set up to run kube-proxy as a DaemonSet, and these are not."
+        meaning += " Don't give a node that label: it would start a kube-proxy beside whatever handles Services there."
+    return note("idle-daemonset", f"{daemonset} runs on no node", evidence, meaning)
 
 
-def _relay(cluster: Cluster) -> Step:
-    lead = "If what you want is its metrics in Prometheus, leave it as it is and relay them"
-    if cluster.has_agent is not False:  # --relay-only would take the place of an agent
-        return Step(f"{lead}: `podpatch daemonset` takes --relay beside patches, or --relay-only in their place.")
-    return Step(
-        f"{lead}:", f"podpatch daemonset --relay-only --image IMAGE | {cluster.suggest.kubectl('apply', '-f', '-')}"
-    )
+def _relay(cluster: ClusterSurvey) -> NextStep:
+    text = "If you only want its metrics in Prometheus, leave it as it is and relay them:"
+    if cluster.has_agent is not False:  # --relay-only would replace the installed agent
+        return NextStep(f"{text} `podpatch daemonset` takes --relay with patches, or --relay-only without.")
+    apply = cluster.suggest.kubectl("apply", "-f", "-")
+    return NextStep(text, f"podpatch daemonset --relay-only --image IMAGE | {apply}")
 
 
-def _config_map_name(daemonset: DaemonSet) -> str:
-    """Of the ConfigMap that holds the --config file, if one does."""
-    container = daemonset.pod.kube_proxy
-    if not container or not (path := last(flags_of(container) or {}, "config")):
-        return ""
-    holding = [mount for mount in container.volume_mounts if PurePosixPath(path).is_relative_to(mount.mount_path)]
-    volume = max(holding, key=lambda mount: len(mount.mount_path)).name if holding else ""
-    return next((it.config_map.name for it in daemonset.pod.volumes if it.name == volume and it.config_map), "")
+def _config_map_name(daemonset: InspectedDaemonSet, path: str) -> str:
+    """The ConfigMap that kube-proxy's container has mounted at `path`, if there is one."""
+    mounts = [mount for it in daemonset.pod.containers if it == daemonset.kube_proxy for mount in it.volume_mounts]
+    volumes = {it.mount_path: it.name for it in mounts if path and PurePosixPath(path).is_relative_to(it.mount_path)}
+    return daemonset.pod.config_maps.get(volumes[max(volumes, key=len)], "") if volumes else ""
 
 
-def _keepers(metadata: Metadata) -> Iterator[tuple[Keeper, str]]:
-    """Each with the sign that gives it away, the surest first."""
+def _managers(metadata: ManagedObjectMeta) -> Iterator[tuple[ObjectManager, str]]:
+    """Each with its evidence, the most certain first."""
     if metadata.labels.get(ADDON_MODE) == "Reconcile":
         yield ADDON_MANAGER, f"has the label {ADDON_MODE}=Reconcile"
-    for mark, keeper in BY_MARK.items():
-        if mark in metadata.labels or mark in metadata.annotations:
-            yield keeper, f"is marked with {mark}"
+    keys = metadata.labels | metadata.annotations
+    yield from ((it, f"has the label or annotation {key}") for key, it in BY_TRACKING_KEY.items() if key in keys)
     # A manager of the status, or of an annotation, never touches what an edit changes.
-    managers = [entry.manager for entry in metadata.managed_fields if entry.fields_v1.keys() & {"f:spec", "f:data"}]
-    for manager in managers:
-        if manager in BY_MANAGER:
-            yield BY_MANAGER[manager], f"has the field manager '{manager}'"
-    for owner in metadata.owner_references:
-        name = f"{owner.kind} {owner.name}"
-        yield Keeper(name, "has a controller that may write it again", f"Change {name}.", False), f"is owned by {name}"
-    if metadata.labels.get(ADDON_MODE) == "EnsureExists":
-        return  # the addon manager made it, and leaves it alone
-    for manager in managers:
-        if not manager.startswith(BY_HAND):
-            when = "wrote its fields, and will again if it is a controller"
-            keeper = Keeper(f"'{manager}'", when, f"Change it where '{manager}' takes its input.", False)
-            yield keeper, f"has the field manager '{manager}'"
+    names = [entry.manager for entry in metadata.managed_fields if entry.fields_v1.keys() & {"f:spec", "f:data"}]
+    yield from ((BY_FIELD_MANAGER[it], f"has the field manager '{it}'") for it in names if it in BY_FIELD_MANAGER)
+    for name in (f"{owner.kind} {owner.name}" for owner in metadata.owner_references):
+        yield ObjectManager(name, "has a controller that may write it again", f"Change {name}."), f"is owned by {name}"
+    if metadata.labels.get(ADDON_MODE) != "EnsureExists":  # the addon manager only creates those
+        for name in (f"'{it}'" for it in names if not it.startswith(MANUAL_TOOLS)):
+            behaviour = "wrote its fields, and will again if it is a controller"
+            yield ObjectManager(name, behaviour, f"Change the input of {name}."), f"has the field manager {name}"
 
 
-def _how_to_edit(cluster: Cluster, daemonset: DaemonSet, config_name: str, lead: str) -> tuple[Step, ...]:
+def _how_to_edit(cluster: ClusterSurvey, daemonset: InspectedDaemonSet, config_name: str, text: str) -> list[NextStep]:
     namespace, name = ("-n", daemonset.metadata.namespace), daemonset.metadata.name
     if not config_name:
-        return (Step("Edit its command:", cluster.suggest.kubectl(*namespace, "edit", "daemonset", name)),)
-    return (
-        Step(lead, cluster.suggest.kubectl(*namespace, "edit", "configmap", config_name)),
-        Step("Restart it:", cluster.suggest.kubectl(*namespace, "rollout", "restart", "daemonset", name)),
-    )
+        return [NextStep("Edit its command:", cluster.suggest.kubectl(*namespace, "edit", "daemonset", name))]
+    return [
+        NextStep(text, cluster.suggest.kubectl(*namespace, "edit", "configmap", config_name)),
+        NextStep("Restart it:", cluster.suggest.kubectl(*namespace, "rollout", "restart", "daemonset", name)),
+    ]

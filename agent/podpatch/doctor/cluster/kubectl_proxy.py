@@ -1,60 +1,45 @@
-"""`kubectl proxy` in a DaemonSet: often named kube-proxy, and nothing like it."""
+"""Finds DaemonSets that run `kubectl proxy`. They are often named kube-proxy, but have nothing to do with it."""
 
-import json
 import re
 from collections.abc import Iterator
 
-from podpatch.doctor.cluster.objects import Cluster, Container, DaemonSet
-from podpatch.doctor.finding import Finding, Step, scalar
+from podpatch.doctor.cluster.objects import ClusterSurvey, is_kubectl_proxy
+from podpatch.doctor.finding import Finding, NextStep, problem, yaml_scalar
 
 _LOOPBACK = re.compile(r"localhost|127\..*|::1")
+_USE_A_SIDECAR = (
+    "Run it as a sidecar: add this to the containers of the pod that needs it, which then calls "
+    "http://localhost:8001 with its own service account's rights:"
+)
 
 
-def kubectl_proxies(cluster: Cluster) -> Iterator[Finding]:
+def kubectl_proxies(cluster: ClusterSurvey) -> Iterator[Finding]:
     for daemonset in cluster.daemonsets or ():
-        if container := daemonset.pod.kubectl_proxy:
-            yield from _judge(daemonset, container)
+        pod = daemonset.pod
+        if not (container := next(filter(is_kubectl_proxy, pod.containers), None)):
+            continue
+        given = re.findall(r"""--address[= ]["']?([^\s"';]*)""", " ".join(container.command + container.args))
+        address = given[-1] if given else "127.0.0.1"
+        if _LOOPBACK.fullmatch(address) and len(pod.containers) > 1 and not pod.host_network:
+            continue  # it is already a sidecar
+        exposure = _exposure(address, pod.host_network, f"{daemonset.metadata.namespace}/{pod.service_account_name}")
+        sidecar = f"- name: kubectl-proxy\n  image: {yaml_scalar(container.image)}\n  command: [kubectl, proxy]\n"
+        yield problem(
+            "kubectl-proxy",
+            f"{daemonset} runs `kubectl proxy`, which is not kube-proxy",
+            [f"its container {container.name} runs `kubectl proxy`, listening on {address or 'every address'}"],
+            f"`kubectl proxy` forwards requests to the API server, and has nothing to do with Services. {exposure}",
+            NextStep(_USE_A_SIDECAR, config=sidecar),
+        )
 
 
-def _judge(daemonset: DaemonSet, container: Container) -> Iterator[Finding]:
-    pod = daemonset.pod
-    given = re.findall(r"""--address[= ]["']?([^\s"';]*)""", " ".join(container.command + container.args))
-    address = given[-1] if given else "127.0.0.1"
-    on_loopback = _LOOPBACK.fullmatch(address)
-    if on_loopback and len(pod.containers) > 1 and not pod.host_network:
-        return  # a sidecar of the DaemonSet's other containers, as it should be
-    account = f"{daemonset.metadata.namespace}/{pod.service_account_name}"
-    if not on_loopback:
-        reach = (
-            f"With --address={address}, whoever can reach the pod acts as the service account {account}, with no "
-            "login. --accept-hosts does not stop them: it checks only the Host header, which the client chooses."
-        )
-    else:
-        who = (
-            "It listens on the node's localhost, which only processes on the host's network reach, each of them with "
-            "no login; an ordinary pod has a localhost of its own. "
-            if pod.host_network
-            else "It listens on localhost, and each pod has a localhost of its own: a sidecar shares it, but no other "
-            "pod does, even on the same node. "
-        )
-        reach = (
-            f"{who}--address=0.0.0.0 with --accept-hosts='.*' would make it work, and let whoever can reach the pod "
-            f"act as the service account {account}, with no login."
-        )
-    sidecar = (
-        f"- name: kubectl-proxy\n  image: {scalar(container.image)}\n  command: {json.dumps(['kubectl', 'proxy'])}\n"
+def _exposure(address: str, host_network: bool, account: str) -> str:
+    risk = f"whoever can reach the pod acts as the service account {account}, with no login."
+    if not _LOOPBACK.fullmatch(address):
+        return f"With --address={address}, {risk} --accept-hosts checks only the Host header, which the client chooses."
+    who = (
+        "It listens on the node's localhost, which every hostNetwork pod reaches with no login, and no other pod does."
+        if host_network
+        else "It listens on localhost, and each pod has a localhost of its own, so no other pod can reach it."
     )
-    yield Finding(
-        "kubectl-proxy",
-        "problem",
-        f"{daemonset} runs `kubectl proxy`, which is not kube-proxy",
-        (f"its container {container.name} runs `kubectl proxy`, listening on {address or 'every address'}",),
-        f"`kubectl proxy` is a door to the API server, and has nothing to do with Services. {reach}",
-        (
-            Step(
-                "Run it as a sidecar: add this to the containers of the pod that needs it, which then calls "
-                "http://localhost:8001 with its own service account's rights:",
-                config=sidecar,
-            ),
-        ),
-    )
+    return f"{who} --address=0.0.0.0 with --accept-hosts='.*' would make it reachable, but then {risk}"

@@ -1,115 +1,37 @@
-"""What doctor saw of a cluster. Only the fields named here are parsed, so that 5,000 nodes stay small."""
+"""What doctor read from a cluster. Nodes and pods are summarized as they arrive, so that 5,000 of each stay small."""
 
 from datetime import datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from msgspec import Struct, field
 
-from podpatch.cluster.transport.parts import Owner, Part
-from podpatch.core.fleet.daemonset import startup_taint
-from podpatch.core.fleet.placement import AUTOPILOT_LABEL, Taint
+from podpatch.cluster.transport.objects import ApiStruct, Container, Node, ObjectMeta, OwnerReference, Pod, PodSpec
+from podpatch.core.fleet.placement import AUTOPILOT_LABEL
 from podpatch.core.fleet.suggestions import Suggestions
-from podpatch.doctor.finding import Unseen
-from podpatch.errors import Refusal
-from podpatch.names import NAME, RELAY_ONLY, STARTUP_TAINT
-from podpatch.patch.flags import read_flags
-from podpatch.programs.kube_proxy import is_kube_proxy
-
-POOL_LABELS = (
-    "cloud.google.com/gke-nodepool",
-    "eks.amazonaws.com/nodegroup",
-    "kubernetes.azure.com/agentpool",
-    "kops.k8s.io/instancegroup",
-    "karpenter.sh/nodepool",
-)
+from podpatch.doctor.finding import ReadFailure
+from podpatch.names import NAME, RELAY_ONLY
+from podpatch.patch.target import flags_of
+from podpatch.programs.profiles import profile_of
 
 
-class Named(Part, frozen=True):
-    name: str = ""
-
-
-class Manager(Part, frozen=True):
-    manager: str = ""
-    fields_v1: dict[str, Any] = {}
-
-
-class Metadata(Part, frozen=True):
-    name: str = ""
-    namespace: str = ""
-    labels: dict[str, str] = {}
-    annotations: dict[str, str] = {}
-    owner_references: tuple[Owner, ...] = ()
-    managed_fields: tuple[Manager, ...] = ()
-
-
-class Variable(Part, frozen=True):
-    name: str = ""
-    value: str = ""
-
-
-class Mount(Part, frozen=True):
-    name: str = ""
-    mount_path: str = ""
-    read_only: bool = False
-
-
-class Security(Part, frozen=True):
-    privileged: bool = False
-
-
-class Container(Part, frozen=True):
-    name: str = ""
-    image: str = ""
-    command: tuple[str, ...] = ()
-    args: tuple[str, ...] = ()
-    env: tuple[Variable, ...] = ()
-    volume_mounts: tuple[Mount, ...] = ()
-    security_context: Security = Security()
-
-    def plain(self) -> dict[str, Any]:
-        return {"name": self.name, "image": self.image, "command": list(self.command), "args": list(self.args)}
+def as_dict(container: Container) -> dict[str, Any]:
+    command, args = list(container.command), list(container.args)
+    return {"name": container.name, "image": container.image, "command": command, "args": args}
 
 
 @lru_cache(maxsize=64)  # most nodes of a cluster have the same command
-def flags_of(container: Container, program: str | None = None) -> dict[str, list[str]] | None:
-    """None if it is unclear which words are the flags."""
-    try:
-        return read_flags(container.plain(), program)
-    except Refusal:
-        return None
+def container_flags(container: Container) -> dict[str, list[str]] | None:
+    return flags_of(as_dict(container))
 
 
-class HostPath(Part, frozen=True):
-    path: str = ""
+@lru_cache(maxsize=64)
+def kube_proxy_in(containers: tuple[Container, ...]) -> Container | None:
+    candidates = (it for it in containers if not is_kubectl_proxy(it))
+    return next((it for it in candidates if profile_of(as_dict(it)).program == "kube-proxy"), None)
 
 
-class Volume(Part, frozen=True):
-    name: str = ""
-    host_path: HostPath | None = None
-    config_map: Named | None = None
-
-
-class PodSpec(Part, frozen=True):
-    containers: tuple[Container, ...] = ()
-    init_containers: tuple[Container, ...] = ()
-    volumes: tuple[Volume, ...] = ()
-    node_name: str = ""
-    node_selector: dict[str, str] = {}
-    host_network: bool = False
-    host_pid: bool = field(name="hostPID", default=False)
-    service_account_name: str = "default"
-
-    @property
-    def kubectl_proxy(self) -> Container | None:
-        return next((container for container in self.containers if _is_kubectl_proxy(container)), None)
-
-    @property
-    def kube_proxy(self) -> Container | None:
-        return next((it for it in self.containers if not _is_kubectl_proxy(it) and is_kube_proxy(it.plain())), None)
-
-
-def _is_kubectl_proxy(container: Container) -> bool:
+def is_kubectl_proxy(container: Container) -> bool:
     words = [word.strip("\"';").rpartition("/")[2] for word in " ".join(container.command + container.args).split()]
     if "kubectl" in words:
         return "proxy" in words[words.index("kubectl") :]
@@ -117,107 +39,144 @@ def _is_kubectl_proxy(container: Container) -> bool:
     return not container.command and "kubectl" in image and ("proxy" in words or "kubectl-proxy" in image)
 
 
-class _PodMetadata(Part, frozen=True):
-    name: str = ""
-    owner_references: tuple[Owner, ...] = ()
-    annotations: dict[str, str] = {}
-
-
-class _PodStatus(Part, frozen=True):
-    host_ip: str = field(name="hostIP", default="")
-
-
-class Pod(Part, frozen=True):
-    metadata: _PodMetadata
-    spec: PodSpec
-    status: _PodStatus = _PodStatus()
-
-    @property
-    def is_mirror(self) -> bool:
-        return "kubernetes.io/config.mirror" in self.metadata.annotations
-
-
-class _NodeAnnotations(Part, frozen=True):
-    k3s_args: str = field(name="k3s.io/node-args", default="")
-
-
-class _NodeMetadata(Part, frozen=True):
+class NodeSummary(NamedTuple):
     name: str
-    creation_timestamp: datetime
-    labels: dict[str, str] = {}
-    annotations: _NodeAnnotations = _NodeAnnotations()
+    created: datetime | None
+    labels: dict[str, str]
+    taint_keys: tuple[str, ...]
+    k3s_args: str
 
-
-class _NodeSpec(Part, frozen=True):
-    taints: tuple[Taint, ...] = ()
-
-
-class Node(Part, frozen=True):
-    metadata: _NodeMetadata
-    spec: _NodeSpec = _NodeSpec()
-
-    @property
-    def pool(self) -> tuple[str, str] | None:
-        """The label that names its pool, and that name."""
-        return next(((key, self.metadata.labels[key]) for key in POOL_LABELS if key in self.metadata.labels), None)
+    @classmethod
+    def of(cls, node: Node) -> Self:
+        meta, taints = node.metadata, tuple(taint.key for taint in node.spec.taints)
+        k3s_args = meta.annotations.get("k3s.io/node-args", "")
+        return cls(meta.name, meta.creation_timestamp, meta.labels, taints, k3s_args)
 
     @property
     def is_autopilot(self) -> bool:
-        return AUTOPILOT_LABEL in self.metadata.labels
+        return AUTOPILOT_LABEL in self.labels
 
 
-class _Template(Part, frozen=True):
-    spec: PodSpec
+class KubeProxyPod(NamedTuple):
+    name: str
+    node: str
+    host_ip: str
+    is_mirror: bool
+    owners: tuple[OwnerReference, ...]
+    container: Container
+    has_sidecars: bool
+
+    @classmethod
+    def of(cls, pod: Pod) -> Self | None:
+        if not (container := kube_proxy_in(pod.spec.containers)):
+            return None
+        meta, node, sidecars = pod.metadata, pod.spec.node_name, len(pod.spec.containers) > 1
+        is_mirror = "kubernetes.io/config.mirror" in meta.annotations
+        return cls(meta.name, node, pod.status.host_ip, is_mirror, meta.owner_references, container, sidecars)
 
 
-class _DaemonSetSpec(Part, frozen=True):
-    template: _Template
+class _ManagedFieldsEntry(ApiStruct, frozen=True):
+    manager: str = ""
+    fields_v1: dict[str, Any] = {}
 
 
-class _DaemonSetStatus(Part, frozen=True):
-    desired_number_scheduled: int = 0
+class ManagedObjectMeta(ObjectMeta, frozen=True):
+    managed_fields: tuple[_ManagedFieldsEntry, ...] = ()
 
 
-class DaemonSet(Part, frozen=True):
-    metadata: Metadata
-    spec: _DaemonSetSpec
-    status: _DaemonSetStatus = _DaemonSetStatus()
+class _EnvVar(ApiStruct, frozen=True):
+    value: str = ""
+
+
+class _VolumeMount(ApiStruct, frozen=True):
+    name: str = ""
+    mount_path: str = ""
+    read_only: bool = False
+
+
+class _SecurityContext(ApiStruct, frozen=True):
+    privileged: bool = False
+
+
+class _TemplateContainer(Container, frozen=True):
+    env: tuple[_EnvVar, ...] = ()
+    volume_mounts: tuple[_VolumeMount, ...] = ()
+    security_context: _SecurityContext = _SecurityContext()
+
+
+class _Volume(ApiStruct, frozen=True):
+    name: str = ""
+    host_path: dict[str, Any] = {}
+    config_map: dict[str, Any] = {}
+
+
+class TemplateSpec(PodSpec, frozen=True):
+    containers: tuple[_TemplateContainer, ...] = ()
+    init_containers: tuple[_TemplateContainer, ...] = ()
+    volumes: tuple[_Volume, ...] = ()
+    node_selector: dict[str, str] = {}
+    host_network: bool = False
+    host_pid: bool = field(name="hostPID", default=False)
+    service_account_name: str = "default"
+
+    @property
+    def config_maps(self) -> dict[str, str]:
+        """The names of the mounted ConfigMaps, by volume."""
+        return {it.name: it.config_map["name"] for it in self.volumes if "name" in it.config_map}
+
+
+class _PodTemplate(ApiStruct, frozen=True):
+    spec: TemplateSpec
+
+
+class _WorkloadSpec(ApiStruct, frozen=True):
+    template: _PodTemplate
+
+
+class InspectedDaemonSet(ApiStruct, frozen=True):
+    metadata: ManagedObjectMeta
+    spec: _WorkloadSpec
+    status: dict[str, Any] = {}
 
     def __str__(self) -> str:
         return f"DaemonSet {self.metadata.namespace}/{self.metadata.name}"
 
     @property
-    def pod(self) -> PodSpec:
+    def pod(self) -> TemplateSpec:
         return self.spec.template.spec
 
     @property
     def nodes(self) -> int:
-        return self.status.desired_number_scheduled
+        return int(self.status.get("desiredNumberScheduled", 0))
+
+    @property
+    def kube_proxy(self) -> Container | None:
+        return kube_proxy_in(self.pod.containers)
 
     @property
     def is_agent(self) -> bool:
-        """Whether it is podpatch's own, and patches."""
+        """Whether it is podpatch's own, and not one that only relays metrics."""
         ours = self.metadata.namespace == self.metadata.name == NAME
         return ours and not any(RELAY_ONLY in container.args for container in self.pod.containers)
 
 
-class ConfigMap(Part, frozen=True):
-    metadata: Metadata
+class ConfigMap(ApiStruct, frozen=True):
+    metadata: ManagedObjectMeta
     data: dict[str, str] = {}
 
     def __str__(self) -> str:
         return f"ConfigMap {self.metadata.namespace}/{self.metadata.name}"
 
 
-class Cluster(Struct, frozen=True, kw_only=True):
+class ClusterSurvey(Struct, frozen=True, kw_only=True):
     now: datetime
     version: str = ""
-    nodes: tuple[Node, ...] | None = None  # None, here and below: could not be seen
-    pods: tuple[Pod, ...] | None = None  # kube-proxy's
-    daemonsets: tuple[DaemonSet, ...] | None = None
+    nodes: tuple[NodeSummary, ...] | None = None  # None, here and below: could not be read
+    pods: tuple[KubeProxyPod, ...] | None = None
+    daemonsets: tuple[InspectedDaemonSet, ...] | None = None
     all_namespaces: bool = True  # False: `daemonsets` holds only those of kube-system
     config_maps: dict[tuple[str, str], ConfigMap] = {}  # by namespace and name
-    unseen: tuple[Unseen, ...] = ()
+    unseen: tuple[ReadFailure, ...] = ()
     suggest: Suggestions = Suggestions()
 
     @property
@@ -225,9 +184,3 @@ class Cluster(Struct, frozen=True, kw_only=True):
         if self.daemonsets is None or not self.all_namespaces:
             return None
         return any(daemonset.is_agent for daemonset in self.daemonsets)
-
-    @property
-    def startup_taint(self) -> str:
-        """The key that the installed agents remove."""
-        agent = next((it for it in self.daemonsets or () if it.is_agent), None)
-        return startup_taint({"containers": [it.plain() for it in agent.pod.containers]}) if agent else STARTUP_TAINT

@@ -1,131 +1,117 @@
-"""kube-proxy as a static pod: the case that podpatch is for."""
+"""kube-proxy as a static pod, which is the case that podpatch is for."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from podpatch.core.terminal import counted
-from podpatch.doctor.cluster.objects import Cluster, Container, Pod, flags_of
-from podpatch.doctor.cluster.platforms import platform
-from podpatch.doctor.finding import Finding, Step, patch_text, scalar, shown_flags, some
+from podpatch.core.terminal import counted, some_of
+from podpatch.doctor.cluster.objects import ClusterSurvey, KubeProxyPod, container_flags
+from podpatch.doctor.cluster.platforms import POOL_LABELS, platform
+from podpatch.doctor.finding import Finding, NextStep, note, patch_text, redacted_flags, yaml_scalar
 from podpatch.programs.durations import parse_duration
+from podpatch.programs.values import last
 
-MOST_KINDS = 5
+MAX_VARIANTS_SHOWN = 5
 
 
-def static_pods(cluster: Cluster, mirrors: Sequence[Pod]) -> Iterator[Finding]:
-    by_kind = defaultdict(list)
+def static_pods(cluster: ClusterSurvey, mirrors: Sequence[KubeProxyPod]) -> Iterator[Finding]:
+    by_variant = defaultdict(list)
     for pod in mirrors:
-        by_kind[_kind(pod)].append(pod)
-    kinds = sorted(by_kind.values(), key=len, reverse=True)
-    pod = kinds[0][0]
-    container = _container(pod)
-    flags = flags_of(container)
+        by_variant[_variant(pod)].append(pod)
+    variants = sorted(by_variant.values(), key=len, reverse=True)
+    pod = variants[0][0]
+    flags = container_flags(pod.container)
     evidence = [
-        f"{pod.metadata.name} has the annotation kubernetes.io/config.mirror",
-        f"image: {container.image}",
-        "flags: can't be told apart in its command" if flags is None else f"flags: {' '.join(shown_flags(flags))}",
+        f"{pod.name} has the annotation kubernetes.io/config.mirror",
+        f"image: {pod.container.image}",
+        "flags: can't be found in its command" if flags is None else f"flags: {' '.join(redacted_flags(flags))}",
     ]
     if flags and "config" in flags:
         evidence.append("--config overrides all flags but --hostname-override, --master and those for logging")
-    yield Finding(
+    needs_podpatch = platform(cluster)[0] != "RKE2"
+    yield note(
         "static-pods",
-        "note",
         f"kube-proxy is a static pod, on {counted(len(mirrors), 'node')}",
-        tuple(evidence),
-        "Each kubelet runs it from a file on its node. The pods that kubectl shows are only mirrors: no DaemonSet "
-        "is behind them, and editing or deleting one changes nothing. An edit to the file is lost whenever the "
-        "platform writes it anew.",
-        () if platform(cluster)[0] == "RKE2" else tuple(_how_to_patch(cluster, pod)),
+        evidence,
+        "Each kubelet runs it from a file on its node. kubectl shows only mirror pods: editing or deleting one "
+        "changes nothing. An edit to the file is lost whenever the platform rewrites it.",
+        *(_how_to_patch(cluster, pod) if needs_podpatch else ()),
     )
-    if len(kinds) > 1:
-        yield _pools_differ(cluster, kinds)
+    if len(variants) > 1:
+        yield _pools_differ(cluster, variants, needs_podpatch)
 
 
-def _container(pod: Pod) -> Container:
-    return pod.spec.kube_proxy or pod.spec.containers[0]
+def _variant(pod: KubeProxyPod) -> frozenset[str]:
+    """Its image and flags, without those that only give its node's name or address."""
+    own = rf"--hostname-override=.*|--[a-z-]*bind-address=\[?{re.escape(pod.host_ip)}\]?(:\d+)?"
+    flags = redacted_flags(container_flags(pod.container) or {})
+    shared = [it for it in flags if not (("bind-address=" in it or "hostname" in it) and re.fullmatch(own, it))]
+    return frozenset([pod.container.image, *shared])
 
 
-def _kind(pod: Pod) -> frozenset[str]:
-    """Its image and flags, without those that only name its node."""
-    container = _container(pod)
-    own_address = rf"--[a-z-]*bind-address=\[?{re.escape(pod.status.host_ip)}\]?(:\d+)?"
-    shared = [
-        flag
-        for flag in shown_flags(flags_of(container) or {})
-        if not flag.startswith("--hostname-override=")
-        and not ("bind-address=" in flag and re.fullmatch(own_address, flag))
-    ]
-    return frozenset([container.image, *shared])
-
-
-def _starter(pod: Pod, *lines: str) -> str:
-    """A small, safe change that this very pod takes."""
-    container = _container(pod)
-    flags = {name: values[-1] for name, values in (flags_of(container) or {}).items() if values}
-    period = parse_duration(flags.get("iptables-min-sync-period", "")) or 0
-    if period > 2 and "config" not in flags and flags.get("proxy-mode") != "ipvs":
+def _starter_patch(pod: KubeProxyPod, *lines: str) -> str:
+    """A small, safe change that has an effect on this pod."""
+    flags = container_flags(pod.container) or {}
+    period = parse_duration(last(flags, "iptables-min-sync-period")) or 0
+    if period > 2 and "config" not in flags and last(flags, "proxy-mode") != "ipvs":
         change = "iptables-min-sync-period: 2s"
     else:
-        change = "v: 4" if flags.get("v") == "3" else "v: 3"
-    which = [f"container: {scalar(container.name)}"] if len(pod.spec.containers) > 1 else []
-    return patch_text(pod.metadata.name.removesuffix(f"-{pod.spec.node_name}"), *which, *lines, "flags:", f"  {change}")
+        change = "v: 4" if last(flags, "v") == "3" else "v: 3"
+    container = [f"container: {yaml_scalar(pod.container.name)}"] if pod.has_sidecars else []
+    return patch_text(pod.name.removesuffix(f"-{pod.node}"), *container, *lines, "flags:", f"  {change}")
 
 
-def _dry_run(cluster: Cluster, pod: Pod) -> str:
-    get = cluster.suggest.kubectl("-n", "kube-system", "get", "pod", pod.metadata.name, "-o", "yaml")
+def _dry_run(cluster: ClusterSurvey, pod: KubeProxyPod) -> str:
+    get = cluster.suggest.kubectl("-n", "kube-system", "get", "pod", pod.name, "-o", "yaml")
     return f"{get} | podpatch diff -p patch.yaml -"
 
 
-def _how_to_patch(cluster: Cluster, pod: Pod) -> Iterator[Step]:
-    if flags_of(_container(pod)) is None:
-        yield Step("Write patch.yaml with a `program` that names the command which takes the flags.")
+def _how_to_patch(cluster: ClusterSurvey, pod: KubeProxyPod) -> Iterator[NextStep]:
+    if container_flags(pod.container) is None:
+        yield NextStep("Write patch.yaml with a `program` that names the command which takes the flags.")
     else:
-        yield Step("Save this as patch.yaml, with the flags that you want:", patch=_starter(pod))
+        yield NextStep("Save this as patch.yaml, with the flags that you want:", patch=_starter_patch(pod))
     if cluster.has_agent:
-        yield Step(
+        yield NextStep(
             "podpatch is installed, and a rollout replaces all its patches. Put the file in the folder with the "
             "others, and see what would change:",
-            cluster.suggest.podpatch("diff", "-p", "FOLDER", "--node", pod.spec.node_name),
+            cluster.suggest.podpatch("diff", "-p", "FOLDER", "--node", pod.node),
         )
         return
-    yield Step("See what would change:", _dry_run(cluster, pod))
+    yield NextStep("See what would change:", _dry_run(cluster, pod))
     caveat = "" if cluster.has_agent is False else " (if podpatch is installed already, this replaces its patches)"
-    yield Step(
+    yield NextStep(
         f"Roll it out, with the image that you built from podpatch's Dockerfile{caveat}:",
         f"podpatch daemonset -p patch.yaml --image IMAGE | {cluster.suggest.kubectl('apply', '-f', '-')}",
     )
 
 
-def _pools_differ(cluster: Cluster, kinds: Sequence[Sequence[Pod]]) -> Finding:
-    pool_of = {node.metadata.name: node.pool for node in cluster.nodes or ()}
-    common = frozenset.intersection(*(_kind(pods[0]) for pods in kinds))
-    evidence = []
-    for pods in kinds[:MOST_KINDS]:
-        pools = {pool[1] for pod in pods if (pool := pool_of.get(pod.spec.node_name))}
-        where = f"in {some(pools)}" if pools else f"({some(pod.spec.node_name for pod in pods)})"
-        own = " ".join(sorted(_kind(pods[0]) - common)) or "only what all have"
-        evidence.append(f"{counted(len(pods), 'node')} {where}: {own}")
-    if len(kinds) > MOST_KINDS:
-        evidence.append(f"and {counted(len(kinds) - MOST_KINDS, 'other kind')}")
+def _pools_differ(cluster: ClusterSurvey, variants: Sequence[Sequence[KubeProxyPod]], needs_podpatch: bool) -> Finding:
+    nodes = cluster.nodes or ()
+    pool_of = {it.name: (key, it.labels[key]) for it in nodes for key in reversed(POOL_LABELS) if key in it.labels}
+    common = frozenset.intersection(*(_variant(pods[0]) for pods in variants))
+    shown, evidence = variants[:MAX_VARIANTS_SHOWN], []
+    for pods in shown:
+        pools = sorted({pool_of[pod.node][1] for pod in pods if pod.node in pool_of})
+        where = f"in {some_of(pools)}" if pools else f"({some_of(sorted(pod.node for pod in pods))})"
+        difference = " ".join(sorted(_variant(pods[0]) - common)) or "only what all have"
+        evidence.append(f"{counted(len(pods), 'node')} {where}: {difference}")
+    if len(variants) > len(shown):
+        evidence.append(f"and {counted(len(variants) - len(shown), 'other variant')}")
 
-    steps = [Step("Try your patch on each kind:", "\n".join(_dry_run(cluster, pods[0]) for pods in kinds[:MOST_KINDS]))]
     if cluster.has_agent:
-        steps = [
-            Step(
-                "If podpatch is not in mid-rollout, this says which nodes it patches:",
-                cluster.suggest.podpatch("status"),
-            )
-        ]
-    odd = kinds[-1][0]
-    if (pool := pool_of.get(odd.spec.node_name)) and flags_of(_container(odd)) is not None:
-        steps.append(Step("A patch can be held to one pool:", patch=_starter(odd, f"nodes: {scalar('='.join(pool))}")))
-    return Finding(
+        steps = [NextStep("See which of them podpatch has patched:", cluster.suggest.podpatch("status"))]
+    else:
+        steps = [NextStep("Try your patch on each variant:", "\n".join(_dry_run(cluster, pods[0]) for pods in shown))]
+    rarest = variants[-1][0]
+    if rarest.node in pool_of and container_flags(rarest.container) is not None:
+        patch = _starter_patch(rarest, f"nodes: {yaml_scalar('='.join(pool_of[rarest.node]))}")
+        steps.append(NextStep("A patch can be limited to one pool:", patch=patch))
+    return note(
         "pools-differ",
-        "note",
-        f"Nodes run {len(kinds):,} kinds of kube-proxy",
-        tuple(evidence),
-        "That is usual during an upgrade, or where pools were made at different times. Each node patches its own "
-        "file, so a flag that one version takes may be refused by another.",
-        () if platform(cluster)[0] == "RKE2" else tuple(steps),
+        f"Nodes run {len(variants):,} variants of kube-proxy",
+        evidence,
+        "That is usual during an upgrade, or where pools were created at different times. Each node patches its own "
+        "file, and a flag that one version accepts may be refused by another.",
+        *(steps if needs_podpatch else ()),
     )

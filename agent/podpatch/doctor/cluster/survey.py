@@ -1,4 +1,4 @@
-"""Reads a cluster, with whatever rights there are. What is refused is noted, and the rest goes on."""
+"""Reads a cluster with whatever rights the user has. A refused read is recorded, and the others go on."""
 
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
@@ -7,10 +7,11 @@ from urllib.parse import quote
 
 from podpatch.cluster.transport.api import NODES, Api
 from podpatch.cluster.transport.errors import ApiFailure
+from podpatch.cluster.transport.objects import Node, Pod
 from podpatch.core.fleet.suggestions import Suggestions
-from podpatch.doctor.cluster.objects import Cluster, ConfigMap, DaemonSet, Node, Pod
-from podpatch.doctor.cluster.other_writers import reaches_manifests
-from podpatch.doctor.finding import Unseen
+from podpatch.doctor.cluster.objects import ClusterSurvey, ConfigMap, InspectedDaemonSet, KubeProxyPod, NodeSummary
+from podpatch.doctor.cluster.other_writers import can_write_manifests
+from podpatch.doctor.finding import ReadFailure
 
 T = TypeVar("T")
 
@@ -18,72 +19,60 @@ SYSTEM_PODS = "/api/v1/namespaces/kube-system/pods"
 POD_LABELS = ("component=kube-proxy", "k8s-app=kube-proxy")
 
 
-def survey(api: Api, suggest: Suggestions) -> Cluster:
-    """Raises only if there is no cluster, or it does not know the user."""
-    unseen: list[Unseen] = []
+def survey(api: Api, suggest: Suggestions) -> ClusterSurvey:
+    """Raises only if the cluster can't be reached, or does not accept the user's credentials."""
+    unseen: list[ReadFailure] = []
 
-    def look(what: str, read: Callable[[], T]) -> T | None:
+    def attempt(what: str, read: Callable[[], T], *, only_forbidden: bool = False) -> T | None:
         try:
             return read()
         except ApiFailure as failure:
-            unseen.append(Unseen(what, failure.cause))
+            if only_forbidden and failure.status != 403:
+                raise
+            unseen.append(ReadFailure(what, failure.cause))
             return None
 
-    try:
-        version = str(api.get("/version").get("gitVersion", ""))
-    except ApiFailure as failure:
-        if failure.status != 403:
-            raise
-        version = ""
-        unseen.append(Unseen("The cluster's version", failure.cause))
-
-    nodes = look("Nodes, so their pools and taints", lambda: tuple(api.list(NODES, Node)))
-    pods = look("Pods in kube-system, so static kube-proxy pods", lambda: _kube_proxy_pods(api, nodes))
-    everywhere = look(
-        "DaemonSets outside kube-system, so podpatch itself and whatever would fight it",
-        lambda: tuple(api.list("/apis/apps/v1/daemonsets", DaemonSet)),
-    )
-    daemonsets = everywhere
-    if everywhere is None:
-        path = "/apis/apps/v1/namespaces/kube-system/daemonsets"
-        daemonsets = look("DaemonSets in kube-system", lambda: tuple(api.list(path, DaemonSet)))
+    def read_daemonsets(what: str, scope: str) -> tuple[InspectedDaemonSet, ...] | None:
+        return attempt(what, lambda: tuple(api.list(f"/apis/apps/v1/{scope}daemonsets", InspectedDaemonSet)))
 
     def read_config_map(namespace: str, name: str) -> ConfigMap | None:
         path = f"/api/v1/namespaces/{quote(namespace, safe='')}/configmaps/{quote(name, safe='')}"
-        return look(f"ConfigMap {namespace}/{name}", lambda: api.find(path, ConfigMap))
+        return attempt(f"ConfigMap {namespace}/{name}", lambda: api.find(path, ConfigMap))
 
-    wanted = sorted({key for daemonset in daemonsets or () for key in _telling_config_maps(daemonset)})
-    config_maps = {key: found for key in wanted if (found := read_config_map(*key))}
-    return Cluster(
+    version = attempt("The cluster's version", lambda: api.get("/version"), only_forbidden=True) or {}
+    nodes = attempt("Nodes, for their pools and taints", lambda: tuple(map(NodeSummary.of, api.list(NODES, Node))))
+    pods = attempt("Pods in kube-system, for static kube-proxy pods", lambda: _kube_proxy_pods(api, nodes))
+    daemonsets = read_daemonsets("DaemonSets outside kube-system, for podpatch and other writers of manifests", "")
+    if not (all_namespaces := daemonsets is not None):
+        daemonsets = read_daemonsets("DaemonSets in kube-system", "namespaces/kube-system/")
+    relevant = sorted({key for daemonset in daemonsets or () for key in _relevant_config_maps(daemonset)})
+    return ClusterSurvey(
         now=datetime.now(UTC),
-        version=version,
+        version=str(version.get("gitVersion", "")),
         nodes=nodes,
         pods=pods,
         daemonsets=daemonsets,
-        all_namespaces=everywhere is not None,
-        config_maps=config_maps,
+        all_namespaces=all_namespaces,
+        config_maps={key: found for key in relevant if (found := read_config_map(*key))},
         unseen=tuple(unseen),
         suggest=suggest,
     )
 
 
-def _kube_proxy_pods(api: Api, nodes: tuple[Node, ...] | None) -> tuple[Pod, ...]:
-    def matching(**query: str) -> Iterator[Pod]:
-        return (pod for pod in api.list(SYSTEM_PODS, Pod, query=query) if pod.spec.kube_proxy)
+def _kube_proxy_pods(api: Api, nodes: tuple[NodeSummary, ...] | None) -> tuple[KubeProxyPod, ...]:
+    def matching(**query: str) -> Iterator[KubeProxyPod]:
+        return filter(None, map(KubeProxyPod.of, api.list(SYSTEM_PODS, Pod, query=query)))
 
-    if labelled := {pod.metadata.name: pod for label in POD_LABELS for pod in matching(labelSelector=label)}:
+    if labelled := {pod.name: pod for label in POD_LABELS for pod in matching(labelSelector=label)}:
         return tuple(labelled.values())
-    # A manifest needs no labels. But kube-system may hold ten pods a node, so one node shows first if it is worth it.
+    # A static pod need not have labels. kube-system may hold ten pods a node, so try one node before listing them all.
     sample = min(nodes or (), key=lambda node: node.is_autopilot, default=None)
-    if sample and not any(matching(fieldSelector=f"spec.nodeName={sample.metadata.name}")):
-        return ()
-    return tuple(matching())
+    return () if sample and not any(matching(fieldSelector=f"spec.nodeName={sample.name}")) else tuple(matching())
 
 
-def _telling_config_maps(daemonset: DaemonSet) -> Iterator[tuple[str, str]]:
+def _relevant_config_maps(daemonset: InspectedDaemonSet) -> Iterator[tuple[str, str]]:
     """kube-proxy's configuration, Cilium's, and the scripts of whatever could write a manifest."""
-    namespace = daemonset.metadata.namespace
     if daemonset.metadata.name == "cilium":
-        yield namespace, "cilium-config"
-    if daemonset.nodes and (daemonset.pod.kube_proxy or reaches_manifests(daemonset.pod)):
-        yield from ((namespace, volume.config_map.name) for volume in daemonset.pod.volumes if volume.config_map)
+        yield daemonset.metadata.namespace, "cilium-config"
+    if daemonset.nodes and (daemonset.kube_proxy or can_write_manifests(daemonset.pod)):
+        yield from ((daemonset.metadata.namespace, name) for name in daemonset.pod.config_maps.values())

@@ -1,1 +1,1 @@
-"""`podpatch doctor --local`: `survey` and `rooted` read the node, and the other modules judge what they saw."""
+"""`podpatch doctor --local`: `survey` reads the node, and the other modules turn what it read into findings."""

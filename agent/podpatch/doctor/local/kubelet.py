@@ -1,13 +1,14 @@
-"""Findings about the kubelet's manifest folder, whose faults the kubelet tells to nobody but its own log."""
+"""Findings about the kubelet's manifest folder. The kubelet reports faults there only in its own log."""
 
 import re
+import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 
 from podpatch.core.terminal import counted
-from podpatch.doctor.finding import Finding, Step, patch_text, shell
-from podpatch.doctor.local.objects import File, Kubelet
+from podpatch.doctor.finding import Finding, NextStep, note, patch_text, problem
+from podpatch.doctor.local.objects import FileInfo, KubeletInfo
 from podpatch.errors import Refusal
 from podpatch.manifest import fields
 from podpatch.manifest.pod import Manifest, read_manifest
@@ -15,152 +16,111 @@ from podpatch.manifest.validate import Problem, problems
 from podpatch.names import MANIFESTS_FOLDER
 from podpatch.patch.kubeadm import CONTROL_PLANE
 
-PRIVATE_FIELDS = ("env", "command", "args", "annotations", "httpHeaders")
-MOST_PROBLEMS = 5
+SENSITIVE_FIELDS = ("env", "command", "args", "annotations", "httpHeaders")
+MAX_PROBLEMS_SHOWN = 5
 
 
-def kubelet_findings(kubelet: Kubelet) -> Iterator[Finding]:
+def kubelet_findings(kubelet: KubeletInfo) -> Iterator[Finding]:
     yield _folder(kubelet)
-    by_pod: dict[tuple[str, str], list[File]] = defaultdict(list)
-    for file, data in kubelet.manifests:
+    by_pod: dict[tuple[str, str], list[FileInfo]] = defaultdict(list)
+    for file, data in kubelet.manifests.items():
         try:
             manifest = read_manifest(data, file.path)
         except Refusal as refusal:
-            cause = re.sub(r"'[^']{3,}'", "'...'", refusal.cause)  # a stray file may hold anything
+            cause = re.sub(r"'[^']{3,}'", "'...'", refusal.cause)  # a stray file may hold a secret
             yield _rejected(file, [f"line {refusal.line}: {cause}" if refusal.line else cause])
             continue
-        found = [*_misnamed(manifest), *problems(manifest.pod)]
-        if fatal := [problem for problem in found if not problem.unknown_field]:
+        found = [*_invalid_names(manifest), *problems(manifest.pod)]
+        if fatal := [it for it in found if not it.unknown_field]:
             yield _rejected(file, _described(manifest, fatal))
             continue
         if found:
-            yield _dropped(manifest, found)
+            title = f"The kubelet may ignore fields of {file.path}"
+            meaning = "It silently drops unknown fields and runs the rest. A newer kubelet may know more than podpatch."
+            yield note("ignored-fields", title, _described(manifest, found), meaning)
         by_pod[manifest.namespace, manifest.name].append(file)
     for (_, pod), files in by_pod.items():
-        original = min(files, key=_likeness_to_a_copy)
+        original = min(files, key=_looks_like_a_backup)
         if len(files) > 1:
             yield _shadowed(pod, files, original)
-        if pod in (*CONTROL_PLANE, "kube-proxy") and (original.too_open or original.not_roots):
-            yield _open_manifest(pod, original)
+        if pod in (*CONTROL_PLANE, "kube-proxy") and (original.too_open or original.not_root_owned):
+            yield _loose_permissions(pod, original)
 
 
-def _folder(kubelet: Kubelet) -> Finding:
-    path, evidence = kubelet.static_pod_path, (f"process {kubelet.pid}: {kubelet.set_by}",)
+def _folder(kubelet: KubeletInfo) -> Finding:
+    path, evidence = kubelet.static_pod_path, [f"process {kubelet.pid}: {kubelet.set_by}"]
     if not path:
-        meaning = "So podpatch has nothing to patch on this node."
-        return Finding("static-pod-path", "note", "The kubelet runs no static pods", evidence, meaning)
-    names = [PurePosixPath(manifest.file.path).name for manifest in kubelet.manifests]
-    meaning = "It takes every file there for a manifest, whatever its extension, unless its name begins with a dot."
+        return note("static-pod-path", "The kubelet runs no static pods", evidence, "So there is nothing to patch.")
+    names = [PurePosixPath(file.path).name for file in kubelet.manifests]
+    evidence.append(f"{counted(len(names), 'file')} read: {', '.join(names)}" if names else "no file read")
+    meaning = "It treats every file there as a manifest, whatever its extension, unless its name begins with a dot."
     steps = []
     if PurePosixPath(path) != PurePosixPath(MANIFESTS_FOLDER):
         meaning += f" podpatch looks in {MANIFESTS_FOLDER} unless it is told otherwise."
-        folder = str(PurePosixPath(path).parent) if [it.file.path for it in kubelet.manifests] == [path] else path
-        steps.append(
-            Step("On this node, name the folder:", shell("podpatch", "run", "-p", "PATCHES", "--manifests", folder))
-        )
-    files = f"{counted(len(names), 'file')} read: {', '.join(names)}" if names else "no file read"
-    return Finding(
-        "static-pod-path",
-        "note",
-        f"The kubelet reads static pods from {path}",
-        (*evidence, files),
-        meaning,
-        tuple(steps),
-    )
+        folder = str(PurePosixPath(path).parent) if [file.path for file in kubelet.manifests] == [path] else path
+        command = f"podpatch run -p PATCHES --manifests {shlex.quote(folder)}"
+        steps.append(NextStep("On this node, name the folder:", command))
+    return note("static-pod-path", f"The kubelet reads static pods from {path}", evidence, meaning, *steps)
 
 
-def _misnamed(manifest: Manifest) -> Iterator[Problem]:
-    """`problems` leaves these out, since no patch can change them."""
-    if not fields.DOMAIN.fits(f"{manifest.name}-node"):  # the kubelet adds its node's name
+def _invalid_names(manifest: Manifest) -> Iterator[Problem]:
+    """`problems` does not check these, since no patch can change them."""
+    if not fields.DOMAIN.fits(f"{manifest.name}-node"):  # the kubelet appends its node's name
         yield Problem(("metadata", "name"), "metadata.name is not a valid name", fields.DOMAIN.fix)
     if not fields.NAME.fits(manifest.namespace):
         yield Problem(("metadata", "namespace"), "metadata.namespace is not a valid name", fields.NAME.fix)
 
 
-def _described(manifest: Manifest, found: Sequence[Problem]) -> list[str]:
-    lines = [f"line {manifest.document.line(*it.path)}: {_quotable(it)}" for it in found[:MOST_PROBLEMS]]
-    return lines + [f"and {len(found) - MOST_PROBLEMS} more"] * (len(found) > MOST_PROBLEMS)
+def _described(manifest: Manifest, found: Sequence[Problem]) -> Iterator[str]:
+    for it in found[:MAX_PROBLEMS_SHOWN]:
+        text = f"{it.cause}. {it.fix}".strip()
+        if field := next((step for step in it.path if step in SENSITIVE_FIELDS), None):  # the text may quote a password
+            text = f"something in `{field}` is not valid, such as a number or boolean that needs quotes"
+        yield f"line {manifest.document.line(*it.path)}: {text}"
+    if len(found) > MAX_PROBLEMS_SHOWN:
+        yield f"and {len(found) - MAX_PROBLEMS_SHOWN} more"
 
 
-def _quotable(problem: Problem) -> str:
-    """A cause and its fix may quote the value, so they are left out where manifests keep passwords."""
-    if field := next((step for step in problem.path if step in PRIVATE_FIELDS), None):
-        return f"something in `{field}` is not valid, such as a number or boolean that needs quotes"
-    return f"{problem.cause}. {problem.fix}".strip()
-
-
-def _set_aside(file: File) -> str:
+def _hide_command(file: FileInfo) -> str:
     path = PurePosixPath(file.path)
-    return shell("mv", "-n", str(path), str(path.with_name(f".{path.name}")))
+    return shlex.join(["mv", "-n", str(path), str(path.with_name(f".{path.name}"))])
 
 
-def _rejected(file: File, evidence: Sequence[str]) -> Finding:
-    return Finding(
-        "rejected-manifest",
-        "problem",
-        f"The kubelet rejects {file.path}",
-        tuple(evidence),
-        "It runs no pod from this file, and stops any that it did run, with no event.",
-        (Step("Fix it. Or, if it is not meant to be a manifest, hide it from the kubelet:", _set_aside(file)),),
-    )
+def _rejected(file: FileInfo, evidence: Iterable[str]) -> Finding:
+    meaning = "It runs no pod from this file, and stops any that it did run, with no event."
+    step = NextStep("Fix it. Or, if it is not meant to be a manifest, hide it from the kubelet:", _hide_command(file))
+    return problem("rejected-manifest", f"The kubelet rejects {file.path}", evidence, meaning, step)
 
 
-def _dropped(manifest: Manifest, found: Sequence[Problem]) -> Finding:
-    return Finding(
-        "ignored-fields",
-        "note",
-        f"The kubelet may ignore fields of {manifest.file}",
-        tuple(_described(manifest, found)),
-        "It silently drops a field that it does not know, and runs the rest. A newer kubelet may know more fields "
-        "than podpatch does.",
-    )
-
-
-def _likeness_to_a_copy(file: File) -> tuple[bool, int]:
+def _looks_like_a_backup(file: FileInfo) -> tuple[bool, int]:
     return PurePosixPath(file.path).suffix not in (".yaml", ".yml", ".json", ".manifest"), len(file.path)
 
 
-def _shadowed(pod: str, files: Sequence[File], original: File) -> Finding:
-    commands = [*(_set_aside(file) for file in files if file is not original), shell("touch", original.path)]
-    return Finding(
+def _shadowed(pod: str, files: Sequence[FileInfo], original: FileInfo) -> Finding:
+    commands = [*(_hide_command(file) for file in files if file is not original), f"touch {shlex.quote(original.path)}"]
+    keep = PurePosixPath(original.path).name
+    return problem(
         "shadowed-manifest",
-        "problem",
         f"{len(files)} files name the pod {pod}",
-        (*(file.path for file in files[:-1]), f"{files[-1].path} (last in name order, so it wins)"),
-        "The kubelet reads a backup like any other file. An edit to a file that does not win holds only until the "
-        "next listing, within 20 seconds.",
-        (
-            Step(
-                f"If {PurePosixPath(original.path).name} is the one to keep, hide the rest and touch it, or the pod "
-                "stops until the next listing:",
-                " && ".join(commands),
-            ),
-        ),
+        [*(file.path for file in files[:-1]), f"{files[-1].path} (last in name order, so it wins)"],
+        "The kubelet reads a backup like any other file. An edit to a file that does not win lasts only until it "
+        "next lists the folder, within 20 seconds. Hiding a file stops the pod until then, unless another is touched.",
+        NextStep(f"If {keep} is the one to keep, hide the rest and touch it:", " && ".join(commands)),
     )
 
 
-def _open_manifest(pod: str, file: File) -> Finding:
+def _loose_permissions(pod: str, file: FileInfo) -> Finding:
     steps = []
     if file.too_open:
-        steps += [
-            Step(
-                "A chmod is lost when the file is written anew. Save this as mode.yaml:",
-                patch=patch_text(pod, 'mode: "0600"'),
-            ),
-            Step(
-                "Add it to the patches that podpatch runs with. If this node has none, apply it here:",
-                shell("podpatch", "apply", "-p", "mode.yaml", "--manifests", str(PurePosixPath(file.path).parent)),
-            ),
-        ]
-    if file.not_roots:
-        steps.append(Step("Give it to root:", shell("chown", "root:root", file.path)))
-    named = pod in CONTROL_PLANE
-    return Finding(
-        "manifest-file",
-        "problem" if named else "note",
-        f"The manifest of {pod} is not for root alone",
-        (file.path, file.permissions),
-        "The CIS benchmark wants 0600 or tighter and root:root on the control plane's manifests"
-        + ("." if named else ". It does not name this one, but a hardened node treats it alike."),
-        tuple(steps),
-    )
+        patch = patch_text(pod, 'mode: "0600"')
+        apply = f"podpatch apply -p mode.yaml --manifests {shlex.quote(str(PurePosixPath(file.path).parent))}"
+        steps.append(NextStep("A chmod is lost when the file is rewritten. Save this as mode.yaml:", patch=patch))
+        steps.append(NextStep("Add it to the patches that podpatch runs with. If there are none, apply it:", apply))
+    if file.not_root_owned:
+        steps.append(NextStep("Give it to root:", f"chown root:root {shlex.quote(file.path)}"))
+    title = f"The manifest of {pod} is not restricted to root"
+    meaning = "The CIS benchmark requires 0600 or tighter and root:root on the control plane's manifests."
+    if pod in CONTROL_PLANE:
+        return problem("manifest-file", title, [file.path, file.permissions], meaning, *steps)
+    meaning += " It does not name this one, but a hardened node treats it alike."
+    return note("manifest-file", title, [file.path, file.permissions], meaning, *steps)

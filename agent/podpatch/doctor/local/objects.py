@@ -1,11 +1,11 @@
-"""What doctor saw of a node. Of a file that may hold a credential there is only the name, the mode and the owner."""
+"""What doctor read from a node. For a file that may hold a credential, that is only its name, mode and owner."""
 
 from typing import NamedTuple
 
-from podpatch.doctor.finding import Unseen
+from podpatch.doctor.finding import ReadFailure
 
 
-class File(NamedTuple):
+class FileInfo(NamedTuple):
     path: str  # as the process was given it
     host_path: str = ""  # empty if no path of the host leads to it
     mode: int | None = None  # of the file at the end of any links; None if there is no such file
@@ -18,7 +18,7 @@ class File(NamedTuple):
         return bool((self.mode or 0) & ~0o600)
 
     @property
-    def not_roots(self) -> bool:
+    def not_root_owned(self) -> bool:
         return bool(self.uid or self.gid)
 
     @property
@@ -28,29 +28,24 @@ class File(NamedTuple):
         return f"mode {self.mode:04o}, owner {owner}{of_what}"
 
 
-class Proxy(NamedTuple):
+class ProxyInfo(NamedTuple):
     pid: int
     flags: dict[str, list[str]]
     as_root: bool = True
-    config: File | None = None
-    kubeconfig: File | None = None  # the one in use: the configuration's if there is one, else the flag's
-    pod: tuple[str, str] | None = None  # namespace and name, where a volume gave them away
+    config: FileInfo | None = None
+    kubeconfig: FileInfo | None = None  # the one in use: from the --config file if there is one, else from the flag
+    pod: tuple[str, str] | None = None  # namespace and name, if the path of a volume shows them
 
 
-class ManifestFile(NamedTuple):
-    file: File
-    data: bytes
-
-
-class Kubelet(NamedTuple):
+class KubeletInfo(NamedTuple):
     pid: int
     static_pod_path: str  # empty if it has none
     set_by: str
-    manifests: tuple[ManifestFile, ...] = ()  # in name order
+    manifests: dict[FileInfo, bytes]  # in name order
 
 
-class Machine(NamedTuple):
-    proxies: tuple[Proxy, ...] = ()
-    kubelet: Kubelet | None = None
+class NodeSurvey(NamedTuple):
+    proxies: tuple[ProxyInfo, ...] = ()
+    kubelet: KubeletInfo | None = None
     k3s: bool = False
-    unseen: tuple[Unseen, ...] = ()
+    unseen: tuple[ReadFailure, ...] = ()

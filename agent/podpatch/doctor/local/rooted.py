@@ -1,7 +1,7 @@
-"""Paths as another process sees them.
+"""Resolves paths as another process sees them.
 
 Opening /proc/PID/root/a/b follows an absolute link from our own root, not from that process's, and a container may
-hold any link it likes. So each component is opened by itself, and links are followed here, where they can't lead out.
+hold any link. So each path component is opened separately, and links are resolved here, never leaving that root.
 """
 
 import errno
@@ -17,17 +17,17 @@ MAX_LINKS = 40
 MAX_BYTES = 10 * 1024 * 1024  # as much of a manifest as the kubelet reads
 
 
-class Resolved(NamedTuple):
+class ResolvedPath(NamedTuple):
     path: PurePosixPath  # with no link in it
     status: os.stat_result
 
 
-class Root(NamedTuple):
+class ProcessRoot(NamedTuple):
     """Every method raises OSError as the system call of its name would."""
 
     folder: Path
 
-    def stat(self, path: str | PurePosixPath) -> Resolved:
+    def stat(self, path: str | PurePosixPath) -> ResolvedPath:
         with self._open(path) as (resolved, _, _):
             return resolved
 
@@ -51,8 +51,8 @@ class Root(NamedTuple):
                 os.close(descriptor)
 
     @contextmanager
-    def _open(self, path: str | PurePosixPath) -> Iterator[tuple[Resolved, int | None, int]]:
-        """Where the path ends, with descriptors of its folder and of itself."""
+    def _open(self, path: str | PurePosixPath) -> Iterator[tuple[ResolvedPath, int | None, int]]:
+        """The resolved path, a descriptor of its parent folder, and one of the file itself."""
         with ExitStack() as stack:
             walked = [("/", os.open(self.folder, os.O_PATH | os.O_DIRECTORY))]
             stack.callback(os.close, walked[0][1])
@@ -74,28 +74,28 @@ class Root(NamedTuple):
                 ahead[:0] = target.split("/")
                 if target.startswith("/"):
                     del walked[1:]
-            resolved = Resolved(PurePosixPath(*(name for name, _ in walked)), os.fstat(walked[-1][1]))
+            resolved = ResolvedPath(PurePosixPath(*(name for name, _ in walked)), os.fstat(walked[-1][1]))
             yield resolved, walked[-2][1] if len(walked) > 1 else None, walked[-1][1]
 
 
-class Mount(NamedTuple):
+class MountEntry(NamedTuple):
     device: str
     source: PurePosixPath  # the folder or file of that device which is mounted
     point: PurePosixPath
 
 
-def parse_mounts(mountinfo: str) -> list[Mount]:
+def parse_mounts(mountinfo: str) -> list[MountEntry]:
     def path(escaped: str) -> PurePosixPath:
         return PurePosixPath(re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), escaped))
 
     lines = [line.split(" ") for line in mountinfo.split("\n") if line]
-    return [Mount(fields[2], path(fields[3]), path(fields[4])) for fields in lines]
+    return [MountEntry(fields[2], path(fields[3]), path(fields[4])) for fields in lines]
 
 
-def other_paths(path: PurePosixPath, mounts: list[Mount], other_mounts: list[Mount]) -> list[PurePosixPath]:
+def other_paths(path: PurePosixPath, mounts: list[MountEntry], other_mounts: list[MountEntry]) -> list[PurePosixPath]:
     """Where a process with `other_mounts` may find the file that one with `mounts` has at `path`.
 
-    A later mount may hide an earlier one, so the caller compares inodes. The name that people know comes first: the
+    A later mount may hide an earlier one, so the caller compares inodes. The most familiar path comes first: the
     shortest, as /var/lib/x before /mnt/disk/var/lib/x, but a volume before the kubelet's own mount of its subPath.
     """
     on_devices = [(it.device, it.source / path.relative_to(it.point)) for it in mounts if path.is_relative_to(it.point)]

@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from podpatch.doctor.finding import Unseen
-from podpatch.doctor.local.objects import File, Kubelet, Machine, ManifestFile, Proxy
-from podpatch.doctor.local.rooted import Mount, Root, other_paths, parse_mounts
+from podpatch.doctor.finding import ReadFailure
+from podpatch.doctor.local.objects import FileInfo, KubeletInfo, NodeSurvey, ProxyInfo
+from podpatch.doctor.local.rooted import MountEntry, ProcessRoot, other_paths, parse_mounts
 from podpatch.errors import Refusal
 from podpatch.manifest.pod import first_document
 from podpatch.patch.flags import read_flags
@@ -27,8 +27,8 @@ class Process(NamedTuple):
     folder: Path
 
     @property
-    def root(self) -> Root:
-        return Root(self.folder / "root")
+    def root(self) -> ProcessRoot:
+        return ProcessRoot(self.folder / "root")
 
     def text(self, name: str) -> str:
         return os.fsdecode((self.folder / name).read_bytes())
@@ -48,49 +48,50 @@ def host_root() -> Path:
     return DEBUG_ROOT if DEBUG_ROOT.is_mount() and (DEBUG_ROOT / "etc").is_dir() else Path("/")
 
 
-def survey(proc: Path, root: Path) -> Machine:
+def survey(proc: Path, root: Path) -> NodeSurvey:
     if not (proc / "1").is_dir() and not (proc / "self").is_dir():
         raise Refusal(f"there is no {proc} here", "Run --local on a Linux node, or from `kubectl debug node`.")
-    return _Surveyor(proc, Root(root)).machine()
+    return _NodeReader(proc, ProcessRoot(root)).survey()
 
 
-class _Surveyor:
-    def __init__(self, proc: Path, host: Root) -> None:
+class _NodeReader:
+    def __init__(self, proc: Path, host: ProcessRoot) -> None:
         self.proc = proc
         self.host = host
-        self.unseen: list[Unseen] = []
-        self.host_mounts: list[Mount] = []
+        self.unseen: list[ReadFailure] = []
+        self.host_mounts: list[MountEntry] = []
 
     @contextmanager
-    def looking_at(self, what: str) -> Iterator[None]:
+    def reading(self, what: str) -> Iterator[None]:
         try:
             yield
         except PermissionError:
-            self.unseen.append(
-                Unseen(what, "permission denied. Run as root, or give `kubectl debug` --profile=sysadmin")
-            )
+            why = "permission denied. Run as root, or give `kubectl debug` --profile=sysadmin"
+            self.unseen.append(ReadFailure(what, why))
         except OSError as error:
-            self.unseen.append(Unseen(what, error.strerror or "can't be read"))
-        except Refusal as refusal:  # its cause may quote the file, which may be a credential's by mistake
-            self.unseen.append(Unseen(what, f"not understood{f' at line {refusal.line}' if refusal.line else ''}"))
+            self.unseen.append(ReadFailure(what, error.strerror or "can't be read"))
+        except Refusal as refusal:  # its cause may quote the file, which could hold a credential
+            self.unseen.append(ReadFailure(what, f"not understood{f' at line {refusal.line}' if refusal.line else ''}"))
 
-    def machine(self) -> Machine:
+    def survey(self) -> NodeSurvey:
         processes = list(self.processes())
-        with self.looking_at("The host's mounts"):
+        with self.reading("The host's mounts"):
             self.host_mounts = parse_mounts(os.fsdecode((self.proc / "1/mountinfo").read_bytes()))
         proxies, kubelet = [], None
         for process in processes:
-            with self.looking_at(f"{process.program}, process {process.pid}"):
+            with self.reading(f"{process.program}, process {process.pid}"):
                 if process.program == "kube-proxy":
                     proxies.append(self.proxy(process))
                 elif process.program == "kubelet" and not kubelet and len(process.status("NSpid")) <= 1:
-                    kubelet = self.kubelet(process)  # a pod's process has a second number, whatever it calls itself
+                    kubelet = self.kubelet(process)  # a process in a pod has a second PID, and is not the kubelet
         programs = {process.program for process in processes}
         k3s = any(re.fullmatch(r"k3s([- ](server|agent))?", program) for program in programs)
         if "kubelet" not in programs and not k3s:
-            why = "no such process shows. This is no node, or a container without the host's PID namespace"
-            self.unseen.append(Unseen("The kubelet, so the static pods", why))
-        return Machine(tuple(proxies), kubelet, k3s, tuple(self.unseen))
+            why = (
+                "no such process is visible. This is not a node, or it is a container without the host's PID namespace"
+            )
+            self.unseen.append(ReadFailure("The kubelet and its static pods", why))
+        return NodeSurvey(tuple(proxies), kubelet, k3s, tuple(self.unseen))
 
     def processes(self) -> Iterator[Process]:
         for pid in sorted(int(entry.name) for entry in self.proc.iterdir() if entry.name.isdecimal()):
@@ -103,30 +104,30 @@ class _Surveyor:
                     del words[0]
                 yield Process(pid, program, words, folder)
 
-    def proxy(self, process: Process) -> Proxy:
+    def proxy(self, process: Process) -> ProxyInfo:
         flags = process.flags()
         config = kubeconfig = None
         kubeconfig_path = last(flags, "kubeconfig")
         if config_path := last(flags, "config"):
-            kubeconfig_path = ""  # the file overrides the flag, even by saying nothing
-            with self.looking_at(f"kube-proxy's --config, {config_path}"):
+            kubeconfig_path = ""  # the file overrides the flag, even if it names no kubeconfig
+            with self.reading(f"kube-proxy's --config, {config_path}"):
                 config = self.file(process, config_path)
                 if config.mode is not None:
                     path = process.absolute(config_path)
                     kubeconfig_path = _setting(process.root, path, "clientConnection", "kubeconfig") or ""
         if kubeconfig_path:
-            with self.looking_at(f"kube-proxy's kubeconfig, {kubeconfig_path}"):
+            with self.reading(f"kube-proxy's kubeconfig, {kubeconfig_path}"):
                 kubeconfig = self.file(process, kubeconfig_path)
         pod = next(filter(None, (self.pod_of(file) for file in (config, kubeconfig) if file)), None)
-        return Proxy(process.pid, flags, process.status("Uid")[:1] == ["0"], config, kubeconfig, pod)
+        return ProxyInfo(process.pid, flags, process.status("Uid")[:1] == ["0"], config, kubeconfig, pod)
 
-    def file(self, process: Process, path: str) -> File:
+    def file(self, process: Process, path: str) -> FileInfo:
         absolute = process.absolute(path)
         try:
             real, status = process.root.stat(absolute)
         except (FileNotFoundError, NotADirectoryError):
             process.root.stat("/")  # raises if it is the process that has gone
-            return File(path)
+            return FileInfo(path)
         host_path = ""
         for candidate in other_paths(real, parse_mounts(process.text("mountinfo")), self.host_mounts):
             with suppress(OSError):
@@ -135,7 +136,7 @@ class _Surveyor:
                     break
         return _file(path, host_path, status, linked=real != PurePosixPath(absolute))
 
-    def pod_of(self, file: File) -> tuple[str, str] | None:
+    def pod_of(self, file: FileInfo) -> tuple[str, str] | None:
         if uid := re.search(r"/pods/([^/]+)/volumes/", file.host_path):
             with suppress(OSError):
                 for name in self.host.listdir("/var/log/pods"):
@@ -143,8 +144,8 @@ class _Surveyor:
                         return found[1], found[2]
         return None
 
-    def kubelet(self, process: Process) -> Kubelet:
-        # Its own root is the true one if it runs in a container, but takes more rights than the host's.
+    def kubelet(self, process: Process) -> KubeletInfo:
+        # A kubelet in a container has its own root, but reading that needs more rights than the host's does.
         root = process.root if os.access(process.root.folder, os.R_OK) else self.host
         flags = process.flags()
         config = last(flags, "config") and process.absolute(last(flags, "config"))
@@ -158,34 +159,34 @@ class _Surveyor:
         if "pod-manifest-path" in flags:
             value = last(flags, "pod-manifest-path")
             path, set_by = value and process.absolute(value), "its flag --pod-manifest-path"
-        manifests: list[ManifestFile] = []
+        manifests: dict[FileInfo, bytes] = {}
         if path:
-            with self.looking_at(f"The manifests in {path}"), suppress(FileNotFoundError):
-                manifests += self.manifests(root, PurePosixPath(path))
-        return Kubelet(process.pid, path, set_by, tuple(manifests))
+            with self.reading(f"The manifests in {path}"), suppress(FileNotFoundError):
+                manifests.update(self.manifests(root, PurePosixPath(path)))
+        return KubeletInfo(process.pid, path, set_by, manifests)
 
-    def manifests(self, root: Root, path: PurePosixPath) -> Iterator[ManifestFile]:
+    def manifests(self, root: ProcessRoot, path: PurePosixPath) -> Iterator[tuple[FileInfo, bytes]]:
         """As the kubelet lists them, with links followed inside the root."""
         is_folder = stat.S_ISDIR(root.stat(path).status.st_mode)
         for file in [path / name for name in root.listdir(path) if not name.startswith(".")] if is_folder else [path]:
-            with self.looking_at(f"The manifest {file}"), suppress(FileNotFoundError):
+            with self.reading(f"The manifest {file}"), suppress(FileNotFoundError):
                 real, status = root.stat(file)
                 if stat.S_ISREG(status.st_mode):
-                    yield ManifestFile(_file(str(file), str(real), status, linked=real != file), root.read(file))
+                    yield _file(str(file), str(real), status, linked=real != file), root.read(file)
 
 
-def _file(path: str, host_path: str, status: os.stat_result, *, linked: bool) -> File:
-    return File(path, host_path, stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid, linked)
+def _file(path: str, host_path: str, status: os.stat_result, *, linked: bool) -> FileInfo:
+    return FileInfo(path, host_path, stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid, linked)
 
 
-def _setting(root: Root, file: str | PurePosixPath, *path: str) -> str | None:
+def _setting(root: ProcessRoot, file: str | PurePosixPath, *path: str) -> str | None:
     value = first_document(root.read(file), str(file)).value
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, str) and "\0" not in value else None
 
 
-def _drop_ins(root: Root, folder: PurePosixPath) -> Iterator[PurePosixPath]:
+def _drop_ins(root: ProcessRoot, folder: PurePosixPath) -> Iterator[PurePosixPath]:
     """The kubelet merges every .conf file below the folder, in name order, and enters no linked folder."""
     folder = root.stat(folder).path
     for path in (folder / name for name in root.listdir(folder)):
