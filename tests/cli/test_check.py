@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 from podpatch.cli import main
+from podpatch.cluster.operator.node_manifests import PodFiles, node_manifests
 from podpatch.cluster.transport.api import DAEMONSET, connect
-from podpatch.cluster.transport.exec import node_manifests
 from podpatch.errors import Refusal
 from tests.cluster.fake_api import failure
 from tests.cluster.fake_fleet import MANIFEST, fleet_fixture  # noqa: F401
@@ -76,14 +76,13 @@ def test_a_node_without_manifests_to_read_is_a_sentence(fleet):
     fleet.node("a")
     fleet.node("b", agent="CrashLoopBackOff")
     api = connect(fleet.config)
-    assert node_manifests(api, "a")[1] == {"kube-proxy": ("kube-proxy.manifest", MANIFEST, MANIFEST)}
+    assert node_manifests(api, "a")[1] == {"kube-proxy": PodFiles("kube-proxy.manifest", MANIFEST, MANIFEST)}
     fleet.on_exec = lambda pod, command: (b'{"version": 2}', b"", 0)
     for node, words in {"a": "same release", "b": "CrashLoopBackOff", "c": "has no node 'c'"}.items():
         with pytest.raises(Refusal, match=words):
             node_manifests(api, node)
     fleet.remove(DAEMONSET)
-    with pytest.raises(Refusal, match="not installed"):
-        node_manifests(api, "b")
+    assert node_manifests(api, "b").from_mirror_pods
 
 
 def test_one_diff_for_each_base_from_the_old_patches(check):

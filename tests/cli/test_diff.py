@@ -1,6 +1,7 @@
 import contextlib
 import os
 import pty
+import re
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from podpatch.cli import main
+from podpatch.cluster.operator.node_manifests import NodeManifests, PodFiles
 from tests.patch.samples import GKE, ROOT, edited, patched
 
 EXAMPLE = str(ROOT / "examples" / "faster-sync.yaml")
@@ -133,9 +135,9 @@ def test_diff_takes_a_manifest_or_a_node(arguments):
 def test_a_live_node_is_compared_without_the_handovers_uid_and_nudge(folder, monkeypatch, body, new_line):
     running = patched("flags: {v: 3}").manifest
     running = edited(running, "  annotations:\n", "  uid: abc  # a note\n  annotations:\n    podpatch/nudge: '7'\n")
-    answer = {"pool": "web"}, {"kube-proxy": ("kube-proxy.manifest", GKE.data, running.data)}
+    answer = NodeManifests({"pool": "web"}, {"kube-proxy": PodFiles("kube-proxy.manifest", GKE.data, running.data)})
     monkeypatch.setattr("podpatch.cluster.transport.api.connect", lambda *_: contextlib.nullcontext())
-    monkeypatch.setattr("podpatch.cluster.transport.exec.node_manifests", lambda *_: answer)
+    monkeypatch.setattr("podpatch.cluster.operator.node_manifests.node_manifests", lambda *_: answer)
     (folder / "a.yaml").write_text(HEAD + body)
     result = run("diff", "-p", "a.yaml", "--node", "web-1")
     assert result.exit_code == bool(new_line)
@@ -153,7 +155,9 @@ def test_a_terminal_gets_colour_unless_no_color_is_set(no_color, coloured):
     with contextlib.suppress(OSError), os.fdopen(ours, "rb", buffering=0) as terminal:
         while chunk := terminal.read(4096):
             shown += chunk
-    assert (b"period=2s" in shown, b"\x1b[32m+" in shown, b"\x1b" in shown) == (True, coloured, coloured)
+    assert (b"\x1b[32m+" in shown, b"\x1b" in shown) == (coloured, coloured)
+    assert b"period=2s" in re.sub(rb"\x1b\[[0-9]+m", b"", shown)
+    assert re.findall(rb"\x1b\[7m([^\x1b]*)", shown) == [b"10s", b"2s"] * coloured
 
 
 def test_a_patch_that_names_the_mirror_pod_is_told_that_no_node_would_match(folder):

@@ -7,17 +7,19 @@ from pathlib import Path
 
 import click
 
-from podpatch.cli import options
+from podpatch.cli import offline, options
 from podpatch.cli.snapshot_folder import load_index, read_saved
-from podpatch.cli.unified import echo_diff, unified_diff
+from podpatch.cli.unified import echo_diff, summary_line, unified_diff
 from podpatch.core.fleet.forecast import PodForecast, forecast, unused_patches
-from podpatch.core.fleet.snapshot import BASES
-from podpatch.core.terminal import counted, printable, some_of
+from podpatch.core.fleet.snapshot import BASES, MIRROR_NOTE
+from podpatch.core.terminal import counted, natural_key, printable, some_of
 from podpatch.install.control_plane import refuse_etcd_and_api_server
 from podpatch.manifest.pod import read_manifest
 from podpatch.node.patch_files import read_sources
 from podpatch.patch.document import load_patches
-from podpatch.programs.flag_table import nearest_release
+from podpatch.patch.lint import likely_mistakes
+from podpatch.patch.summary import Difference
+from podpatch.programs.flag_table import nearest_table
 
 
 def _version(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, ...] | None:
@@ -35,13 +37,20 @@ def _version(ctx: click.Context, param: click.Parameter, text: str | None) -> tu
 @click.option(
     "--against",
     metavar="OLD",
-    type=click.Path(path_type=Path, readable=False),
+    type=offline.manifest_path,
     multiple=True,
     help="The patches that run now, given as for -p. Default: none.",
 )
 @click.option("--kubernetes", metavar="1.N", callback=_version, help="Also say what this upgrade would break or skip.")
+@click.option("--summary", is_flag=True, help="One line for each changed flag or field, with the nodes it reaches.")
+@click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
 def check(
-    patch_paths: tuple[Path, ...], folder: Path, against: tuple[Path, ...], kubernetes: tuple[int, ...] | None
+    patch_paths: tuple[Path, ...],
+    folder: Path,
+    against: tuple[Path, ...],
+    kubernetes: tuple[int, ...] | None,
+    summary: bool,
+    strict: bool,
 ) -> None:
     """Check patches against a snapshot of the fleet, offline.
 
@@ -52,6 +61,7 @@ def check(
     Example:
       podpatch check -p patches/ fleet/ --against main/patches/ --kubernetes 1.34
     """
+    offline.refuse_stdin_twice(patch_paths, against)
     new, old = load_patches(read_sources(patch_paths)), load_patches(read_sources(against))
     refuse_etcd_and_api_server(new)
     index = load_index(folder)
@@ -62,11 +72,17 @@ def check(
     cases = forecast(index, bases, new, old, kubernetes)
     upgrade = ".".join(map(str, kubernetes or ()))
     for case in cases:
-        _show(case, upgrade)
-    for patch in unused_patches(index, new):
-        click.echo(
-            printable(f"Warning: {patch.place('nodes')}: {patch.name} selects no node of the snapshot"), err=True
-        )
+        _show(case, upgrade, with_diff=not summary)
+    if summary:
+        _show_summary(cases)
+    warnings = list(likely_mistakes(new))
+    warnings += [f"{it.place('nodes')}: {it.name} selects no node of the snapshot" for it in unused_patches(index, new)]
+    if kubernetes and nearest_table("kube-proxy", kubernetes).minor != kubernetes[:2]:
+        warnings.append(f"podpatch doesn't know kube-proxy {upgrade}, so can't see a dropped flag.")
+    for warning in warnings:
+        offline.say("Warning", warning)
+    if index.from_mirror_pods:
+        offline.say("Note", f"this snapshot was {MIRROR_NOTE}")
 
     total = counted(sum(len(group.hostnames) for group in index.groups), "node")
     click.echo(f"{_nodes([it for it in cases if it.restarts]):,} of {total} would restart a pod.")
@@ -76,29 +92,49 @@ def check(
         failing = _nodes([it for it in cases if (it.upgraded or it.new).problem])
         result = f"{failing:,} of {total} would not be patched as asked" if failing else "no problem was found"
         click.echo(f"On Kubernetes {upgrade}, {result}.")
-        if nearest_release(kubernetes).minor != kubernetes[:2]:
-            click.echo(f"Warning: podpatch doesn't know kube-proxy {upgrade}, so can't see a dropped flag.", err=True)
-    sys.exit(1 if any(case.fails for case in cases) else 0)
+    warned = len({*warnings, *(warning for case in cases for warning in case.warnings)}) if strict else 0
+    if warned:
+        click.echo(f"--strict fails on {counted(warned, 'warning')}.")
+    sys.exit(1 if warned or any(case.fails for case in cases) else 0)
 
 
 def _nodes(cases: Sequence[PodForecast]) -> int:
     return len({node for case in cases for node in case.nodes})
 
 
-def _show(case: PodForecast, upgrade: str) -> None:
-    result = "FAILS" if case.new.problem else "restarts" if case.restarts else "does not restart"
-    click.echo(printable(f"{case.pod} on {counted(len(case.nodes), 'node')} ({some_of(case.nodes, 3)}): {result}"))
-    notes = [case.new.problem, *case.new.notes]
-    if case.new.manifest and case.new.mode not in (None, case.old.mode):
-        notes.append(f"the file's mode becomes {case.new.mode:04o}")
+def _show(case: PodForecast, upgrade: str, *, with_diff: bool) -> None:
+    """With no diff, only nodes that have a failure, a warning or a skipped patch are shown."""
+    notes = [case.new.problem, *case.new.skipped, *(f"warning: {it}" for it in case.new.warnings)]
     if case.old.problem and not case.old.manifest:
         notes.append("the old patches don't apply here, so the comparison is with the base")
     if case.upgraded:
         later = [f"FAILS: {case.upgraded.problem}"] if case.upgraded.problem not in ("", case.new.problem) else []
-        notes += [f"on {upgrade}: {it}" for it in (*later, *case.upgraded.notes) if it not in case.new.notes]
+        later += [*case.upgraded.skipped, *(f"warning: {it}" for it in case.upgraded.warnings)]
+        notes += [f"on {upgrade}: {it}" for it in later if it not in notes]
+    if not with_diff and not any(notes):
+        return
+    if with_diff and case.new.manifest and case.new.mode not in (None, case.old.mode):
+        notes.append(f"the file's mode becomes {case.new.mode:04o}")
+    result = "FAILS" if case.new.problem else "restarts" if case.restarts else "does not restart"
+    click.echo(printable(f"{case.pod} on {_named(case.nodes)}: {result}"))
     for note in filter(None, notes):
         click.echo(f"  {printable(note)}")
-    if case.restarts and case.before and case.new.manifest:
+    if with_diff and case.restarts and case.before and case.new.manifest:
         file = case.before.file
         echo_diff(unified_diff(case.before.data, case.new.manifest.data, f"{file} (before)", f"{file} (after)"))
     click.echo()
+
+
+def _show_summary(cases: Sequence[PodForecast]) -> None:
+    """Each change once, however many bases it is made in."""
+    nodes: dict[str, dict[Difference, list[str]]] = {}
+    for case in cases:
+        for difference in case.differences:
+            nodes.setdefault(case.pod, {}).setdefault(difference, []).extend(case.nodes)
+    for pod, changes in nodes.items():
+        click.echo(f"{pod}:")
+        click.echo("".join(summary_line(it, f" on {_named(names)}") for it, names in changes.items()))
+
+
+def _named(nodes: list[str]) -> str:
+    return f"{counted(len(nodes), 'node')} ({some_of(sorted(nodes, key=natural_key), 3)})"

@@ -10,14 +10,14 @@ from pathlib import Path
 import click
 
 from podpatch.cli import offline, options
-from podpatch.cli.unified import echo_diff, unified_diff
+from podpatch.cli.unified import echo_diff, summary_line, unified_diff
 from podpatch.core.terminal import printable
 from podpatch.errors import Refusal
 from podpatch.manifest.compare import same
 from podpatch.manifest.pod import Manifest, read_manifest
 from podpatch.manifest.splice import rewrite
 from podpatch.manifest.stamp import annotated_revision, with_identity_of, with_revision, without_identity
-from podpatch.node.patch_files import entries, is_folder
+from podpatch.node.patch_files import STDIN, entries, is_folder
 from podpatch.patch.document import Patch
 from podpatch.patch.render import Rendered
 from podpatch.patch.target import is_mirror, is_named
@@ -27,12 +27,14 @@ from podpatch.patch.target import is_mirror, is_named
 @options.patches()
 @options.labels
 @click.option("--node", metavar="NAME", help="Compare with what this node runs, in place of MANIFEST.")
+@click.option("--summary", is_flag=True, help="One line for each changed flag or field, in place of the diff.")
 @options.cluster
 @click.argument("manifest", type=offline.manifest_path, required=False)
 def diff(
     patch_paths: tuple[Path, ...],
     labels: dict[str, str] | None,
     node: str | None,
+    summary: bool,
     kubeconfig: Path | None,
     context: str | None,
     manifest: Path | None,
@@ -40,29 +42,31 @@ def diff(
     """Show what the patches would change, and write nothing.
 
     MANIFEST is a static pod's file, a folder of them, a pod as `kubectl get pod -o yaml` prints it, or - for standard
-    input. Exits 0 if nothing would change, 1 if something would, and 2 on an error.
+    input. --node reads the node's agent or, before podpatch is installed, its mirror pods.
+
+    Exits 0 if nothing would change, 1 if something would, and 2 on an error.
 
     \b
     Example:
       podpatch diff -p examples/faster-sync.yaml kube-proxy.manifest
-      podpatch diff -p patches/ --node gke-web-1
+      podpatch diff -p patches/ --node gke-web-1 --summary
     """
     if (node is None) == (manifest is None):
         raise click.UsageError("Give either MANIFEST or --node NAME.")
     if node is None and (kubeconfig or context):
         raise click.UsageError("--kubeconfig and --context go with --node.")
     atexit.register(gc.freeze)  # the garbage collection at exit would take a tenth of the whole run
-    patches = offline.read_patches(patch_paths)
+    patches = offline.read_patches(patch_paths, manifest)
     if manifest is None:
-        text = "".join(_on_node(str(node), kubeconfig, context, patches, labels))
+        text = "".join(_on_node(str(node), kubeconfig, context, patches, labels, summary))
     else:
-        text = "".join(_on_disk(manifest, patches, labels))
+        text = "".join(_on_disk(manifest, patches, labels, summary))
     echo_diff(text)
     sys.exit(1 if text else 0)
 
 
-def _on_disk(path: Path, patches: Sequence[Patch], labels: Mapping[str, str] | None) -> Iterator[str]:
-    from_stdin = str(path) == offline.STDIN
+def _on_disk(path: Path, patches: Sequence[Patch], labels: Mapping[str, str] | None, summary: bool) -> Iterator[str]:
+    from_stdin = path == STDIN
     in_folder = not from_stdin and is_folder(path)
     bases = _folder(path, patches) if in_folder else [offline.open_manifest(path)]
     results = []
@@ -71,7 +75,8 @@ def _on_disk(path: Path, patches: Sequence[Patch], labels: Mapping[str, str] | N
         own = [it for it in patches if not in_folder or it.pod == base.name or is_mirror(base.pod)]
         if any(is_named(base.pod, patch.pod) for patch in own):
             results.append(rendered := offline.render_and_warn(base, own, labels))
-            yield _changes(base, rendered, None if from_stdin else stat.S_IMODE(Path(base.file).stat().st_mode))
+            mode = None if from_stdin else stat.S_IMODE(Path(base.file).stat().st_mode)
+            yield _summary(base, base, rendered, mode) if summary else _changes(base, rendered, mode)
     offline.warn_unmatched(patches, results, "stdin" if from_stdin else str(path), [base.name for base in bases])
 
 
@@ -110,22 +115,40 @@ def _changes(base: Manifest, rendered: Rendered, mode: int | None) -> str:
     return modes + (text or "--- {}\n+++ {}\n".format(*map(printable, names)))
 
 
+def _summary(running: Manifest, base: Manifest, rendered: Rendered, mode: int | None) -> str:
+    from podpatch.patch.summary import mode_difference, pending_differences
+
+    found = [*pending_differences(running.pod, base.pod, rendered.applied), *mode_difference(mode, rendered.applied)]
+    heading = printable(f"{base.name} ({base.file}):") + "\n"
+    return heading + "".join(map(summary_line, found)) if found else ""
+
+
 def _on_node(
-    node: str, kubeconfig: Path | None, context: str | None, patches: Sequence[Patch], labels: Mapping[str, str] | None
+    node: str,
+    kubeconfig: Path | None,
+    context: str | None,
+    patches: Sequence[Patch],
+    labels: Mapping[str, str] | None,
+    summary: bool,
 ) -> Iterator[str]:
+    from podpatch.cluster.operator.node_manifests import node_manifests
     from podpatch.cluster.transport.api import connect
-    from podpatch.cluster.transport.exec import node_manifests
+    from podpatch.core.fleet.snapshot import MIRROR_NOTE
 
     with connect(kubeconfig, context) as api:
-        node_labels, pods = node_manifests(api, node)
+        node_labels, pods, from_mirror_pods = node_manifests(api, node)
+    if from_mirror_pods:
+        offline.say("Note", f"no agent manages manifests in this cluster, so they are {MIRROR_NOTE}")
     results = []
-    for name, (file, base_data, current_data) in sorted(pods.items()):
-        base, current = (read_manifest(data, f"{node}:{file}") for data in (base_data, current_data))
+    for name, files in sorted(pods.items()):
+        base, current = (read_manifest(data, f"{node}:{files.file}") for data in (files.base, files.current))
         own = [patch for patch in patches if patch.pod == name]
         results.append(rendered := offline.render_and_warn(base, own, {**node_labels, **(labels or {})}))
         if rendered.mode is not None:
             offline.say("Note", f"{base.file}: the file's mode on the node is not compared")
-        if not same(without_identity(current.pod), without_identity(rendered.manifest.pod)):
+        if summary:
+            yield _summary(current, base, rendered, rendered.mode)
+        elif not same(without_identity(current.pod), without_identity(rendered.manifest.pod)):
             running = _without_handover(current, base).data
             yield unified_diff(running, rendered.manifest.data, base.file, f"{base.file} (patched)")
     offline.warn_unmatched(patches, results, f"the node {node}", sorted(pods))

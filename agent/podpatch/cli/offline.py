@@ -1,6 +1,5 @@
 """What `diff` and `render` share: reading a manifest, and printing warnings and skipped patches on stderr."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -8,16 +7,13 @@ import click
 
 from podpatch.core.terminal import printable
 from podpatch.errors import did_you_mean
-from podpatch.manifest.limits import MAX_BYTES
 from podpatch.manifest.pod import Manifest, read_manifest
 from podpatch.manifest.stamp import annotated_revision
-from podpatch.node.patch_files import read_bytes, read_sources
-from podpatch.patch.alone import likely_slips
+from podpatch.node.patch_files import STDIN, read_bytes, read_sources, read_stdin
 from podpatch.patch.document import Patch, load_patches, skipped_files
+from podpatch.patch.lint import likely_mistakes
 from podpatch.patch.render import Rendered, render
 from podpatch.patch.target import static_name
-
-STDIN = "-"
 
 manifest_path = click.Path(path_type=Path, allow_dash=True, readable=False)
 
@@ -26,21 +22,27 @@ def say(kind: str, text: str) -> None:
     click.echo(f"{kind}: {printable(text)}", err=True)
 
 
-def read_patches(paths: Sequence[Path]) -> tuple[Patch, ...]:
+def refuse_stdin_twice(paths: Sequence[Path], others: Sequence[Path | None]) -> None:
+    if STDIN in paths and STDIN in others:
+        raise click.UsageError("Only one argument can be - for standard input.")
+
+
+def read_patches(paths: Sequence[Path], manifest: Path | None = None) -> tuple[Patch, ...]:
+    refuse_stdin_twice(paths, [manifest])
     sources = read_sources(paths)
     patches = load_patches(sources)
     if not sources:
         say("Warning", f"there is no patch in {', '.join(map(str, paths))}")
     for note in skipped_files(sources, patches):
         say("Note", note)
-    for warning in likely_slips(patches):
+    for warning in likely_mistakes(patches):
         say("Warning", warning)
     return patches
 
 
 def open_manifest(path: Path) -> Manifest:
-    if str(path) == STDIN:
-        return read_manifest(sys.stdin.buffer.read(MAX_BYTES + 1), "stdin")
+    if path == STDIN:
+        return read_manifest(read_stdin(), "stdin")
     return read_manifest(read_bytes(path, str(path)), str(path))
 
 

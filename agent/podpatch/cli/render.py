@@ -22,7 +22,7 @@ def render(patch_paths: tuple[Path, ...], labels: dict[str, str] | None, manifes
     Example:
       podpatch render -p examples/faster-sync.yaml kube-proxy.manifest
     """
-    patches = offline.read_patches(patch_paths)
+    patches = offline.read_patches(patch_paths, manifest)
     if is_folder(manifest):
         raise Refusal("this is a folder", "Name one manifest, or use `podpatch diff`.", file=str(manifest))
     base = offline.open_manifest(manifest)

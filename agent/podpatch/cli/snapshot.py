@@ -16,8 +16,9 @@ from podpatch.errors import Refusal
 def snapshot(folder: Path, kubeconfig: Path | None, context: str | None) -> None:
     """Save the fleet's distinct manifests and labels, for `check`.
 
-    It reads each node's static pods, as the provider wrote them, by exec into its agent. An earlier snapshot in DIR is
-    replaced. Exits 1 if a node could not be read; the others are saved.
+    It reads each node's static pods, as the provider wrote them, by exec into its agent. Before podpatch is installed,
+    it reads the mirror pods in kube-system. An earlier snapshot in DIR is replaced. Exits 1 if a node could not be
+    read; the others are saved.
 
     \b
     Example:
@@ -26,7 +27,7 @@ def snapshot(folder: Path, kubeconfig: Path | None, context: str | None) -> None
     from podpatch.cli.snapshot_folder import load_index, save
     from podpatch.cluster.operator.snapshot import collect
     from podpatch.cluster.transport.api import connect
-    from podpatch.core.fleet.snapshot import INDEX
+    from podpatch.core.fleet.snapshot import INDEX, MIRROR_NOTE
 
     earlier = load_index(folder).bases if (folder / INDEX).exists() else set()
     with connect(kubeconfig, context) as api:
@@ -34,9 +35,14 @@ def snapshot(folder: Path, kubeconfig: Path | None, context: str | None) -> None
     for why, nodes in unread.items():
         click.echo(f"Not read: {some_of(nodes)}: {printable(why)}", err=True)
     index = builder.index()
+    if index.from_mirror_pods and not index.bases:
+        fix = "podpatch patches only static pods. `podpatch doctor` says how this cluster runs kube-proxy."
+        raise Refusal("kube-system has no mirror pod, so nothing was saved", fix)
     if not index.groups:
         raise Refusal("no node could be read, so nothing was saved", "`podpatch status` shows the agents' state.")
     save(folder, builder, earlier)
+    if index.from_mirror_pods:
+        click.echo(f"Note: {MIRROR_NOTE}. Take a new snapshot once podpatch is installed.", err=True)
     saved = counted(sum(len(group.hostnames) for group in index.groups), "node")
     click.echo(
         f"Saved {saved} in {folder}: {counted(len(index.bases), 'base')}, {counted(len(index.groups), 'label set')}."

@@ -1,16 +1,24 @@
-"""A unified diff, as `diff` and `check` print it."""
+"""A unified diff and a summary of one, as `diff` and `check` print them."""
 
 import difflib
 import os
 import re
 import sys
+from collections.abc import Iterator
+from itertools import groupby
+from typing import TYPE_CHECKING
 
 import click
 
 from podpatch.core.terminal import printable
+from podpatch.manifest.compare import changed_ranges
 from podpatch.manifest.text import decode
 
-_COLOURS = {"-": "red", "+": "green", "@": "cyan"}
+if TYPE_CHECKING:
+    from podpatch.patch.summary import Difference
+
+_WORD = re.compile(r"[^\s=,]+|[\s=,]")  # a flag's value, and each item of it, is a word of its own
+_MOST_WORDS = 4000  # comparing them can take quadratic time
 
 
 def unified_diff(before: bytes, after: bytes, before_name: str, after_name: str) -> str:
@@ -25,8 +33,42 @@ def echo_diff(text: str) -> None:
     if not sys.stdout.isatty():
         click.echo(text.encode(errors="backslashreplace"), nl=False)
         return
-    for line in text.split("\n")[:-1]:
-        line = "\t".join(map(printable, line.removesuffix("\r").split("\t")))
-        is_heading = line.startswith(("--- ", "+++ ", "old mode ", "new mode "))
-        styled = click.style(line, bold=True) if is_heading else click.style(line, fg=_COLOURS.get(line[:1]))
-        click.echo(line if os.environ.get("NO_COLOR") else styled)
+    lines = ["\t".join(map(printable, line.removesuffix("\r").split("\t"))) for line in text.split("\n")[:-1]]
+    for line in lines if os.environ.get("NO_COLOR") else _coloured(lines):
+        click.echo(line)
+
+
+def _coloured(lines: list[str]) -> Iterator[str]:
+    for kind, block in groupby(lines, key=_kind):
+        if kind == "change":
+            yield from _with_changed_words(list(block))
+        else:
+            yield from (click.style(it, fg="cyan" if kind == "@" else None, bold=kind == "heading") for it in block)
+
+
+def _kind(line: str) -> str:
+    if line.startswith(("--- ", "+++ ", "old mode ", "new mode ")):
+        return "heading"
+    return "change" if line.startswith(("-", "+")) else line[:1]
+
+
+def _with_changed_words(block: list[str]) -> Iterator[str]:
+    """Removed lines and the added ones after them, with the words that differ in reverse video."""
+    old, new = (_WORD.findall("".join(f"{it[1:]}\n" for it in block if it[0] == sign)) for sign in "-+")
+    ranges = changed_ranges(old, new) if old and new and len(old) + len(new) <= _MOST_WORDS else []
+    for sign, colour, words, side in (("-", "red", old, 0), ("+", "green", new, 2)):
+        changed = {index for it in ranges for index in range(it[side], it[side + 1]) if not words[index].isspace()}
+        parts = [(False, sign)]
+        for index, word in enumerate(words):
+            if word != "\n":
+                parts.append((index in changed, word))
+                continue
+            runs = ((marked, "".join(text for _, text in run)) for marked, run in groupby(parts, key=lambda it: it[0]))
+            yield "".join(click.style(text, fg=colour, reverse=marked or None) for marked, text in runs)
+            parts = [(False, sign)]
+
+
+def summary_line(difference: "Difference", reach: str = "") -> str:
+    """One changed flag or field, as `--summary` prints it."""
+    cause = f'by patch "{difference.patch}"' if difference.patch else "no longer patched"
+    return printable(f"  {difference}, {cause}{reach}") + "\n"

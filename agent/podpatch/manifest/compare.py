@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 Path = tuple[str | int, ...]
@@ -24,17 +24,29 @@ def differences(old: Any, new: Any, path: Path = ()) -> Iterator[Path]:
         yield path
 
 
-def common_ends(old: Sequence[Any], new: Sequence[Any]) -> tuple[int, int]:
+def _common_ends(old: Sequence[Any], new: Sequence[Any]) -> tuple[int, int]:
     """How many items at the start, and how many at the end, are the same in both."""
     shorter = min(len(old), len(new))
     head = next((i for i in range(shorter) if not same(old[i], new[i])), shorter)
     return head, next((i for i in range(shorter - head) if not same(old[~i], new[~i])), shorter - head)
 
 
+def changed_ranges(before: Sequence[Hashable], after: Sequence[Hashable]) -> list[tuple[int, int, int, int]]:
+    """Each run of items that differ: its start and end in `before`, then in `after`."""
+    head, tail = _common_ends(before, after)
+    old, new = before[head : len(before) - tail], after[head : len(after) - tail]
+    if min(len(old), len(new)) <= 1:
+        return [(head, head + len(old), head, head + len(new))]
+    import difflib  # most edits are in one place, and need not pay for this import
+
+    steps = difflib.SequenceMatcher(None, old, new).get_opcodes()
+    return [(head + a, head + b, head + c, head + d) for step, a, b, c, d in steps if step != "equal"]
+
+
 def origins(old: Sequence[Any], new: Sequence[Any]) -> list[int | None]:
     """For each new item, the index of the old item that it was made from, or None."""
     found: list[int | None] = [None] * len(new)
-    head, tail = common_ends(old, new)
+    head, tail = _common_ends(old, new)
     found[:head] = range(head)
     found[len(new) - tail :] = range(len(old) - tail, len(old))
     free = set(range(head, len(old) - tail))

@@ -1,12 +1,11 @@
 """Edits inside a string: a script or a folded command keeps its line breaks and escapes around the changed words."""
 
 import re
-from collections.abc import Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
 from podpatch.errors import Refusal
-from podpatch.manifest.compare import common_ends
+from podpatch.manifest.compare import changed_ranges
 from podpatch.manifest.scalars import escaped
 from podpatch.manifest.tree import YamlNode, line_end
 from podpatch.manifest.yaml_reader import read_yaml
@@ -91,7 +90,7 @@ def _edit_words(
     folds = {written.gap for old, written in zip(before, source, strict=True) if old.gap == " " != written.gap}
     done: list[_Word] = []
     kept = 0
-    for start, end, new_start, new_end in [*_changes(before, after), (len(before),) * 2 + (len(after),) * 2]:
+    for start, end, new_start, new_end in [*changed_ranges(before, after), (len(before),) * 2 + (len(after),) * 2]:
         done += source[kept:start]
         for index, word in zip_longest(range(start, end), after[new_start:new_end]):
             if word is not None:
@@ -101,15 +100,3 @@ def _edit_words(
                 source[index + 1] = _Word(source[index].gap, source[index + 1].text)  # the next word starts the line
         kept = end
     return done
-
-
-def _changes(before: Sequence[_Word], after: Sequence[_Word]) -> list[tuple[int, int, int, int]]:
-    """The ranges of words that differ."""
-    head, tail = common_ends(before, after)
-    old, new = before[head : len(before) - tail], after[head : len(after) - tail]
-    if min(len(old), len(new)) <= 1:
-        return [(head, head + len(old), head, head + len(new))]
-    import difflib  # most edits are in one place, and need not pay for this import
-
-    steps = difflib.SequenceMatcher(None, old, new).get_opcodes()
-    return [(head + a, head + b, head + c, head + d) for step, a, b, c, d in steps if step != "equal"]

@@ -4,6 +4,7 @@ import contextlib
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 from podpatch.errors import Refusal
@@ -41,6 +42,11 @@ class Document:
         node = entries[-1].node.resolved if entries else self.root
         return len(entries) == len(path) and node.value is None and not node.typed
 
+    def ends_in_colon(self, *path: str | int) -> bool:
+        """Whether that value is a mapping only because it ends in a colon, as in `- --oidc-groups-prefix=sso:`."""
+        entries = self._entries_along(path)
+        return bool(entries) and self.text[entries[-1].node.body : entries[-1].node.end].endswith(":")
+
     def _entries_along(self, path: tuple[str | int, ...]) -> list[Entry]:
         """As far as the path exists."""
         node, entries = self.root, []
@@ -68,6 +74,7 @@ def read_documents(text: str, file: str) -> list[Document]:
     for node in (node for document in documents for node in walk(document.root)):
         _check_keys(node, text, file)
         _check_tag(node, text, file)
+        _check_commas(node, text, file)
     return [document for document in documents if document.value is not None]
 
 
@@ -96,3 +103,16 @@ def _check_tag(node: YamlNode, text: str, file: str) -> None:
     if node.kind == "scalar" and (tag := re.search(r"(?<!\S)!(?![!<])\S*", text[node.start : node.body])):
         cause = f"YAML takes {tag[0]!r} for a tag, and leaves it out of the value"
         raise Refusal(cause, "Put the whole value in quotes.", file=file, line=line_number(text, node.start))
+
+
+def _check_commas(node: YamlNode, text: str, file: str) -> None:
+    """Inside brackets a comma ends a value with no quotes, so {authorization-mode: Node,RBAC} would lose RBAC."""
+    for first, second in pairwise(node.entries if node.style in ("{", "[") else ()):
+        if first.node.style or not first.node.typed:
+            continue
+        rest = text[second.start : second.node.end]
+        is_key_alone = second.key is not None and second.slot is None
+        is_rest_of_flag = re.match(r"--\S+=", first.node.typed) and second.start == first.node.end + 1
+        if is_key_alone or (is_rest_of_flag and not second.key and not rest.startswith(("-", "'", '"'))):
+            cause = f"inside brackets the comma ends the value {first.node.typed!r}, so {rest!r} is not part of it"
+            raise Refusal(cause, "Put the whole value in quotes.", file=file, line=line_number(text, second.start))

@@ -28,8 +28,8 @@ _PROPERTY = re.compile(r"&[^\s,\[\]{}]*|!\S*")
 _UNICODE_SPACE = r"(?m)^[ -]*+(?:[\w./-]+:)?([\xa0\u2000-\u200b\u202f\u3000])"
 # Unicode's own line breaks, and a byte order mark in mid-file: we could not be sure to read them as the kubelet does.
 _READ_DIFFERENTLY = r"[\x85\u2028\u2029\ufeff]"
-# Values that begin with a YAML indicator: >=1.30, [::]:10249, ::, and *,-ttl.
-_NEEDS_QUOTES = r": +((?:>=|>[0-9]+\.|\[[0-9a-fA-F]*:[0-9a-fA-F:]*\]|::(?!\S)|\*(?![\w-]))\S*)"
+# Values that begin or end with a YAML indicator: >=1.30, [::]:10249, ::, *,-ttl, @daily and sso:.
+_NEEDS_QUOTES = r": +((?:>=|>[0-9]+\.|\[[0-9a-fA-F]*:[0-9a-fA-F:]*\]|::(?!\S)|\*(?![\w-])|[@%`])\S*|\S+:(?=\s*$|\s+#))"
 _KEEPS_BLANK_LINES = re.compile(r"[|>][1-9]?\+")
 
 
@@ -80,6 +80,9 @@ def _syntax_refusal(error: MarkedYAMLError, text: str, file: str) -> Refusal:
         cause, fix = "YAML does not allow a tab here", "Indent with spaces."
     elif found := re.search(_NEEDS_QUOTES, line):
         cause, fix = f"YAML can't read {found[1]!r} as it stands", "Put the whole value in quotes."
+    elif (found := re.search(r": +(\S.*: +\S.*)", line)) and "mapping values" in (error.problem or ""):
+        cause = f"YAML can't read {found[1]!r}, which has a colon and a space in it"
+        fix = "Put the whole value in quotes, or move it to an indented line of its own."
     else:
         cause = f"this is not valid YAML: {' '.join(filter(None, (error.problem, error.context)))}"
         fix = "Check the indentation, quotes and brackets here and just above."

@@ -1,18 +1,25 @@
-"""Reading what -p names: files, folders as editors and ConfigMap mounts leave them, and podpatch's DaemonSet."""
+"""Reading what -p names: files, folders, ConfigMap mounts, podpatch's DaemonSet, chart values and standard input."""
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
+from typing import BinaryIO
 
 from podpatch.errors import Refusal
 from podpatch.manifest.limits import MAX_BYTES
 from podpatch.manifest.text import decode
-from podpatch.manifest.yaml import read_documents
-from podpatch.patch.kubeadm import may_be_empty
+from podpatch.manifest.yaml import Document, read_documents
+from podpatch.patch import kubeadm
+from podpatch.patch.fields import get
 from podpatch.patch.model import API_VERSION
 from podpatch.patch.source import Source
 
+STDIN = Path("-")
+
+_CONTENT = re.compile(r"(?m)^(?!---\s*$)[ \t]*+[^#\s]")  # a line that is not blank, a comment or a separator
 _PATCH_SUFFIXES = (".yaml", ".yml", ".json")
 # Copies that editors and people leave, such as sync.yaml~ and sync.yaml.old, and notes. Notepad adds .txt to the file
 # itself, so that one counts.
@@ -21,7 +28,28 @@ _IGNORED = re.compile(r"^[.#]|~$|\.(ya?ml|json)\.(?!(txt|ya?ml|json)$)|\.(bak|ol
 
 def read_sources(paths: Sequence[Path]) -> tuple[Source, ...]:
     """The patch files in the order given, a folder's in name order. An empty folder has none."""
-    return tuple(source for path in paths for source in (_folder(path) if is_folder(path) else _file(path, str(path))))
+    sources: list[Source] = []
+    for path in paths:
+        if path == STDIN:
+            sources += _sources_in(Source("stdin", decode(read_stdin(), "stdin")))
+        elif is_folder(path):
+            sources += _folder(path)
+        else:
+            sources += _sources_in(Source(str(path), decode(read_bytes(path, str(path)), str(path))))
+    return tuple(sources)
+
+
+def read_stdin() -> bytes:
+    if sys.stdin is None:
+        raise Refusal("standard input is closed", "Pipe the text in, or name a file.", file="stdin")
+    return _read_once(sys.stdin.buffer)
+
+
+@lru_cache(maxsize=1)
+def _read_once(stream: BinaryIO) -> bytes:
+    """`podpatch run` reads its patches again and again, and must not find a pipe empty the second time."""
+    with _reading("stdin"):
+        return stream.read(MAX_BYTES + 1)
 
 
 def read_bytes(path: Path, name: str) -> bytes:
@@ -53,30 +81,51 @@ def _reading(name: str) -> Iterator[None]:
 
 def _folder(folder: Path) -> Iterator[Source]:
     # A mounted ConfigMap changes by a swap of this link. Following it once gives files of one version.
-    data = folder / "..data"
-    for path in entries(data.resolve() if is_folder(data) else folder):
-        name = str(folder / path.name)
-        if _IGNORED.search(path.name):
-            continue
-        if path.suffix.lower() in _PATCH_SUFFIXES or _has_api_version(read_bytes(path, name)):
-            yield from _file(path, name)
+    link, files = folder / "..data", []
+    for path in entries(link.resolve() if is_folder(link) else folder):
+        if not _IGNORED.search(path.name):
+            data = read_bytes(path, name := str(folder / path.name))
+            if path.suffix.lower() in _PATCH_SUFFIXES or _has_api_version(data):
+                files.append(Source(name, decode(data, name)))
+    only_kubeadms = not any(API_VERSION in file.text for file in files)
+    for file in files:
+        yield from _sources_in(file, in_kubeadm_folder=only_kubeadms)
 
 
 def _has_api_version(data: bytes) -> bool:
     return any(API_VERSION.encode(encoding) in data for encoding in ("utf-8", "utf-16-le"))
 
 
-def _file(path: Path, name: str) -> Sequence[Source]:
-    text = decode(read_bytes(path, name), name)
-    if not text.strip() and not may_be_empty(name):
-        raise Refusal("the file is empty", f"Begin a patch with 'apiVersion: {API_VERSION}'.", file=name)
-    if "DaemonSet" in text and (packed := _in_daemonset(text, name)) is not None:
-        return packed
-    return [Source(name, text)]
+def _sources_in(file: Source, *, in_kubeadm_folder: bool = False) -> Sequence[Source]:
+    """The file itself, or the files that a DaemonSet or a values file holds."""
+    if not _CONTENT.search(file.text) and not kubeadm.may_be_empty(file.name, in_kubeadm_folder=in_kubeadm_folder):
+        raise kubeadm.empty_file_refusal(file)
+    if "DaemonSet" in file.text or "patches" in file.text:
+        from podpatch.install.packing import sources_in
+
+        for document in read_documents(file.text, file.name):
+            found = sources_in(document.value) if isinstance(document.value, dict) else None
+            if found is not None or (found := _in_chart_values(document, file.name)) is not None:
+                return found
+    return [file]
 
 
-def _in_daemonset(text: str, name: str) -> tuple[Source, ...] | None:
-    from podpatch.install.packing import sources_in
-
-    found = (sources_in(it.value) for it in read_documents(text, name) if isinstance(it.value, dict))
-    return next((sources for sources in found if sources is not None), None)
+def _in_chart_values(document: Document, file: str) -> tuple[Source, ...] | None:
+    """The patches that the chart would install with these values, also as a subchart. None for another document."""
+    path = ("podpatch",) if get(document.value, "podpatch", "patches") is not None else ()
+    values = get(document.value, *path)
+    if not isinstance(values, dict) or "patches" not in values or values.keys() & {"apiVersion", "kind", "pod"}:
+        return None
+    patches = values["patches"]
+    if not isinstance(patches, dict):  # also null: a file that was cut off here must not remove every patch
+        fix = "Write 'NAME.yaml: |' below it with the patch indented under that, or 'patches: {}' for none."
+        line = document.line(*path, "patches")
+        raise Refusal("'patches' must map file names to their text", fix, file=file, line=line)
+    for name, text in patches.items():
+        if not isinstance(text, str | None):
+            line = document.line(*path, "patches", name)
+            raise Refusal(f"the patch {name!r} must be text", "Put a | after the colon.", file=file, line=line)
+    if get(values, "relay", "only") is True:
+        return ()
+    # Helm takes them in name order, and null for a removal.
+    return tuple(Source(f"{file}/{name}", text) for name, text in sorted(patches.items()) if text is not None)

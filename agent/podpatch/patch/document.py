@@ -1,14 +1,14 @@
 """Loads patch files into patches, in the order in which they apply."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 
-from podpatch.errors import Refusal
 from podpatch.manifest.stamp import short_hash
 from podpatch.manifest.yaml import read_documents
 from podpatch.patch import kubeadm
-from podpatch.patch.alone import check_alone, refuse_certain_conflicts
 from podpatch.patch.health import Health
-from podpatch.patch.model import API_VERSION, Patch
+from podpatch.patch.lint import refuse_certain_conflicts, validate_patch
+from podpatch.patch.model import Patch
 from podpatch.patch.reading import read_patch
 from podpatch.patch.source import Source
 
@@ -20,16 +20,19 @@ MAX_PATCHES = 1000
 def load_patches(sources: Sequence[Source]) -> tuple[Patch, ...]:
     """Read the patches, and refuse whatever is wrong on every manifest and every node."""
     patches: list[Patch] = []
+    empty = []
     for source in dict.fromkeys(sources):
         documents = read_documents(source.text, source.name)
-        if not documents and not kubeadm.may_be_empty(source.name):
-            fix = f"Begin one with 'apiVersion: {API_VERSION}', or remove the file."
-            raise Refusal("the file holds no patch", fix, file=source.name)
+        empty += [] if documents else [source]
         patches += filter(None, (read_patch(source, *numbered) for numbered in enumerate(documents)))
+    kubeadm_folders = {PurePath(patch.source.name).parent for patch in patches if patch.kubeadm}
+    for source in empty:
+        if not kubeadm.may_be_empty(source.name, in_kubeadm_folder=PurePath(source.name).parent in kubeadm_folders):
+            raise kubeadm.empty_file_refusal(source)
     if len(patches) > MAX_PATCHES:
         raise patches[MAX_PATCHES].refusal(f"there are more than {MAX_PATCHES} patches", "Join some of them.")
     for patch in patches:
-        check_alone(patch)
+        validate_patch(patch)
     ordered = _overridden_first(patches)
     refuse_certain_conflicts(ordered)
     return ordered

@@ -4,6 +4,9 @@ import re
 from pathlib import PurePath
 from typing import NamedTuple
 
+from podpatch.errors import Refusal
+from podpatch.patch.source import Source
+
 CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
 NOT_PODS = ("kubeletconfiguration", "corednsdeployment")
 KINDS = ("strategic", "merge", "json")
@@ -21,7 +24,16 @@ def read_name(file: str) -> KubeadmFile | None:
     return KubeadmFile(match[1], match[2]) if match else None
 
 
-def may_be_empty(file: str) -> bool:
-    """kubeadm skips an empty file. But one that could be a half-written podpatch patch must not revert that patch."""
+def may_be_empty(file: str, *, in_kubeadm_folder: bool) -> bool:
+    """kubeadm skips an empty file. But etcd.yaml could be a half-written podpatch patch, which must revert nothing."""
     name = read_name(file)
-    return name is not None and (name.kind in KINDS or name.target in NOT_PODS)
+    if name is None:
+        return False
+    return name.kind in KINDS or name.target in NOT_PODS or (in_kubeadm_folder and name.target in CONTROL_PLANE)
+
+
+def empty_file_refusal(file: Source) -> Refusal:
+    fix = "Begin a patch with 'apiVersion: podpatch/v1', or remove the file."
+    if (name := read_name(file.name)) and name.target in CONTROL_PLANE:
+        fix = f"Remove it, or name it {PurePath(file.name).stem}+strategic.yaml to have it skipped as kubeadm does."
+    return Refusal("the file is empty, so it holds no patch", fix, file=file.name)

@@ -28,7 +28,7 @@ def read_patch(source: Source, position: int, document: Document) -> Patch | Non
         found = f"its apiVersion is {fields['apiVersion']!r}" if "apiVersion" in fields else "it has no apiVersion"
         raise root.refusal(f"this is not a patch: {found}", f"Write 'apiVersion: {API_VERSION}'.", "apiVersion")
     if fields.get("kind") and (file is None or fields["kind"] != "Pod"):
-        fix = f"-p takes a file with 'apiVersion: {API_VERSION}', a kubeadm patch, or podpatch's own DaemonSet."
+        fix = f"-p takes a file with 'apiVersion: {API_VERSION}', a kubeadm patch, or podpatch's DaemonSet or values."
         raise root.refusal(f"this is a {str(fields['kind'])!r} object, not a patch", fix, "kind")
     if file is None:
         fix = f"Begin it with 'apiVersion: {API_VERSION}', or name the file as in kube-apiserver+json.yaml."

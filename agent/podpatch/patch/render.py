@@ -1,21 +1,24 @@
 """The manifest as a pure function of the provider's file and the patches. `diff`, `render` and the agent share it."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
 from podpatch.errors import Refusal
-from podpatch.manifest.compare import same
+from podpatch.manifest.compare import Path, same
 from podpatch.manifest.pod import Manifest
 from podpatch.manifest.splice import rewrite
 from podpatch.manifest.stamp import with_revision
-from podpatch.patch.alone import patch_warnings
+from podpatch.manifest.validate import shape_problems
 from podpatch.patch.conflicts import applied_settings, conflicts, mode_setting
 from podpatch.patch.document import Patch, selects
 from podpatch.patch.health import Health, combined_health
+from podpatch.patch.lint import patch_warnings
 from podpatch.patch.steps import Step, apply_patches
 from podpatch.patch.target import image_for, is_named
-from podpatch.patch.validate import judge
+from podpatch.patch.validate import validate_steps
 from podpatch.patch.versions import Version, dotted
 from podpatch.programs.images import image_version
 
@@ -40,16 +43,50 @@ def render(
     """
     reasons = [(it, _why_skipped(base, it, labels, version)) for it in patches if is_named(base.pod, it.pod)]
     applied = tuple(patch for patch, reason in reasons if not reason)
-    steps = apply_patches(base.pod, applied)
-    if len(applied) > 1:
-        _refuse_conflicts(applied, steps, labels)
-    manifest, warnings = base, tuple[str, ...]()
-    if steps and not same(steps[-1].after, base.pod):
-        warnings = judge(steps, version)
-        manifest = _written(base, steps[-1])
+    try:
+        manifest, warnings = _patched(base, applied, labels, version) if applied else (base, ())
+    except Refusal as refusal:
+        raise _likelier_cause(base, applied, version, refusal.file) or refusal from None
     mode = next((patch.mode for patch in reversed(applied) if patch.mode is not None), None)
     skipped = tuple((patch, reason) for patch, reason in reasons if reason)
     return Rendered(manifest, mode, combined_health(applied), applied, skipped, warnings)
+
+
+def _patched(
+    base: Manifest, patches: Sequence[Patch], labels: Mapping[str, str] | None, version: Version | None
+) -> tuple[Manifest, tuple[str, ...]]:
+    steps = apply_patches(base.pod, patches)
+    if len(patches) > 1:
+        _refuse_conflicts(patches, steps, labels)
+    pod, warnings = (steps[-1].after, validate_steps(steps, version)) if steps else (base.pod, ())
+    if (faults := _type_errors(base)) and not all(it.unknown_field for it in shape_problems(pod)):
+        warnings += tuple(str(refusal) for _, refusal in faults)
+    return base if same(pod, base.pod) else _written(base, steps[-1]), warnings
+
+
+def _type_errors(base: Manifest) -> list[tuple[Path, Refusal]]:
+    """Values of the wrong type in the provider's file itself. For one of them the kubelet ignores the whole file."""
+    errors = []
+    for path, cause, fix, unknown_field in shape_problems(base.pod):
+        if not unknown_field:
+            if base.document.ends_in_colon(*path):
+                cause, fix = "this item ends in a colon, so YAML reads it as a mapping", "Put it in quotes."
+            cause = f"the kubelet can't read this manifest: {cause}"
+            errors.append((path, Refusal(cause, fix, file=base.file, line=base.document.line(*path))))
+    return errors
+
+
+def _likelier_cause(base: Manifest, patches: Sequence[Patch], version: Version | None, file: str) -> Refusal | None:
+    """For two mistakes whose error, which is in `file`, would point to the wrong place."""
+    for path, refusal in _type_errors(base) if any(it.flags or it.items for it in patches) else ():
+        if "command" in path or "args" in path:
+            return refusal
+    for patch in (it for it in patches if it.kubeadm == "merge" and it.source.name == file):
+        with suppress(Refusal):
+            _patched(base, [replace(it, kubeadm="strategic") if it is patch else it for it in patches], {}, version)
+            fix = "Name the file +strategic, which merges the items of a list by their names."
+            return patch.refusal("+merge replaces each whole list, and the pod needs what that drops", fix, "merge")
+    return None
 
 
 def _why_skipped(base: Manifest, patch: Patch, labels: Mapping[str, str] | None, version: Version | None) -> str:

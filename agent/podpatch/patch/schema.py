@@ -14,6 +14,8 @@ from podpatch.patch.selector import parse_selector
 from podpatch.patch.value import Value
 from podpatch.patch.versions import parse_range
 from podpatch.programs.durations import parse_duration
+from podpatch.programs.flag_table import tables_of
+from podpatch.programs.profiles import profile_named
 
 Schema = dict[str, Any]
 
@@ -33,9 +35,8 @@ def read_keys(value: Value, keys: Mapping[str, Key], example: str = "") -> dict[
     given = value.mapping(example)
     for name, unknown in given.items():
         if name not in keys:
-            fix = did_you_mean(name, keys) or f"The keys here are {', '.join(keys)}."
-            if keys is PATCH_KEYS and name in ("spec", "metadata"):
-                fix = "A pod's fields go under 'merge'."
+            fix = (keys is PATCH_KEYS and _where_it_goes(name)) or did_you_mean(name, keys)
+            fix = fix or f"The keys here are {', '.join(keys)}."
             raise unknown.refusal(f"unknown key {name!r}", fix)
     found = {key.attribute: given[name].read(key.read) for name, key in keys.items() if name in given}
     return {attribute: it for attribute, it in found.items() if it is not None}
@@ -52,11 +53,23 @@ def read_operations(value: Value) -> tuple[dict[str, Any], ...]:
     return tuple(operation.read(lambda it: check_operation(it.parsed)) for operation in value.items())
 
 
+def _where_it_goes(key: str) -> str:
+    if key in ("spec", "metadata", "env", "image", "resources", "labels", "annotations", "volumes", "volumeMounts"):
+        return "A pod's fields go under 'merge'."
+    if key in ("nodeSelector", "selector", "nodeName"):
+        return "Choose nodes with a label selector, as in 'nodes: pool=web'."
+    if key in ("args", "extraArgs", "command") or ("-" in key and not did_you_mean(key, PATCH_KEYS)):
+        return "Flags go under 'flags', indented, one 'name: value' a line."
+    return ""
+
+
 def _optional_text(value: Value) -> str | None:
     return value.text() or None
 
 
 def _pod(value: Value) -> str | None:
+    if isinstance(value.typed, list) or re.search("[,*]", value.text()):
+        raise Refusal("a patch is for one pod", "Write one document for each pod, with a line '---' between them.")
     if value.text() and not re.fullmatch(_POD_NAME, value.text()):
         raise Refusal(f"{value.text()!r} can't be a pod's name", "Use the manifest's metadata.name.")
     return value.text() or None
@@ -86,8 +99,22 @@ def _by_flag(read: Callable[[Value], FlagValue | Items], example: str = "") -> C
 
 def _flag(value: Value) -> FlagValue:
     if isinstance(value.typed, dict):
+        _refuse_misplaced_mapping(value)
         return {key: None if it.typed is None else it.text() for key, it in value.mapping().items()}
     return (value.texts() or None) if isinstance(value.typed, list | None) else value.text()
+
+
+def _refuse_misplaced_mapping(value: Value) -> None:
+    """A mapping under a flag edits k=v,k=v. These are written like one, and mean something else."""
+    if value.typed and value.typed.keys() <= _ITEM_KEYS.keys():
+        raise Refusal("'add' and 'remove' go under 'flagItems', not 'flags'", f"Move {value.key!r} there.")
+    patch = value.document.as_typed
+    program = profile_named(str(patch.get("program") or patch.get("container") or patch.get("pod"))).program
+    known = {name for table in tables_of(program) for name in table.types}
+    for key in () if flag_name(value.key) in known else value.typed:
+        name = re.sub("(?<=[a-z])(?=[A-Z])", "-", f"{flag_name(value.key)}-{key}").lower()
+        if name in known:
+            raise Refusal(f"flags are not nested as in {program}'s configuration file", f"Did you mean '{name}'?")
 
 
 def _flag_items(value: Value) -> Items:
@@ -105,6 +132,9 @@ def _files(value: Value) -> dict[str, str]:
 
 
 def _mode(value: Value) -> int | None:
+    if (text := value.text().lower()) in ("iptables", "ipvs", "nftables"):
+        fix = f"For kube-proxy's mode, write 'flags: {{proxy-mode: {text}}}'."
+        raise Refusal("'mode' is the manifest file's permissions", fix)
     if (text := value.text()) and not re.fullmatch(_MODE, text):
         cause = f"mode {text!r} is not an octal mode that lets the owner read and nobody else write"
         raise Refusal(cause, 'Write it as in "0600".')

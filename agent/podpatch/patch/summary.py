@@ -37,6 +37,9 @@ class Difference(NamedTuple):
     patch: str = ""  # the name of the patch behind it, where that is known
     pod: str = ""  # only from patch_set_differences
 
+    def __str__(self) -> str:
+        return f"{self.field.removeprefix('--')}: {_brief(self.before)} -> {_brief(self.after)}"
+
     @property
     def sensitive(self) -> bool:
         """Whether the values may hold a secret or long text, and so must stay out of Nodes, Events and logs."""
@@ -75,6 +78,22 @@ def patch_differences(base: Pod, applied: Sequence[Patch]) -> tuple[Difference, 
     return tuple(it._replace(patch=authors.get(it.field, steps[-1].patch.name)) for it in total)
 
 
+def pending_differences(running: Pod, base: Pod, applied: Sequence[Patch]) -> tuple[Difference, ...]:
+    """What changes in a pod that may have other patches now. A value that goes back to the base's has no patch."""
+    steps = apply_patches(base, applied)
+    authors = {it.field: it.patch for it in patch_differences(base, applied)}
+    found = differences(running, steps[-1].after if steps else base, applied)
+    return tuple(it._replace(patch=authors.get(it.field, "")) for it in found)
+
+
+def mode_difference(before: int | None, applied: Sequence[Patch]) -> tuple[Difference, ...]:
+    """The change to the manifest's permissions, if there is one. `before` is None where they are not known."""
+    last = next((patch for patch in reversed(applied) if patch.mode is not None), None)
+    if last is None or last.mode == before:
+        return ()
+    return (Difference("file mode", "(unknown)" if before is None else f"{before:04o}", f"{last.mode:04o}", last.name),)
+
+
 def patch_set_differences(before: Sequence[Patch], after: Sequence[Patch]) -> tuple[Difference, ...]:
     """How what the patches say has changed, with no manifest. None means that the patch leaves the field alone."""
     old, new = _settings_by_patch(before), _settings_by_patch(after)
@@ -89,6 +108,12 @@ def _changed(old: Mapping[str, str], new: Mapping[str, str], field: str = "{}") 
     for key in {**old, **new}:
         if old.get(key) != new.get(key):
             yield Difference(field.format(key), old.get(key), new.get(key))
+
+
+def _brief(value: str | None) -> str:
+    if value is not None and "\n" in value:
+        return f"(text of {len(value):,} characters)"
+    return "(unset)" if value is None else value or '""'
 
 
 def _text(value: Any) -> str | None:

@@ -48,7 +48,8 @@ class Value(NamedTuple):
     def texts(self) -> tuple[str, ...]:
         for item in self.items():
             if not isinstance(item.typed, str):
-                raise item.refusal(f"{self.key!r} must be a list of texts", "Write it as in [a, b].")
+                fix = "Write it as in [a, b], with quotes around an item that has a colon."
+                raise item.refusal(f"{self.key!r} must be a list of texts", fix)
         return tuple(item.typed for item in self.items())
 
     def items(self) -> list["Value"]:

@@ -1,43 +1,61 @@
 """Reads a node's manifests by exec into its agent, so the user's own rights decide and no port ever serves them."""
 
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 import msgspec
 
-from podpatch.cluster.operator.fleet import read_agents, read_daemonset, read_node
-from podpatch.cluster.transport.api import Api
+from podpatch.cluster.operator.fleet import read_agents, read_node
+from podpatch.cluster.operator.mirror_pods import mirror_manifests
+from podpatch.cluster.transport.api import DAEMONSET, Api, Json
+from podpatch.cluster.transport.errors import NoRights
 from podpatch.cluster.transport.exec import run_in_agent
 from podpatch.core.terminal import one_line
 from podpatch.errors import Refusal
-from podpatch.names import NAME
+from podpatch.names import NAME, RELAY_ONLY
 
 
-class PodFiles(NamedTuple):
+class PodFiles(msgspec.Struct, frozen=True):
     file: str
     base: bytes
     current: bytes
 
 
-class _Files(msgspec.Struct):
-    file: str
-    base: bytes
-    current: bytes
+class NodeManifests(NamedTuple):
+    labels: dict[str, str]
+    pods: dict[str, PodFiles]
+    from_mirror_pods: bool = False
 
 
 class _Bases(msgspec.Struct):
     version: Literal[1]
-    pods: dict[str, _Files]
+    pods: dict[str, PodFiles]
 
 
-def node_manifests(api: Api, node: str) -> tuple[dict[str, str], dict[str, PodFiles]]:
-    """The node's labels, and its static pods by name."""
+def node_manifests(api: Api, node: str) -> NodeManifests:
+    """From the node's agent, or from its mirror pods where podpatch is not installed."""
     labels = read_node(api, node).metadata.labels
+    if _has_no_agents(api):
+        pods = {name: PodFiles(name, data, data) for _, name, data in mirror_manifests(api, node)}
+        return NodeManifests(labels, pods, from_mirror_pods=True)
     agent = read_agents(api, node).get(node)
     if agent is None or agent.trouble:
-        read_daemonset(api)
         why = f" ({one_line(agent.trouble)})" if agent else ""
         raise Refusal(f"node {node} has no running agent{why}", "`podpatch status` says more.")
-    return labels, agent_manifests(api, agent.pod)
+    return NodeManifests(labels, agent_manifests(api, agent.pod))
+
+
+def _has_no_agents(api: Api) -> bool:
+    with suppress(NoRights):  # a user who may exec into agents needs no right to read the DaemonSet
+        return patching_pod_spec(api) is None
+    return False
+
+
+def patching_pod_spec(api: Api) -> Json | None:
+    """The agents' pod spec. None if there is no DaemonSet, or one that only relays metrics and sees no manifest."""
+    daemonset = api.find(DAEMONSET)
+    pod_spec = daemonset["spec"]["template"]["spec"] if daemonset else None
+    return None if not pod_spec or any(RELAY_ONLY in it.get("args", ()) for it in pod_spec["containers"]) else pod_spec
 
 
 def agent_manifests(api: Api, agent_pod: str) -> dict[str, PodFiles]:
@@ -47,4 +65,4 @@ def agent_manifests(api: Api, agent_pod: str) -> dict[str, PodFiles]:
         raise Refusal(
             f"can't read the answer of agent {agent_pod}", "Use the same release of podpatch as the DaemonSet does."
         ) from None
-    return {pod: PodFiles(it.file, it.base, it.current) for pod, it in bases.pods.items()}
+    return bases.pods

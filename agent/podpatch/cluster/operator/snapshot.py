@@ -1,24 +1,51 @@
-"""Reads every node's bases, by exec into its agent."""
+"""Reads every node's bases: by exec into its agent, or from mirror pods where podpatch is not installed."""
 
-from podpatch.cluster.operator.fleet import Node, read_agents, read_daemonset
+from collections.abc import Iterable
+
+from podpatch.cluster.operator.fleet import read_agents
+from podpatch.cluster.operator.mirror_pods import mirror_manifests
+from podpatch.cluster.operator.node_manifests import agent_manifests, patching_pod_spec
 from podpatch.cluster.operator.switches import on_each
-from podpatch.cluster.transport.api import NODES, Api
+from podpatch.cluster.transport.api import NODES, Api, Json
 from podpatch.cluster.transport.errors import NotFound
-from podpatch.cluster.transport.exec import agent_manifests
+from podpatch.cluster.transport.objects import Node
 from podpatch.core.fleet.placement import belongs_on
 from podpatch.core.fleet.snapshot import SnapshotBuilder
 from podpatch.errors import Refusal
+from podpatch.install.objects import Settings, install_objects
+from podpatch.names import NAME
+
+NodeBases = Iterable[tuple[str, dict[str, bytes] | Refusal]]
 
 
 def collect(api: Api) -> tuple[SnapshotBuilder, dict[str, list[str]]]:
     """With the nodes that could not be read, by the reason."""
-    pod_spec = read_daemonset(api)["spec"]["template"]["spec"]
-    agents = read_agents(api)
+    pod_spec = patching_pod_spec(api)
+    placement = pod_spec or _default_pod_spec()
     nodes = {
         it.metadata.name: it
         for it in api.list(NODES, Node)
-        if belongs_on(pod_spec, it.metadata.name, it.metadata.labels, it.spec.taints)
+        if belongs_on(placement, it.metadata.name, it.metadata.labels, it.spec.taints)
     }
+    builder = SnapshotBuilder(from_mirror_pods=pod_spec is None)
+    unread: dict[str, list[str]] = {}
+    for name, bases in _from_agents(api, nodes) if pod_spec else _from_mirror_pods(api, nodes):
+        if isinstance(bases, Refusal):
+            unread.setdefault(str(bases), []).append(name)
+        else:
+            builder.add(name, nodes[name].metadata.labels, bases)
+    return builder, unread
+
+
+def _default_pod_spec() -> Json:
+    """That of the DaemonSet as it would be installed, which leaves out Windows and Autopilot nodes."""
+    (daemonset,) = (it for it in install_objects((), Settings(image=NAME)) if it["kind"] == "DaemonSet")
+    pod_spec: Json = daemonset["spec"]["template"]["spec"]
+    return pod_spec
+
+
+def _from_agents(api: Api, nodes: dict[str, Node]) -> NodeBases:
+    agents = read_agents(api)
 
     def read_bases(name: str) -> dict[str, bytes]:
         if name not in agents or agents[name].trouble or not nodes[name].reachable:
@@ -28,11 +55,13 @@ def collect(api: Api) -> tuple[SnapshotBuilder, dict[str, list[str]]]:
         except NotFound:
             raise Refusal("the agent was replaced meanwhile") from None
 
-    builder = SnapshotBuilder()
-    unread: dict[str, list[str]] = {}
-    for name, bases in on_each(nodes, read_bases):
-        if isinstance(bases, Refusal):
-            unread.setdefault(str(bases), []).append(name)
-        else:
-            builder.add(name, nodes[name].metadata.labels, bases)
-    return builder, unread
+    return on_each(nodes, read_bases)
+
+
+def _from_mirror_pods(api: Api, nodes: dict[str, Node]) -> NodeBases:
+    """A node with no static pod is saved too, since `check` must find that a patch matches nothing there."""
+    bases: dict[str, dict[str, bytes]] = {name: {} for name in nodes}
+    for node, pod, manifest in mirror_manifests(api):
+        if node in bases:
+            bases[node][pod] = manifest
+    return bases.items()

@@ -9,6 +9,7 @@ from podpatch.manifest.pod import Manifest
 from podpatch.manifest.stamp import revision
 from podpatch.patch.document import Patch, selects
 from podpatch.patch.render import render
+from podpatch.patch.summary import Difference, mode_difference, pending_differences
 from podpatch.patch.versions import Version
 
 Bases = Mapping[str, Manifest]  # by file name
@@ -18,8 +19,10 @@ Bases = Mapping[str, Manifest]  # by file name
 class RenderResult:
     manifest: Manifest | None = None  # None if the node would refuse
     problem: str = ""  # what would make `status` fail
-    notes: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()
     mode: int | None = None
+    warnings: tuple[str, ...] = ()
+    applied: tuple[Patch, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,17 @@ class PodForecast:
     @property
     def restarts(self) -> bool:
         return bool(self.before and self.new.manifest and revision(self.before.pod) != revision(self.new.manifest.pod))
+
+    @property
+    def warnings(self) -> set[str]:
+        return {*self.new.warnings, *(self.upgraded.warnings if self.upgraded else ())}
+
+    @property
+    def differences(self) -> tuple[Difference, ...]:
+        if not (self.base and self.before and self.new.manifest):
+            return ()
+        in_pod = pending_differences(self.before.pod, self.base.pod, self.new.applied)
+        return (*in_pod, *mode_difference(self.old.mode, self.new.applied))
 
     @property
     def fails(self) -> bool:
@@ -100,4 +114,4 @@ def _render(
     skips = [f"{patch.name} is skipped: {why}" for patch, why in rendered.skipped]
     if skips and not rendered.applied:
         return RenderResult(rendered.manifest, f"no patch is left: {'; '.join(skips)}")
-    return RenderResult(rendered.manifest, notes=(*skips, *rendered.warnings), mode=rendered.mode)
+    return RenderResult(rendered.manifest, "", tuple(skips), rendered.mode, rendered.warnings, rendered.applied)

@@ -13,6 +13,7 @@ from podpatch.errors import Refusal
 INDEX = "snapshot.json"
 BASES = "bases"
 HOSTNAME = "kubernetes.io/hostname"
+MIRROR_NOTE = "read from mirror pods, which have the API server's defaults added and no file modes"
 _BASE_NAME = r"\w[\w.-]*"
 
 
@@ -27,9 +28,10 @@ class NodeGroup(Struct, frozen=True):
         return ((name, self.labels | {HOSTNAME: name}) for name in self.hostnames)
 
 
-class SnapshotIndex(Struct, frozen=True):
+class SnapshotIndex(Struct, frozen=True, omit_defaults=True):
     version: Literal[1]
     groups: list[NodeGroup]
+    from_mirror_pods: bool = False
 
     @property
     def bases(self) -> set[str]:
@@ -39,7 +41,8 @@ class SnapshotIndex(Struct, frozen=True):
 class SnapshotBuilder:
     """Keeps each base and each set of labels once, however many nodes have it."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, from_mirror_pods: bool = False) -> None:
+        self.from_mirror_pods = from_mirror_pods
         self.bases: dict[str, bytes] = {}
         self._groups: dict[bytes, NodeGroup] = {}
 
@@ -52,7 +55,7 @@ class SnapshotBuilder:
         self._groups.setdefault(key, NodeGroup(shared, pods, [])).hostnames.append(labels.get(HOSTNAME, node))
 
     def index(self) -> SnapshotIndex:
-        return SnapshotIndex(1, [self._groups[key] for key in sorted(self._groups)])
+        return SnapshotIndex(1, [self._groups[key] for key in sorted(self._groups)], self.from_mirror_pods)
 
 
 def _base_name(pod: str, node: str, data: bytes) -> str:
