@@ -5,25 +5,29 @@ import re
 
 from podpatch.manifest.dialect import Scalar, resolve
 
-_NEEDS_ESCAPE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
+_NEEDS_ESCAPE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]"
 _NOT_PLAIN = re.compile(r"""^[\s,\[\]{}#&*!|>'"%@`?:]|^(-|---|\.\.\.)(\s|$)|:(\s|$)|\s#|\s$|[\t\n]""")
 _NOT_PLAIN_IN_FLOW = re.compile(r"[,\[\]{}?:]")
 # Text to the kubelet, but not to every tool that reads the file: times, dates, and numbers too large for it.
 _TYPED_ELSEWHERE = re.compile(r"=|<<|[-+]?[0-9][0-9_]*((:[0-5]?[0-9])+|[eE][-+]?[0-9]+|-[0-9]+-[0-9]+([Tt ].*)?)?")
 
 
+def _needs_escape(text: str) -> bool:
+    return not text.isprintable() and bool(re.search(_NEEDS_ESCAPE, text))  # the pattern is slow to compile
+
+
 def can_be_plain(text: str, *, in_flow: bool) -> bool:
     return not (
         resolve(text) is not text
         or _NOT_PLAIN.search(text)
-        or _NEEDS_ESCAPE.search(text)
+        or _needs_escape(text)
         or _TYPED_ELSEWHERE.fullmatch(text)
         or (in_flow and _NOT_PLAIN_IN_FLOW.search(text))
     )
 
 
 def can_be_literal(text: str) -> bool:
-    return bool(text.strip()) and not _NEEDS_ESCAPE.search(text)
+    return bool(text.strip()) and not _needs_escape(text)
 
 
 def one_line(value: Scalar, quote: str, *, in_flow: bool) -> str:
@@ -32,7 +36,7 @@ def one_line(value: Scalar, quote: str, *, in_flow: bool) -> str:
         return json.dumps(value)
     if not quote and can_be_plain(value, in_flow=in_flow):
         return value
-    if quote != "'" or "\n" in value or _NEEDS_ESCAPE.search(value):
+    if quote != "'" or "\n" in value or _needs_escape(value):
         quote = '"'
     return quote + escaped(value, quote) + quote
 
@@ -40,7 +44,8 @@ def one_line(value: Scalar, quote: str, *, in_flow: bool) -> str:
 def escaped(text: str, style: str) -> str:
     """The text as it stands inside a scalar of that style. Within double quotes it is valid as JSON too."""
     if style == '"':
-        return _NEEDS_ESCAPE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(text, ensure_ascii=False)[1:-1])
+        quoted = json.dumps(text, ensure_ascii=False)[1:-1]
+        return re.sub(_NEEDS_ESCAPE, lambda found: f"\\u{ord(found[0]):04x}", quoted)
     return text.replace("'", "''") if style == "'" else text
 
 

@@ -14,7 +14,6 @@ from podpatch.manifest.compare import Path, differences, same
 from podpatch.manifest.entries import join_block, join_flow, plan
 from podpatch.manifest.pod import Manifest, Pod, check_is_pod, first_document
 from podpatch.manifest.scalars import one_line
-from podpatch.manifest.strings import edit_string, reads_as
 from podpatch.manifest.style import Placement, Style, column_of, own_margin, style_of
 from podpatch.manifest.text import encode
 from podpatch.manifest.tree import Entry, YamlNode, line_end, skip_blank, walk
@@ -143,6 +142,8 @@ class _Splicer:
         source = self.text[node.body : node.end]
         if source in (node.value, one_line(node.value, node.style, in_flow=place.in_flow)):
             return None
+        from podpatch.manifest.strings import edit_string, reads_as  # few manifests have such a string
+
         edited = edit_string(self.text, node, new, self.style.newline)
         if edited and (self.style.is_json or reads_as(edited, new, None if place.in_flow else place.column)):
             return edited

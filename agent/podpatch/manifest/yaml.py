@@ -14,12 +14,12 @@ from podpatch.manifest.tree import Entry, YamlNode, data, line_number, line_star
 from podpatch.manifest.yaml_reader import read_yaml, unicode_space_refusal
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Document:
-    text: str = field(repr=False)  # of the whole file
-    root: YamlNode = field(repr=False)
+    text: str  # of the whole file
+    root: YamlNode
     is_json: bool = False
-    _known_children: dict[int, dict[str | int, Entry]] = field(default_factory=dict, repr=False)
+    _known_children: dict[int, dict[str | int, Entry]] = field(default_factory=dict)
 
     @property
     def value(self) -> Any:

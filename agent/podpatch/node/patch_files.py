@@ -23,7 +23,7 @@ _CONTENT = re.compile(r"(?m)^(?!---\s*$)[ \t]*+[^#\s]")  # a line that is not bl
 _PATCH_SUFFIXES = (".yaml", ".yml", ".json")
 # Copies that editors and people leave, such as sync.yaml~ and sync.yaml.old, and notes. Notepad adds .txt to the file
 # itself, so that one counts.
-_IGNORED = re.compile(r"^[.#]|~$|\.(ya?ml|json)\.(?!(txt|ya?ml|json)$)|\.(bak|old|orig|rej|swp|tmp|md)$", re.I)
+_IGNORED = r"(?i)^[.#]|~$|\.(ya?ml|json)\.(?!(txt|ya?ml|json)$)|\.(bak|old|orig|rej|swp|tmp|md)$"
 
 
 def read_sources(paths: Sequence[Path]) -> tuple[Source, ...]:
@@ -83,7 +83,7 @@ def _folder(folder: Path) -> Iterator[Source]:
     # A mounted ConfigMap changes by a swap of this link. Following it once gives files of one version.
     link, files = folder / "..data", []
     for path in entries(link.resolve() if is_folder(link) else folder):
-        if not _IGNORED.search(path.name):
+        if not re.search(_IGNORED, path.name):
             data = read_bytes(path, name := str(folder / path.name))
             if path.suffix.lower() in _PATCH_SUFFIXES or _has_api_version(data):
                 files.append(Source(name, decode(data, name)))

@@ -10,7 +10,7 @@ from podpatch.patch.model import Patch
 
 NODE_IP = "$(NODE_IP)"
 
-_URL = re.compile(r"(https?|tcp)://(\[[^]/]*:[^]/]*\]|[^]\[/:@?#\s]+)(?::([0-9]+))?(/[!\"$-~]*)?")
+_URL = r"(https?|tcp)://(\[[^]/]*:[^]/]*\]|[^]\[/:@?#\s]+)(?::([0-9]+))?(/[!\"$-~]*)?"
 _DEFAULT_PORTS = {"http": "80", "https": "443"}
 # Where AWS, Google Cloud, Azure and Alibaba Cloud serve a machine's or a pod's credentials.
 _METADATA_SERVERS = (
@@ -56,7 +56,7 @@ def parse_check(url: str, *, allow_link_local: bool = False) -> CheckAddress:
     """Refuse a check that could never work, or that would send root's requests to a metadata server."""
     if re.match(r"\w+://[^/]*@", url):
         raise Refusal("a check can't have a user name or password", "Use an endpoint that needs none.")
-    match = _URL.fullmatch(url)
+    match = re.fullmatch(_URL, url)
     if not match:
         fix = "Write it as in http://127.0.0.1:8081/healthz or tcp://[fd00::a]:53, with no space or #."
         raise Refusal(f"{url!r} is not a plain http, https or tcp URL", fix)

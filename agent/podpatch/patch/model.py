@@ -20,7 +20,7 @@ _CONTROL_PLANE_NODES = Selector(_ROLE, frozenset([Requirement(_ROLE, "exists")])
 _ALL_NODES = Selector("", frozenset())
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Patch:
     """One document of a patch file. Its mappings must not be changed."""
 
@@ -28,7 +28,7 @@ class Patch:
     pod: str
     source: Source
     position: int  # among the documents of its file
-    document: Document = field(repr=False)
+    document: Document
     kubeadm: str = ""  # strategic, merge or json, for a document that is read by kubeadm's convention
 
     container: str = ""
@@ -47,6 +47,9 @@ class Patch:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Patch) and (self.source, self.position) == (other.source, other.position)
+
+    def __repr__(self) -> str:
+        return f"<Patch {self.name} in {self.source.name}>"
 
     def __hash__(self) -> int:
         return hash((self.source, self.position))
