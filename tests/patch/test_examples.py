@@ -12,7 +12,8 @@ from podpatch.cli import main
 from podpatch.manifest.yaml import read_documents
 from podpatch.node.patch_files import read_sources
 from podpatch.patch.document import load_patches
-from podpatch.patch.render import patch_warnings, render
+from podpatch.patch.lint import patch_warnings
+from podpatch.patch.render import render
 from podpatch.patch.schema import HEALTH_KEYS, PATCH_KEYS
 from podpatch.patch.source import Source
 from tests.patch.samples import API_SERVER, ETCD, GKE, ROOT, control_plane, flags

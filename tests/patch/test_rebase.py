@@ -1,7 +1,7 @@
 import pytest
 
 from podpatch.errors import Refusal
-from podpatch.manifest.stamp import essence
+from podpatch.manifest.stamp import without_identity
 from podpatch.patch.rebase import rebase
 from podpatch.patch.render import render
 from tests.patch.samples import API_SERVER, GKE, container, edited, flags, in_container, patched
@@ -89,7 +89,9 @@ def test_the_providers_own_uid_stays():
 
 def test_a_command_that_no_patch_touches_may_change_in_any_way():
     base = rebased(CPU, ("kube-proxy.log", "other.log"))
-    assert essence(render(base, []).manifest.pod) == essence(edited(GKE, "kube-proxy.log", "other.log").pod)
+    assert without_identity(render(base, []).manifest.pod) == without_identity(
+        edited(GKE, "kube-proxy.log", "other.log").pod
+    )
 
 
 @pytest.mark.parametrize(

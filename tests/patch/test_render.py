@@ -5,7 +5,7 @@ import pytest
 
 from podpatch.errors import Refusal
 from podpatch.manifest.pod import read_manifest
-from podpatch.manifest.stamp import revision, revision_mark
+from podpatch.manifest.stamp import annotated_revision, revision
 from podpatch.patch.document import load_patches
 from podpatch.patch.render import render
 from podpatch.patch.source import Source
@@ -129,7 +129,7 @@ def test_a_file_reaches_its_mount_exactly(text, base):
 
 def test_a_changed_file_is_a_new_revision_and_the_same_one_is_not_added_twice():
     one, other = (patched(f"files: {{/a: {text}}}").manifest for text in "xy")
-    assert revision_mark(one.pod) != revision_mark(other.pod)
+    assert annotated_revision(one.pod) != annotated_revision(other.pod)
     assert patched("files: {/a: x}", base=one).manifest is one
 
 

@@ -7,11 +7,12 @@ from collections import Counter
 
 from podpatch.errors import Refusal
 from podpatch.manifest.pod import read_manifest
-from podpatch.manifest.stamp import essence
+from podpatch.manifest.stamp import without_identity
 from podpatch.manifest.validate import problems
 from podpatch.patch.document import load_patches
+from podpatch.patch.lint import patch_warnings
 from podpatch.patch.rebase import rebase
-from podpatch.patch.render import patch_warnings, render
+from podpatch.patch.render import render
 from podpatch.patch.schema import PATCH_KEYS
 from podpatch.patch.source import Source
 from tests.patch.samples import API_SERVER, CORPUS, ETCD, GKE, as_manifest, container, flags, needs_corpus
@@ -104,7 +105,7 @@ def test_sound_patches_give_the_intended_pod():
         intended = copy.deepcopy(base.pod)
         intended["metadata"]["annotations"] = {"note": note}
         intended["spec"]["containers"][0] |= {"env": env, "command": container(result)["command"]}
-        assert essence(result.pod) == intended
+        assert without_identity(result.pod) == intended
         assert flags(result) == {**flags(base), "hostname-override": [value]}
 
 

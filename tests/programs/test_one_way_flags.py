@@ -1,6 +1,6 @@
 import pytest
 
-from podpatch.patch.render import patch_warnings
+from podpatch.patch.lint import patch_warnings
 from tests.patch.samples import control_plane, patched, patches
 
 ENCRYPTING = control_plane("kube-apiserver", "--v=2", "--encryption-provider-config=/etc/kubernetes/pki/enc.yaml")

@@ -3,7 +3,7 @@
 import pytest
 
 from podpatch.errors import Refusal
-from podpatch.patch.render import patch_warnings
+from podpatch.patch.lint import patch_warnings
 from tests.patch.samples import control_plane, patched, patches
 
 

@@ -159,7 +159,3 @@ def _changes(step: Step, patches: Sequence[Patch]) -> Iterator[Setting]:
 def _is_word(address: Address) -> bool:
     """A container's command and args are compared as flags, since one word may be a whole shell line."""
     return len(address) == 5 and address[3] in WORDS and isinstance(address[4], Item)
-
-
-Conflict = PatchConflict  # temporary alias
-stated_claims = stated_settings  # temporary alias

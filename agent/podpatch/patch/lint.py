@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from podpatch.errors import did_you_mean
 from podpatch.manifest.schema import SCHEMA_VERSION
 from podpatch.manifest.validate import reference_problems, shape_problems
-from podpatch.patch.conflicts import Conflict, conflicts, stated_claims
+from podpatch.patch.conflicts import PatchConflict, conflicts, stated_settings
 from podpatch.patch.fields import find, get
 from podpatch.patch.model import Patch
 from podpatch.patch.risks import pod_risks
@@ -91,10 +91,10 @@ def _blank_flags(patch: Patch) -> Iterator[str]:
                 yield patch.warning(f"{path[-1]!r} has no value, which removes it", fix, *path)
 
 
-def _conflicts(patches: Sequence[Patch]) -> Iterator[Conflict]:
+def _conflicts(patches: Sequence[Patch]) -> Iterator[PatchConflict]:
     """Between patches that could meet on one node."""
     for pod in dict.fromkeys(patch.pod for patch in patches):
-        for conflict in conflicts(claim for patch in patches if patch.pod == pod for claim in stated_claims(patch)):
+        for conflict in conflicts(it for patch in patches if patch.pod == pod for it in stated_settings(patch)):
             one, other = conflict.earlier.patch, conflict.later.patch
             versions = Range(tuple(bound for it in (one, other) if it.versions for bound in it.versions.bounds))
             if versions.lowest() and can_all_hold(one.selector.requirements | other.selector.requirements):

@@ -7,7 +7,7 @@ import pytest
 
 from podpatch.manifest.pod import read_manifest
 from podpatch.manifest.quantity import parse_quantity
-from podpatch.manifest.stamp import essence
+from podpatch.manifest.stamp import without_identity
 from podpatch.node.patch_files import read_sources
 from podpatch.patch.document import load_patches
 from podpatch.patch.kubeadm import CONTROL_PLANE
@@ -76,7 +76,7 @@ def kubeadms_manifests(tools, root, files):
 
 def by_value(manifest):
     """kubeadm writes a quantity anew: 1000m becomes 1."""
-    pod = essence(manifest.pod)
+    pod = without_identity(manifest.pod)
     containers = [
         {
             **it,

@@ -110,4 +110,4 @@ def test_a_flag_edit_changes_only_the_lines_concerned(manifests, kubectl_reads):
         assert_only_added(manifest, result, "--vmodule=added=4 --vmodule added=4", places=2)
         assert new == result.pod
         assert re.subn(" --vmodule[= ]added=4", "", words(new)) == (words(old), 1)
-        assert stamp.essence(new) == stamp.essence(old)
+        assert stamp.without_identity(new) == stamp.without_identity(old)

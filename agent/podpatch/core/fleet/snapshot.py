@@ -17,7 +17,7 @@ MIRROR_NOTE = "read from mirror pods, which have the API server's defaults added
 _BASE_NAME = r"\w[\w.-]*"
 
 
-class NodeGroup(Struct, frozen=True):
+class SnapshotGroup(Struct, frozen=True):
     """Nodes that differ in nothing but their names."""
 
     labels: dict[str, str]
@@ -30,7 +30,7 @@ class NodeGroup(Struct, frozen=True):
 
 class SnapshotIndex(Struct, frozen=True, omit_defaults=True):
     version: Literal[1]
-    groups: list[NodeGroup]
+    groups: list[SnapshotGroup]
     from_mirror_pods: bool = False
 
     @property
@@ -44,7 +44,7 @@ class SnapshotBuilder:
     def __init__(self, *, from_mirror_pods: bool = False) -> None:
         self.from_mirror_pods = from_mirror_pods
         self.bases: dict[str, bytes] = {}
-        self._groups: dict[bytes, NodeGroup] = {}
+        self._groups: dict[bytes, SnapshotGroup] = {}
 
     def add(self, node: str, labels: Mapping[str, str], bases: Mapping[str, bytes]) -> None:
         pods = {pod: _base_name(pod, node, data) for pod, data in bases.items()}
@@ -52,7 +52,7 @@ class SnapshotBuilder:
             self.bases.setdefault(pods[pod], data)
         shared = {key: value for key, value in labels.items() if key != HOSTNAME}
         key = msgspec.json.encode([shared, pods], order="sorted")
-        self._groups.setdefault(key, NodeGroup(shared, pods, [])).hostnames.append(labels.get(HOSTNAME, node))
+        self._groups.setdefault(key, SnapshotGroup(shared, pods, [])).hostnames.append(labels.get(HOSTNAME, node))
 
     def index(self) -> SnapshotIndex:
         return SnapshotIndex(1, [self._groups[key] for key in sorted(self._groups)], self.from_mirror_pods)
