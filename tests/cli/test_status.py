@@ -42,19 +42,25 @@ def test_the_json_keeps_its_shape(fleet):
         "revision": "r1",
         "image": "kube-proxy:v1.34.0",
         "healthy": True,
+        "since": "",
+        "blocker": "",
+        "changeSummary": [],
     }
+    nobody = {"pause": None, "freeze": None, "resume": None}
     failures = [{"node": "a", "result": "crashed", "lastWords": "bad flag"}]
     no_agent = "the agent is not running (ImagePullBackOff)"
     assert json.loads(result.stdout) == {
         "version": 1,
         "ok": False,
         "switch": "run",
+        **nobody,
         "rollout": {"observed": True, "agents": 0, "updated": 0},
         "counts": {"rolled-back": 1, "unknown": 1},
         "condemned": [{"pod": "kube-proxy", "image": "i:1", "failures": failures}],
         "nodes": [
-            {"name": "a", "state": "rolled-back", "reason": "kube-proxy: it crashed", "gated": False, "pods": [pod]},
-            {"name": "b", "state": "unknown", "reason": no_agent, "gated": True, "pods": []},
+            {"name": "a", "state": "rolled-back", "reason": "kube-proxy: it crashed", "gated": False, "pods": [pod]}
+            | nobody,
+            {"name": "b", "state": "unknown", "reason": no_agent, "gated": True, "pods": []} | nobody,
         ],
     }
 

@@ -49,7 +49,7 @@ def test_only_resume_all_ends_a_pause_of_the_fleet_and_it_ends_those_of_nodes_to
     refused = fleet.podpatch("resume", "a")
     assert refused.exit_code == 2
     assert "podpatch resume --all" in refused.stderr
-    assert "paused by name: a." in fleet.podpatch("resume", "--all").stdout
+    assert "Asked a in context 'fake' to end a pause" in fleet.podpatch("resume", "--all").stdout
     assert [read_switch(fleet.annotations(it)) for it in (LEASE, node_path("a"))] == ["run", "run"]
 
 

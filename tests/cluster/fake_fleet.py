@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from podpatch.cli import main
 from podpatch.cluster.operator import polling
+from podpatch.cluster.operator.switches import SELF_SUBJECT_REVIEWS
 from podpatch.cluster.transport.api import DAEMONSET, LEASE, PODS, node_path
 from podpatch.core.fleet import removal
 from podpatch.core.report import NodeReport, PodReport, State
@@ -17,7 +18,7 @@ from podpatch.core.rollout.annotations import ReportAnnotation, sources_digest, 
 from podpatch.install.objects import Settings, install_objects
 from podpatch.names import CONDITION, REPORT_ANNOTATION, STARTUP_TAINT, VERDICTS_ANNOTATION
 from podpatch.patch.source import Source
-from tests.cluster.fake_api import FakeApi
+from tests.cluster.fake_api import Answer, FakeApi
 
 MANIFEST = (Path(__file__).parents[1] / "fixtures" / "kube-proxy.manifest").read_bytes()
 SOURCES = (Source("sync.yaml", "apiVersion: podpatch/v1\npod: kube-proxy\nflags: {iptables-min-sync-period: 2s}\n"),)
@@ -29,9 +30,9 @@ TAINT = {"key": STARTUP_TAINT, "effect": "NoSchedule"}
 
 def report_of(state=State.PATCHED, *, switch="run", state_deleted=False, **fields):
     """A settled report on kube-proxy."""
-    usual = {"patches": ("sync",), "desired_patches": ("sync",)}
+    usual = {"pod": "kube-proxy", "patches": ("sync",), "desired_patches": ("sync",)}
     usual |= {"image": "kube-proxy:v1.34.0", "change": "c1", "healthy": True, "revision": "r1"}
-    pod = PodReport(pod="kube-proxy", state=state, **usual | fields)
+    pod = PodReport(state=state, **usual | fields)
     return NodeReport(pods=(pod,), ready=True, settled=True, switch=switch, state_deleted=state_deleted)
 
 
@@ -52,6 +53,8 @@ class FakeFleet(FakeApi):
         self.config = self.kubeconfig(folder)
         self.bases = {}  # by node, if not MANIFEST
         self.on_exec = self._print_bases
+        review = Answer(201, {"status": {"userInfo": {"username": "alice"}}})
+        self.hooks.append(lambda request: request.path == SELF_SUBJECT_REVIEWS and review)
         for obj in OBJECTS:
             self.put(path_of(obj), obj)
         self.merge(DAEMONSET, {"metadata": {"generation": 2}, "status": {"observedGeneration": 2}})
@@ -83,11 +86,14 @@ class FakeFleet(FakeApi):
     def verdicts(self, **verdicts):
         self.put(LEASE, {"metadata": {"annotations": {VERDICTS_ANNOTATION: write_verdicts(verdicts)}}})
 
+    def writes(self):
+        return [it for it in super().writes() if it.path != SELF_SUBJECT_REVIEWS]
+
     def annotations(self, path):
         return self.objects[path]["metadata"]["annotations"]
 
-    def podpatch(self, *words, **options):
-        env = {"KUBECONFIG": str(self.config)}
+    def podpatch(self, *words, no_color=False, **options):
+        env = {"KUBECONFIG": str(self.config), "NO_COLOR": "1" if no_color else None}
         return CliRunner().invoke(main, list(map(str, words)), env=env, catch_exceptions=False, **options)
 
     def between_reads(self, *steps):

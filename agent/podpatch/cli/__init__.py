@@ -12,19 +12,20 @@ from podpatch.errors import Refusal, did_you_mean
 
 # Under each heading of --help: a command, and the module of this package that defines a function of that name.
 SECTIONS = {
-    "Offline": {"diff": "diff", "render": "render", "schema": "schema", "demo": "demo"},
-    "In a cluster": {
-        "doctor": "doctor",
-        "daemonset": "daemonset",
+    "Offline": {"diff": "diff", "check": "check", "render": "render", "schema": "schema", "demo": "demo"},
+    "Install and remove": {"doctor": "doctor", "daemonset": "daemonset", "uninstall": "uninstall"},
+    "Inspect a cluster": {
         "status": "status",
+        "describe": "describe",
         "hub": "hub",
         "snapshot": "snapshot",
-        "check": "check",
+    },
+    "Control a rollout": {
+        "retry": "rollout",
+        "freeze": "switches",
         "pause": "switches",
         "resume": "switches",
-        "retry": "switches",
         "ungate": "ungate",
-        "uninstall": "uninstall",
     },
     "On a node": {"apply": "apply", "run": "run", "revert": "apply"},
 }

@@ -1,7 +1,8 @@
 """What the commands that talk to a cluster share."""
 
 import functools
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import click
 
 from podpatch.cli import options
 from podpatch.cluster.transport.api import connect
+from podpatch.core.fleet.screen import Line
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.terminal import printable
 
@@ -26,3 +28,8 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
 
 def warn(text: str) -> None:
     click.echo(f"Warning: {printable(text)}", err=True)
+
+
+def styled(lines: Iterable[Line]) -> str:
+    plain = bool(os.environ.get("NO_COLOR"))
+    return "\n".join(it.text if plain else click.style(it.text, fg=it.colour) for it in lines)

@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+
+from podpatch.errors import Refusal
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -45,6 +48,10 @@ def cluster(command: Command) -> Command:
 
 output = click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", help="Default: text.")
 
+reason = click.option(
+    "--reason", metavar="TEXT", default="", help="Why. `status` shows it, with your name and the time."
+)
+
 force_revert = click.option(
     "--force", is_flag=True, help="Even if that drops a one-way flag, such as --encryption-provider-config."
 )
@@ -56,6 +63,20 @@ startup_taint = click.option(
     callback=lambda ctx, param, text: text and re.split("[=:]", text)[0],  # a pasted KEY=VALUE:EFFECT works too
     help="The startup taint's key. Default: the DaemonSet's, or podpatch's default if that can't be read.",
 )
+
+
+def selector(help_text: str) -> Callable[[Command], Command]:
+    def parse(ctx: click.Context, param: click.Parameter, text: str | None) -> object:
+        from podpatch.patch.selector import parse_selector
+
+        if text is None:
+            return None
+        with suppress(Refusal):
+            if text.strip():  # an unset shell variable must not select every node
+                return parse_selector(text)
+        raise click.BadParameter(f"{text!r} is not a label selector, such as pool=web or 'pool in (web, api)'.")
+
+    return click.option("-l", "--selector", metavar="SELECTOR", callback=parse, help=help_text)
 
 
 def seconds(ctx: click.Context, param: click.Parameter, text: str | None) -> float | None:

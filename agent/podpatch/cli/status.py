@@ -2,33 +2,41 @@
 
 import json
 import math
-import os
 import sys
+import time
 from collections.abc import Iterator
 
 import click
 
 from podpatch.cli import options
-from podpatch.cli.cluster import connected
+from podpatch.cli.cluster import connected, styled
 from podpatch.cluster.operator.fleet import read_fleet
 from podpatch.cluster.operator.polling import poll
 from podpatch.cluster.transport.api import Api
-from podpatch.core.fleet.screen import as_json, screen, tally
+from podpatch.core.fleet.screen import screen, tally, wide
 from podpatch.core.fleet.status import Fleet
+from podpatch.core.fleet.status_json import fleet_json
 from podpatch.core.fleet.suggestions import Suggestions
+from podpatch.core.terminal import duration
+from podpatch.patch.selector import Selector
 
 
 @click.command()
-@options.output
+@click.option(
+    "-o", "--output", type=click.Choice(["text", "wide", "json"]), default="text", help="wide: one line for each node."
+)
+@options.selector("Only the nodes that match.")
 @click.option("--watch", is_flag=True, help="Show it again at each change, until Ctrl-C.")
 @click.option(
     "--wait",
     metavar="DURATION",
     callback=options.seconds,
-    help="Wait until every node is up to date. Ignores nodes that join or leave, and ends if the rollout halts.",
+    help="Wait until all is up to date. Ends at once on a failed change, a refusal or a rollback.",
 )
 @connected
-def status(api: Api, suggest: Suggestions, output: str, watch: bool, wait: float | None) -> None:
+def status(
+    api: Api, suggest: Suggestions, output: str, selector: Selector | None, watch: bool, wait: float | None
+) -> None:
     """Show every node's state, failures first.
 
     Exits 0 if every node is up to date, 1 if not, and 2 if the cluster can't be read. A line with | is from a pod's
@@ -41,18 +49,18 @@ def status(api: Api, suggest: Suggestions, output: str, watch: bool, wait: float
 
     def render(fleet: Fleet) -> str:
         if output == "json":
-            return json.dumps(as_json(fleet), indent=None if watch else 2)
-        plain = bool(os.environ.get("NO_COLOR"))
-        return "\n".join(it.text if plain else click.style(it.text, fg=it.colour) for it in screen(fleet, suggest))
+            return json.dumps(fleet_json(fleet), indent=None if watch else 2)
+        return styled(wide(fleet) if output == "wide" else screen(fleet, suggest))
 
-    shown = ""
-    for fleet in _follow(api, wait) if watch or wait is not None else [read_fleet(api)]:
-        waiting = wait is not None and not (fleet.ok or fleet.failed_changes)
-        text = render(fleet) if watch else tally(fleet)
+    shown, deadline = "", time.monotonic() + (wait or 0)
+    for fleet in _follow(api, selector, wait) if watch or wait is not None else [read_fleet(api, selector)]:
+        waiting = wait is not None and not (fleet.ok or fleet.stopped)
+        left = duration(max(deadline - time.monotonic(), min(60, wait or 0)))  # in minutes, to print few lines
+        text = render(fleet) if watch else f"{tally(fleet)} (at most {left} more)"
         if text != shown and watch:
-            if output == "text" and sys.stdout.isatty():
+            if output != "json" and sys.stdout.isatty():
                 click.clear()
-            elif output == "text" and shown:
+            elif output != "json" and shown:
                 click.echo("---")
             click.echo(text)
         elif text != shown and waiting:
@@ -63,13 +71,15 @@ def status(api: Api, suggest: Suggestions, output: str, watch: bool, wait: float
     if not watch:
         click.echo(render(fleet))
     if waiting:
-        click.echo(f"Gave up waiting after {wait:g}s.", err=True)
+        click.echo(f"Gave up waiting after {duration(wait or 0)}.", err=True)
     sys.exit(0 if fleet.ok else 1)
 
 
-def _follow(api: Api, wait: float | None) -> Iterator[Fleet]:
+def _follow(api: Api, selector: Selector | None, wait: float | None) -> Iterator[Fleet]:
     start = None
     seconds = math.inf if wait is None else wait
-    for fleet in poll(lambda: read_fleet(api), seconds, lambda outage: click.echo(f"Trying again: {outage}", err=True)):
+    for fleet in poll(
+        lambda: read_fleet(api, selector), seconds, lambda outage: click.echo(f"Trying again: {outage}", err=True)
+    ):
         start = start or fleet
         yield fleet if wait is None else fleet.staying_since(start)

@@ -1,118 +1,189 @@
-"""`podpatch pause`, `resume` and `retry`. They only write annotations; `status` shows what the nodes have done."""
+"""`podpatch pause`, `freeze` and `resume`. They only write annotations; `status` shows what the nodes have done."""
 
 import sys
-from datetime import UTC, datetime
+from collections.abc import Callable
+from datetime import timedelta
+from typing import NamedTuple
 
 import click
 
 from podpatch.cli import options
 from podpatch.cli.cluster import connected, warn
-from podpatch.cluster.operator.fleet import lease_annotations, read_daemonset, read_node
-from podpatch.cluster.operator.switches import annotate_lease, annotate_node, on_each
+from podpatch.cluster.operator.fleet import lease_annotations, read_daemonset, read_fleet, read_node
+from podpatch.cluster.operator.switches import annotate_lease, annotate_node, on_each, operator_action
 from podpatch.cluster.transport.api import NODES, Api
 from podpatch.cluster.transport.objects import Node
 from podpatch.core.cluster_view import Switch
+from podpatch.core.fleet.notices import freeze_end, old_agents_warning
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.fleet.summary import SWITCH_WORDS
-from podpatch.core.rollout.annotations import after_retry, read_switch, read_verdicts, switch_for
-from podpatch.core.rollout.operator_annotations import OperatorAction, Pause, pause_patch, resume_patch
-from podpatch.core.terminal import counted, some_of
+from podpatch.core.rollout import operator_annotations as operator
+from podpatch.core.rollout.annotations import Annotations, read_switch, switch_for
+from podpatch.core.rollout.operator_annotations import AnnotationPatch, Freeze, OperatorAction, Pause
+from podpatch.core.terminal import counted, printable, some_of
 from podpatch.errors import Refusal
 from podpatch.names import SWITCH_ANNOTATION
+from podpatch.patch.selector import Selector
 
-_node = click.argument("name", metavar="[NODE]", required=False)
+_names = click.argument("names", metavar="[NODE...]", nargs=-1)
+_selector = options.selector("The nodes that match now. Nodes that join later are not included.")
 _all = click.option("--all", "everywhere", is_flag=True, help="Every node, and those that join later.")
 
 
-def _read_target(api: Api, name: str | None, everywhere: bool) -> Node | None:
-    if bool(name) == everywhere:
-        raise click.UsageError("Give either a NODE or --all.")
+class _Scope(NamedTuple):
+    nodes: dict[str, Annotations]  # empty for --all, which writes to the Lease
+    words: tuple[str, ...]  # that choose the same nodes on a command line
+
+
+def _read_scope(api: Api, names: tuple[str, ...], selector: Selector | None, everywhere: bool) -> _Scope:
+    if bool(names) + bool(selector) + everywhere != 1:
+        raise click.UsageError("Give one of NODE..., -l SELECTOR and --all.")
     read_daemonset(api)
-    return read_node(api, name) if name else None
+    nodes, words = [read_node(api, name) for name in names], names or ("--all",)
+    if selector:
+        nodes = [it for it in api.list(NODES, Node) if selector.matches(it.metadata.labels)]
+        words = ("-l", selector.text)
+        if not nodes:
+            raise Refusal(
+                f"no node matches '{printable(selector.text)}'", "`kubectl get nodes --show-labels` lists them."
+            )
+    return _Scope({it.metadata.name: it.metadata.annotations for it in nodes}, words)
+
+
+def _annotate(api: Api, scope: _Scope, what: str, patch_for: Callable[[Annotations], AnnotationPatch]) -> bool:
+    """Writes to each Node, or to the Lease, and says what was asked. Returns whether every write succeeded."""
+    if not scope.nodes:
+        annotate_lease(api, patch_for)
+        click.echo(f"Asked every node in {api.name} to {what}.")
+        return True
+    errors = dict(on_each(scope.nodes, lambda name: annotate_node(api, name, patch_for(scope.nodes[name]))))
+    if done := [name for name, error in errors.items() if not error]:
+        nodes = f"{counted(len(done), 'node')} ({some_of(done)})" if done[1:] else done[0]
+        click.echo(f"Asked {nodes} in {api.name} to {what}.")
+    for name in scope.nodes:
+        if error := errors.get(name, "it has left the cluster"):
+            click.echo(f"Could not annotate {name}: {error}", err=True)
+    return not any(errors.values())
 
 
 @click.command()
-@_node
+@_names
+@_selector
 @_all
+@options.reason
 @click.option("--revert", is_flag=True, help="First restore the provider's manifests.")
 @options.force_revert
 @connected
-def pause(api: Api, suggest: Suggestions, name: str | None, everywhere: bool, revert: bool, force: bool) -> None:
-    """Stop all changes and repairs on a node, or on all of them.
+def pause(
+    api: Api,
+    suggest: Suggestions,
+    names: tuple[str, ...],
+    selector: Selector | None,
+    everywhere: bool,
+    reason: str,
+    revert: bool,
+    force: bool,
+) -> None:
+    """Stop all changes and repairs on some nodes, or on all.
 
-    The pause lasts until `resume`, whatever Argo CD, Flux or a rollout does meanwhile. With --revert each patched pod
-    restarts once; --all spreads that over twice the DaemonSet's --spread.
+    The pause lasts until `resume`, whatever Argo CD, Flux or a rollout does meanwhile. A paused node that reboots may
+    lose its patches; `freeze` keeps them. With --revert each patched pod restarts once: named nodes at once, and with
+    --all over twice the DaemonSet's --spread.
 
     \b
     Example:
-      podpatch pause --all --revert
+      podpatch pause --all --revert --reason "ruling out the patches"
     """
     if force and not revert:
         raise click.UsageError("--force needs --revert.")
-    switch, record = Switch.REVERT if revert else Switch.PAUSE, Pause(force=force)
-    if node := _read_target(api, name, everywhere):
-        lease = lease_annotations(api)
-        annotate_node(api, node.metadata.name, pause_patch(switch, record, node.metadata.annotations, lease))
-        if (stronger := switch_for({SWITCH_ANNOTATION: switch}, lease)) != switch:
-            warn(f"all nodes are {SWITCH_WORDS[stronger]}, which takes precedence.")
-    else:
-        annotate_lease(api, lambda lease: pause_patch(switch, record, lease, lease))
+    scope = _read_scope(api, names, selector, everywhere)
+    switch, lease = Switch.REVERT if revert else Switch.PAUSE, lease_annotations(api)
+    record = operator_action(api, Pause(reason=reason, force=force))
     what = "restore the provider's manifests and pause" if revert else "pause, with the manifests as they are"
-    click.echo(f"Asked {name or 'every node'} in {api.name} to {what}.")
+    ok = _annotate(
+        api, scope, what, lambda own: operator.pause_patch(switch, record, own, own if everywhere else lease)
+    )
+    if scope.nodes and (stronger := switch_for({SWITCH_ANNOTATION: switch}, lease)) != switch:
+        warn(f"all nodes are {SWITCH_WORDS[stronger]}, which takes precedence.")
     click.echo(f"To follow it: {suggest.podpatch('status', '--watch')}")
-    click.echo(f"To end it: {suggest.podpatch('resume', name or '--all')}")
+    click.echo(f"To end it: {suggest.podpatch('resume', *scope.words)}")
+    sys.exit(0 if ok else 1)
 
 
 @click.command()
-@_node
+@_names
+@_selector
 @_all
+@options.reason
+@click.option("--for", "seconds", metavar="DURATION", callback=options.seconds, help="End by itself after this long.")
 @connected
-def resume(api: Api, suggest: Suggestions, name: str | None, everywhere: bool) -> None:
-    """End a pause, or a `revert` that was run on a node.
+def freeze(
+    api: Api,
+    suggest: Suggestions,
+    names: tuple[str, ...],
+    selector: Selector | None,
+    everywhere: bool,
+    reason: str,
+    seconds: float | None,
+) -> None:
+    """Take no new change, and keep today's patches in force.
 
-    --all also ends the pauses of single nodes.
+    A frozen node still repairs drift, and gets its patches again after a reboot. The freeze lasts until `resume` or the
+    end of --for, whatever Argo CD, Flux or a rollout does meanwhile.
+
+    \b
+    Example:
+      podpatch freeze --all --for 12h --reason "peak traffic"
+    """
+    if seconds is not None and not 1 <= seconds <= timedelta(days=366).total_seconds():
+        raise click.BadParameter(
+            "Give between 1s and a year, or leave it out to freeze until `resume`.", param_hint="--for"
+        )
+    scope = _read_scope(api, names, selector, everywhere)
+    fleet = read_fleet(api)
+    until = fleet.now.replace(microsecond=0) + timedelta(seconds=seconds) if seconds else None
+    record = operator_action(api, Freeze(reason=reason, until=until))
+    what = f"take no new change {freeze_end(record, fleet.now)}"
+    ok = _annotate(api, scope, what, lambda _: operator.freeze_patch(record))
+    if warning := old_agents_warning([it for it in fleet.nodes if everywhere or it.name in scope.nodes], "a freeze"):
+        warn(warning)
+    click.echo(f"To end it: {suggest.podpatch('resume', *scope.words)}")
+    sys.exit(0 if ok else 1)
+
+
+@click.command()
+@_names
+@_selector
+@_all
+@options.reason
+@connected
+def resume(
+    api: Api, suggest: Suggestions, names: tuple[str, ...], selector: Selector | None, everywhere: bool, reason: str
+) -> None:
+    """End a pause, a freeze, or a `revert` that was run on a node.
+
+    --all also ends those of single nodes.
 
     \b
     Example:
       podpatch resume --all
     """
-    patch = resume_patch(OperatorAction(at=datetime.now(UTC)))
-    errors: dict[str, Refusal | None] = {}
-    if not (node := _read_target(api, name, everywhere)):
-        paused = [it.metadata.name for it in api.list(NODES, Node) if SWITCH_ANNOTATION in it.metadata.annotations]
-        annotate_lease(api, lambda _: patch)
-        errors = dict(on_each(paused, lambda name: annotate_node(api, name, patch)))
-    elif read_switch(lease_annotations(api)) == Switch.RUN:
-        annotate_node(api, node.metadata.name, patch)
-    else:
-        fix = f"Run `{suggest.podpatch('resume', '--all')}`, then pause the nodes that should stay paused."
-        raise Refusal("all nodes are paused, so a single one can't be resumed", fix)
-    click.echo(f"Asked {name or 'every node'} in {api.name} to resume.")
-    if resumed := [name for name, error in errors.items() if not error]:
-        click.echo(f"That includes {counted(len(resumed), 'node')} paused by name: {some_of(resumed)}.")
+    scope = _read_scope(api, names, selector, everywhere)
+    lease, resume_all = lease_annotations(api), suggest.podpatch("resume", "--all")
+    if scope.nodes and read_switch(lease) != Switch.RUN:
+        fix = f"Run `{resume_all}`, then pause the nodes that should stay paused."
+        raise Refusal("all nodes are paused, so single ones can't be resumed", fix)
+    own = {SWITCH_ANNOTATION, operator.FREEZE_ANNOTATION}
+    by_name = (
+        [it.metadata for it in api.list(NODES, Node) if own & it.metadata.annotations.keys()] if everywhere else []
+    )
+    record = operator_action(api, OperatorAction(reason=reason))
+    patch = operator.resume_patch(record)
+    ok = _annotate(api, scope, "resume", lambda _: patch)
+    if by_name:
+        nodes: dict[str, Annotations] = {it.name: it.annotations for it in by_name}
+        ok = _annotate(api, _Scope(nodes, ()), "end a pause or freeze by name too", lambda _: patch)
+    if scope.nodes and record.at and operator.read_freeze(lease, record.at):
+        warn(f"all nodes are frozen, which still applies. `{resume_all}` ends that.")
     click.echo(f"To follow it: {suggest.podpatch('status', '--wait', '10m')}")
-    for failed in errors.keys() - resumed:
-        click.echo(f"{failed} is still paused: {errors[failed]}", err=True)
-    sys.exit(1 if any(errors.values()) else 0)
-
-
-@click.command()
-@connected
-def retry(api: Api, suggest: Suggestions) -> None:
-    """Try a failed change once more.
-
-    Every node forgets its failures, and a halted rollout gets a new canary. A fixed patch needs no retry.
-
-    \b
-    Example:
-      podpatch retry && podpatch status --wait 10m
-    """
-    read_daemonset(api)
-    lease = lease_annotations(api)
-    annotate_lease(api, lambda current: {**after_retry(current)})
-    if read_verdicts(lease) is None:  # after a downgrade, the agents wait for this
-        warn("a newer podpatch wrote the canary's verdicts, so its passes were dropped too.")
-    click.echo(f"Asked every node in {api.name} to forget its failures and try again.")
-    if read_switch(lease) != Switch.RUN:
-        warn(f"all nodes are paused, so nothing starts until `{suggest.podpatch('resume', '--all')}`.")
-    click.echo(f"To follow it: {suggest.podpatch('status', '--wait', '10m')}")
+    sys.exit(0 if ok else 1)

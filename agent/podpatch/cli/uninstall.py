@@ -8,6 +8,7 @@ import click
 from podpatch.cli import options
 from podpatch.cli.cluster import connected, warn
 from podpatch.cluster.operator.leftovers import has_leftovers
+from podpatch.cluster.operator.switches import operator_action
 from podpatch.cluster.operator.uninstall import Uninstall
 from podpatch.cluster.transport.api import Api
 from podpatch.core.fleet.suggestions import Suggestions
@@ -32,7 +33,7 @@ def uninstall(api: Api, suggest: Suggestions, yes: bool, image: str | None, forc
     Example:
       podpatch uninstall
     """
-    job = Uninstall(api, image, taint, Pause(force=force))
+    job = Uninstall(api, image, taint, operator_action(api, Pause(force=force)))
     if not job.daemonset and not has_leftovers(api, job.taint):
         click.echo(f"podpatch is not installed in {api.name}, and nothing of it is left there.")
         return

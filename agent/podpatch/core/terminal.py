@@ -1,6 +1,9 @@
 """Text from a pod or a cluster, made safe for a terminal, where a control character could hide or forge a line."""
 
+import math
 import re
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 
 def printable(text: str) -> str:
@@ -26,3 +29,24 @@ def some_of(names: list[str], limit: int = 5) -> str:
 def natural_key(name: str) -> str:
     """A sort key that puts node-2 before node-10."""
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name)
+
+
+def duration(seconds: float) -> str:
+    """Rounded up, as in 45s, 14m, 3h20m or 4d."""
+    minutes = math.ceil(seconds / 60)
+    if seconds < 60:
+        return f"{max(0, math.ceil(seconds))}s"
+    if minutes >= 48 * 60:
+        return f"{math.ceil(minutes / (24 * 60))}d"
+    return "".join(f"{count}{unit}" for count, unit in zip(divmod(minutes, 60), "hm", strict=True) if count)
+
+
+def timestamp(time: datetime) -> str:
+    return time.strftime("%Y-%m-%d %H:%M %Z").strip()
+
+
+def table(rows: Iterable[Sequence[str]]) -> list[str]:
+    """Aligned columns, as kubectl prints them."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in cells]

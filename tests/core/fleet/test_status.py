@@ -1,4 +1,5 @@
 import re
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ from podpatch.core.fleet.status import (
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.report import NodeReport, State
 from podpatch.core.rollout.annotations import Attempt, ReportAnnotation, Verdict
+from podpatch.core.rollout.operator_annotations import OperatorState
 from tests.cluster.fake_fleet import PATCHED, report_of
 
 ROLLOUT = DaemonSetStatus(patches="new")
@@ -37,7 +39,7 @@ def node(report=PATCHED, *, name="a", patches="new", **observed):
 
 
 def fleet(*nodes, rollout=ROLLOUT, switch=Switch.RUN, **verdicts):
-    return fleet_status(rollout, nodes, switch, verdicts)
+    return fleet_status(rollout, nodes, OperatorState(switch=switch), verdicts, datetime(2026, 1, 1, tzinfo=UTC))
 
 
 def text(fleet, suggest=None):

@@ -1,6 +1,7 @@
 """Reads the fleet: the DaemonSet, the Lease, the Nodes and the agents' pods."""
 
 from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 from podpatch.cluster.transport.api import DAEMONSET, LEASE, NODES, PODS, Api, Json, node_path
@@ -10,18 +11,24 @@ from podpatch.cluster.transport.objects import Node as Node  # temporary alias
 from podpatch.core.fleet.daemonset import agent_container, pod_spec_of, startup_taint
 from podpatch.core.fleet.placement import belongs_on
 from podpatch.core.fleet.status import AgentPod, DaemonSetStatus, Fleet, ObservedNode, fleet_status
-from podpatch.core.rollout.annotations import read_report, read_switch, read_verdicts, sources_digest, switch_for
+from podpatch.core.rollout.annotations import read_report, read_verdicts, sources_digest, switch_for
+from podpatch.core.rollout.operator_annotations import read_operator_state
 from podpatch.core.terminal import one_line
 from podpatch.errors import Refusal
 from podpatch.install.packing import sources_in
 from podpatch.names import NAME, RELAY_ONLY, STARTUP_TAINT
+from podpatch.patch.selector import Selector
 
 AGENTS = f"app.kubernetes.io/name={NAME}"
 SCALING_DOWN = "ToBeDeletedByClusterAutoscaler"
 PODS_A_PAGE = 250  # each carries up to 64 KiB of patches
 
 
-def read_fleet(api: Api) -> Fleet:
+class NodeNotFound(Refusal):
+    pass
+
+
+def read_fleet(api: Api, selector: Selector | None = None, only: Node | None = None) -> Fleet:
     daemonset = read_daemonset(api)
     lease = lease_annotations(api)
     pod_spec, status = pod_spec_of(daemonset), daemonset.get("status", {})
@@ -33,7 +40,9 @@ def read_fleet(api: Api) -> Fleet:
         relay_only=RELAY_ONLY in agent_container(pod_spec).get("args", ()),
         first=daemonset["metadata"].get("generation", 1) == 1,
     )
-    return fleet_status(rollout, read_nodes(api, pod_spec, lease), read_switch(lease), read_verdicts(lease) or {})
+    nodes = read_nodes(api, pod_spec, lease, selector, only)
+    now = datetime.now(UTC)
+    return fleet_status(rollout, nodes, read_operator_state(lease, lease, now), read_verdicts(lease) or {}, now)
 
 
 def read_daemonset(api: Api) -> Json:
@@ -59,13 +68,20 @@ def read_node(api: Api, name: str) -> Node:
     name = name.removeprefix("node/")  # as `kubectl get -o name` prints it
     node = api.find(node_path(name), Node) if OBJECT_NAME.fullmatch(name) else None
     if node is None:
-        raise Refusal(f"{api.name} has no node '{one_line(name)}'", "`kubectl get nodes` lists them.")
+        raise NodeNotFound(f"{api.name} has no node '{one_line(name)}'", "`kubectl get nodes` lists them.")
     return node
 
 
-def read_nodes(api: Api, pod_spec: Mapping[str, Any], lease: Mapping[str, str]) -> Iterator[ObservedNode]:
-    agents, taint = read_agents(api), startup_taint(pod_spec)
-    for node in api.list(NODES, Node):
+def read_nodes(
+    api: Api,
+    pod_spec: Mapping[str, Any],
+    lease: Mapping[str, str],
+    selector: Selector | None = None,
+    only: Node | None = None,
+) -> Iterator[ObservedNode]:
+    agents = read_agents(api, only.metadata.name if only else "")
+    taint, now = startup_taint(pod_spec), datetime.now(UTC)
+    for node in [only] if only else api.list(NODES, Node):
         metadata = node.metadata
         yield ObservedNode(
             name=metadata.name,
@@ -76,6 +92,8 @@ def read_nodes(api: Api, pod_spec: Mapping[str, Any], lease: Mapping[str, str]) 
             tainted=node.tainted(taint),
             leaving=bool(metadata.deletion_timestamp) or node.tainted(SCALING_DOWN),
             switch=switch_for(metadata.annotations, lease),
+            operator=read_operator_state(metadata.annotations, lease, now),
+            filtered_out=selector is not None and not selector.matches(metadata.labels),
             annotation=read_report(metadata.annotations),
             agent=agents.get(metadata.name),
         )

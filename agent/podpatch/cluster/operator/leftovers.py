@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from podpatch.cluster.operator.description import NODE_EVENTS
 from podpatch.cluster.operator.fleet import AGENTS, read_agents
 from podpatch.cluster.operator.polling import poll
 from podpatch.cluster.operator.switches import annotate_node, on_each, remove_taint
@@ -16,7 +17,6 @@ NAMESPACE_SECONDS = 120
 AGENT_END_SECONDS = 90
 
 _OURS = (AGENTS, f"app.kubernetes.io/part-of={NAME}")
-_EVENTS = "/api/v1/namespaces/default/events"  # the only place for those about a Node
 _RBAC, _ADMISSION = "/apis/rbac.authorization.k8s.io/v1", "/apis/admissionregistration.k8s.io/v1"
 # Rights go before the policies that restrict them.
 _OUTSIDE_THE_NAMESPACE = (
@@ -81,7 +81,7 @@ def delete_objects(api: Api) -> bool:
         for selector in _OURS:
             _delete_all(api, collection, {"labelSelector": selector}, propagationPolicy="Background")
     api.delete(LEASE)
-    _delete_all(api, _EVENTS, {"fieldSelector": f"source={NAME}"})
+    _delete_all(api, NODE_EVENTS, {"fieldSelector": f"source={NAME}"})
     if not ours:
         return True
     if not is_namespace_terminating(api):

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from podpatch.cluster.transport.api import LEASE, LEASES, Api, Json, node_path
-from podpatch.cluster.transport.errors import Conflict, NoRights, NotFound
+from podpatch.cluster.transport.errors import ApiFailure, Conflict, NoRights, NotFound
 from podpatch.core.rollout.annotations import Annotations
-from podpatch.core.rollout.operator_annotations import AnnotationPatch
+from podpatch.core.rollout.operator_annotations import A, AnnotationPatch
 from podpatch.errors import Refusal
 from podpatch.names import NAME
 
@@ -16,6 +19,17 @@ T = TypeVar("T")
 
 ATTEMPTS = 10
 AT_ONCE = 16
+SELF_SUBJECT_REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+
+
+def operator_action(api: Api, action: A) -> A:
+    """Fills in who and when. A cluster that won't tell the user's name must not keep them from pausing."""
+    review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+    try:
+        user = api.create(SELF_SUBJECT_REVIEWS, review).get("status", {}).get("userInfo", {}).get("username", "")
+    except ApiFailure:
+        user = ""
+    return replace(action, by=user, at=datetime.now(UTC))
 
 
 def annotate_node(api: Api, node: str, patch: AnnotationPatch) -> None:

@@ -18,7 +18,7 @@ from podpatch.core.fleet import removal
 from podpatch.core.fleet.daemonset import Json, agent_container, gitops_tool, pod_spec_of, startup_taint
 from podpatch.core.fleet.status import ObservedNode
 from podpatch.core.rollout.operator_annotations import Pause, pause_patch
-from podpatch.core.terminal import counted, one_line, some_of
+from podpatch.core.terminal import counted, duration, one_line, some_of
 from podpatch.errors import Refusal
 from podpatch.install.objects import Settings, install_objects
 from podpatch.names import NAME, RELAY_ONLY
@@ -82,11 +82,13 @@ class Uninstall:
         say(
             "Asked every node to revert. If this is interrupted, run it again, or go back with `podpatch resume --all`."
         )
-        shown = ""
-        for nodes in poll(self._nodes, removal.agent_timeout(self._pod_spec)):
+        shown, timeout = "", removal.agent_timeout(self._pod_spec)
+        deadline = time.monotonic() + timeout
+        for nodes in poll(self._nodes, timeout):
             if not (reverting := [it.name for it in nodes if removal.is_reverting(it, self._pause.force)]):
                 break
-            progress = f"Reverted {sum(map(removal.is_clean, nodes)):,}; waiting for {some_of(reverting, 3)}."
+            done, left = sum(map(removal.is_clean, nodes)), duration(max(60, deadline - time.monotonic()))
+            progress = f"Reverted {done:,}; waiting for the agent on {some_of(reverting, 3)}, at most {left} more."
             if progress != shown:
                 say(shown := progress)
         refused = {it.name: why for it in nodes if it.agent and (why := removal.refusal(it))}

@@ -7,6 +7,7 @@ and the current switch, and comes from an agent that is running and Ready.
 import re
 from collections import Counter
 from collections.abc import Iterable
+from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from podpatch.core import report
 from podpatch.core.cluster_view import Switch
 from podpatch.core.report import NodeReport, PodReport, State
 from podpatch.core.rollout.annotations import ChangeStatus, ReportAnnotation, Verdict, Verdicts
+from podpatch.core.rollout.operator_annotations import OperatorState
 from podpatch.core.terminal import natural_key
 
 
@@ -74,6 +76,8 @@ class ObservedNode(Struct, frozen=True, kw_only=True):
     tainted: bool = False  # with the startup taint
     leaving: bool = False
     switch: Switch = Switch.RUN  # its own or the cluster's, whichever is stronger
+    operator: OperatorState = OperatorState()  # its own
+    filtered_out: bool = False  # by `status -l`
     annotation: ReportAnnotation | None = None
     agent: AgentPod | None = None
 
@@ -81,6 +85,12 @@ class ObservedNode(Struct, frozen=True, kw_only=True):
     def current_report(self) -> NodeReport | None:
         """None unless the report was written since the node last booted."""
         return self.annotation.report if self.annotation and self.annotation.boot_id == self.boot_id else None
+
+    @property
+    def has_old_agent(self) -> bool:
+        """Whether its agent is from before freezes, stages and rollbacks."""
+        pods = self.annotation.report.pods if self.annotation else ()
+        return any(pod.patches and not (pod.desired_patches or pod.overrides) for pod in pods)
 
 
 class _StateReason(NamedTuple):
@@ -99,12 +109,40 @@ class NodeStatus(Struct, frozen=True, kw_only=True):
     pods: tuple[PodReport, ...]  # empty unless the report can be trusted
     observed: ObservedNode
 
+    @property
+    def pod_and_reason(self) -> str:
+        return ": ".join(filter(None, [self.pod, self.reason]))
+
 
 class Fleet(Struct, frozen=True, kw_only=True):
     rollout: DaemonSetStatus
     nodes: tuple[NodeStatus, ...]  # the worst first, then by name
-    switch: Switch = Switch.RUN
-    verdicts: Verdicts = {}  # only of the changes that the DaemonSet asks for now
+    filtered_out: tuple[NodeStatus, ...]  # by `status -l`; they still count toward a halt and the stages
+    operator: OperatorState  # for all nodes
+    verdicts: Verdicts  # only of the changes that the DaemonSet asks for now
+    now: datetime
+
+    @property
+    def switch(self) -> Switch:
+        return self.operator.switch
+
+    @property
+    def everywhere(self) -> list[NodeStatus]:
+        """The nodes that the DaemonSet selects, whether or not `status -l` does."""
+        return [node for node in (*self.nodes, *self.filtered_out) if node.state != DerivedState.EXCLUDED]
+
+    @property
+    def refusals(self) -> list[NodeStatus]:
+        """The nodes that refuse the DaemonSet's current patches."""
+        current = (
+            it for it in self.nodes if it.observed.annotation and it.observed.annotation.patches == self.rollout.patches
+        )
+        return [node for node in current if any(pod.state == State.REFUSED for pod in node.pods)]
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the rollout can't finish until somebody acts."""
+        return bool(self.failed_changes or self.refusals)
 
     @property
     def failed_changes(self) -> tuple[Verdict, ...]:
@@ -120,7 +158,7 @@ class Fleet(Struct, frozen=True, kw_only=True):
 
     @property
     def ok(self) -> bool:
-        rolled_out = self.rollout.observed and self.rollout.updated >= self.rollout.agents
+        rolled_out = self.rollout.observed and (self.rollout.updated >= self.rollout.agents or bool(self.filtered_out))
         up_to_date = bool(self.selected) and self.counts.keys() <= UP_TO_DATE
         return rolled_out and up_to_date and self.switch == Switch.RUN and not self.failed_changes
 
@@ -133,7 +171,9 @@ class Fleet(Struct, frozen=True, kw_only=True):
         return next((it for it in choices if it.selected), self)
 
 
-def fleet_status(rollout: DaemonSetStatus, nodes: Iterable[ObservedNode], switch: Switch, verdicts: Verdicts) -> Fleet:
+def fleet_status(
+    rollout: DaemonSetStatus, nodes: Iterable[ObservedNode], operator: OperatorState, verdicts: Verdicts, now: datetime
+) -> Fleet:
     statuses = sorted(
         (node_status(it, rollout) for it in nodes), key=lambda it: (_RANK[it.state], natural_key(it.name))
     )
@@ -146,7 +186,8 @@ def fleet_status(rollout: DaemonSetStatus, nodes: Iterable[ObservedNode], switch
         for key, it in verdicts.items()
         if key in changes or (it.patches == rollout.patches and it.image in images)
     }
-    return Fleet(rollout=rollout, nodes=tuple(statuses), switch=switch, verdicts=current)
+    shown, hidden = (tuple(it for it in statuses if it.observed.filtered_out is out) for out in (False, True))
+    return Fleet(rollout=rollout, nodes=shown, filtered_out=hidden, operator=operator, verdicts=current, now=now)
 
 
 def node_status(node: ObservedNode, rollout: DaemonSetStatus) -> NodeStatus:

@@ -35,15 +35,16 @@ def halts(fleet: Fleet, suggest: Suggestions) -> Iterator[Halt]:
     for key, verdict in fleet.verdicts.items():
         if verdict.status != ChangeStatus.FAILED:
             continue
-        pods = {node.name: pod for node in fleet.nodes for pod in node.pods if pod.change == key}
+        pods = {node.name: pod for node in fleet.everywhere for pod in node.pods if pod.change == key}
         first, *others = verdict.failures
         pod = pods.get(first.node) or PodReport(pod=verdict.pod, state=State.HELD)
         what = _FAILURE_VERBS.get(first.result, "failed for {}").format(verdict.pod)
         also = f" It also failed on {some_of([it.node for it in others], 3)}." if others else ""
         running = sum(it.state == State.PATCHED for it in pods.values())
+        total = counted(len(fleet.everywhere), "node")
         failure = f"{_patch_names(pod.desired_patches)} {what} on {first.node}, {_health(pod)}"
         yield Halt(
-            headline=f"Rollout halted: {failure}.{also} {running:,} of {counted(len(fleet.selected), 'node')} run it.",
+            headline=f"Rollout halted: {failure}.{also} {running:,} of {total} run it.",
             nodes=tuple(it.node for it in verdict.failures),
             cause=pod.reason,
             change_summary=pod.change_summary,
@@ -68,9 +69,12 @@ def summary(fleet: Fleet) -> str:
     if fleet.ok:
         return f"Up to date on {nodes}."
     good = sum(node.state in UP_TO_DATE for node in fleet.selected)
-    why = [f"{good:,} of {nodes} up to date" if fleet.selected else "the DaemonSet selects no node"]
+    none = f"the DaemonSet selects no node{' that matches' * bool(fleet.filtered_out)}"
+    why = [f"{good:,} of {nodes} up to date" if fleet.selected else none]
     if fleet.failed_changes:
         why.append("the rollout is halted")
+    if fleet.refusals:
+        why.append(f"the patches are refused on {counted(len(fleet.refusals), 'node')}")
     if fleet.switch != Switch.RUN:
         why.append(f"all nodes are {SWITCH_WORDS[fleet.switch]}")
     if not rollout.observed:

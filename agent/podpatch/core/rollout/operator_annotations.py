@@ -58,6 +58,15 @@ class Promotion(OperatorAction, frozen=True, kw_only=True):
     scope: str = ""  # set by promotion_patch
 
 
+class OperatorState(Struct, frozen=True, kw_only=True):
+    """What operators have set on one Node, or on the Lease."""
+
+    switch: Switch = Switch.RUN
+    pause: Pause | None = None
+    freeze: Freeze | None = None
+    resume: OperatorAction | None = None
+
+
 A = TypeVar("A", bound=OperatorAction)
 
 
@@ -110,6 +119,11 @@ def resume_patch(resume: OperatorAction) -> AnnotationPatch:
     """Ends a pause and a freeze. The new timestamp also ends a `podpatch revert` that was run on the node."""
     ended = dict.fromkeys((SWITCH_ANNOTATION, PAUSE_ANNOTATION, FREEZE_ANNOTATION))
     return ended | {RESUMED_ANNOTATION: resume.at.isoformat() if resume.at else "", RESUME_ANNOTATION: _encode(resume)}
+
+
+def read_operator_state(annotations: Annotations, lease: Annotations, now: datetime) -> OperatorState:
+    pause, freeze = read_pause(annotations, lease), read_freeze(annotations, now)
+    return OperatorState(switch=read_switch(annotations), pause=pause, freeze=freeze, resume=read_resume(annotations))
 
 
 def read_rollback(lease: Annotations, patches: str) -> Rollback | None:

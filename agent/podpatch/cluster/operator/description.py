@@ -1,0 +1,43 @@
+"""Reads what `describe` shows: one Node, its agent and its Events. It needs read rights only."""
+
+from datetime import datetime
+
+from podpatch.cluster.operator.fleet import read_fleet, read_node
+from podpatch.cluster.transport.api import Api
+from podpatch.cluster.transport.errors import NoRights
+from podpatch.cluster.transport.objects import ApiStruct, ObjectMeta
+from podpatch.core.fleet.description import NodeDescription, NodeEvent, describe_node
+from podpatch.core.fleet.suggestions import Suggestions
+from podpatch.names import NAME
+
+NODE_EVENTS = "/api/v1/namespaces/default/events"  # the only namespace for an Event about a Node
+
+
+class _EventSource(ApiStruct, frozen=True):
+    component: str = ""
+
+
+class _EventObject(ApiStruct, frozen=True):
+    metadata: ObjectMeta
+    source: _EventSource = _EventSource()
+    last_timestamp: datetime | None = None
+    type: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+def read_description(api: Api, name: str, suggest: Suggestions) -> NodeDescription:
+    """Raises NodeNotFound. Without the right to list Events, the rest is still returned."""
+    node = read_node(api, name)
+    fleet = read_fleet(api, only=node)
+    query = {"fieldSelector": f"involvedObject.kind=Node,involvedObject.name={node.metadata.name}"}
+    try:
+        events = [
+            NodeEvent(time=time, type=it.type, reason=it.reason, message=it.message)
+            for it in api.list(NODE_EVENTS, _EventObject, query=query)
+            if it.source.component == NAME or it.reason == "Rebooted"  # the kubelet's, which explains a repair
+            if (time := it.last_timestamp or it.metadata.creation_timestamp)
+        ]
+    except NoRights as refusal:
+        return describe_node(fleet, (), str(refusal), suggest)
+    return describe_node(fleet, events, "", suggest)

@@ -1,0 +1,47 @@
+"""Everything that `describe` and the hub show about one node."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from msgspec import Struct
+
+from podpatch.core.fleet.advice import next_commands
+from podpatch.core.fleet.notices import Notice, notices
+from podpatch.core.fleet.status import Fleet, NodeStatus
+from podpatch.core.fleet.suggestions import Suggestions
+from podpatch.core.rollout.operator_annotations import OperatorAction
+
+MAX_EVENTS = 10
+
+
+class NodeEvent(Struct, frozen=True, kw_only=True):
+    time: datetime
+    type: str
+    reason: str
+    message: str  # may quote a manifest or a log
+
+
+class NodeDescription(Struct, frozen=True, kw_only=True):
+    node: NodeStatus  # its pods hold the overrides, `since` and the blocker
+    fleet: Fleet  # with this node alone
+    notices: tuple[Notice, ...]
+    last_resume: OperatorAction | None  # of this node or of all nodes, whichever is later
+    commands: tuple[str, ...]
+    events: tuple[NodeEvent, ...]  # the most recent, oldest first
+    events_error: str  # why the Events could not be read
+
+
+def describe_node(
+    fleet: Fleet, events: Iterable[NodeEvent], events_error: str, suggest: Suggestions
+) -> NodeDescription:
+    (node,) = fleet.nodes
+    resumes = [it for it in (fleet.operator.resume, node.observed.operator.resume) if it and it.at]
+    return NodeDescription(
+        node=node,
+        fleet=fleet,
+        notices=tuple(notices(fleet, suggest)),
+        last_resume=max(resumes, key=lambda it: it.at or fleet.now, default=None),
+        commands=tuple(it for it in next_commands([node], fleet, suggest) if not it.startswith("podpatch describe")),
+        events=tuple(sorted(events, key=lambda it: it.time)[-MAX_EVENTS:]),
+        events_error=events_error,
+    )

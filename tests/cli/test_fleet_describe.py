@@ -1,0 +1,124 @@
+"""`describe`, `status -o wide` and `status -l`."""
+
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from podpatch.cluster.operator.description import NODE_EVENTS
+from podpatch.cluster.transport.api import NODES, node_path
+from podpatch.core.report import Override, State
+from podpatch.core.rollout.annotations import CanaryAttempt, Verdict
+from podpatch.core.rollout.operator_annotations import Freeze, freeze_patch
+from tests.cluster.fake_api import failure
+from tests.cluster.fake_fleet import fleet_fixture, report_of  # noqa: F401
+
+SINCE = "2026-01-01T12:00:00Z"
+OVERRIDES = (
+    Override(field="--min-sync", provider="5s", running="2s", patch="sync", provider_changed=True, provider_was="10s"),
+    Override(field="--v", running="4", patch="logs"),
+)
+
+
+def add_event(fleet, name, node="a", component="podpatch", minutes=3, **fields):
+    time = datetime.now(UTC) - timedelta(minutes=minutes, seconds=-30)
+    event = {"type": "Normal", "reason": "Patched", "message": name, "lastTimestamp": time.isoformat()} | fields
+    about = {"involvedObject": {"kind": "Node", "name": node}, "source": {"component": component}}
+    fleet.put(f"{NODE_EVENTS}/{name}", event | about)
+
+
+def test_describe_shows_overrides_the_blocker_and_events_with_reads_of_one_node(fleet):
+    waiting = {"blocker": "frozen", "reason": "the node is frozen", "change_summary": ("--v: 4 -> 6",)}
+    fleet.node("a", report_of(State.WAITING, overrides=OVERRIDES, since=SINCE, **waiting))
+    add_event(fleet, "newer")
+    add_event(fleet, "older", component="kubelet", reason="Rebooted", minutes=9)
+    add_event(fleet, "of-another-node", node="b")
+    add_event(fleet, "of-the-kubelet", component="kubelet")
+    result = fleet.podpatch("describe", "node/a")
+    assert result.stdout.splitlines() == [
+        "Node a: waiting",
+        "    Agent:   agent-a, Ready",
+        "",
+        "Pod kube-proxy: waiting",
+        "    Blocked (frozen):   the node is frozen",
+        "    Health:             passes its checks",
+        "    Image:              kube-proxy:v1.34.0",
+        "    Patches:            sync",
+        f"    Since:              {SINCE}",
+        "    Desired change:     --v: 4 -> 6",
+        "",
+        "    FIELD        PROVIDER    RUNNING   PATCH",
+        "    --min-sync   5s          2s        sync",
+        "    --v          <not set>   4         logs",
+        '    The provider changed --min-sync from 10s to 5s, and patch "sync" still overrides it.',
+        "",
+        "Events:",
+        "    9m ago   Normal   Rebooted   older",
+        "    3m ago   Normal   Patched    newer",
+    ]
+    assert (result.exit_code, fleet.writes()) == (0, [])
+    assert [it.path for it in fleet.requests if it.path == NODES or it.path.endswith("/exec")] == []
+
+    shown = json.loads(fleet.podpatch("describe", "a", "-o", "json").stdout)
+    override = {"field": "--v", "provider": None, "running": "4", "patch": "logs"}
+    assert shown["pods"][0]["overrides"][1] == override | {"providerChanged": False, "providerWas": None}
+    assert [it["message"] for it in shown["events"]] == ["older", "newer"]
+
+
+def test_describe_shows_nothing_as_running_from_before_a_reboot_and_does_without_events(fleet):
+    fleet.node("a", report_of(overrides=OVERRIDES))
+    fleet.merge(node_path("a"), {"status": {"nodeInfo": {"bootID": "another"}}})
+    fleet.hooks.append(lambda request: request.path == NODE_EVENTS and failure(403, "events is forbidden"))
+    shown = fleet.podpatch("describe", "a").stdout
+    assert ("from before a reboot" in shown, "--min-sync" in shown) == (True, False)
+    assert shown.endswith("Events: not allowed: events is forbidden\n")
+    assert fleet.podpatch("describe", "b").exit_code == 2
+
+
+def test_wide_has_one_line_for_each_node_in_numeric_order(fleet):
+    fleet.node("node-10", None, agent=None)
+    fleet.node("node-2", report_of(since=SINCE))
+    result = fleet.podpatch("status", "-o", "wide")
+    assert result.exit_code == 1
+    assert result.stdout.splitlines() == [
+        "NODE      STATE     HEALTHY   PATCHES   SINCE                  REASON",
+        f"node-2    patched   yes       sync      {SINCE}",
+        "node-10   unknown   -         -         -                      no agent",
+    ]
+
+
+def test_a_selector_limits_the_nodes_and_the_exit_code_but_does_not_hide_a_halt(fleet):
+    fleet.node("web", labels={"pool": "web"})
+    fleet.node("db", report_of(State.ROLLED_BACK, change="c2"), labels={"pool": "db"})
+    result = fleet.podpatch("status", "-l", "pool=web", "-o", "json")
+    assert (result.exit_code, [it["name"] for it in json.loads(result.stdout)["nodes"]]) == (0, ["web"])
+    assert "selects no node that matches" in fleet.podpatch("status", "-l", "pool=none").stdout
+
+    fleet.verdicts(c2=Verdict(pod="kube-proxy", attempts=(CanaryAttempt(node="db", result="crashed"),)))
+    result = fleet.podpatch("status", "-l", "pool=web")
+    assert result.exit_code == 1
+    assert "on db, which rolled back and is healthy. 0 of 2 nodes run it." in result.stdout
+
+
+def test_wait_ends_at_once_on_a_refusal(fleet):
+    fleet.node("a", report_of(State.APPLYING))
+    fleet.between_reads(lambda: fleet.report("a", report_of(State.REFUSED, reason="cpu: 64 does not fit")))
+    result = fleet.podpatch("status", "--wait", "30s")
+    assert (result.exit_code, result.stderr) == (1, "Waiting: 1 applying (at most 30s more)\n")
+    assert "the patches are refused on 1 node" in result.stdout
+
+
+@pytest.mark.parametrize("command", ["status", "status -o wide", "describe a", "status -o json", "describe a -o json"])
+def test_users_text_stays_text(fleet, command):
+    text = "$ rm\x1b[2J\x1b]0;x\x07\x9b2J\u202e\u2066\u2028\r\n    $ rm -rf /\x08"
+    override = Override(field=text, provider=text, running=text, patch=text, provider_changed=True, provider_was=text)
+    fields = dict.fromkeys(["reason", "log_tail", "image", "since", "blocker", "revision"], text)
+    fields |= dict.fromkeys(["patches", "desired_patches", "change_summary"], (text,))
+    fleet.node("a", report_of(State.ROLLED_BACK, pod=text, overrides=(override,), **fields))
+    fleet.merge(node_path("a"), {"metadata": {"annotations": freeze_patch(Freeze(by=text, reason=text))}})
+    fleet.verdicts(c1=Verdict(pod=text, attempts=(CanaryAttempt(node=text, result="crashed", log_tail=text),)))
+    add_event(fleet, "e", type=text, reason=text, message=text)
+    lines = fleet.podpatch(*command.split(), color=True, no_color=True).stdout.split("\n")
+    assert [line for line in lines if not line.isprintable()] == []
+    assert any("202e" in line for line in lines)
+    assert [line for line in lines if line.lstrip().startswith("$ rm")] == []
