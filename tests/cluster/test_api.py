@@ -1,3 +1,4 @@
+import gzip
 import json
 import socket
 import threading
@@ -47,6 +48,18 @@ def test_a_list_is_read_page_by_page(fake, api):
         fake.put(node_path(name), {})
     assert [it["metadata"]["name"] for it in api.list(NODES, query={"limit": 2})] == list("abcde")
     assert len(fake.requests) == 3
+
+
+def test_a_compressed_answer_is_read(fake, api):
+    fake.hooks.append(lambda _: Answer(200, gzip.compress(b'{"items": [{}]}'), [("Content-Encoding", "gzip")]))
+    assert list(api.list(NODES)) == [{}]
+    assert fake.requests[0].headers["Accept-Encoding"] == "gzip"
+
+
+def test_a_watch_that_is_cut_off_is_a_failure_and_not_its_end(fake, api):
+    fake.hooks.append(lambda _: Answer(200, b"9\r\n{", [("Transfer-Encoding", "chunked"), ("Connection", "close")]))
+    with pytest.raises(NoCluster, match="the connection broke"):
+        list(api.watch(NODES))
 
 
 def test_a_write_on_an_old_version_is_a_conflict(api):

@@ -2,9 +2,12 @@
 
 import base64
 import json
+import select
 import shutil
+import socket
 import ssl
 import subprocess
+import threading
 
 import pytest
 
@@ -29,6 +32,7 @@ MAKE_CERTIFICATES = """
     make server -CA root.crt -CAkey root.key $server
     make below-intermediate -CA intermediate.crt -CAkey intermediate.key $server
     make misnamed -CA root.crt -CAkey root.key -addext subjectAltName=DNS:api.invalid
+    make proxy -CA other.crt -CAkey other.key -addext subjectAltName=IP:127.0.0.1
     make alice -CA root.crt -CAkey root.key
     make bob -CA root.crt -CAkey root.key
 """
@@ -95,6 +99,30 @@ def test_a_wrong_certificate_gets_no_request(pki, tmp_path, client, certificate,
 def test_tls_server_name_is_the_name_that_is_verified(pki, tmp_path):
     with serving(pki, "misnamed") as fake:
         assert as_command(fake, pki / "root.crt", tmp_path, **{"tls-server-name": "api.invalid"}).get(NODES)
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_the_server_is_reached_and_verified_through_a_proxy(pki, tmp_path, monkeypatch, scheme):
+    monkeypatch.setenv("SSL_CERT_FILE", str(pki / "other.crt"))  # the proxy's CA is not the cluster's
+    asked = []
+
+    def tunnel():
+        client = listener.accept()[0]
+        if scheme == "https":
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(pki / "proxy.crt", pki / "proxy.key")
+            client = tls.wrap_socket(client, server_side=True)
+        with client, socket.create_connection(("127.0.0.1", int(fake.url.rpartition(":")[2]))) as server:
+            asked.append(client.recv(65536).split()[:2])
+            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            while (ready := select.select([client, server], [], [], 10)[0]) and (data := ready[0].recv(65536)):
+                (server if ready[0] is client else client).sendall(data)
+
+    with serving(pki, "misnamed") as fake, socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=tunnel, daemon=True).start()
+        cluster = {"server": "https://api.invalid", "proxy-url": f"{scheme}://127.0.0.1:{listener.getsockname()[1]}"}
+        assert as_command(fake, pki / "root.crt", tmp_path, **cluster).get(NODES)["items"] == []
+    assert asked == [[b"CONNECT", b"api.invalid:443"]]
 
 
 def test_without_a_ca_the_system_decides_unless_verification_is_off(pki, tmp_path, monkeypatch, recwarn):

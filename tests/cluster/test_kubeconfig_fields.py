@@ -139,6 +139,13 @@ def test_the_proxy_variables_are_read_as_kubectl_reads_them(fake, tmp_path, monk
     assert bool(api._pool.proxy) == proxied
 
 
+def test_as_in_kubectl_the_last_of_a_repeated_key_and_only_the_first_document_count(fake, tmp_path):
+    path = fake.kubeconfig(tmp_path, {"token": "old"})
+    path.write_text(path.read_text().replace('"old"', "old, token: new") + "\n---\ncurrent-context: other\n")
+    connect(path).get(NODES)
+    assert fake.requests[0].headers["Authorization"] == "Bearer new"
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_kubeconfig_saved_on_windows_is_read(fake, tmp_path, encoding):
     path = fake.kubeconfig(tmp_path)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from http import HTTPStatus
+from http.client import IncompleteRead
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar, overload
 from urllib.parse import quote, unquote, urlencode
@@ -305,4 +306,4 @@ def _reason(error: BaseException) -> str:
         return "it did not answer in time"
     if type(error) in (ValueError, UnicodeEncodeError):  # its text would quote the header, and so the token
         return "the request or the credentials contain a character that HTTP does not allow"
-    return one_line(str(error)) or "the connection broke"
+    return "the connection broke" if isinstance(error, IncompleteRead) else one_line(str(error))

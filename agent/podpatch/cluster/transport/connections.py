@@ -19,7 +19,7 @@ from urllib.parse import unquote
 import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
-from podpatch.cluster.transport.access import Access
+from podpatch.cluster.transport.access import Access, tls_context
 
 MAX_IDLE_SECONDS = 15.0
 MAX_IDLE_CONNECTIONS = 8
@@ -111,6 +111,9 @@ def open_pool(access: Access, server: urllib3.util.Url) -> urllib3.PoolManager:
         url = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
         if url.scheme not in ("http", "https"):
             raise ValueError(f"{'proxy-url' if access.proxy else 'HTTPS_PROXY'} must be http:// or https://")
+        if url.scheme == "https":
+            options["proxy_ssl_context"] = tls_context()
+            options["proxy_ssl_context"].load_default_certs()
         login = urllib3.make_headers(proxy_basic_auth=unquote(url.auth)) if url.auth else None
         pool: urllib3.PoolManager = urllib3.ProxyManager(url.url, proxy_headers=login, **options)
     else:

@@ -13,7 +13,7 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Struct, field
 from ruamel.yaml import YAML
-from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from podpatch.cluster.transport.access import Access, Credentials, TokenFile, service_account_access, tls_context
@@ -70,6 +70,11 @@ class _KubeconfigUser(Struct, rename="kebab"):
     as_user_extra: dict[str, list[str]] = {}
 
 
+class _LastKeyWins(SafeConstructor):
+    def check_mapping_key(self, *_: Any) -> bool:
+        return True
+
+
 def find_access(kubeconfig: Path | None, context: str | None) -> Access:
     listed = [Path(it) for it in os.environ.get("KUBECONFIG", "").split(os.pathsep) if it]
     candidates = listed or [Path(os.path.expanduser("~/.kube/config"))]  # noqa: PTH111 - a pod's user may have no home
@@ -86,13 +91,13 @@ def find_access(kubeconfig: Path | None, context: str | None) -> Access:
 def _read(path: Path) -> _Kubeconfig:
     """Not with the manifest reader, whose size limit a kubeconfig of a few hundred clusters exceeds."""
     parser = YAML(typ="safe", pure=True)
-    parser.version = (1, 1)  # kubectl reads `yes` as true
+    parser.version, parser.Constructor = (1, 1), _LastKeyWins  # kubectl reads `yes` as true, and allows a repeated key
     try:
-        return msgspec.convert(parser.load(path.read_bytes()) or {}, _Kubeconfig)
+        return msgspec.convert(next(parser.load_all(path.read_bytes()), None) or {}, _Kubeconfig)
     except OSError as error:
         raise Refusal(f"can't read this kubeconfig: {error.strerror}", file=str(path)) from None
     except MarkedYAMLError as error:  # its full text quotes the file, which holds secrets
-        problem = "a key is repeated" if isinstance(error, DuplicateKeyError) else one_line(error.problem or "")
+        problem = one_line(error.problem or "")
         line = error.problem_mark.line + 1 if error.problem_mark else 0
         raise Refusal(f"this kubeconfig is not valid YAML: {problem}", file=str(path), line=line) from None
     except (YAMLError, ValueError, RecursionError, AssertionError) as error:
