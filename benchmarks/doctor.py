@@ -21,8 +21,7 @@ def first_mirror():
 
 def main():
     with running_cluster(Tools(), with_images=False) as cluster, cluster.network():
-        for controllers in cluster.control._servers[1:]:
-            controllers.kill()
+        cluster.control.stop_controllers()
         store(cluster, copies(cluster.request("POST", "/api/v1/nodes", first_node("")), "minions"))
         mirror = cluster.request("POST", "/api/v1/namespaces/kube-system/pods", first_mirror())
         store(cluster, copies(mirror, "pods/kube-system"))

@@ -1,1 +1,1 @@
-"""Talking to an API server: credentials, requests and watches. It knows nothing of podpatch's objects."""
+"""Talks to an API server: credentials, connections, requests and partial objects. It makes no decisions."""

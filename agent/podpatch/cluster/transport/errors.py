@@ -1,4 +1,4 @@
-"""What can go wrong between podpatch and an API server, split by what a caller would do next."""
+"""What can go wrong between podpatch and an API server, grouped by what a caller does next."""
 
 from podpatch.errors import Refusal
 from podpatch.names import NAME
@@ -14,7 +14,7 @@ class ApiFailure(Refusal):
 
 
 class NoCluster(ApiFailure):
-    """No answer: refused, timed out, dropped, or not to be trusted."""
+    """No answer: refused, timed out, dropped, or with a certificate that is not trusted."""
 
 
 class Busy(ApiFailure):
@@ -34,7 +34,7 @@ class Conflict(ApiFailure):
 
 
 class Gone(ApiFailure):
-    """410: the resource version is too old, so read the object anew."""
+    """410: the resource version is too old, so read the object again."""
 
 
 class NotInstalled(Refusal):

@@ -1,64 +1,24 @@
-"""Reads a node's manifests by exec into its agent, so the user's own rights decide and no port ever serves them."""
+"""Runs a command in an agent's container, as `kubectl exec` does. It sends no input, so the WebSocket is only read."""
 
 import base64
 import os
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
 
 import msgspec
 import wsproto
 
-from podpatch.cluster.operator.fleet import read_agents, read_daemonset, read_node
 from podpatch.cluster.transport.api import PODS, Api, ApiResponse
 from podpatch.core.terminal import one_line
 from podpatch.errors import Refusal
 from podpatch.names import NAME
 
-_STDOUT, _STDERR, _END = b"\x01", b"\x02", b"\x03"  # the first byte of a message names its channel
+_STDOUT, _STDERR, _EXIT = b"\x01", b"\x02", b"\x03"  # the first byte of a message names its channel
 MAX_OUTPUT_BYTES = 64 * 1024 * 1024
 
 
-class PodFiles(NamedTuple):
-    file: str
-    base: bytes
-    current: bytes
-
-
-class _Files(msgspec.Struct):
-    file: str
-    base: bytes
-    current: bytes
-
-
-class _Bases(msgspec.Struct):
-    version: Literal[1]
-    pods: dict[str, _Files]
-
-
-class _End(msgspec.Struct):
+class _ExitStatus(msgspec.Struct):
     status: str = ""
     message: str = ""
-
-
-def node_manifests(api: Api, node: str) -> tuple[dict[str, str], dict[str, PodFiles]]:
-    """The node's labels, and its static pods by name."""
-    labels = read_node(api, node).metadata.labels
-    agent = read_agents(api, node).get(node)
-    if agent is None or agent.trouble:
-        read_daemonset(api)
-        why = f" ({one_line(agent.trouble)})" if agent else ""
-        raise Refusal(f"node {node} has no running agent{why}", "`podpatch status` says more.")
-    return labels, agent_manifests(api, agent.pod)
-
-
-def agent_manifests(api: Api, agent_pod: str) -> dict[str, PodFiles]:
-    try:
-        bases = msgspec.json.decode(run_in_agent(api, agent_pod, [NAME, "bases"]), type=_Bases)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        raise Refusal(
-            f"can't read the answer of agent {agent_pod}", "Use the same release of podpatch as the DaemonSet does."
-        ) from None
-    return {pod: PodFiles(it.file, it.base, it.current) for pod, it in bases.pods.items()}
 
 
 def run_in_agent(api: Api, agent_pod: str, command: Sequence[str]) -> bytes:
@@ -75,15 +35,15 @@ def run_in_agent(api: Api, agent_pod: str, command: Sequence[str]) -> bytes:
     path, lifetime = f"{PODS}/{agent_pod}/exec", 4 * api.answer_seconds
     with api.stream("GET", path, query=query, headers=upgrade, lifetime=lifetime) as response:
         for message in _messages(response, agent_pod):
-            if message[:1] == _END and message[1:]:
+            if message[:1] == _EXIT and message[1:]:
                 break
             output.setdefault(message[:1], bytearray()).extend(message[1:])
         else:
             raise Refusal(f"the connection to agent {agent_pod} broke")
-    end = msgspec.json.decode(message[1:], type=_End)
+    end = msgspec.json.decode(message[1:], type=_ExitStatus)
     if end.status != "Success":
-        words = output[_STDERR].decode(errors="replace").strip().rpartition("\n")[2].removeprefix("Error: ")
-        raise Refusal(f"`{' '.join(command)}` failed in agent {agent_pod}: {one_line(words or end.message)}")
+        stderr = output[_STDERR].decode(errors="replace").strip().rpartition("\n")[2].removeprefix("Error: ")
+        raise Refusal(f"`{' '.join(command)}` failed in agent {agent_pod}: {one_line(stderr or end.message)}")
     return bytes(output[_STDOUT])
 
 
