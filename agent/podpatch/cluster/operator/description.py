@@ -4,7 +4,7 @@ from datetime import datetime
 
 from podpatch.cluster.operator.fleet import read_fleet, read_node
 from podpatch.cluster.transport.api import Api
-from podpatch.cluster.transport.errors import NoRights
+from podpatch.cluster.transport.errors import ApiFailure
 from podpatch.cluster.transport.objects import ApiStruct, ObjectMeta
 from podpatch.core.fleet.description import NodeDescription, NodeEvent, describe_node
 from podpatch.core.fleet.suggestions import Suggestions
@@ -27,7 +27,7 @@ class _EventObject(ApiStruct, frozen=True):
 
 
 def read_description(api: Api, name: str, suggest: Suggestions) -> NodeDescription:
-    """Raises NodeNotFound. Without the right to list Events, the rest is still returned."""
+    """Raises NodeNotFound. If the Events can't be listed, the rest is still returned."""
     node = read_node(api, name)
     fleet = read_fleet(api, only=node)
     query = {"fieldSelector": f"involvedObject.kind=Node,involvedObject.name={node.metadata.name}"}
@@ -38,6 +38,6 @@ def read_description(api: Api, name: str, suggest: Suggestions) -> NodeDescripti
             if it.source.component == NAME or it.reason == "Rebooted"  # the kubelet's, which explains a repair
             if (time := it.last_timestamp or it.metadata.creation_timestamp)
         ]
-    except NoRights as refusal:
+    except ApiFailure as refusal:
         return describe_node(fleet, (), str(refusal), suggest)
     return describe_node(fleet, events, "", suggest)

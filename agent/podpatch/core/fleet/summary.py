@@ -61,7 +61,9 @@ def _patch_names(names: tuple[str, ...]) -> str:
 def _health(pod: PodReport) -> str:
     if pod.state == State.FAILED or pod.healthy is False:
         return "which is still unhealthy"
-    return "which rolled back and is healthy" if pod.state == State.ROLLED_BACK else "whose health is not known yet"
+    if pod.state == State.ROLLED_BACK:
+        return "which rolled back and is healthy" if pod.healthy else "which rolled back"
+    return "whose health is not known yet"
 
 
 def summary(fleet: Fleet) -> str:
