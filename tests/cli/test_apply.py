@@ -70,7 +70,7 @@ def test_revert_forgets_only_what_it_could_give_back(manifest):
         ("patch.yaml", "pod: [", "patch.yaml:1: "),
         ("patch.yaml", PATCH.replace("flags", "flag"), "Did you mean 'flags'?"),
         ("patch.yaml", PATCH + "nodes: pool=web\n", "Give --label"),
-        ("patch.yaml", PATCH + "health: {url: 'http://198.51.100.7/'}\n", "patch.yaml:6: health.url leads to"),
+        ("patch.yaml", PATCH + "health: {url: 'http://example.invalid/'}\n", "patch.yaml:6: "),
         ("patch.yaml", PATCH.replace("kube-proxy", "kubeproxy"), "Did you mean 'kube-proxy'?"),
         ("manifests/kube-proxy.manifest", None, "no manifest in manifests names the pod 'kube-proxy'"),
         ("manifests/kube-proxy.manifest", "", "is empty"),

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from podpatch.core.pod.facts import Write
+from podpatch.core.pod.actions import FileWrite
+from podpatch.core.pod.listing import BEING_WRITTEN
 from podpatch.node.folder import Folder
 
 STOCK = (Path(__file__).parents[1] / "fixtures/kube-proxy.manifest").read_bytes()
@@ -38,7 +39,7 @@ def test_a_write_keeps_the_owner_and_shows_no_file_without_a_dot(folder, manifes
     os.chown(manifest, *owner)
     listings = []
     monkeypatch.setattr(os, "fsync", lambda descriptor: listings.append(sorted(os.listdir(folder.path))))  # noqa: PTH208
-    assert folder.write(folder.scan()["proxy"], Write(OURS, 0o640))
+    assert folder.write(folder.scan()["proxy"], FileWrite(OURS, 0o640))
     assert listings == [[".podpatch.tmp", "proxy"], ["proxy"]]
     status = manifest.stat()
     assert (manifest.read_bytes(), status.st_mode & 0o777, status.st_uid, status.st_gid) == (OURS, 0o640, *owner)
@@ -54,7 +55,7 @@ def test_a_change_before_the_last_look_is_not_overwritten(folder, manifest, monk
 
     seen = folder.scan()["proxy"]
     monkeypatch.setattr(os, "fsync", interfere)
-    assert not folder.write(seen, Write(OURS, 0o644))
+    assert not folder.write(seen, FileWrite(OURS, 0o644))
     assert [path.read_bytes() for path in folder.path.iterdir()] == ([] if writer == "delete" else [THEIRS])
 
 
@@ -68,9 +69,9 @@ def test_a_copy_that_begins_between_the_last_look_and_the_rename_is_not_lost(fol
 
     seen = folder.scan()["proxy"]
     monkeypatch.setattr(Path, "replace", rename_after_a_copy_has_begun)
-    assert folder.write(seen, Write(OURS, 0o644))
+    assert folder.write(seen, FileWrite(OURS, 0o644))
     with copies[0] as copy:
         copy.write(THEIRS[:300])
-        assert folder.scan()["proxy"].passing
+        assert folder.scan()["proxy"] is BEING_WRITTEN
         copy.write(THEIRS[300:])
     assert folder.scan()["proxy"].manifest.data == THEIRS == manifest.read_bytes()

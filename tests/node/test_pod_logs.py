@@ -12,22 +12,22 @@ def log(root, name, text=""):
     path.write_text(text)
 
 
-def test_runs_are_this_pods_folders_with_their_highest_log(tmp_path):
+def test_instances_are_this_pods_folders_with_their_highest_log(tmp_path):
     log(tmp_path, "kube-system_kube-proxy-node-1_crashed/kube-proxy/9.log")
     log(tmp_path, "kube-system_kube-proxy-node-1_crashed/kube-proxy/10.log")
     log(tmp_path, "kube-system_kube-proxy-node-1_crashed/kube-proxy/11.log.20260101-000000.gz")
     log(tmp_path, "kube-system_kube-proxy-helper-node-1_other/helper/0.log")
     log(tmp_path, "default_kube-proxy-node-1_elsewhere/kube-proxy/0.log")
     (tmp_path / "pods/kube-system_kube-proxy-node-1_pulling").mkdir()
-    runs = PodLogs(tmp_path).runs(MANIFEST)
+    runs = PodLogs(tmp_path).instances(MANIFEST)
     assert [run[:3] for run in runs] == [("crashed", True, 10), ("pulling", False, 0)]
 
 
 def test_no_log_folder_is_no_run(tmp_path):
-    assert PodLogs(tmp_path).runs(MANIFEST) == ()
+    assert PodLogs(tmp_path).instances(MANIFEST) == ()
 
 
-def test_log_tail_are_the_last_error_in_the_containers_log(tmp_path):
+def test_log_tail_has_the_last_error_in_the_containers_log(tmp_path):
     lines = ["I1225 starting", "Error: unknown flag: --x", "Usage:", "      --log-errors   on error, log"]
     log(
         tmp_path,
@@ -35,12 +35,12 @@ def test_log_tail_are_the_last_error_in_the_containers_log(tmp_path):
         "".join(f"2026-01-01T0Z stderr F {it}\n" for it in lines),
     )
     log(tmp_path, "kube-system_kube-proxy-n_u/kube-proxy/1.log")
-    assert PodLogs(tmp_path).log_tail(MANIFEST, "u", 0) == "Error: unknown flag: --x"
+    assert PodLogs(tmp_path).log_tail(MANIFEST, "u", 0).last_error == "Error: unknown flag: --x"
 
 
-def test_log_tail_follow_the_commands_redirection_but_skip_earlier_instances(tmp_path):
+def test_log_tail_follows_the_commands_redirection_but_skips_earlier_instances(tmp_path):
     logs, own = PodLogs(tmp_path), tmp_path / "kube-proxy.log"
     own.write_bytes(b"E1225 an old error\n")
     start = logs.own_log_size(MANIFEST)
     own.write_bytes(own.read_bytes() + b"I1225 waiting \xff\n")
-    assert logs.log_tail(MANIFEST, "u", start) == "I1225 waiting \ufffd"
+    assert logs.log_tail(MANIFEST, "u", start) == ("", "I1225 waiting \ufffd")

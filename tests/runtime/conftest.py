@@ -1,5 +1,6 @@
 import pytest
 
+from podpatch.core.cluster_view import ClusterView, Switch
 from tests.runtime.world import FASTER, World
 
 
@@ -13,4 +14,13 @@ def world(tmp_path, monkeypatch):
 @pytest.fixture
 def patched(world):
     assert world.settle(FASTER) == "patched"
+    return world
+
+
+@pytest.fixture
+def node(world):
+    """The same world in a cluster, where changes wait for `approve` or `grant`."""
+    world.cluster = ClusterView(
+        labels={"pool": "web"}, switch=Switch.RUN, api_reachable=True, approvals={}, retries="0"
+    )
     return world

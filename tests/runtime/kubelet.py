@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 from podpatch.core.pod.changes import parse
-from podpatch.core.pod.facts import Probe, Run
+from podpatch.core.pod.checks import REACHES_CLUSTER_IP, SERVES_METRICS, SYNCS_FAMILY, ProbeResult
+from podpatch.core.pod.observed import LogTail, PodInstance
 from podpatch.errors import Refusal
 from podpatch.manifest import stamp
 
@@ -12,6 +13,8 @@ CRASHES = "--kubeconfig=/crash"
 NEVER_SYNCS = "--master=https://192.0.2.99"
 NO_SUCH_IMAGE = "absent"
 TOO_BIG = "64"
+NO_IPV6 = "--cluster-cidr=192.0.2.0/25"
+NO_CLUSTER_IP = "--masquerade-all=false"
 
 STOP_SECONDS = 0.5
 BACKOFF_SECONDS = 13
@@ -42,6 +45,8 @@ class Kubelet:
         self.manifest, self.clock = manifest, clock
         self.stopped = False
         self.api_is_away = False
+        self.api_hangs = False  # the kubelet then stops an old pod, and starts no new one
+        self.open_ports = {30080}  # for the patches' checks
         self.node_is_broken = False  # every pod crashes
         self.running = None
         self.starts = []
@@ -66,7 +71,13 @@ class Kubelet:
         if self.running and self.running.uid != uid:
             self.running, self._free_at, self._retry_at = None, now + STOP_SECONDS, now + BACKOFF_SECONDS
         admitted = str(pod["spec"]["containers"][0]["resources"]["requests"]["cpu"]) != TOO_BIG
-        if not self.running and admitted and now >= self._free_at and (updated or now >= self._retry_at):
+        if (
+            not self.running
+            and admitted
+            and not self.api_hangs
+            and now >= self._free_at
+            and (updated or now >= self._retry_at)
+        ):
             self.running = Instance(uid, pod, now)
             self.starts.append(self.running)
             self._runs[uid] = (self._runs[uid][0] + 1 if uid in self._runs else 0, self.running)
@@ -97,20 +108,30 @@ class Kubelet:
 
     # What the agent's monitor asks of the log folders and of kube-proxy's port.
 
-    def runs(self, manifest):
+    def instances(self, manifest):
         def logged(instance):
             return math.inf if instance.started >= self._written else float(instance.started >= self._booted)
 
         newest_first = sorted(self._runs.items(), key=lambda item: -item[1][1].started)
-        return tuple(Run(uid, it.has_log, restarts, logged(it)) for uid, (restarts, it) in newest_first)
+        return tuple(PodInstance(uid, it.has_log, restarts, logged(it)) for uid, (restarts, it) in newest_first)
 
     def own_log_size(self, manifest):
         return 0
 
     def log_tail(self, manifest, uid, start):
-        return "stat /crash: no such file" if self._crashes else ""
+        return LogTail(last_line="stat /crash: no such file" if self._crashes else "SyncProxyRules complete")
 
-    def probe(self, check):
+    def probe(self, check, try_cluster_ip):
         started = self.running.started if self.answers else None
         detail = "it has synced" if self.works else "it has not synced"
-        return Probe(check, self.clock(), self.works, self.answers, detail, started)
+        abilities = {SERVES_METRICS} if self.answers else set()
+        if self.works:
+            abilities |= {SYNCS_FAMILY.format("IPv4")}
+            abilities |= {SYNCS_FAMILY.format("IPv6")} if NO_IPV6 not in self.running.command else set()
+            routes = try_cluster_ip and NO_CLUSTER_IP not in self.running.command and not self.api_is_away
+            abilities |= {REACHES_CLUSTER_IP} if routes else set()
+        closed = [it.port for it in check if it.from_patch and it.port not in self.open_ports]
+        detail = f"no answer at port {closed[0]}" if closed and self.works else detail
+        return ProbeResult(
+            check, self.clock(), self.works, self.answers, detail, started, frozenset(abilities), not closed
+        )

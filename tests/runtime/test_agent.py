@@ -11,8 +11,8 @@ from podpatch.node.watcher import Watcher
 from podpatch.runtime import agent as agent_module
 from podpatch.runtime.agent import STUCK_SECONDS, Agent
 from podpatch.runtime.endpoints import agent_pages
-from podpatch.runtime.loop import AgentSettings
 from podpatch.runtime.patches import Patches
+from podpatch.runtime.settings import AgentSettings
 from tests.runtime.world import STOCK
 
 EXAMPLE = Path(__file__).parents[2] / "examples/faster-sync.yaml"

@@ -22,7 +22,7 @@ class Cluster:
     def deploy(self, sources, spread=30):
         self.history[len(self.history)] = sources
         self.planner, self.revisions = Planner(AgentConfig(LAST_IN_THE_SPREAD, sources, spread)), None
-        self.world.sources, self.world.orders = sources, ClusterView(approvals={})
+        self.world.sources, self.world.cluster = sources, ClusterView(approvals={})
         self.world.restart_agent()
         self.world.tick()
 
@@ -35,7 +35,7 @@ class Cluster:
             self.verdicts = self.verdicts if plan.verdicts is None else plan.verdicts
             if plan.list_revisions:
                 self.revisions = earlier_revisions(self.history, world.sources)
-        world.orders = plan.view
+        world.cluster = plan.view
 
     @property
     def results(self):
@@ -85,7 +85,7 @@ def test_an_outage_is_not_held_against_a_change_that_the_canary_has_passed(world
     cluster.verdicts = {world.pod.change: Verdict(attempts=(CanaryAttempt(node="canary", result="passed"),))}
     world.until(lambda: world.pod.trying)
     world.kubelet.api_is_away, cluster.reachable = world.now, False
-    world.until(lambda: world.pod.state == "sick")
+    world.until(lambda: "tried again" in world.pod.reason)
     world.kubelet.api_is_away, cluster.reachable = False, True
     world.until(lambda: world.pod.state == "patched")
     assert cluster.results == ["passed"]

@@ -6,7 +6,8 @@ import pytest
 
 from podpatch.core.cluster_view import Switch
 from podpatch.manifest.limits import MAX_BYTES
-from podpatch.runtime.loop import AgentSettings, Loop
+from podpatch.runtime.loop import Loop
+from podpatch.runtime.settings import AgentSettings
 from tests.runtime.world import CRASH, FASTER, FASTEST, STOCK, Killed, World, patch
 
 TWO = "--iptables-min-sync-period=2s"
@@ -30,7 +31,7 @@ def test_a_kill_at_every_file_operation_is_finished_or_undone(tmp_path, monkeypa
             assert world.settle() == state, operation
             assert world.kubelet.works
             assert "nudge" not in world.text
-            assert world.loop.store.read().pods["kube-proxy"].base == STOCK
+            assert world.stored["kube-proxy"].base == STOCK
             world.stop_agent()
     assert 15 < operation < 99
 
@@ -45,7 +46,7 @@ def test_a_kill_in_a_repair_which_writes_before_it_saves_is_finished(patched, op
     assert patched.settle() == "patched"
     assert patched.runs(TWO)
     assert "nudge" not in patched.text
-    assert patched.loop.store.read().pods["kube-proxy"].base == STOCK
+    assert patched.stored["kube-proxy"].base == STOCK
 
 
 def test_nothing_is_patched_while_the_base_cannot_be_saved(world):
@@ -66,7 +67,7 @@ def test_a_full_state_disk_does_not_stop_a_rollback(patched):
     assert "No space left" in patched.loop.report.problem
 
 
-def test_a_full_manifest_disk_leaves_the_file_whole_and_is_no_fight(patched):
+def test_a_full_manifest_disk_leaves_the_file_whole_and_is_no_other_writer(patched):
     patched.disk.full.add(patched.manifest.parent)
     patched.write(STOCK)
     patched.run(5)
@@ -115,7 +116,7 @@ def test_state_of_a_newer_release_is_not_touched(patched):
 
 def test_a_second_agent_waits_for_the_lock(patched):
     second, before = Loop(AgentSettings(**patched.settings), lambda: None), patched.text
-    second.step(FASTEST, patched.orders)
+    second.step(FASTEST, patched.cluster)
     assert "holds the lock" in second.report.problem
     assert patched.text == before
     patched.stop_agent()
@@ -149,7 +150,7 @@ def test_a_manifest_with_no_room_for_a_uid_is_reported_and_left_alone(world):
 
 
 def test_a_fault_of_ours_on_one_manifest_is_reported_and_does_not_end_the_loop(world, monkeypatch):
-    monkeypatch.setattr("podpatch.core.pod.decide.make_plan", lambda *_: 1 / 0)
+    monkeypatch.setattr("podpatch.runtime.reconciler.desired_for", lambda *_: 1 / 0)
     assert world.settle(FASTER) == "unreadable"
     assert "ZeroDivisionError" in world.pod.reason
     assert world.loop.report.settled

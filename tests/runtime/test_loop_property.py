@@ -27,7 +27,7 @@ class History:
         command = parse(world.manifest.read_bytes(), world.manifest.name).pod["spec"]["containers"][0]["command"][-1]
         flags = re.findall(r" --([a-z-]+)", command)
         assert len(flags) == len(set(flags)), "patched twice"
-        record = world.loop.store.read().pods.get("kube-proxy")
+        record = world.stored.get("kube-proxy")
         assert (record.base if record else world.manifest.read_bytes()) == self.base, "the base is lost"
         if any(pod.state == "patched" for pod in world.loop.report.pods):
             assert world.runs(GOOD[world.sources]), "a success that was not seen"
@@ -62,7 +62,7 @@ class History:
         self.drift()
 
     def pause_or_resume(self):
-        self.world.order(switch=Switch.RUN if self.world.orders.switch is Switch.PAUSE else Switch.PAUSE)
+        self.world.order(switch=Switch.RUN if self.world.cluster.switch is Switch.PAUSE else Switch.PAUSE)
 
     def live(self):
         events = [self.drift, self.upgrade, self.edit_outside_the_patches, self.edit_inside_the_patches]

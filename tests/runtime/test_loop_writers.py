@@ -50,7 +50,7 @@ def test_a_hand_edit_keeps_what_lies_outside_the_patches_and_takes_effect(patche
     assert reverted(patched) == STOCK.replace(b"--v=2", b"--v=5")
 
 
-def test_an_edit_that_drops_our_mark_does_not_make_the_patches_part_of_the_base(patched):
+def test_an_edit_that_drops_the_revision_does_not_make_the_patches_part_of_the_base(patched):
     patched.edit(f"  annotations:\n    podpatch/revision: {patched.pod.revision}\n", "")
     patched.settle()
     assert reverted(patched) == STOCK
@@ -144,7 +144,7 @@ def test_a_symlinked_manifest_stays_a_link(world, tmp_path):
 
 @pytest.mark.parametrize("switch", [Switch.RUN, Switch.PAUSE])
 @pytest.mark.parametrize("bad", [NO_SYNC, TOO_BIG])
-def test_a_hand_edit_in_mid_trial_is_kept_and_does_not_let_a_bad_patch_stay(world, bad, switch):
+def test_a_hand_edit_in_mid_attempt_is_kept_and_does_not_let_a_bad_patch_stay(world, bad, switch):
     world.sources = bad
     world.until(lambda: "nudge" in world.text)
     world.order(switch=switch)

@@ -10,12 +10,13 @@ from types import SimpleNamespace
 
 from msgspec.structs import replace
 
-from podpatch.core.cluster_view import ClusterView
+from podpatch.core.cluster_view import Approval, ApprovalStatus, ClusterView
 from podpatch.core.report import IN_PROGRESS
 from podpatch.manifest import pod
 from podpatch.node import boot, monitor
 from podpatch.patch.source import Source
-from podpatch.runtime.loop import AgentSettings, Loop
+from podpatch.runtime.loop import Loop
+from podpatch.runtime.settings import AgentSettings
 from tests.runtime.kubelet import Kubelet
 
 STOCK = (Path(__file__).parents[1] / "fixtures/kube-proxy.manifest").read_bytes()
@@ -26,8 +27,8 @@ TICK = 0.25
 _first_document = functools.lru_cache(maxsize=2000)(pod.first_document)
 
 
-def patch(body, name="patch.yaml"):
-    health = f"health: {{timeout: {TIMEOUT}s, soak: 1s, canarySoak: 3s}}"
+def patch(body, name="patch.yaml", soak="1s", health=""):
+    health = f"health: {{timeout: {TIMEOUT}s, soak: {soak}, canarySoak: 3s, {health}}}"
     return (Source(name, f"apiVersion: podpatch/v1\npod: kube-proxy\n{health}\n{body}\n"),)
 
 
@@ -100,7 +101,7 @@ class World:
         self.settings = {"manifests": self.manifest.parent, "state": root / "state", "logs": root, **settings}
         self.kubelet = Kubelet(self.manifest, lambda: self.now)
         self.disk = Disk(monkeypatch)
-        self.sources, self.orders = (), ClusterView()
+        self.sources, self.cluster = (), ClusterView()
         self.after_pass = lambda: None
         self.loop = None
         uids = (f"00000000-0000-4000-8000-{number:012}" for number in itertools.count())
@@ -110,7 +111,7 @@ class World:
         monkeypatch.setattr(boot, "booted_at", lambda: 0.5)
         monkeypatch.setattr(boot, "boot_id", lambda: f"boot-{self.boots}")
         monkeypatch.setattr(monitor, "PodLogs", lambda path: self.kubelet)
-        monkeypatch.setattr(monitor, "Prober", lambda: self.kubelet.probe)
+        monkeypatch.setattr(monitor, "run_check", self.kubelet.probe)
         monkeypatch.setattr(monitor, "threading", SimpleNamespace(Thread=_at_once))
         self.kubelet.tick()
         self.now += 5
@@ -151,13 +152,27 @@ class World:
         self.write(self.text.replace(old, new).encode())
 
     def order(self, **fields):
-        self.orders = replace(self.orders, **fields)
+        self.cluster = replace(self.cluster, **fields)
+
+    def approve(self, status, sources=None):
+        """Answers the change that the node asks for."""
+        self.sources = self.sources if sources is None else sources
+        self.tick()
+        self.until(lambda: self.pod.asks)
+        self.order(approvals={**self.cluster.approvals, self.pod.asks: Approval(status, "as the canary found")})
+
+    def grant(self, status, sources=None):
+        """The same, and returns the seconds until the outcome."""
+        self.approve(status, sources)
+        began = self.now
+        self.settle() if status is not ApprovalStatus.HALTED else self.tick()
+        return self.now - began
 
     def tick(self, seconds=TICK):
         self.now += seconds
         self.kubelet.tick()
         if self.loop:
-            self.loop.step(self.sources, self.orders)
+            self.loop.step(self.sources, self.cluster)
             self.kubelet.tick()
             self.after_pass()
 
@@ -181,6 +196,10 @@ class World:
     @property
     def pod(self):
         return self.loop.report.pods[0]
+
+    @property
+    def stored(self):
+        return self.loop.shared.store.read().pods
 
     @property
     def text(self):

@@ -6,8 +6,10 @@ import click
 import msgspec
 
 from podpatch.cli import node_options
-from podpatch.core.pod import base, listing
-from podpatch.core.pod.facts import File, Hold
+from podpatch.core.pod import base
+from podpatch.core.pod.blocker import Blocker
+from podpatch.core.pod.listing import ManifestFile, find_manifest
+from podpatch.core.pod.state import Owner
 from podpatch.errors import Refusal
 from podpatch.node.folder import Folder
 from podpatch.node.store import Store
@@ -19,16 +21,16 @@ from podpatch.node.store import Store
 def bases(manifests: Path, state: Path) -> None:
     """Print each static pod's base and current file, as JSON. Writes nothing."""
     try:
-        entries, records = Folder(manifests).scan(), Store(state).read().pods
-    except (OSError, msgspec.DecodeError) as error:
+        entries, states = Folder(manifests).scan(), Store(state).read().pods
+    except (OSError, ValueError) as error:
         raise Refusal(f"the node's files can't be read: {error}") from None
     pods = {}
-    for pod in sorted({entry.manifest.name for entry in entries.values() if isinstance(entry, File)}):
-        record = records.get(pod)
-        file = listing.find(pod, entries, str(manifests), record.file if record else "")
-        learnt = file if isinstance(file, Hold) else base.learn(record, file)
-        if isinstance(learnt, Hold):
-            raise Refusal(learnt.reason)
-        if isinstance(file, File):
-            pods[pod] = {"file": file.name, "base": learnt.base, "current": file.manifest.data}
+    for pod in sorted({entry.manifest.name for entry in entries.values() if isinstance(entry, ManifestFile)}):
+        pod_state = states.get(pod)
+        file = find_manifest(pod, entries, str(manifests), pod_state.file if pod_state else "")
+        updated = file if isinstance(file, Blocker) else base.update_base(pod_state, file, Owner.DAEMONSET)
+        if isinstance(updated, Blocker):
+            raise Refusal(updated.reason)
+        if isinstance(file, ManifestFile):
+            pods[pod] = {"file": file.name, "base": updated.base, "current": file.manifest.data}
     click.echo(msgspec.json.encode({"version": 1, "pods": pods}))

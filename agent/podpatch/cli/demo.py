@@ -54,7 +54,7 @@ def demo() -> None:
                 manifest.write_bytes(original)
                 _show_when(manifest, lambda data: PATCHED in data, agent)
 
-                _heading("4. Revert gives the provider's file back")
+                _heading("4. Revert restores the provider's file")
                 _start(folder, "revert", *FOLDERS).wait()
                 _show_when(manifest, lambda data: data == original, agent)
                 click.echo("The file is the original, byte for byte.")

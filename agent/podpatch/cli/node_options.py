@@ -17,7 +17,7 @@ manifests = click.option(
 state = click.option(
     "--state", type=_FOLDER, default=names.STATE_FOLDER, show_default=True, help="Where the provider's files are kept."
 )
-retry = click.option("--retry", is_flag=True, help="Forget the failures, and try even if the pod is sick already.")
+retry = click.option("--retry", is_flag=True, help="Forget the failures, and try even if the pod is already unhealthy.")
 
 
 def node(command: Command) -> Command:

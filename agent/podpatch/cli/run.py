@@ -110,8 +110,8 @@ def run(
     # Imported late, so that an agent that only relays does not hold them in memory.
     from podpatch.core.pod.state import Owner
     from podpatch.runtime.agent import Agent
-    from podpatch.runtime.loop import AgentSettings
     from podpatch.runtime.patches import Patches
+    from podpatch.runtime.settings import AgentSettings
 
     patches = Patches(patch_paths, os.environ.get(names.PATCHES_VARIABLE, ""), in_cluster=bool(node_name))
     agent = Agent(AgentSettings(**settings, owner=Owner.DAEMONSET if node_name else Owner.LOCAL), patches)

@@ -1,7 +1,8 @@
-"""This node's own addresses. A manifest may name any host, and root's health checks must go to no other."""
+"""This node's own addresses. A manifest's probe may name any host, and podpatch runs only those on this node."""
 
 import fcntl
 import ipaddress
+import os
 import socket
 import struct
 from collections.abc import Iterator
@@ -19,6 +20,12 @@ def is_own(host: str) -> bool:
     except ValueError:
         return False
     return address.is_loopback or address.is_unspecified or address in map(ipaddress.ip_address, _interfaces())
+
+
+def node_ip() -> str:
+    """As the DaemonSet passes it on. Without a DaemonSet: the first address that is not loopback."""
+    others = (it for it in _interfaces() if not ipaddress.ip_address(it).is_loopback)
+    return os.environ.get("NODE_IP") or next(others, "127.0.0.1")
 
 
 def to_try(host: str) -> Iterator[str]:

@@ -13,9 +13,9 @@ def replace_file(
     data: bytes,
     mode: int,
     owner: tuple[int, int] | None = None,
-    last_look: Callable[[], bool] = lambda: True,
+    may_replace: Callable[[], bool] = lambda: True,
 ) -> bool:
-    """Whether the file was replaced: it is not if `last_look`, taken just before the rename, says no."""
+    """Whether the file was replaced: it is not if `may_replace`, asked just before the rename, says no."""
     temporary = path.with_name(TEMPORARY)
     temporary.unlink(missing_ok=True)
     try:
@@ -26,7 +26,7 @@ def replace_file(
             if owner:
                 os.fchown(file.fileno(), *owner)
             os.fsync(file.fileno())
-        if not last_look():
+        if not may_replace():
             return False
         temporary.replace(path)
     finally:

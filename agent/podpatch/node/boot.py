@@ -1,5 +1,6 @@
-"""This boot of this node, and a clock that runs through it without a jump."""
+"""This boot of this node: its id, a clock that runs through it without a jump, and the size of the machine."""
 
+import os
 import socket
 import time
 from contextlib import suppress
@@ -23,3 +24,9 @@ def boot_id() -> str:
     with suppress(OSError), socket.socket(socket.AF_UNIX) as any_socket:
         return f"{kernel}/{any_socket.getsockopt(socket.SOL_SOCKET, _SO_NETNS_COOKIE, 8).hex()}"
     return kernel
+
+
+def capacity() -> dict[str, str]:
+    """This machine's processors and memory. With no Node to read, no pod can be admitted that requests more."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return {"cpu": str(os.sysconf("SC_NPROCESSORS_CONF")), "memory": str(memory)}

@@ -9,14 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from podpatch.core.pod.actions import FileWrite
 from podpatch.core.pod.changes import parse
-from podpatch.core.pod.facts import File, Write
-from podpatch.core.pod.listing import Entry, Trouble
+from podpatch.core.pod.listing import BEING_WRITTEN, FolderEntry, ManifestFile, UnreadableFile
 from podpatch.errors import Refusal
 from podpatch.node.atomic import replace_file
 
 KUBELET_LIMIT = 10 * 1024 * 1024
-# A writer that opened a file just before we replaced it has long shown itself by then.
+# How long to keep a replaced file open, in case a writer had opened it just before.
 LATE_WRITER_SECONDS = 0.5
 
 
@@ -25,7 +25,7 @@ def list_manifests(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and not path.is_dir())
 
 
-class Replaced(NamedTuple):
+class ReplacedFile(NamedTuple):
     name: str
     file: BinaryIO
     data: bytes
@@ -35,20 +35,22 @@ class Replaced(NamedTuple):
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.entries: dict[str, FolderEntry] = {}  # as of the last scan
         self.link_folders: set[Path] = set()  # where symlinked manifests really are
-        self._replaced: list[Replaced] = []
-        self._refused: dict[str, tuple[bytes, Trouble]] = {}
+        self._replaced: list[ReplacedFile] = []
+        self._refused: dict[str, tuple[bytes, UnreadableFile]] = {}
 
-    def scan(self) -> dict[str, Entry]:
+    def scan(self) -> dict[str, FolderEntry]:
         """Each file by name. Raises OSError if the folder can't be listed."""
         late = self._rescue_late_writes()
         paths = list_manifests(self.path)
         self.link_folders = {Path(os.path.realpath(path)).parent for path in paths if path.is_symlink()}
-        entries = {path.name: Trouble.being_written() if path.name in late else self._read(path) for path in paths}
+        entries = {path.name: BEING_WRITTEN if path.name in late else self._read(path) for path in paths}
         self._refused = {name: it for name, it in self._refused.items() if name in entries}
-        return {name: entry for name, entry in entries.items() if entry}
+        self.entries = {name: entry for name, entry in entries.items() if entry}
+        return self.entries
 
-    def write(self, seen: File, write: Write) -> bool:
+    def write(self, seen: ManifestFile, write: FileWrite) -> bool:
         """Replaces a manifest, unless it is no longer what was seen."""
         link = self.path / seen.name
         path = Path(os.path.realpath(link))
@@ -56,8 +58,8 @@ class Folder:
             original = _open(path)
         except FileNotFoundError:
             return False
-        # It stays open: a `cp` that begins between the last look and the rename writes to it, and not to the new file.
-        self._replaced.append(Replaced(seen.name, original, seen.manifest.data, time.monotonic()))
+        # It stays open, since a `cp` that begins just before the rename writes to it, and not to the new file.
+        self._replaced.append(ReplacedFile(seen.name, original, seen.manifest.data, time.monotonic()))
         status = os.fstat(original.fileno())
 
         def is_untouched() -> bool:
@@ -72,18 +74,18 @@ class Folder:
             os.utime(link, follow_symlinks=False)  # the kubelet watches only its own folder
         return True
 
-    def rehearse(self, seen: File) -> None:
-        """All of a write but its rename, for the OSError that it would raise."""
+    def check_writable(self, seen: ManifestFile) -> None:
+        """Does all of a write but its rename, to raise the OSError that the write would."""
         path = Path(os.path.realpath(self.path / seen.name))
         with suppress(FileNotFoundError):  # the next scan sees that
             status = path.stat()
-            replace_file(path, seen.manifest.data, seen.mode, (status.st_uid, status.st_gid), last_look=lambda: False)
+            replace_file(path, seen.manifest.data, seen.mode, (status.st_uid, status.st_gid), may_replace=lambda: False)
 
     def close(self) -> None:
         while self._replaced:
             self._replaced.pop().file.close()
 
-    def _read(self, path: Path) -> Entry | None:
+    def _read(self, path: Path) -> FolderEntry | None:
         try:
             with _open(path) as file:
                 status = os.fstat(file.fileno())
@@ -93,15 +95,15 @@ class Folder:
         except OSError as error:
             if isinstance(error, FileNotFoundError) and not path.is_symlink():
                 return None
-            return Trouble(f"{path} can't be read: {error.strerror}")
+            return UnreadableFile(f"{path} can't be read: {error.strerror}")
         if data is None:
-            return Trouble.being_written()
+            return BEING_WRITTEN
         if path.name in self._refused and self._refused[path.name][0] == data:
             return self._refused[path.name][1]
         try:
-            return File(path.name, parse(data, path.name), stat.S_IMODE(status.st_mode), status.st_mtime)
+            return ManifestFile(path.name, parse(data, path.name), stat.S_IMODE(status.st_mode), status.st_mtime)
         except Refusal as refusal:
-            self._refused[path.name] = (data, Trouble(str(refusal)))
+            self._refused[path.name] = (data, UnreadableFile(str(refusal)))
             return self._refused[path.name][1]
 
     def _rescue_late_writes(self) -> set[str]:

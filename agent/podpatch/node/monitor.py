@@ -1,73 +1,102 @@
-"""Watching one pod run: its logs, and its check on a thread of its own, so that the loop never waits for a pod."""
+"""Observing one pod: its logs, and its check, which runs on its own thread so that the loop never waits for a pod."""
 
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from uuid import uuid4
 
-from podpatch.core.pod.checks import Check
-from podpatch.core.pod.facts import File, Probe, Seen
-from podpatch.core.pod.state import Trial
+from podpatch.core.pod.checks import REACHES_CLUSTER_IP, Check, ProbeResult
+from podpatch.core.pod.ids import Uid
+from podpatch.core.pod.listing import ManifestFile
+from podpatch.core.pod.observed import LogTail, Observed
+from podpatch.core.pod.phases import Attempt, Checking, Soaking
+from podpatch.core.pod.state import PodState
 from podpatch.node import boot
 from podpatch.node.pod_logs import PodLogs
-from podpatch.node.probes import Prober
+from podpatch.node.probes import run_check
+
+# Probes come faster than this during an attempt, but misses are counted no faster, so that one hiccup is one miss.
+MISS_SECONDS = 1.0
 
 
 class Monitor:
     def __init__(self, logs: Path, wake: Callable[[], None]) -> None:
         self._logs = PodLogs(logs)
         self._wake = wake
-        self._prober = Prober()
-        self._probing: threading.Thread | None = None
-        self._probe: Probe | None = None
-        self._watched_since = self._unwell_since = boot.uptime()
+        self._probing = False
+        self._result: ProbeResult | None = None
+        self._last_miss = 0.0
+        self._baseline = frozenset[str]()
+        self._watched_since = self._unhealthy_since = boot.uptime()
         self._version = ("", "")
         self._own_log_from = 0
         self._has_started = False
 
-    def look(self, file: File, trial: Trial | None, boot_id: str) -> Seen:
-        now, probe = boot.uptime(), self._probe
-        runs = self._logs.runs(file.manifest)
-        running = [run for run in runs if run.started]
+    def observe(self, file: ManifestFile, state: PodState, check: Check) -> Observed:
+        now, attempt, latest = boot.uptime(), state.attempt, self._result
+        probe = latest if latest and latest.check == check else None
+        instances = self._logs.instances(file.manifest)
+        running = [it for it in instances if it.started]
+        is_attempt = attempt is not None and attempt.uid == file.uid
         if self._version != (file.uid, file.revision):
-            # An agent that takes a trial over can't know where this instance's lines begin.
-            begins = trial is not None and trial.uid == file.uid and any(self._version)
-            self._own_log_from = self._logs.own_log_size(file.manifest) if begins else 0
-            self._version, self._unwell_since = (file.uid, file.revision), now
-        if running and probe and probe.works:
-            self._unwell_since = now
+            # An agent that takes over an attempt can't know where this instance's lines begin.
+            self._own_log_from = self._logs.own_log_size(file.manifest) if is_attempt and any(self._version) else 0
+            self._version, self._unhealthy_since = (file.uid, file.revision), now
+        if running and probe and probe.passes:
+            self._unhealthy_since = now
         # Logs outlast a reboot, so an old one shows nothing.
-        answers = probe is not None and probe.answers
+        answers = latest is not None and latest.answers
         self._has_started = self._has_started or any(
-            run.logged >= boot.booted_at() and (answers or run.logged >= file.modified) for run in running
+            it.logged >= boot.booted_at() and (answers or it.logged >= file.modified) for it in running
         )
-        on_trial = trial is not None and trial.started is not None and trial.uid == file.uid
-        return Seen(
+        has_log = is_attempt and isinstance(state.phase, Checking | Soaking)
+        return Observed(
             now=now,
-            boot=boot_id,
+            time_of_day=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+            state=state,
             file=file,
-            unused_uid=str(uuid4()),
-            runs=runs,
+            unused_uid=Uid(str(uuid4())),
+            instances=instances,
             probe=probe,
-            log_tail=self._logs.log_tail(file.manifest, file.uid, self._own_log_from) if on_trial else "",
+            baseline=self._baseline,
+            log_tail=self._logs.log_tail(file.manifest, file.uid, self._own_log_from) if has_log else LogTail(),
             watched_since=self._watched_since,
             has_started=self._has_started,
-            unwell_since=self._unwell_since,
+            unhealthy_since=self._unhealthy_since,
         )
 
-    def probe(self, check: Check, every: float) -> None:
-        """Starts the check if it is due. The loop is woken if the answer is news."""
-        last = self._probe
+    def probe(self, check: Check, attempt: Attempt | None, every: float) -> None:
+        """Starts the check if it is due. The loop is woken if the result differs from the last."""
+        last = self._result
         due = last is None or last.check != check or boot.uptime() >= last.at + every
-        if due and self._probing is None:
-            self._probing = threading.Thread(target=self._run, args=(check,), name="probe", daemon=True)
-            self._probing.start()
+        if due and not self._probing:
+            self._probing = True
+            threading.Thread(target=self._run, args=(check, attempt), name="probe", daemon=True).start()
 
-    def _run(self, check: Check) -> None:
-        last = self._probe
+    def _run(self, check: Check, attempt: Attempt | None) -> None:
+        last = self._result
+        # An idle node connects to the ClusterIP only until that has worked once, to spare the API server.
+        needed = REACHES_CLUSTER_IP in attempt.baseline if attempt else REACHES_CLUSTER_IP not in self._baseline
         try:
-            self._probe = new = self._prober(check)
-        finally:
-            self._probing = None
-        if last is None or new._replace(at=0) != last._replace(at=0):
+            result = run_check(check, try_cluster_ip=needed)
+        except Exception as error:
+            result = ProbeResult(check, boot.uptime(), False, False, f"podpatch could not run the check: {error!r}")
+        if attempt is None:
+            kept = self._baseline & {REACHES_CLUSTER_IP} if result.works and result.abilities else self._baseline
+            self._baseline = kept | result.abilities
+        elif result.works and (lost := sorted(attempt.baseline - result.abilities)):
+            result = result._replace(works=False, detail=f"it does not {lost[0]}, which the old instance did")
+        self._result = result = result._replace(misses=self._count_misses(result, last))
+        self._probing = False
+        if last is None or result._replace(at=0) != last._replace(at=0):
             self._wake()
+
+    def _count_misses(self, result: ProbeResult, last: ProbeResult | None) -> int:
+        if result.passes:
+            return 0
+        misses = last.misses if last and last.check == result.check else 0
+        if misses and result.at < self._last_miss + MISS_SECONDS:
+            return misses
+        self._last_miss = result.at
+        return misses + 1

@@ -5,12 +5,13 @@ import re
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from podpatch.core.pod.facts import Run
+from podpatch.core.pod.ids import Uid
+from podpatch.core.pod.observed import LogTail, PodInstance
 from podpatch.manifest.pod import Manifest
 from podpatch.names import LOGS_FOLDER
 
 TAIL_BYTES = 32 * 1024
-LAST_WORDS = 400
+MAX_LINE = 400
 
 _CONTAINER_LOG = re.compile(r"([0-9]+)\.log")
 _RUNTIME_PREFIX = re.compile(r"^\S+ std(?:out|err) [FP] ")
@@ -22,28 +23,28 @@ class PodLogs:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def runs(self, manifest: Manifest) -> tuple[Run, ...]:
-        runs = []
+    def instances(self, manifest: Manifest) -> tuple[PodInstance, ...]:
+        instances = []
         for folder in self._folders(manifest):
             with suppress(OSError):  # the kubelet clears old folders
                 latest = _latest_logs(folder)
-                runs.append(
-                    Run(
-                        uid=folder.name.rpartition("_")[2],
+                instances.append(
+                    PodInstance(
+                        uid=Uid(folder.name.rpartition("_")[2]),
                         started=all(it["name"] in latest for it in manifest.pod["spec"]["containers"]),
                         restarts=max((int(log.stem) for log in latest.values()), default=0),
                         logged=max((log.stat().st_mtime for log in latest.values()), default=0),
                     )
                 )
-        return tuple(sorted(runs, key=lambda run: -run.logged))
+        return tuple(sorted(instances, key=lambda it: -it.logged))
 
     def own_log_size(self, manifest: Manifest) -> int:
         with suppress(OSError):
             return own.stat().st_size if (own := self._own_log(manifest)) else 0
         return 0
 
-    def log_tail(self, manifest: Manifest, uid: str, own_log_from: int) -> str:
-        """The last error that this instance logged, else its last line."""
+    def log_tail(self, manifest: Manifest, uid: str, own_log_from: int) -> LogTail:
+        """Of this instance only: `own_log_from` is where its lines begin in a log file that all instances share."""
         lines = []
         with suppress(OSError):
             for folder in self._folders(manifest):
@@ -55,14 +56,14 @@ class PodLogs:
             lines += _tail(own, own_log_from)
         lines = [line for line in lines if line.strip()]
         errors = [line for line in lines if _ERROR.search(line) and not line.startswith((" ", "\t", "I0", "I1"))]
-        return (errors or lines or [""])[-1].strip()[:LAST_WORDS]
+        return LogTail(*((found or [""])[-1].strip()[:MAX_LINE] for found in (errors, lines)))
 
     def _folders(self, manifest: Manifest) -> list[Path]:
         """They are called NAMESPACE_NAME-NODE_UID, and the node's name is not always known here."""
         prefix = f"{manifest.namespace}_{manifest.name}-"
         with suppress(OSError):
             names = [name for name in os.listdir(self.path / "pods") if name.startswith(prefix)]  # noqa: PTH208
-            return [self.path / "pods" / name for name in names if _is_ours(self.path / "pods" / name, manifest)]
+            return [self.path / "pods" / name for name in names if _belongs_to(self.path / "pods" / name, manifest)]
         return []
 
     def _own_log(self, manifest: Manifest) -> Path | None:
@@ -81,8 +82,8 @@ class PodLogs:
         return None
 
 
-def _is_ours(folder: Path, manifest: Manifest) -> bool:
-    """Another pod whose name starts like ours gives itself away by its containers."""
+def _belongs_to(folder: Path, manifest: Manifest) -> bool:
+    """Another pod whose name starts like this one's is told apart by its containers."""
     spec = manifest.pod["spec"]
     try:
         names = {it["name"] for it in (*spec["containers"], *(spec.get("initContainers") or []))}

@@ -1,28 +1,22 @@
 """Running a pod's check. It can take seconds, so the loop never calls this itself."""
 
 import http.client
+import ipaddress
+import os
 import re
-import socket
-import ssl
 from pathlib import Path
 from typing import NamedTuple
 
-from podpatch.core.pod.checks import Check, Target
-from podpatch.core.pod.facts import Probe
-from podpatch.manifest.schema import SCHEMA_VERSION
-from podpatch.node import addresses
+from podpatch.core.pod.checks import REACHES_CLUSTER_IP, SERVES_METRICS, SYNCS_FAMILY, Check, ProbeResult, ProbeTarget
+from podpatch.node import addresses, connections
 from podpatch.node.boot import uptime
-from podpatch.programs.images import image_version
-
-TIMEOUT = 2
-MAX_BODY = 4 * 1024 * 1024
-# A kube-proxy that has the metric has long set it by then.
-FIRST_SYNC_SECONDS = 20
+from podpatch.patch.health import NODE_IP
 
 ONLY_RUNNING = "it keeps running, which is all that can be shown: it has no probe at this node's addresses"
 
-_LAST_SYNC = re.compile(rb"\nkubeproxy_sync_proxy_rules_last_timestamp_seconds(?:\{[^}\n]*\})? ([0-9.e+]+)")
+_LAST_SYNC = re.compile(rb"\nkubeproxy_sync_proxy_rules_last_timestamp_seconds(\{[^}\n]*\})? ([0-9.e+]+)")
 _STARTED = re.compile(rb"\nprocess_start_time_seconds ([0-9.e+]+)")
+_FAMILIES = ("IPv4", "IPv6")
 
 
 class Answer(NamedTuple):
@@ -30,93 +24,103 @@ class Answer(NamedTuple):
     detail: str
     answers: bool = True
     process_started: float | None = None
+    abilities: frozenset[str] = frozenset()
 
 
-class Prober:
-    def __init__(self) -> None:
-        self._image_with_metric = ""
+def run_check(check: Check, *, try_cluster_ip: bool = False) -> ProbeResult:
+    at = uptime()
+    built_in = [answer for target in check if not target.from_patch and (answer := _ask_built_in(target))]
+    worst = min(built_in, key=lambda it: it.works, default=Answer(True, ONLY_RUNNING))
+    started = next((it.process_started for it in built_in if it.process_started is not None), None)
+    abilities = frozenset[str]().union(*(it.abilities for it in built_in))
+    result = ProbeResult(check, at, worst.works, worst.answers, worst.detail, started, abilities)
+    if not worst.works:
+        return result
+    if try_cluster_ip and any(target.protocol == "sync" for target in check) and _cluster_ip_takes_connections():
+        result = result._replace(abilities=abilities | {REACHES_CLUSTER_IP})
 
-    def __call__(self, check: Check) -> Probe:
-        at = uptime()
-        answers = [answer for target in check if (answer := self._ask(target))]
-        worst = min(answers, key=lambda it: it.works, default=Answer(True, ONLY_RUNNING))
-        started = next((it.process_started for it in answers if it.process_started is not None), None)
-        return Probe(check, at, worst.works, worst.answers, worst.detail, started)
+    proofs = [worst.detail] if built_in else []
+    for target in (it for it in check if it.from_patch):
+        answer = _ask_patch_check(target)
+        if not answer.works:
+            return result._replace(patch_checks_pass=False, detail=answer.detail)
+        proofs.append(answer.detail)
+    return result._replace(detail="; ".join(proofs) or worst.detail)
 
-    def _ask(self, target: Target) -> Answer | None:
-        """None for a probe of another host, which is left to the kubelet."""
-        if not addresses.is_own(target.host):
-            detail = f"kube-proxy's metrics are to be at {target.host}, which is not an address of this node"
-            return Answer(False, detail, answers=False) if target.kind == "sync" else None
-        failure = ""
-        for host in addresses.to_try(target.host):
-            try:
-                return self._ask_at(target._replace(host=host))
-            except (OSError, OverflowError, ValueError, http.client.HTTPException) as error:
-                why = getattr(error, "strerror", None) or str(error) or type(error).__name__
-                failure = failure or f"no answer at {host}:{target.port} ({why})"
-        return Answer(False, failure, answers=False)
 
-    def _ask_at(self, target: Target) -> Answer:
-        place = f"{target.host}:{target.port}"
-        if target.kind == "tcp":
-            socket.create_connection((target.host, target.port), TIMEOUT).close()
-            return Answer(True, f"{place} takes connections")
-        if target.kind == "grpc":
-            serving = _is_serving(target)
-            return Answer(serving, f"gRPC at {place} is {'' if serving else 'not '}serving")
-        status, body = _get(target)
-        if target.kind == "sync" and status == 200:
-            return self._judge_metrics(body, target.image)
-        return Answer(target.kind != "sync" and 200 <= status < 400, f"{place}{target.path} answers {status}")
+def _ask_built_in(target: ProbeTarget) -> Answer | None:
+    """None if the target does not count: a probe of another host is left to the kubelet."""
+    if addresses.is_own(target.host):
+        answer = _ask(target)
+        return None if target.optional and not answer.answers else answer
+    detail = f"kube-proxy's metrics are to be at {target.host}, which is not an address of this node"
+    return Answer(False, detail, answers=False) if target.protocol == "sync" else None
 
-    def _judge_metrics(self, page: bytes, image: str) -> Answer:
-        # kube-proxy adds the kernel's time of boot to its start. Taking it off again undoes any jump of the clock.
-        start = _STARTED.search(page)
-        started = float(start[1]) - _kernel_boot_time() if start else None
-        syncs = [float(value) for value in _LAST_SYNC.findall(page)]
-        if syncs:
-            self._image_with_metric = image
-        if any(syncs):
-            return Answer(True, "kube-proxy has synced its rules", process_started=started)
-        version = image_version(image)
-        may_lack_metric = image != self._image_with_metric and (not version or version[:2] > SCHEMA_VERSION)
-        if may_lack_metric and (started is None or uptime() > started + FIRST_SYNC_SECONDS):
-            detail = "kube-proxy answers and keeps running, which is all that can be shown: it has no sync metric"
-            return Answer(True, detail, process_started=started)
-        return Answer(False, "kube-proxy has not synced its rules", process_started=started)
+
+def _ask_patch_check(target: ProbeTarget) -> Answer:
+    host = addresses.node_ip() if target.host == NODE_IP else target.host
+    # A link-local address that is not the node's own may be the cloud's metadata server.
+    if not addresses.is_own(host) and ipaddress.ip_address(host).is_link_local:
+        return Answer(False, f"{host} is link-local, and not an address of this node")
+    return _ask(target._replace(host=host))
+
+
+def _cluster_ip_takes_connections() -> bool:
+    """The kubelet gives every pod the API server's ClusterIP. Outside a pod it is not known."""
+    host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}", "") for part in ("HOST", "PORT"))
+    return bool(host) and port.isdecimal() and _ask(ProbeTarget("tcp", host, int(port))).works
+
+
+def _ask(target: ProbeTarget) -> Answer:
+    failure = ""
+    for host in addresses.to_try(target.host):
+        try:
+            return _ask_at(target._replace(host=host))
+        except (OSError, OverflowError, ValueError, http.client.HTTPException) as error:
+            why = getattr(error, "strerror", None) or str(error) or type(error).__name__
+            failure = failure or f"no answer at {host}:{target.port} ({why})"
+    return Answer(False, failure, answers=False)
+
+
+def _ask_at(target: ProbeTarget) -> Answer:
+    place = f"{target.host}:{target.port}"
+    if target.protocol == "tcp":
+        connections.connect(target).close()
+        return Answer(True, f"{place} takes connections")
+    if target.protocol == "grpc":
+        serving = connections.grpc_is_serving(target)
+        return Answer(serving, f"gRPC at {place} is {'' if serving else 'not '}serving")
+    status, body = connections.http_get(target)
+    if target.protocol == "sync" and status == 200:
+        return _read_sync_metrics(body)
+    detail = f"{place}{target.path} answers {status}"
+    if status >= 400 and (line := _failing_line(body)):
+        detail += f": {line}"
+    return Answer(target.protocol != "sync" and 200 <= status < 400, detail)
+
+
+def _failing_line(body: bytes) -> str:
+    """Kubernetes' health pages mark each failed part with [-]. Of any other page, the first line."""
+    lines = [line.strip() for line in body.decode(errors="replace").splitlines() if line.strip()]
+    return next((line for line in lines if line.startswith("[-]")), lines[0] if lines else "")[:200]
+
+
+def _read_sync_metrics(page: bytes) -> Answer:
+    # kube-proxy adds the kernel's time of boot to its start. Taking it off again undoes any jump of the clock.
+    start = _STARTED.search(page)
+    started = float(start[1]) - _kernel_boot_time() if start else None
+    # From 1.33 each IP family has its own series, which is absent until that family has synced.
+    series = [labels for labels, value in _LAST_SYNC.findall(page) if float(value)]
+    synced = [it for it in _FAMILIES if any(it.encode() in labels or b"ip_family" not in labels for labels in series)]
+    abilities = frozenset([SERVES_METRICS, *map(SYNCS_FAMILY.format, synced)])
+    # The other family may be one that this node can't sync at all, so it counts only if the old instance had it.
+    primary = "IPv6" if ":" in addresses.node_ip() else "IPv4"
+    if not synced:
+        return Answer(False, "kube-proxy has not synced its rules", True, started, abilities)
+    if primary not in synced:
+        return Answer(False, f"kube-proxy has not synced its {primary} rules", True, started, abilities)
+    return Answer(True, "kube-proxy has synced its rules", True, started, abilities)
 
 
 def _kernel_boot_time() -> int:
     return int(Path("/proc/stat").read_bytes().partition(b"\nbtime ")[2].split()[0])
-
-
-def _get(target: Target) -> tuple[int, bytes]:
-    """Follows no redirect and uses no proxy, since either could lead off the node."""
-    connection = http.client.HTTPConnection(target.host, target.port, TIMEOUT)
-    if target.kind == "https":
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # as for the kubelet's probes
-        connection = http.client.HTTPSConnection(target.host, target.port, timeout=TIMEOUT, context=context)
-    try:
-        connection.request("GET", target.path, headers=dict(target.headers))
-        with connection.getresponse() as response:
-            return response.status, response.read(MAX_BODY) if target.kind == "sync" else b""
-    finally:
-        connection.close()
-
-
-def _is_serving(target: Target) -> bool:
-    """grpc.health.v1, whose two messages have one field each: too little to earn a gRPC library its memory."""
-    import httpx2
-
-    service = target.path.encode()[:127]
-    request = bytes([0x0A, len(service)]) + service
-    url = httpx2.URL(scheme="http", host=target.host, port=target.port, path="/grpc.health.v1.Health/Check")
-    try:
-        with httpx2.Client(http1=False, http2=True, timeout=TIMEOUT, trust_env=False, verify=False) as client:
-            frame = b"\0" + len(request).to_bytes(4) + request
-            response = client.post(url, content=frame, headers={"content-type": "application/grpc", "te": "trailers"})
-    except httpx2.HTTPError as error:
-        raise ConnectionError(str(error)) from None
-    return response.content[5:] == b"\x08\x01"

@@ -1,16 +1,14 @@
-"""The state folder: one file that is replaced whole, a plain copy of each base, and the lock."""
+"""The state folder: one file that is replaced whole, a plain copy of each base, and the request to revert."""
 
-import fcntl
-import os
-from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
 import msgspec
 import structlog
 
-from podpatch.core.pod.changes import way_back
-from podpatch.core.pod.state import FORMAT_VERSION, NodeState
+from podpatch.core.pod.changes import revert_target
+from podpatch.core.pod.migration import migrate
+from podpatch.core.pod.state import FORMAT_VERSION, NodeState, Owner
 from podpatch.errors import Refusal
 from podpatch.node.atomic import TEMPORARY, replace_file
 
@@ -18,11 +16,12 @@ log = structlog.get_logger()
 
 STATE = "state.json"
 CORRUPT = "state.json.corrupt"
-# Left by a local `revert` for the agent that holds the lock.
+# How `revert` asks a running agent. It lists the owners that are asked, and "force". An empty file asks every agent.
 REVERTED = "reverted"
+FORCE = "force"
 
 
-class _Header(msgspec.Struct):
+class _StateHeader(msgspec.Struct):
     version: int
 
 
@@ -30,76 +29,81 @@ class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.saved = NodeState()
-        self._lock: int | None = None
-
-    def lock(self) -> bool:
-        """Whether this process is the only one at work here. The lock is on the folder, and so leaves no file."""
-        if self._lock is not None:
-            with suppress(FileNotFoundError):
-                if os.path.samestat(os.fstat(self._lock), self.path.stat()):
-                    return True
-            self.close()
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._lock = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self.close()
-        return self._lock is not None
-
-    def close(self) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
+        self._saved_data: bytes | None = None
 
     def read(self) -> NodeState:
-        """Needs no lock. Raises msgspec.DecodeError if the file is corrupt."""
-        try:
-            data = (self.path / STATE).read_bytes()
-        except FileNotFoundError:
-            return NodeState()
-        version = msgspec.json.decode(data, type=_Header).version
-        if version > FORMAT_VERSION:
-            cause = f"a newer podpatch wrote this state (format {version}; this one knows {FORMAT_VERSION})"
-            raise Refusal(cause, "Nothing is changed. Run that release.", file=str(self.path / STATE))
-        return msgspec.json.decode(data, type=NodeState)
+        """Needs no lock. Raises ValueError if the file is corrupt."""
+        return self._decode(self._read_bytes())
 
-    def load(self) -> NodeState:
+    def load(self) -> NodeState | None:
+        """None unless someone else has written the file since this process last read or wrote it."""
+        data = self._read_bytes()
+        if data is None or data == self._saved_data:
+            return None
         try:
-            self.saved = self.read()
-        except (msgspec.DecodeError, UnicodeError) as error:
+            self.saved, self._saved_data = self._decode(data), data
+        except ValueError as error:
             log.error("The state is corrupt, and was set aside", file=str(self.path / CORRUPT), error=str(error))
             (self.path / STATE).replace(self.path / CORRUPT)
-            self.saved = NodeState()
+            return None
         return self.saved
 
-    def save(self, memory: NodeState) -> None:
-        if memory != NodeState() and not (self.path / STATE).exists():
-            self.saved = NodeState()  # deleted under us, perhaps: the copy in memory is the last one
-        if memory == self.saved:
+    def save(self, state: NodeState) -> None:
+        if state != NodeState() and not (self.path / STATE).exists():
+            self.saved = NodeState()  # someone has deleted it, so the copy in memory is the last one
+        if state == self.saved:
             return
-        for pod, record in memory.pods.items():
-            if pod not in self.saved.pods or way_back(record) != way_back(self.saved.pods[pod]):
-                replace_file(self._copy_of_base(pod), way_back(record), 0o600)
-        replace_file(self.path / STATE, msgspec.json.encode(memory), 0o600)
-        for pod in self.saved.pods.keys() - memory.pods.keys():
-            self._copy_of_base(pod).unlink(missing_ok=True)
-        self.saved = memory
+        for name, pod in state.pods.items():
+            if name not in self.saved.pods or revert_target(pod) != revert_target(self.saved.pods[name]):
+                replace_file(self._copy_of_base(name), revert_target(pod), 0o600)
+        data = msgspec.json.encode(state)
+        replace_file(self.path / STATE, data, 0o600)
+        for name in self.saved.pods.keys() - state.pods.keys():
+            self._copy_of_base(name).unlink(missing_ok=True)
+        self.saved, self._saved_data = state, data
 
     def delete(self) -> None:
         for path in (*self.path.glob("*.base"), *(self.path / name for name in (STATE, CORRUPT, REVERTED, TEMPORARY))):
             path.unlink(missing_ok=True)
-        self.saved = NodeState()
+        self.saved, self._saved_data = NodeState(), None
 
-    @property
-    def reverted(self) -> bool:
-        return (self.path / REVERTED).exists()
+    def revert_request(self) -> set[str]:
+        try:
+            words = set((self.path / REVERTED).read_text(errors="replace").split())
+        except FileNotFoundError:
+            return set()
+        return words if words & set(Owner) else words | set(Owner)
 
-    def set_reverted(self, reverted: bool) -> None:
-        if reverted:
-            (self.path / REVERTED).touch(mode=0o600)
-        elif self.reverted:
+    def request_revert(self, owner: Owner, *, force: bool = False) -> None:
+        self._write_revert_request(self.revert_request() | {owner} | ({FORCE} if force else set()))
+
+    def end_revert(self, owner: Owner) -> None:
+        if owner in (words := self.revert_request()):
+            self._write_revert_request(words - {owner})
+
+    def _write_revert_request(self, words: set[str]) -> None:
+        if words & set(Owner):
+            (self.path / REVERTED).write_text(" ".join(sorted(words)) + "\n")
+        else:
             (self.path / REVERTED).unlink()
+
+    def _read_bytes(self) -> bytes | None:
+        try:
+            return (self.path / STATE).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def _decode(self, data: bytes | None) -> NodeState:
+        if data is None:
+            return NodeState()
+        version = msgspec.json.decode(data, type=_StateHeader).version
+        if version > FORMAT_VERSION:
+            cause = f"a newer podpatch wrote this state (format {version}; this one knows {FORMAT_VERSION})"
+            raise Refusal(cause, "Nothing is changed. Run that release.", file=str(self.path / STATE))
+        try:
+            return msgspec.convert(migrate(msgspec.json.decode(data)), NodeState)
+        except (AttributeError, KeyError, TypeError, Refusal) as error:
+            raise ValueError(f"it does not have the expected shape: {error!r}") from None
 
     def _copy_of_base(self, pod: str) -> Path:
         """For a person who has to recover the node with nothing but `cp`."""

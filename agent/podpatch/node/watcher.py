@@ -28,7 +28,7 @@ _CHANGES: list[type[events.FileSystemEvent]] = [
 Listener = Callable[[str], None]
 
 
-class _Handler(events.FileSystemEventHandler):
+class _EventHandler(events.FileSystemEventHandler):
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
 
@@ -41,10 +41,10 @@ class Watcher:
         self.complete = False  # whether every folder is watched
         self._observer: BaseObserver | None = None
         self._watched: dict[Path, tuple[int, int] | None] = {}
-        self._complaint = ""
+        self._last_error = ""
 
     def watch(self, listeners: Mapping[Path, Listener]) -> bool:
-        """Starts anew, and says so, if a folder was replaced, a thread has died, or the last try failed."""
+        """Starts over, and returns True, if a folder was replaced, a thread has died, or the last try failed."""
         folders = {folder: _identity(folder) for folder in listeners}
         if folders == self._watched and self._is_alive():
             return False
@@ -55,12 +55,12 @@ class Watcher:
             observer.start()
             for folder, listener in listeners.items():
                 if folders[folder]:
-                    observer.schedule(_Handler(listener), os.path.realpath(folder), event_filter=_CHANGES)
+                    observer.schedule(_EventHandler(listener), os.path.realpath(folder), event_filter=_CHANGES)
         except OSError as error:
             self.stop()
-            if str(error) != self._complaint:
-                self._complaint = str(error)
-                log.warning("Can't use inotify, so looking every second", error=self._complaint)
+            if str(error) != self._last_error:
+                self._last_error = str(error)
+                log.warning("Can't use inotify, so looking every second", error=self._last_error)
         self.complete = self._observer is not None and all(folders.values())
         return self._observer is not None
 

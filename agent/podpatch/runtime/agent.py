@@ -11,8 +11,10 @@ from podpatch.errors import Refusal
 from podpatch.node import boot
 from podpatch.node.store import REVERTED
 from podpatch.node.watcher import Listener, Watcher, mount_source
-from podpatch.runtime.loop import IDLE, UNSETTLED, AgentSettings, Loop
+from podpatch.runtime.loop import Loop
 from podpatch.runtime.patches import Patches
+from podpatch.runtime.reconciler import IDLE, UNSETTLED
+from podpatch.runtime.settings import AgentSettings
 
 if TYPE_CHECKING:
     from podpatch.cluster.agent.link import Link
@@ -21,11 +23,11 @@ STUCK_SECONDS = 6 * IDLE
 
 
 class Agent:
-    def __init__(self, settings: AgentSettings, patches: Patches, orders: ClusterView | None = None) -> None:
+    def __init__(self, settings: AgentSettings, patches: Patches, cluster: ClusterView | None = None) -> None:
         self._woken = threading.Event()
         self._stopping = False
         self._patches = patches
-        self._orders = orders or ClusterView()
+        self._cluster = cluster or ClusterView(allocatable=boot.capacity())
         self._watcher = Watcher()
         self._last_pass = self._last_rescan = boot.uptime()
         self._mount = mount_source(settings.manifests)
@@ -41,14 +43,14 @@ class Agent:
         self._woken.set()
 
     def stop(self) -> None:
-        """Reverts nothing. A trial under way is on record, and the next agent takes it over."""
+        """Reverts nothing. An attempt under way is in the state, and the next agent takes it over."""
         self._stopping = True
         # A signal handler may have interrupted the very thread that holds the event's lock.
         threading.Thread(target=self.wake).start()
 
     @property
     def is_alive(self) -> bool:
-        """The watcher is fixed on every pass, so one that is stuck shows here too."""
+        """Each pass also restarts a broken watcher, so this covers both."""
         return boot.uptime() < self._last_pass + STUCK_SECONDS
 
     def run(self, until: Callable[[], bool] = lambda: False) -> None:
@@ -66,8 +68,8 @@ class Agent:
 
     def _pass(self) -> float:
         self._woken.clear()
-        pause = self.loop.step(self._patches.current(), self.link.orders() if self.link else self._orders)
-        if self.link:
+        pause = self.loop.step(self._patches.current(), self.link.orders() if self.link else self._cluster)
+        if self.link and self.loop.has_run:
             self._tell_cluster(self.link)
         # After the step, to keep it out of a repair's way. What happened before a new watch began needs another look.
         if self._watcher.watch(self._listeners()):
@@ -92,8 +94,8 @@ class Agent:
 
         def listener(path: Path) -> Listener:
             def changed(name: str) -> None:
-                # Our own temporary files and state are no news.
-                is_manifest = path != self.loop.store.path and not name.startswith(".")
+                # Our own temporary files and state need no pass.
+                is_manifest = path != self.loop.shared.store.path and not name.startswith(".")
                 if path in patch_folders and not name.startswith(".podpatch"):
                     self._patches.touched()
                 if is_manifest or name in (REVERTED, "..data"):
@@ -101,10 +103,10 @@ class Agent:
 
             return changed
 
-        paths = {folder.path, *folder.link_folders, self.loop.store.path, *patch_folders}
+        paths = {folder.path, *folder.link_folders, self.loop.shared.store.path, *patch_folders}
         return {path: listener(path) for path in paths}
 
     def _check_mount(self) -> None:
         if mount_source(self.loop.folder.path) != self._mount:
             cause = "the host's folder was replaced, and this container's mount still shows the old one"
-            raise Refusal(cause, "Exiting, so that the kubelet mounts it anew.", file=str(self.loop.folder.path))
+            raise Refusal(cause, "Exiting, so that the kubelet mounts it again.", file=str(self.loop.folder.path))

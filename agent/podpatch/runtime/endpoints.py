@@ -1,4 +1,4 @@
-"""The agent's pages. The port asks for no credential, so they hold no manifest text, reason or last words."""
+"""The agent's pages. The port asks for no credential, so they hold no manifest text, reason or log tail."""
 
 import json
 from collections.abc import Callable

@@ -15,7 +15,7 @@ def _severity(logger: WrappedLogger, method: str, event: EventDict) -> EventDict
 def configure(level: int = logging.INFO) -> None:
     processors: list[Processor]
     if sys.stderr.isatty():
-        # Values are shown as literals, so that a pod's last words can't steer the terminal.
+        # Values are shown as literals, so that a pod's log tail can't steer the terminal.
         console = structlog.dev.ConsoleRenderer(
             colors=not os.environ.get("NO_COLOR"),
             sort_keys=False,

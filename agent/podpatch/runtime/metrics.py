@@ -1,4 +1,4 @@
-"""A node's report for Prometheus. The port is open to all, so no reason, last words or manifest text appears here."""
+"""A node's report for Prometheus. The port is open to all, so no reason, log tail or manifest text appears here."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -27,7 +27,7 @@ class _Collector(NamedTuple):
         report = self.report
         yield GaugeMetricFamily("podpatch_ready", "1 if the agent lets a rollout go on.", report.ready)
         yield GaugeMetricFamily("podpatch_problem", "1 if something stops the whole agent.", bool(report.problem))
-        yield GaugeMetricFamily("podpatch_gated", "1 if the node is under the start-up taint.", self.gated)
+        yield GaugeMetricFamily("podpatch_gated", "1 if the node is under the startup taint.", self.gated)
 
         # Not `pod`, which a scrape adds for the agent's own.
         by_pod = ["static_pod"]
@@ -43,6 +43,9 @@ class _Collector(NamedTuple):
         gap = GaugeMetricFamily(
             "podpatch_handover_gap_seconds", "From the last handover's first write until the pod worked.", labels=by_pod
         )
+        blocked = GaugeMetricFamily(
+            "podpatch_blocked", "1 for the blocker that holds the pod's change back.", labels=[*by_pod, "blocker"]
+        )
         for pod in report.pods:
             name = [pod.pod]
             # One series, not one for each of the states, which on a large fleet would be most of the bill.
@@ -50,8 +53,10 @@ class _Collector(NamedTuple):
             contested.add_metric(name, pod.state == State.CONTESTED)
             repairs.add_metric(name, pod.repairs)
             rollbacks.add_metric(name, pod.rollbacks)
+            if pod.blocker:
+                blocked.add_metric([*name, pod.blocker], 1)
             if pod.healthy is not None:
                 healthy.add_metric(name, pod.healthy)
             if pod.gap_seconds is not None:
                 gap.add_metric(name, pod.gap_seconds)
-        yield from (state, healthy, contested, repairs, rollbacks, gap)
+        yield from (state, blocked, healthy, contested, repairs, rollbacks, gap)

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from podpatch.core.pod.changes import load
 from podpatch.errors import Refusal
+from podpatch.install.control_plane import refuse_etcd_and_api_server
 from podpatch.install.packing import unpack
-from podpatch.install.staging import refuse_unstageable
-from podpatch.node import addresses, boot
+from podpatch.node import boot
 from podpatch.node.patch_files import read_sources
 from podpatch.patch.source import Source
 
@@ -26,6 +25,13 @@ class Patches:
         self.as_read: tuple[Source, ...] = ()  # good or bad
         self._rescan_at = 0.0
         self.due = 0.0  # when to read them again, by the time since boot
+
+    @classmethod
+    def fixed(cls, sources: tuple[Source, ...]) -> "Patches":
+        """Patches that were read and previewed already, and so must not be read again."""
+        patches = cls(())
+        patches._sources, patches.due = sources, float("inf")
+        return patches
 
     @property
     def folders(self) -> set[Path]:
@@ -49,10 +55,5 @@ class Patches:
     def _checked(self, sources: tuple[Source, ...]) -> tuple[Source, ...]:
         patches = load(sources)
         if self._in_cluster:
-            refuse_unstageable(patches)  # Helm and hand edits pass by the checks at the desk
-        for patch in patches:
-            host = urlsplit(patch.health.get("url", "")).hostname or ""
-            if not addresses.is_own(host):
-                cause = f"health.url leads to {host}, which is not an address of this node"
-                raise patch.refusal(cause, "Use 127.0.0.1.", "health", "url")
+            refuse_etcd_and_api_server(patches)  # Helm and hand edits bypass the checks of `podpatch daemonset`
         return sources

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from podpatch.core.pod.checks import Target, check_for, master_of
+from podpatch.core.pod.checks import ProbeTarget, check_for, master_of
 from podpatch.manifest.pod import read_manifest
 
 
@@ -48,10 +48,10 @@ def test_kube_proxy_does_not_escape_its_check_by_leaving_the_hosts_network():
                 "livenessProbe": {"tcpSocket": {"port": 1}},
                 "readinessProbe": {"httpGet": {"host": "::1", "port": "probe", "path": "readyz", "scheme": "HTTPS"}},
             },
-            Target("https", "::1", 10259, "/readyz"),
+            ProbeTarget("https", "::1", 10259, "/readyz"),
         ),
-        ({"readinessProbe": {"exec": {}}, "livenessProbe": {"tcpSocket": {"port": 80}}}, Target("tcp", "", 80)),
-        ({"startupProbe": {"grpc": {"port": 2379, "service": "kv"}}}, Target("grpc", "", 2379, "kv")),
+        ({"readinessProbe": {"exec": {}}, "livenessProbe": {"tcpSocket": {"port": 80}}}, ProbeTarget("tcp", "", 80)),
+        ({"startupProbe": {"grpc": {"port": 2379, "service": "kv"}}}, ProbeTarget("grpc", "", 2379, "kv")),
     ],
 )
 def test_other_pods_are_asked_by_the_first_probe_that_we_can_run(container, target):
@@ -64,8 +64,12 @@ def test_a_probe_that_makes_no_sense_is_no_check(probe):
     assert check_for(pod({"livenessProbe": probe})) == ()
 
 
-def test_a_health_url_stands_in_for_all_else():
-    assert check_for(proxy(), "http://localhost:81/ok?x=1") == (Target("http", "localhost", 81, "/ok?x=1"),)
+def test_the_patches_checks_are_added_to_the_built_in_one():
+    assert check_for(proxy(), ("http://localhost:81/ok?x=1", "tcp://10.96.0.10:53")) == (
+        *check_for(proxy()),
+        ProbeTarget("http", "localhost", 81, "/ok?x=1", from_patch=True),
+        ProbeTarget("tcp", "10.96.0.10", 53, from_patch=True),
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@
 import socket
 import subprocess
 
-from podpatch.core.pod.checks import Target
-from podpatch.node.probes import Prober
+from podpatch.core.pod.checks import ProbeTarget
+from podpatch.node.probes import run_check
 from tests.e2e.harness.shell import eventually
 
 
@@ -15,8 +15,8 @@ def test_a_real_grpc_server_is_serving_and_an_unknown_service_is_not(tools, tmp_
     options = [f"--listen-client-urls={url}", f"--advertise-client-urls={url}", "--listen-peer-urls=http://127.0.0.1:0"]
     with subprocess.Popen([tools.path("etcd"), *options], cwd=tmp_path) as etcd:
         try:
-            eventually(lambda: Prober()((Target("grpc", "127.0.0.1", port),)).works, "etcd to serve")
-            unknown = Prober()((Target("grpc", "127.0.0.1", port, "no.such.Service"),))
+            eventually(lambda: run_check((ProbeTarget("grpc", "127.0.0.1", port),)).works, "etcd to serve")
+            unknown = run_check((ProbeTarget("grpc", "127.0.0.1", port, "no.such.Service"),))
         finally:
             etcd.kill()
     assert (unknown.works, unknown.answers) == (False, True)

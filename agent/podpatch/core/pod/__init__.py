@@ -1,1 +1,1 @@
-"""One static pod on its node: whose file it is, which version belongs there, and how its trial goes."""
+"""The decisions for one static pod on its node. Start reading at decide.next_action. Nothing here does I/O."""

@@ -1,72 +1,103 @@
-"""Whose file is on disk, and what that means for the base: the provider's, our own, or a hand edit of our own."""
+"""Keeping a pod's base up to date. The file on disk is the provider's, podpatch's output, or a hand edit of that."""
 
 from msgspec.structs import replace
 
-from podpatch.core.pod.changes import parse, patches_in
-from podpatch.core.pod.facts import File, Hold
-from podpatch.core.pod.state import Output, PodState
+from podpatch.core.pod.blocker import Blocker
+from podpatch.core.pod.changes import parse, patches_in, revision_of
+from podpatch.core.pod.desired import NodeConfig
+from podpatch.core.pod.listing import ManifestFile
+from podpatch.core.pod.phases import Idle
+from podpatch.core.pod.state import Output, Owner, PodState
 from podpatch.core.report import State
 from podpatch.errors import Refusal
-from podpatch.manifest import stamp
 from podpatch.patch.rebase import rebase
 
-RESTORE_BY_HAND = "Put the provider's file back, or reboot a node whose /etc is made anew."
+RESTORE_BY_HAND = "Put the provider's file back, or reboot a node whose /etc is recreated at boot."
+_OWNED_BY = {
+    Owner.LOCAL: "`podpatch apply` or `podpatch run` on this node. To hand it over, run `podpatch revert` there.",
+    Owner.DAEMONSET: "the podpatch DaemonSet. Change its patches there, or take the pod over with `apply --force`.",
+}
 
 
-def learn(record: PodState | None, file: File) -> PodState | Hold:
-    """The record, brought up to date with the file. Learning the same file twice changes nothing."""
+def refresh(state: PodState | None, file: ManifestFile, config: NodeConfig, boot: str) -> PodState | Blocker:
+    """The pod's state as of this file and this boot. Doing it twice changes nothing."""
+    if state and state.owner is not config.owner:
+        if not (config.force and config.owner is Owner.LOCAL):
+            reason = f"{file.manifest.name} is managed by {_OWNED_BY[state.owner]}"
+            return Blocker(State.REFUSED, reason, name="other-owner")
+        state = replace(state, owner=config.owner)
+    updated = update_base(state, file, config.owner)
+    if isinstance(updated, Blocker):
+        if not (state and config.reverting):
+            return updated
+        updated = replace(state, file=file.name)  # a revert works even after an edit that podpatch can't follow
+    if state is None and config.retry:
+        updated = updated.after_retry()
+    if updated.boot != boot:
+        return replace(updated, boot=boot, rebooted=bool(updated.boot), verified="", repairs=(), backoff_until=0)
+    return updated
+
+
+def update_base(state: PodState | None, file: ManifestFile, owner: Owner) -> PodState | Blocker:
     data = file.manifest.data
-    if record is None:
-        if file.mark:
+    if state is None:
+        if file.stamped_revision:
             cause = f"{file.name} was written by podpatch, but the state that held the provider's file is gone"
-            return Hold(State.ORPHANED, f"{cause}, so it is left alone. {RESTORE_BY_HAND}")
-        return PodState(file=file.name, provider=data, base=data, mode=file.mode)
+            return Blocker(State.ORPHANED, f"{cause}, so it is left alone. {RESTORE_BY_HAND}")
+        return PodState(owner=owner, file=file.name, provider=data, base=data, mode=file.mode)
 
-    record = replace(record, file=file.name)
-    if file.mode != record.imposed_mode:
-        record = replace(record, mode=file.mode, imposed_mode=None)
-    if not is_ours(file, record):
-        return replace(record, provider=data, base=data)
+    state = replace(state, file=file.name)
+    if file.mode != state.imposed_mode:
+        state = replace(state, mode=file.mode, imposed_mode=None)
+    if not is_output(file, state):
+        first = state.first_provider or (state.provider if state.outputs else data)
+        return replace(state, provider=data, base=data, first_provider=b"" if first == data else first)
     try:
-        return _with_edit(record, file)
+        return _with_hand_edit(state, file)
     except Refusal as refusal:
-        return Hold(State.UNREADABLE, f"an edit to {file.name} is left alone: {refusal}")
+        return Blocker(State.UNREADABLE, f"an edit to {file.name} is left alone: {refusal}")
 
 
-def is_ours(file: File, record: PodState) -> bool:
-    # The uid counts too, or an edit that drops the mark would make our patches part of the base.
-    return bool(file.mark) or has_our_uid(file, record)
+def without_manifest(state: PodState) -> PodState:
+    """The kubelet stops a pod whose file is gone. If the file comes back, that start is no crash."""
+    return replace(state, verified="", phase=Idle())
 
 
-def has_our_uid(file: File, record: PodState) -> bool:
-    return bool(file.uid) and any(output.uid == file.uid for output in record.outputs)
+def is_output(file: ManifestFile, state: PodState) -> bool:
+    """Whether podpatch wrote the file, perhaps before a hand edit."""
+    # The uid counts too, or an edit that drops the annotation would make the patches part of the base.
+    return bool(file.stamped_revision) or has_generated_uid(file, state)
 
 
-def is_edited(file: File, record: PodState) -> bool:
-    return is_ours(file, record) and file.mark != file.revision
+def has_generated_uid(file: ManifestFile, state: PodState) -> bool:
+    return bool(file.uid) and any(output.uid == file.uid for output in state.outputs)
 
 
-def origin_of(file: File, record: PodState) -> Output | None:
+def is_edited(file: ManifestFile, state: PodState) -> bool:
+    return is_output(file, state) and file.stamped_revision != file.revision
+
+
+def origin_of(file: ManifestFile, state: PodState) -> Output | None:
     """The output that the file is, or was edited from."""
-    if file.mark:
-        return next((it for it in record.outputs if it.mark == file.mark), None)
-    return next((it for it in record.outputs if file.uid and it.uid == file.uid), None)
+    if file.stamped_revision:
+        return next((it for it in state.outputs if it.revision == file.stamped_revision), None)
+    return next((it for it in state.outputs if file.uid and it.uid == file.uid), None)
 
 
-def _with_edit(record: PodState, file: File) -> PodState:
-    origin = origin_of(file, record)
+def _with_hand_edit(state: PodState, file: ManifestFile) -> PodState:
+    origin = origin_of(file, state)
     if origin is None:
-        if file.mark == file.revision:
-            return record  # an old output of ours, put back
+        if file.stamped_revision == file.revision:
+            return state  # someone has put an old output back
         raise Refusal("it was made on a version that podpatch no longer has", RESTORE_BY_HAND)
-    output = parse(origin.data, record.file)
-    if stamp.revision(output.pod) == file.revision:
-        return record
+    output = parse(origin.data, state.file)
+    if revision_of(output) == file.revision:
+        return state
 
-    base, provider = parse(record.base, record.file), parse(record.provider, record.file)
-    if origin.mark == stamp.revision(provider.pod):
-        base = provider  # an edit broke the base, we went back to this, and the person starts anew from it
-    base = rebase(base, output, file.manifest, patches_in(record.applied))
-    # A further edit is measured from this one, so that it can undo it.
+    base, provider = parse(state.base, state.file), parse(state.provider, state.file)
+    if origin.revision == revision_of(provider):
+        base = provider  # an earlier edit broke the base and was rolled back, so this edit starts from scratch
+    base = rebase(base, output, file.manifest, patches_in(state.applied))
+    # The next edit is compared with this one, so that it can undo it.
     edited = replace(origin, data=file.manifest.data)
-    return replace(record, base=base.data, outputs=tuple(edited if it is origin else it for it in record.outputs))
+    return replace(state, base=base.data, outputs=tuple(edited if it is origin else it for it in state.outputs))

@@ -1,27 +1,98 @@
-"""The versions of a manifest that a node may run: the wanted one, and those to fall back on, best first."""
+"""Candidates: the versions of a manifest that a node may run, each rendered from a base and a set of patches."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
-from podpatch.core.pod.facts import Hold, Wanted
+from podpatch.core.pod.ids import NO_CHANGE, CandidateKey, ChangeKey, Revision
 from podpatch.core.pod.state import PatchSet, PodState
-from podpatch.core.report import State
 from podpatch.errors import Refusal
 from podpatch.manifest import stamp
 from podpatch.manifest.pod import Manifest, read_manifest
-from podpatch.patch.document import Health, Patch, digest, load_patches, selects
+from podpatch.patch.document import Patch, digest, load_patches, selects
+from podpatch.patch.health import Health
 from podpatch.patch.render import render
 from podpatch.patch.source import Source
+from podpatch.programs.profiles import Profile, profile_of
 
 # Every pass asks for the same few results, and YAML is slow to parse.
 parse = lru_cache(maxsize=12)(read_manifest)
 load = lru_cache(maxsize=4)(load_patches)
 
+_DEFAULT_HEALTH = Health()
 
-def change_key(pod: str, image: str, patches: Sequence[Patch]) -> str:
-    """Names a change across the fleet, where bases differ by node but one image with the same patches behaves alike."""
-    return stamp.short_hash([pod, image, digest(patches)])
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    manifest: Manifest
+    revision: Revision
+    key: CandidateKey
+    change: ChangeKey = NO_CHANGE
+    patch_set: PatchSet = PatchSet()  # noqa: RUF009
+    patches: tuple[Patch, ...] = ()  # those of the set that apply to this image
+    skipped: str = ""  # why the others don't
+    warnings: tuple[str, ...] = ()
+    mode: int | None = None
+    health: Health = _DEFAULT_HEALTH
+    exact: bool = False  # to be written as it is, without podpatch's uid and annotations
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(patch.name for patch in self.patches)
+
+    @property
+    def checks(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(filter(None, (self.health.url, *self.health.checks))))
+
+
+@lru_cache(maxsize=12)
+def render_candidate(base: Manifest, patch_set: PatchSet) -> Candidate | Refusal:
+    try:
+        rendered = render(base, patches_in(patch_set)) if patch_set.chosen else None
+    except Refusal as refusal:
+        return refusal.with_traceback(None)
+    skipped = "; ".join(f"{patch.name} is skipped: {why}" for patch, why in rendered.skipped) if rendered else ""
+    if not rendered or not rendered.applied:
+        return unpatched(base, skipped)
+    revision, health = revision_of(rendered.manifest), rendered.health
+    # Nodes have stored keys without the checks, so these are only added where there are some.
+    identity = [revision, health.url, float(health.timeout), *health.checks]
+    return Candidate(
+        manifest=rendered.manifest,
+        revision=revision,
+        key=CandidateKey(stamp.short_hash(identity)),
+        change=change_key(base.name, image_of(base), rendered.applied),
+        patch_set=patch_set,
+        patches=rendered.applied,
+        skipped=skipped,
+        warnings=rendered.warnings,
+        mode=rendered.mode,
+        health=health,
+    )
+
+
+@lru_cache(maxsize=8)
+def unpatched(base: Manifest, skipped: str = "") -> Candidate:
+    revision = revision_of(base)
+    return Candidate(manifest=base, revision=revision, key=CandidateKey(revision), skipped=skipped)
+
+
+def revert_target(state: PodState) -> bytes:
+    """What a revert restores: the base, or the provider's file if a hand edit has broken the base."""
+    if state.base == state.provider:
+        return state.base
+    failed = {failure.revision for failure in state.failures}
+    base, provider = (revision_of(parse(it, state.file)) for it in (state.base, state.provider))
+    return state.provider if base in failed and provider not in failed else state.base
+
+
+def change_key(pod: str, image: str, patches: Sequence[Patch]) -> ChangeKey:
+    """Bases differ from node to node, but one image with the same patches behaves alike on all of them."""
+    return ChangeKey(stamp.short_hash([pod, image, digest(patches)]))
+
+
+def revision_of(manifest: Manifest) -> Revision:
+    return Revision(stamp.revision(manifest.pod))
 
 
 def image_of(manifest: Manifest) -> str:
@@ -29,91 +100,20 @@ def image_of(manifest: Manifest) -> str:
     return str(next((it for it in containers if it.get("name") == manifest.name), containers[0]).get("image", ""))
 
 
-def recipe_for(pod: str, sources: tuple[Source, ...], labels: Mapping[str, str] | None) -> PatchSet:
-    chosen = tuple(_place(it, sources) for it in load(sources) if it.pod == pod and selects(it, labels))
+@lru_cache(maxsize=8)
+def profiles_in(manifest: Manifest) -> tuple[Profile, ...]:
+    return tuple(map(profile_of, manifest.pod["spec"]["containers"]))
+
+
+def patch_set_for(pod: str, sources: tuple[Source, ...], labels: Mapping[str, str] | None) -> PatchSet:
+    chosen = tuple(_position(it, sources) for it in load(sources) if it.pod == pod and selects(it, labels))
     return PatchSet(sources, chosen) if chosen else PatchSet()
 
 
-def patches_in(recipe: PatchSet) -> tuple[Patch, ...]:
-    loaded = load(recipe.sources) if recipe.chosen else ()
-    return tuple(patch for patch in loaded if _place(patch, recipe.sources) in recipe.chosen)
+def patches_in(patch_set: PatchSet) -> tuple[Patch, ...]:
+    loaded = load(patch_set.sources) if patch_set.chosen else ()
+    return tuple(patch for patch in loaded if _position(patch, patch_set.sources) in patch_set.chosen)
 
 
-def _place(patch: Patch, sources: tuple[Source, ...]) -> tuple[int, int]:
+def _position(patch: Patch, sources: tuple[Source, ...]) -> tuple[int, int]:
     return sources.index(patch.source), patch.position
-
-
-@dataclass(frozen=True, kw_only=True)
-class Candidate:
-    manifest: Manifest
-    revision: str
-    key: str  # names a trial on this node: the same pod under another check is another trial
-    change: str = ""  # empty if no patch applies
-    recipe: PatchSet = PatchSet()  # noqa: RUF009
-    names: tuple[str, ...] = ()
-    skipped: str = ""
-    mode: int | None = None
-    health: Health = Health()  # noqa: RUF009
-    exact: bool = False  # to be written as it is, with no mark or uid of ours
-
-
-@dataclass(frozen=True)
-class Plan:
-    wanted: Candidate | Hold
-    fallbacks: tuple[Candidate, ...]
-
-    @property
-    def candidates(self) -> tuple[Candidate, ...]:
-        return (self.wanted, *self.fallbacks) if isinstance(self.wanted, Candidate) else self.fallbacks
-
-
-def way_back(record: PodState) -> bytes:
-    """What a revert gives: the base, unless a hand edit has broken it."""
-    if record.base == record.provider:
-        return record.base
-    failed = {failure.revision for failure in record.failures}
-    base, provider = (stamp.revision(parse(it, record.file).pod) for it in (record.base, record.provider))
-    return record.provider if base in failed and provider not in failed else record.base
-
-
-def make_plan(record: PodState, wanted: Wanted) -> Plan:
-    base = parse(way_back(record) if wanted.reverting else record.base, record.file)
-    patches = PatchSet() if wanted.reverting else wanted.patches
-    first = patches if isinstance(patches, Hold) else _candidate(base, patches)
-    # The operator's patience holds for the unpatched pod too, but not an address that may need the patches.
-    timed = first if isinstance(first, Candidate) and first.change else _candidate(base, record.applied)
-    health = timed.health._replace(url="") if isinstance(timed, Candidate) else Health()
-    if isinstance(first, Candidate) and not first.change:
-        first = replace(first, exact=True, health=health)
-    if wanted.reverting:
-        return Plan(first, ())
-
-    good = _candidate(base, record.good or wanted.earlier or PatchSet())
-    unpatched = (_candidate(parse(data, record.file), PatchSet()) for data in (record.base, record.provider))
-    fallbacks = [good] if isinstance(good, Candidate) and good.change else []
-    fallbacks += [replace(it, health=health) for it in unpatched if isinstance(it, Candidate)]
-    return Plan(first, tuple(fallbacks))
-
-
-@lru_cache(maxsize=12)
-def _candidate(base: Manifest, recipe: PatchSet) -> Candidate | Hold:
-    try:
-        rendered = render(base, patches_in(recipe)) if recipe.chosen else None
-    except Refusal as refusal:
-        return Hold(State.REFUSED, str(refusal))
-    skipped = "; ".join(f"{patch.name} is skipped: {why}" for patch, why in rendered.skipped) if rendered else ""
-    if not rendered or not rendered.applied:
-        revision = stamp.revision(base.pod)
-        return Candidate(manifest=base, revision=revision, key=revision, skipped=skipped)
-    revision = stamp.revision(rendered.manifest.pod)
-    return Candidate(
-        manifest=rendered.manifest,
-        revision=revision,
-        key=stamp.short_hash([revision, rendered.health.url, float(rendered.health.timeout)]),
-        change=change_key(base.name, image_of(base), rendered.applied),
-        recipe=recipe,
-        names=tuple(patch.name for patch in rendered.applied),
-        skipped=skipped,
-        mode=rendered.mode,
-        health=rendered.health,
-    )

@@ -1,76 +1,122 @@
-"""How to tell that a pod does its work: the addresses to ask, as its own manifest gives them."""
+"""What to probe to tell that a pod works: the built-in check of its program, and the checks that its patches add."""
 
-from contextlib import suppress
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
-from urllib.parse import urlsplit
+from typing import Any, Literal, NamedTuple, cast
 
-from podpatch.errors import Refusal
+from podpatch.core.pod.changes import parse
+from podpatch.core.pod.desired import Desired
+from podpatch.core.pod.listing import ManifestFile
+from podpatch.core.pod.state import PodState
 from podpatch.manifest.pod import Manifest
-from podpatch.patch.flags import read_flags
-from podpatch.programs import kube_proxy
-from podpatch.programs.values import parse_ip
+from podpatch.patch.health import parse_check
+from podpatch.patch.target import flags_of
+from podpatch.programs.profiles import MetricsAddress, profile_of
+from podpatch.programs.values import last, parse_ip
+
+Protocol = Literal["sync", "http", "https", "tcp", "grpc"]  # sync: kube-proxy's metrics show a completed one
+
+# What a probe may find that a pod can do, beyond passing. If the old instance could, the new one must.
+SERVES_METRICS = "answer on its metrics port"
+REACHES_CLUSTER_IP = "route the API server's ClusterIP"
+SYNCS_FAMILY = "sync its {} rules"
 
 
-class Target(NamedTuple):
-    kind: Literal["sync", "http", "https", "tcp", "grpc"]  # sync: kube-proxy's metrics show a completed one
+class ProbeTarget(NamedTuple):
+    protocol: Protocol
     host: str  # empty: whichever of the node's addresses answers
     port: int
     path: str = ""  # for gRPC, the service
     headers: tuple[tuple[str, str], ...] = ()
-    image: str = ""  # for sync, since a later kube-proxy may lack the metric
+    from_patch: bool = False  # only these may lead off the node
+    optional: bool = False  # it passes if nothing answers there
 
 
 # All targets must pass. With none, all that can be shown is that the pod keeps running.
-Check = tuple[Target, ...]
+Check = tuple[ProbeTarget, ...]
+
+
+class ProbeResult(NamedTuple):
+    check: Check
+    at: float  # when it was sent
+    works: bool  # the built-in check passed
+    answers: bool  # something listens at the built-in check's address
+    detail: str  # what it proves, or what is wrong
+    process_started: float | None = None  # as kube-proxy reports it
+    abilities: frozenset[str] = frozenset()
+    patch_checks_pass: bool = True
+    misses: int = 0  # in a row
+
+    @property
+    def passes(self) -> bool:
+        return self.works and self.patch_checks_pass
+
+
+def check_in_force(file: ManifestFile, state: PodState, desired: Desired) -> Check:
+    """A patch's checks count only while that patch is on disk."""
+    attempt, applied = state.attempt, desired.applied
+    checks: tuple[str, ...] = ()
+    if attempt and (attempt.uid, attempt.revision) == (file.uid, file.revision):
+        checks = attempt.checks
+    elif applied and applied.revision == file.revision and all(it.key != applied.key for it in state.failures):
+        checks = applied.checks
+    # The patches' checks replace the built-in one only if that may not work on the unpatched pod either.
+    has_checks = any(it.checks for it in (*desired.candidates, applied) if it)
+    optional = has_checks and not _metrics_are_certain(parse(state.base, state.file))
+    return check_for(file.manifest, checks, optional)
 
 
 @lru_cache(maxsize=8)
-def check_for(manifest: Manifest, url: str = "") -> Check:
-    pod = manifest.pod
-    if url:
-        return (url_target(url),)
-    targets = (target for container in pod["spec"]["containers"] if (target := _target(container)))
-    # Off the host's network only the kubelet knows a pod's address. A kube-proxy there serves no node, and must fail.
-    return tuple(target for target in targets if pod["spec"].get("hostNetwork") or target.kind == "sync")
+def check_for(manifest: Manifest, checks: tuple[str, ...] = (), sync_is_optional: bool = False) -> Check:
+    spec = manifest.pod["spec"]
+    built_in = []
+    for container in spec["containers"]:
+        if address := _metrics_address(container):
+            host = str(parse_ip(address.host) or "")  # empty for a variable, such as $(NODE_IP)
+            built_in.append(ProbeTarget("sync", host, address.port, "/metrics", optional=sync_is_optional))
+        # Off the host's network only the kubelet knows a pod's address.
+        elif spec.get("hostNetwork") and (target := _first_probe(container)):
+            built_in.append(target)
+    return (*built_in, *map(_patch_target, checks))
 
 
 @lru_cache(maxsize=2)
 def master_of(manifest: Manifest | None) -> str:
     """Where kube-proxy reaches the API server, if its flags say."""
     for container in manifest.pod["spec"]["containers"] if manifest else ():
-        with suppress(Refusal):
-            masters = read_flags(container, "kube-proxy").get("master", [""])
-            if masters[-1].startswith("https://") and "$" not in masters[-1]:
-                return masters[-1]
+        master = last(flags_of(container, "kube-proxy") or {}, "master")
+        if master.startswith("https://") and "$" not in master:
+            return master
     return ""
 
 
-def url_target(url: str) -> Target:
-    parts = urlsplit(url)
-    path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-    if parts.scheme == "https":
-        return Target("https", parts.hostname or "", parts.port or 443, path)
-    return Target("http", parts.hostname or "", parts.port or 80, path)
+@lru_cache(maxsize=4)
+def _metrics_are_certain(manifest: Manifest) -> bool:
+    addresses = map(_metrics_address, manifest.pod["spec"]["containers"])
+    return all(address.certain for address in addresses if address)
 
 
-def _target(container: dict[str, Any]) -> Target | None:
+def _metrics_address(container: dict[str, Any]) -> MetricsAddress | None:
+    profile = profile_of(container)
+    if profile.sync_metrics is None:
+        return None
+    flags = flags_of(container, profile.program)
+    return profile.sync_metrics({})._replace(certain=False) if flags is None else profile.sync_metrics(flags)
+
+
+def _patch_target(url: str) -> ProbeTarget:
+    scheme, host, port, path = parse_check(url, allow_link_local=True)
+    return ProbeTarget(cast(Protocol, scheme), host, port, path, from_patch=True)
+
+
+def _first_probe(container: dict[str, Any]) -> ProbeTarget | None:
     try:
-        if kube_proxy.is_kube_proxy(container):
-            return _kube_proxy_target(container)
         probes = (container.get(name) or {} for name in ("readinessProbe", "livenessProbe", "startupProbe"))
         return next(filter(None, (_probe_target(probe, container) for probe in probes)), None)
-    except (Refusal, AttributeError, KeyError, TypeError, ValueError):
-        return None  # the provider's file is not ours to judge, and may hold anything
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return None  # the provider's file is not validated, and may hold anything
 
 
-def _kube_proxy_target(container: dict[str, Any]) -> Target:
-    host, port = kube_proxy.metrics_address(read_flags(container, "kube-proxy"))
-    address = parse_ip(host)  # None for a variable, such as $(NODE_IP)
-    return Target("sync", str(address or ""), port, "/metrics", image=str(container.get("image")))
-
-
-def _probe_target(probe: dict[str, Any], container: dict[str, Any]) -> Target | None:
+def _probe_target(probe: dict[str, Any], container: dict[str, Any]) -> ProbeTarget | None:
     def port(action: dict[str, Any]) -> int:
         named = {entry.get("name"): entry["containerPort"] for entry in container.get("ports") or []}
         return int(named.get(action["port"], action["port"]))
@@ -79,9 +125,9 @@ def _probe_target(probe: dict[str, Any], container: dict[str, Any]) -> Target | 
         headers = tuple((str(header["name"]), str(header["value"])) for header in http.get("httpHeaders") or [])
         path = "/" + str(http.get("path") or "").removeprefix("/")
         host = str(http.get("host") or "")
-        return Target("https" if http.get("scheme") == "HTTPS" else "http", host, port(http), path, headers)
+        return ProbeTarget("https" if http.get("scheme") == "HTTPS" else "http", host, port(http), path, headers)
     if tcp := probe.get("tcpSocket"):
-        return Target("tcp", str(tcp.get("host") or ""), port(tcp))
+        return ProbeTarget("tcp", str(tcp.get("host") or ""), port(tcp))
     if grpc := probe.get("grpc"):
-        return Target("grpc", "", port(grpc), str(grpc.get("service") or ""))
+        return ProbeTarget("grpc", "", port(grpc), str(grpc.get("service") or ""))
     return None

@@ -1,97 +1,49 @@
-"""Which version belongs on disk now: the best one that has not failed and that nothing holds back."""
+"""Which version belongs on disk now: the best candidate that has not failed and that no blocker holds back."""
 
 from typing import NamedTuple
 
-from podpatch.core.cluster_view import ApprovalStatus
+from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.changes import Candidate
-from podpatch.core.pod.facts import Hold
-from podpatch.core.pod.situation import Situation
-from podpatch.core.report import REVERT, State
-
-REPAIR_WINDOW = 3600
-BACKOFF_SECONDS = 4 * 3600
+from podpatch.core.pod.desired import Desired
+from podpatch.core.pod.gate import Restart, first_blocker, must_leave_file, restart_for
+from podpatch.core.pod.observed import Observed
+from podpatch.core.pod.state import Failure
+from podpatch.core.report import State
 
 
 class Choice(NamedTuple):
-    target: Candidate | None  # None: the file stays as it is
-    hold: Hold | None  # why the target is not the wanted version, unless that has failed
+    restart: Restart | None  # None: the file stays as it is
+    blocker: Blocker | None  # why it is not the target, unless that has failed
 
 
-def choose(now: Situation) -> Choice:
-    wanted = now.plan.wanted
-    failed = isinstance(wanted, Candidate) and now.failure_of(wanted) is not None
-    hold = wanted if isinstance(wanted, Hold) else None
-    if isinstance(wanted, Candidate) and not failed and (hold := _hold_on(wanted, now)) is None:
-        return Choice(wanted, None)
+def choose(observed: Observed, desired: Desired) -> Choice:
+    target, failed = desired.target, target_failure(observed, desired) is not None
+    blocker = target if isinstance(target, Blocker) else None
+    if isinstance(target, Candidate) and not failed:
+        restart = restart_for(target, observed, desired)
+        if (blocker := first_blocker(restart)) is None:
+            return Choice(restart, None)
 
-    # The last good patches are kept up while the wanted ones wait. They are given up only if they fail themselves.
-    usable = [it for it in now.plan.fallbacks if not now.failure_of(it)] or now.plan.fallbacks[-1:]
-    if not usable or not (usable[0].change or failed or now.file_has_failed or now.file_is_unproven):
-        return Choice(None, hold)
-    fallback_hold = _hold_on(usable[0], now)
-    if fallback_hold is None:
-        return Choice(usable[0], hold)
-    # While the wanted change may yet come, the node asks for no other.
-    wanted_may_come = hold is not None and hold.state is State.WAITING
-    keeps_hold = wanted_may_come or (hold is not None and fallback_hold.state is not State.WAITING)
-    return Choice(None, hold if keeps_hold else fallback_hold)
+    # A blocked node keeps its last verified patches in force. They are given up only if they fail themselves.
+    fallback = best_fallback(observed, desired)
+    keeps_patches = bool(fallback.change) and not (blocker and blocker.brief)
+    if not (keeps_patches or failed or must_leave_file(observed, desired.config)):
+        return Choice(None, blocker)
+    restart = restart_for(fallback, observed, desired)
+    if (fallback_blocker := first_blocker(restart)) is None:
+        return Choice(restart, blocker)
+    # A node asks the cluster for one change at a time, and for the target as long as that may still come.
+    if blocker and (blocker.asks or fallback_blocker.state is not State.WAITING):
+        return Choice(None, blocker)
+    return Choice(None, fallback_blocker)
 
 
-def _hold_on(candidate: Candidate, now: Situation) -> Hold | None:
-    if now.holds(candidate) and not now.file_is_unproven:
+def best_fallback(observed: Observed, desired: Desired) -> Candidate:
+    return next((it for it in desired.fallbacks if not observed.failure_of(it)), desired.fallbacks[-1])
+
+
+def target_failure(observed: Observed, desired: Desired) -> Failure | None:
+    """An ordered revert is carried out regardless. The same manifest with other checks is a new attempt."""
+    if isinstance(desired.target, Blocker) or desired.config.reverting:
         return None
-    is_fallback = candidate is not now.plan.wanted
-    escapes = now.file_has_failed or now.file_is_unproven
-    if (escapes and (is_fallback or candidate.exact)) or (is_fallback and not candidate.change):
-        return kubelet_hold(candidate, now)  # a rollback waits for nothing else
-    return _fight_hold(candidate, now) or _untried_hold(candidate, now) or kubelet_hold(candidate, now)
-
-
-def is_contested(now: Situation) -> bool:
-    return now.seen.now < now.record.backoff_until
-
-
-def _fight_hold(candidate: Candidate, now: Situation) -> Hold | None:
-    if not (is_contested(now) and candidate.change in now.record.contested):
-        return None
-    return Hold(
-        State.CONTESTED,
-        f"another writer keeps undoing the patches in {now.file.name}, so repairs rest for "
-        f"{BACKOFF_SECONDS // 3600} hours. Stop that writer, then retry.",
-    )
-
-
-def _untried_hold(candidate: Candidate, now: Situation) -> Hold | None:
-    if candidate.change in now.record.proven:
-        return None
-    key, trial = candidate.change or REVERT, now.record.trial
-    permit = now.permit(key)
-    if permit and permit.status is ApprovalStatus.HALTED:
-        return Hold(State.HELD, permit.reason)
-    under_way = trial.change if trial else now.record.applied_change if now.file_is_unproven else None
-    if candidate.change == under_way:
-        return None
-    if candidate.change and now.wanted.verify and (hold := _health_hold(candidate, now)):
-        return hold
-    return Hold(State.WAITING, permit.reason, key) if permit and permit.status is ApprovalStatus.WAIT else None
-
-
-def _health_hold(candidate: Candidate, now: Situation) -> Hold | None:
-    """A trial proves something only on a pod that worked before it."""
-    if now.wanted.api_reachable is False:
-        return Hold(State.WAITING, "the API server can't be reached, so no untried change starts")
-    if now.complaint == "" or now.record.forced or now.has_passed(candidate):
-        return None
-    if now.is_sick(candidate):
-        return Hold(State.SICK, f"the pod did not work before any change: {now.complaint}. Retry to patch it anyway.")
-    return Hold(State.WAITING, f"the pod does not work yet: {now.complaint}" if now.complaint else "checking the pod")
-
-
-def kubelet_hold(candidate: Candidate, now: Situation) -> Hold | None:
-    """A write in the kubelet's first moments blocks the pod for two minutes."""
-    seen, trial = now.seen, now.record.trial
-    if not now.wanted.verify or seen.has_started or trial:
-        return None
-    if seen.now - seen.watched_since >= candidate.health.timeout:
-        return None
-    return Hold(State.WAITING, f"the pod has not started yet: {now.complaint}" if now.complaint else "checking the pod")
+    return next((it for it in observed.state.failures if it.key == desired.target.key), None)

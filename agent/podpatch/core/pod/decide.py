@@ -1,131 +1,161 @@
-"""What to do next about one static pod. Pure: the loop gathers the facts, and carries out the step."""
+"""The next action for one static pod. The loop observes the node, calls next_action, and carries the result out."""
 
 from dataclasses import replace as with_fields
 
 from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Switch
-from podpatch.core.pod import base, handover, steps
-from podpatch.core.pod.changes import Candidate, make_plan, parse
-from podpatch.core.pod.checks import check_for
-from podpatch.core.pod.choose import Choice, choose, is_contested, kubelet_hold
-from podpatch.core.pod.describe import describe, describe_obstacle
-from podpatch.core.pod.facts import Decision, Hold, Seen, Step, Wanted
-from podpatch.core.pod.situation import Situation
-from podpatch.core.pod.state import PodState, Trial
-from podpatch.core.pod.trial import Verdict, advance, conclude
-from podpatch.core.report import Outcome, State
+from podpatch.core.pod import actions, base, handover
+from podpatch.core.pod.actions import Action, FileWrite
+from podpatch.core.pod.blockers import kubelet_starting
+from podpatch.core.pod.changes import Candidate, parse, revert_target, revision_of
+from podpatch.core.pod.choose import choose
+from podpatch.core.pod.desired import Desired, desired_for
+from podpatch.core.pod.gate import Restart, RestartKind
+from podpatch.core.pod.listing import ManifestFile
+from podpatch.core.pod.observed import LogTail, Observed
+from podpatch.core.pod.phases import (
+    ActivePhase,
+    Attempt,
+    Checking,
+    Failed,
+    FinalPhase,
+    Idle,
+    Inconclusive,
+    Purpose,
+    Soaking,
+    Verified,
+)
+from podpatch.core.pod.results import record_failure, record_pass
+from podpatch.core.pod.state import PodState
+from podpatch.core.pod.transitions import next_phase
+from podpatch.core.report import Outcome
 from podpatch.manifest import stamp
 
-PAUSED = Hold(State.PAUSED, "podpatch keeps its hands off until it is resumed")
+
+def next_action(observed: Observed, desired: Desired) -> Action:
+    phase = observed.state.phase
+    if isinstance(phase, Idle):
+        return _converge(observed, desired, observed.file.manifest.data)
+
+    attempt = phase.attempt
+    if attempt.boot != observed.state.boot or not desired.config.verify:
+        # After a reboot a higher restart count is no crash, and the deadlines mean nothing.
+        return _interrupted(attempt, _idle(observed), desired, "the node rebooted")
+    if not observed.attempt_is_on_disk:
+        return _interrupted(attempt, observed, desired, "another writer changed the manifest")
+    if _is_overtaken(attempt, observed, desired):
+        return _interrupted(attempt, observed, desired, "a newer change overtook it")
+
+    result = next_phase(phase, observed, desired.config.cluster.api_reachable)
+    if isinstance(result, ActivePhase):
+        action = Action(replace(observed.state, phase=result), actions.next_nudge(result, observed))
+    else:
+        action = with_fields(_after(result, attempt, observed, desired), ended=result)
+    first_success = isinstance(phase, Checking) and isinstance(result, Soaking | Verified)
+    if first_success and attempt.new_uid and observed.probe:
+        return with_fields(action, gap=observed.probe.at - attempt.began)
+    return action
 
 
-def decide(pod: str, seen: Seen | Hold, wanted: Wanted, record: PodState | None) -> Decision:
-    """`seen` is a Hold where the pod has no single, whole, readable manifest."""
-    if isinstance(seen, Hold):
-        if record and seen.state is State.MISSING:
-            # The kubelet stops a pod whose file is gone. If it comes back, that start is no crash.
-            record = replace(record, verified="", trial=record.trial and replace(record.trial, boot=""))
-        return Decision(Step(record), describe_obstacle(pod, seen, wanted))
-    learnt = base.learn(record, seen.file)
-    if isinstance(learnt, Hold) and record and wanted.reverting:
-        learnt = replace(record, file=seen.file.name)  # the way back is open even from an edit that we can't follow
-    if isinstance(learnt, Hold):
-        return Decision(Step(record), describe_obstacle(pod, learnt, wanted))
-    if record is None and wanted.retry:
-        learnt = after_retry(learnt)
-    if learnt.boot != seen.boot:
-        learnt = replace(learnt, boot=seen.boot, verified="", repairs=(), backoff_until=0)
-
-    now = Situation(seen, wanted, learnt, make_plan(learnt, wanted))
-    step = _step(now)
-    return Decision(step, describe(pod, now, step), check_for(seen.file.manifest, now.url))
+def after_internal_error(state: PodState, file: ManifestFile, error: str) -> Action:
+    """Take unverified patches off the disk when next_action itself has raised. This relies on as little as it can."""
+    origin, attempt = base.origin_of(file, state), state.attempt
+    if origin is None or not origin.unverified:
+        return Action(state)
+    previous = attempt.previous if attempt and attempt.previous != file.manifest.data else b""
+    if attempt:
+        failed = Failed(Outcome.UNHEALTHY, error)
+        result = failed if state.retried == attempt.key else Inconclusive("the pod could not be checked", failed)
+        state = record_failure(state, attempt, result, LogTail())
+    return Action(state, FileWrite(previous or revert_target(state), file.mode), Purpose.ROLLBACK)
 
 
-def after_retry(record: PodState) -> PodState:
-    return replace(record, failures=(), forced=True, repairs=(), backoff_until=0)
-
-
-def _step(now: Situation) -> Step:
-    trial = now.record.trial
-    if trial is None:
-        return _converge(now, now.file.manifest.data)
-    if trial.boot != now.seen.boot or not now.wanted.verify:
-        now = _without_trial(now)  # after a reboot, a restart is no crash
-    elif now.trial_is_on_disk and not _is_overtaken(trial, now):
-        return _go_on(trial, now)
-    # The trial was cut short, and proves nothing.
-    was_ours = trial.previous and (now.file_is_unproven or now.file_has_failed)
-    return _converge(now, trial.previous if was_ours else now.file.manifest.data)
-
-
-def _without_trial(now: Situation) -> Situation:
-    return with_fields(now, record=replace(now.record, trial=None))
-
-
-def _is_overtaken(trial: Trial, now: Situation) -> bool:
-    """Going back to what has worked, as `rollout undo` and `revert` do, does not wait for a verdict."""
-    wanted = now.plan.wanted
-    if not isinstance(wanted, Candidate) or now.wanted.switch is Switch.PAUSE:
+def _is_overtaken(attempt: Attempt, observed: Observed, desired: Desired) -> bool:
+    """Going back to what has worked, as a rollback and a revert do, does not wait for the attempt to end."""
+    target = desired.target
+    if not isinstance(target, Candidate) or desired.config.switch is Switch.PAUSE:
         return False
-    goes_back = not now.holds(wanted) if wanted.exact else wanted.key != trial.key and wanted.key in now.record.proven
-    return goes_back and choose(now).target is wanted
-
-
-def _go_on(trial: Trial, now: Situation) -> Step:
-    progress = advance(trial, now.seen, now.wanted.api_reachable)
-    first_sign_of_work = trial.minted and trial.working_since is None and now.seen.probe
-    gap = first_sign_of_work.at - trial.began if first_sign_of_work else None
-    if not isinstance(progress, Verdict):
-        record = replace(now.record, trial=progress)
-        return Step(record, steps.nudge(progress, now), gap=gap if progress.working_since else None)
-
-    recipe = next((it.recipe for it in now.plan.candidates if it.key == trial.key), now.record.applied)
-    record = conclude(now.record, trial, progress, recipe, now.seen.log_tail)
-    now = Situation(now.seen, now.wanted, record, make_plan(record, now.wanted))
-    if progress.outcome is Outcome.PASSED:
-        return with_fields(_converge(now, now.file.manifest.data), gap=gap)
-    if progress.outcome is Outcome.NOT_STARTED and trial.key and _may_go_back_to(trial.previous, now):
-        return steps.put_back(trial.previous, now)
-    return _converge(now, trial.previous or now.file.manifest.data)
-
-
-def _may_go_back_to(data: bytes, now: Situation) -> bool:
-    """Not to what has failed, and not to a file that would undo an edit made since."""
-    pod = parse(data, now.file.name).pod
-    revision = stamp.revision(pod)
-    has_failed = any(failure.revision == revision for failure in now.record.failures)
-    return not has_failed and (data == now.record.base or stamp.revision_mark(pod) == revision)
-
-
-def _converge(now: Situation, previous: bytes) -> Step:
-    """With no trial to go on with. Even a pause does not leave the node on patches that have not passed."""
-    unproven = now.file_is_unproven and now.wanted.verify
-    target, hold = Choice(None, PAUSED) if now.wanted.switch is Switch.PAUSE and not unproven else choose(now)
-    if target and (not now.holds(target) or (unproven and not now.failure_of(target))):
-        return with_fields(steps.write(target, now, previous), hold=hold)
-
-    now = _without_trial(now)
-    if target:
-        return with_fields(_keep(target, now), hold=hold)
-    pinned_edit = base.is_edited(now.file, now.record) and base.has_our_uid(now.file, now.record)
-    if pinned_edit and now.wanted.verify and not unproven and not kubelet_hold(now.plan.candidates[-1], now):
-        return with_fields(steps.give_new_uid(now), hold=hold)
-    return Step(now.record, hold=hold)
-
-
-def _keep(target: Candidate, now: Situation) -> Step:
-    """The right pod is on disk. What may be left is the file's mode, and to see the pod work."""
-    record = now.record
-    if now.file.mode != steps.mode_of(target, record) and not is_contested(now):
-        return steps.change_mode(target, now)
-    never_touched = target.exact and not record.outputs
-    if now.wanted.verify and not never_touched and not now.is_verified(target):
-        return steps.confirm(target, now) if now.complaint == "" else Step(record)
     if target.exact:
-        return Step(None)
-    if handover.is_nudged(now.file.manifest):
-        return steps.drop_nudge(now)
-    if target is now.plan.wanted:
-        record = replace(record, forced=False, good=target.recipe, applied_change=target.change)
-    return Step(record)
+        goes_back = not observed.is_on_disk(target)
+    else:
+        goes_back = target.key != attempt.key and target.key in observed.state.passed
+    restart = choose(observed, desired).restart if goes_back else None
+    return restart is not None and restart.candidate is target
+
+
+def _interrupted(attempt: Attempt, observed: Observed, desired: Desired, why: str) -> Action:
+    keeps_previous = attempt.previous and (observed.file_is_unverified or observed.file_has_failed)
+    action = _converge(observed, desired, attempt.previous if keeps_previous else observed.file.manifest.data)
+    return with_fields(action, ended=Inconclusive(why))
+
+
+def _after(result: FinalPhase, attempt: Attempt, observed: Observed, desired: Desired) -> Action:
+    """Record how the attempt ended, and start the rollback in the same pass if one is needed."""
+    if isinstance(result, Verified):
+        state = record_pass(observed.state, attempt, result, observed.state.applied, observed.time_of_day)
+    else:
+        state = record_failure(observed.state, attempt, result, observed.log_tail)
+    observed, desired = with_fields(observed, state=state), desired_for(state, desired.config)
+
+    failed = result.roll_back if isinstance(result, Inconclusive) else result
+    if not isinstance(failed, Failed):
+        return _converge(observed, desired, observed.file.manifest.data)
+    if failed.outcome is Outcome.NOT_STARTED and attempt.key and _may_put_back(attempt.previous, observed):
+        return actions.put_back(attempt.previous, observed, desired)
+    return _converge(observed, desired, attempt.previous or observed.file.manifest.data)
+
+
+def _may_put_back(data: bytes, observed: Observed) -> bool:
+    """Not a manifest that has failed, and not one that would undo a hand edit made since."""
+    manifest, state = parse(data, observed.file.name), observed.state
+    revision = revision_of(manifest)
+    has_failed = any(failure.revision == revision for failure in state.failures)
+    has_failed = has_failed or any(it.revision == revision and it.unverified for it in state.outputs)
+    return not has_failed and (data == state.base or stamp.annotated_revision(manifest.pod) == revision)
+
+
+def _converge(observed: Observed, desired: Desired, previous: bytes) -> Action:
+    """With no attempt to go on with, move towards the best candidate that the gate lets through."""
+    restart, blocker = choose(observed, desired)
+    unverified = observed.file_is_unverified and desired.config.verify
+    if restart:
+        candidate = restart.candidate
+        if not observed.is_on_disk(candidate) or (unverified and not observed.failure_of(candidate)):
+            return with_fields(actions.write(restart, previous), blocker=blocker)
+        return with_fields(_keep(restart._replace(observed=_idle(observed))), blocker=blocker)
+
+    # podpatch's own uid keeps the kubelet from running a hand edit, so even a paused agent replaces that uid.
+    observed = _idle(observed)
+    edit_is_ignored = observed.file_is_edited and base.has_generated_uid(observed.file, observed.state)
+    if edit_is_ignored and desired.config.verify and not unverified:
+        restart = Restart(RestartKind.REPAIR, desired.fallbacks[-1], observed, desired)
+        if not kubelet_starting.check(restart):
+            return with_fields(actions.restart_for_edit(observed, desired), blocker=blocker)
+    return Action(observed.state, blocker=blocker)
+
+
+def _keep(restart: Restart) -> Action:
+    """The right manifest is on disk. What may be left is the file's mode, and to see the pod work."""
+    _, candidate, observed, desired = restart
+    state = observed.state
+    if observed.file.mode != actions.mode_of(candidate, state) and not observed.is_contested:
+        return actions.change_mode(restart)
+    never_touched = candidate.exact and not state.outputs
+    if desired.config.verify and not never_touched and not observed.is_verified(candidate):
+        # Patches that are in force wait for their checks to pass again. New ones are put to the test.
+        in_force = restart.kind is RestartKind.NONE and candidate.change == state.applied_change
+        problem = observed.any_problem if in_force else observed.problem
+        return actions.confirm(restart) if problem == "" else Action(state)
+    if candidate.exact:
+        return Action(None)
+    if handover.is_nudged(observed.file.manifest):
+        return actions.remove_nudge(observed)
+    if candidate is desired.target:
+        patch_set = candidate.patch_set
+        state = replace(state, forced=False, good=patch_set, applied=patch_set, applied_change=candidate.change)
+    return Action(state)
+
+
+def _idle(observed: Observed) -> Observed:
+    return with_fields(observed, state=replace(observed.state, phase=Idle()))

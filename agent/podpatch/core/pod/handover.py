@@ -1,4 +1,4 @@
-"""The text of a handover: a manifest with a uid that was never used, and an annotation that keeps changing.
+"""The manifest during a handover: it has a uid that was never used, and an annotation that keeps changing (the nudge).
 
 The kubelet starts a replacement only once the old pod has ended, and if it looks too early it backs off for 10 to 15
 seconds, unless the pod is updated. With a pinned uid a changed annotation is such an update, and restarts nothing.
@@ -13,7 +13,7 @@ from podpatch.names import NUDGE_ANNOTATION
 
 UID_COMMENT = "set by podpatch: delete this line when you edit by hand, or the pod may not restart"
 
-# Shaped like the real values, so that YAML needs the same quotes for them.
+# Placeholders, shaped like the real values so that YAML needs the same quotes for them.
 _SOME_UID = "7f3d9c1e-5b2a-4e8f-9d6c-0a1b2c3d4e5f"
 _SOME_NUDGE = "t7f3d9c1e5b2a"
 
@@ -34,7 +34,7 @@ def is_nudged(manifest: Manifest) -> bool:
 
 @lru_cache(maxsize=8)
 def _spliced(manifest: Manifest, uid: str, nudge: str) -> bytes:
-    pod = stamp.with_revision(stamp.essence(manifest.pod))
+    pod = stamp.with_revision(stamp.without_identity(manifest.pod))
     pod["metadata"]["uid"] = uid
     if nudge:
         pod["metadata"]["annotations"][NUDGE_ANNOTATION] = nudge

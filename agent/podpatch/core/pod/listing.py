@@ -1,49 +1,68 @@
-"""Which file in the kubelet's folder is a pod's manifest, or why there is no telling."""
+"""The files in the kubelet's folder, and which of them is a pod's manifest."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
-from podpatch.core.pod.facts import File, Hold
+from podpatch.core.pod.blocker import Blocker
+from podpatch.core.pod.changes import revision_of
+from podpatch.core.pod.ids import Revision, Uid
 from podpatch.core.report import State
 from podpatch.errors import did_you_mean
+from podpatch.manifest import stamp
+from podpatch.manifest.pod import Manifest
 
 
-class Trouble(NamedTuple):
-    """A file that gives no pod."""
+@dataclass(frozen=True)
+class ManifestFile:
+    name: str
+    manifest: Manifest
+    mode: int
+    modified: float  # by the wall clock, to compare with other files only
 
+    @cached_property
+    def revision(self) -> Revision:
+        return revision_of(self.manifest)
+
+    @property
+    def stamped_revision(self) -> Revision:
+        """Its podpatch/revision annotation. The provider's file has none, and an edit makes it differ from the hash."""
+        return Revision(stamp.annotated_revision(self.manifest.pod))
+
+    @property
+    def uid(self) -> Uid:
+        return Uid(stamp.uid(self.manifest.pod))
+
+
+class UnreadableFile(NamedTuple):
     reason: str
-    passing: bool = False
-
-    @classmethod
-    def being_written(cls) -> "Trouble":
-        return cls("another process is still writing it", passing=True)
 
 
-Entry = File | Trouble
+BEING_WRITTEN = UnreadableFile("another process is still writing it")
+
+FolderEntry = ManifestFile | UnreadableFile
 
 
-def find(pod: str, entries: Mapping[str, Entry], folder: str, known_file: str = "") -> File | Hold:
-    files = [entry for entry in entries.values() if isinstance(entry, File)]
+def find_manifest(pod: str, entries: Mapping[str, FolderEntry], folder: str, known_file: str) -> ManifestFile | Blocker:
+    """`known_file` is where the pod was last found, if anywhere."""
+    files = [entry for entry in entries.values() if isinstance(entry, ManifestFile)]
     named = [file for file in files if file.manifest.name == pod]
-    troubles = {name: entry for name, entry in entries.items() if isinstance(entry, Trouble)}
+    unreadable = {name: entry for name, entry in entries.items() if isinstance(entry, UnreadableFile)}
     if len(named) > 1:
         first = next((file.name for file in named if file.name == known_file), named[0].name)
         others = ", ".join(file.name for file in named if file.name != first)
         cause = f"{others} names the same pod as {first}, and the kubelet may run either"
-        return Hold(State.SHADOWED, f"{cause}. Move the copy out of {folder}, then touch {first}.")
+        return Blocker(State.SHADOWED, f"{cause}. Move the copy out of {folder}, then touch {first}.")
     # While the real file can't be read, a backup beside it must not be taken for it.
-    if named and known_file not in troubles:
+    if named and known_file not in unreadable:
         return named[0]
 
-    name = next((it for it in (known_file, *troubles) if it in troubles and _may_hold(it, pod, known_file)), "")
-    if name and troubles[name].passing:
-        return Hold(State.WAITING, f"{name}: {troubles[name].reason}")
-    if name:
-        return Hold(State.UNREADABLE, troubles[name].reason)
+    likely = known_file if known_file in unreadable else next((it for it in unreadable if it.split(".")[0] == pod), "")
+    if likely and unreadable[likely] is BEING_WRITTEN:
+        return Blocker(State.WAITING, f"{likely}: {BEING_WRITTEN.reason}")
+    if likely:
+        return Blocker(State.UNREADABLE, unreadable[likely].reason)
     hints = [did_you_mean(pod, [file.manifest.name for file in files])]
-    hints += [f"Left out: {trouble.reason}" for trouble in troubles.values() if not trouble.passing][:3]
-    return Hold(State.MISSING, " ".join([f"no manifest in {folder} names the pod '{pod}'.", *filter(None, hints)]))
-
-
-def _may_hold(file_name: str, pod: str, known_file: str) -> bool:
-    return file_name == known_file or file_name.partition(".")[0] == pod
+    hints += [f"Left out: {it.reason}" for it in unreadable.values() if it is not BEING_WRITTEN][:3]
+    return Blocker(State.MISSING, " ".join([f"no manifest in {folder} names the pod '{pod}'.", *filter(None, hints)]))

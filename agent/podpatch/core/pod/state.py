@@ -1,117 +1,123 @@
-"""What a node remembers. These classes are the state file's format: a field may be added with a default, and no more.
-
-Times are seconds since boot, so a clock that jumps can't move a deadline. They mean nothing in another boot.
-"""
+"""What a node stores. These classes are the state file's format: a field may be added with a default, and no more."""
 
 from enum import StrEnum
+from itertools import zip_longest
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from podpatch.core.cluster_view import Switch
+from podpatch.core.cluster_view import ClusterView, Switch
+from podpatch.core.pod.ids import NO_CHANGE, CandidateKey, ChangeKey, Revision, Uid
+from podpatch.core.pod.phases import Attempt, Checking, Idle, Soaking, Starting
 from podpatch.core.report import Outcome
 from podpatch.patch.source import Source
 
 FORMAT_VERSION = 1
 
-# How many of each a record keeps, which bounds the state's size.
+# How many of each a pod keeps, which bounds the size of the state. The oldest go first.
 KEPT_OUTPUTS = 3
 KEPT_FAILURES = 16
-KEPT_PROVEN = 32
+KEPT_PASSES = 32
 
 
 class Owner(StrEnum):
+    """Who manages a pod. Both may work on one node, and neither touches the other's pods."""
+
     DAEMONSET = "daemonset"
     LOCAL = "local"  # `apply` and `run`
 
 
 class PatchSet(Struct, frozen=True):
-    """Patches for one pod, in a form that can be stored: the files' text, and which of their documents count."""
+    """The patches for one pod, in a form that can be stored: the files' text, and which of their documents apply."""
 
     sources: tuple[Source, ...] = ()
-    chosen: tuple[tuple[int, int], ...] = ()  # the number of a file, and of a document in it
+    chosen: tuple[tuple[int, int], ...] = ()  # the index of a file, and of a document in it
 
 
 class Output(Struct, frozen=True):
-    """A manifest that we wrote, kept so that a hand edit on top of it can be told from our own changes."""
+    """A manifest that podpatch wrote, kept so that a hand edit on top of it can be told from the patches."""
 
-    mark: str  # its podpatch/revision
-    uid: str  # the one that we pinned, if any
+    revision: Revision = field(name="mark")
+    uid: Uid  # the one that podpatch set, if any
     data: bytes  # as rendered, or as last edited
-    unproven: bool = False  # it holds patches that have not passed a trial, so it may not simply stay
-
-
-class Purpose(StrEnum):
-    CHANGE = "change"
-    REPAIR = "repair"
-    ROLLBACK = "rollback"
-    RESTORE = "restore"  # back to the base's own bytes
-    EDIT = "edit"  # a new uid for a hand edit, which would otherwise restart nothing
-    CONFIRM = "confirm"  # nothing is written: the file is right, but was not yet seen to work
-
-
-class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A version of the manifest on its way to a verdict."""
-
-    purpose: Purpose
-    key: str  # the candidate's; empty for a file that is none
-    change: str
-    revision: str
-    uid: str  # as in the file
-    minted: bool  # we made the uid up, so it names the new instance exactly
-    previous: bytes  # what the kubelet ran before
-    boot: str
-    began: float
-    url: str
-    timeout: float
-    soak: float
-    worked_before: bool
-    passed_elsewhere: bool = False
-    unwell_before: bool = False  # so that a failure says nothing about the patches
-    old_ended: float | None = None
-    started: float | None = None  # None during the handover
-    working_since: float | None = None
-    restarts: int | None = None  # more than this is a crash; a uid with a past has no such number until it works
+    unverified: bool = field(default=False, name="unproven")  # its patches have not passed, so it may not stay
 
 
 class Failure(Struct, frozen=True, kw_only=True):
-    key: str
-    revision: str
+    key: CandidateKey
+    revision: Revision  # empty if the same manifest may still pass with other checks
     outcome: Outcome
     reason: str
     log_tail: str = field(name="last_words")
-    excused: bool = False  # it counts only until the pod works again, and never against the change
+    # It counts only until the pod works again, and never against the change.
+    inconclusive: bool = field(default=False, name="excused")
 
 
 class PodState(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One static pod."""
-
+    owner: Owner
     file: str
-    provider: bytes  # the last file that had no mark of ours
-    base: bytes  # that, with the hand edits made since
+    provider: bytes  # the last file that was not podpatch's output
+    base: bytes  # that file, with the hand edits made since
     mode: int  # the base's
-    imposed_mode: int | None = None  # by a patch, so not to be taken for the base's
-    outputs: tuple[Output, ...] = ()  # newest last, as in all tuples here
-    applied: PatchSet = PatchSet()  # behind the newest output
-    applied_change: str = ""
-    good: PatchSet | None = None  # the last patches that were seen to work
-    proven: tuple[str, ...] = ()  # keys of candidates and of changes that were seen to work
+    imposed_mode: int | None = None  # set by a patch, so not to be taken for the base's
+    first_provider: bytes = b""  # the provider's file when podpatch first patched it, if it has changed since
+    outputs: tuple[Output, ...] = ()
+    applied: PatchSet = PatchSet()  # the patches that were last written or adopted
+    applied_change: ChangeKey = NO_CHANGE
+    good: PatchSet | None = None  # the last patches that were verified
+    passed: tuple[CandidateKey | ChangeKey, ...] = field(default=(), name="proven")
     failures: tuple[Failure, ...] = ()
-    forced: bool = False  # `retry` asked for a trial, even on a sick pod
-    trial: Trial | None = None
-    # Of one boot.
+    retried: CandidateKey | None = None  # it has had its second chance after an inconclusive attempt
+    forced: bool = False  # `retry` asked for an attempt, even on a pod that is already unhealthy
+    phase: Idle | Starting | Checking | Soaking = Idle()
+
+    # These hold for one boot only.
     boot: str = ""
+    rebooted: bool = False  # and nothing was verified since
     verified: str = ""  # the uid and candidate that were last seen to work
+    verified_at: str = ""
     proof: str = ""  # what was seen
     repairs: tuple[float, ...] = ()
     backoff_until: float = 0
-    contested: tuple[str, ...] = ()  # the changes that rest until then
+    contested: tuple[ChangeKey, ...] = ()  # the changes that are not repaired until then
+
+    @property
+    def attempt(self) -> Attempt | None:
+        return None if isinstance(self.phase, Idle) else self.phase.attempt
+
+    def after_retry(self) -> "PodState":
+        return replace(self, failures=(), retried=None, forced=True, repairs=(), backoff_until=0)
 
 
 class NodeState(Struct, frozen=True, kw_only=True):
     version: int = FORMAT_VERSION
     pods: dict[str, PodState] = {}
-    # The cluster's last word, for when it can't be reached.
+    # Cached from the cluster, for when the API server is unreachable.
     labels: dict[str, str] | None = None
     switch: Switch = Switch.RUN
     retries: str | None = None
     resumed: str | None = None
+
+    def pods_of(self, owner: Owner) -> dict[str, PodState]:
+        return {name: pod for name, pod in self.pods.items() if pod.owner is owner}
+
+    def after_retry(self, owner: Owner) -> "NodeState":
+        return replace(self, pods=self.pods | {name: pod.after_retry() for name, pod in self.pods_of(owner).items()})
+
+    def is_resumed_by(self, cluster: ClusterView) -> bool:
+        """Whether `podpatch resume` was run since the last view. The value is the Node's stamp and the Lease's."""
+        if self.resumed is None or cluster.resumed is None:
+            return False
+        return any(new and new != old for old, new in zip_longest(self.resumed.split("/"), cluster.resumed.split("/")))
+
+    def updated_from(self, cluster: ClusterView, owner: Owner) -> "NodeState":
+        """Cache the node's labels and pause state for API outages. Clear the failures after `podpatch retry`."""
+        # A counter that turns empty means that the Lease was deleted, which is no retry.
+        retried = self.retries is not None and bool(cluster.retries) and cluster.retries != self.retries
+        return replace(
+            self.after_retry(owner) if retried else self,
+            labels=self.labels if cluster.labels is None else dict(cluster.labels),
+            switch=cluster.switch or self.switch,
+            retries=self.retries if cluster.retries is None else cluster.retries,
+            resumed=self.resumed if cluster.resumed is None else cluster.resumed,
+        )

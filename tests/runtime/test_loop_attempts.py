@@ -5,7 +5,7 @@ import pytest
 from podpatch.core.cluster_view import Switch
 from podpatch.core.report import Outcome
 from podpatch.errors import Refusal
-from podpatch.runtime import loop
+from podpatch.runtime import reconciler
 from tests.runtime.world import CRASH, FASTER, FASTEST, NO_IMAGE, NO_SYNC, STOCK, TIMEOUT, TOO_BIG, patch
 
 TWO = "--iptables-min-sync-period=2s"
@@ -43,9 +43,9 @@ def test_the_loop_looks_most_often_while_a_first_restart_may_come(patched):
     patched.sources = NO_SYNC
     patched.until(lambda: len(patched.kubelet.starts) == 3)
     patched.tick()
-    assert patched.loop.step(patched.sources, patched.orders) == loop.JUST_STARTED
-    patched.run(loop.FIRST_RESTART_SECONDS + 0.5)
-    assert patched.loop.step(patched.sources, patched.orders) == loop.IN_TRIAL
+    assert patched.loop.step(patched.sources, patched.cluster) == reconciler.JUST_STARTED
+    patched.run(reconciler.FIRST_RESTART_SECONDS + 0.5)
+    assert patched.loop.step(patched.sources, patched.cluster) == reconciler.IN_ATTEMPT
 
 
 def test_a_first_change_rolls_back_to_the_base_and_keeps_the_log_tail(world):
@@ -70,14 +70,14 @@ def test_a_failure_is_not_tried_again_after_drift_a_restart_or_a_reboot(patched)
 
 
 @pytest.mark.parametrize("event", ["retry", "new base"])
-def test_a_retry_or_a_new_base_is_a_new_trial(patched, event):
+def test_a_retry_or_a_new_base_is_a_new_attempt(patched, event):
     patched.settle(CRASH)
     patched.restart_agent(retry=True) if event == "retry" else patched.write(STOCK.replace(b"--v=2", b"--v=3"))
     assert patched.settle() == "rolled-back"
     assert sum("/crash" in start.command for start in patched.kubelet.starts) == 2
 
 
-def test_going_back_to_proven_patches_does_not_wait_for_the_trial(patched):
+def test_going_back_to_proven_patches_does_not_wait_for_the_attempt(patched):
     patched.sources = NO_SYNC
     patched.run(2)
     patched.sources = FASTER
@@ -95,7 +95,7 @@ def test_removing_the_last_patch_ends_on_the_exact_base_and_forgets_the_pod(patc
     assert patched.settle(()) == "unpatched"
     assert patched.manifest.read_bytes() == STOCK
     assert patched.runs(TEN)
-    assert patched.loop.store.read().pods == {}
+    assert patched.stored == {}
 
 
 def test_a_manifest_with_a_uid_of_its_own_gets_it_back(world):
@@ -109,13 +109,13 @@ def test_a_manifest_with_a_uid_of_its_own_gets_it_back(world):
     assert world.kubelet.running.uid == "the-providers"
 
 
-def test_a_sick_pod_gets_no_untried_change_and_no_blame(world):
+def test_an_unhealthy_pod_gets_no_untried_change_and_no_blame(world):
     world.write(STOCK.replace(b"192.0.2.1", b"192.0.2.99"))
     assert world.settle(FASTER) == "sick"
     assert (world.pod.outcome, "podpatch" in world.text) == (None, False)
 
 
-def test_retry_patches_a_sick_pod(world):
+def test_retry_patches_an_unhealthy_pod(world):
     world.write(STOCK.replace(b"192.0.2.1", b"192.0.2.99"))
     world.restart_agent(retry=True)
     assert world.settle(patch("flags: {master: 'https://192.0.2.1'}")) == "patched"
@@ -160,7 +160,7 @@ def test_the_old_instance_is_not_taken_for_the_new_while_the_kubelet_is_stopped(
 
 @pytest.mark.parametrize("new_etc", [None, STOCK])
 @pytest.mark.parametrize(("sources", "state"), [(FASTER, "patched"), (NO_SYNC, "rolled-back")])
-def test_a_reboot_in_mid_trial_is_no_verdict(world, new_etc, sources, state):
+def test_a_reboot_in_mid_attempt_is_no_verdict(world, new_etc, sources, state):
     world.sources = sources
     world.until(lambda: len(world.kubelet.starts) == 2)
     world.tick()
@@ -230,3 +230,28 @@ def test_patches_that_worked_once_and_no_longer_do_are_rolled_back(patched, monk
     monkeypatch.setattr("tests.runtime.kubelet.NEVER_SYNCS", TWO)
     assert patched.settle(FASTER) == "rolled-back"
     assert patched.runs("--masquerade-all=true")
+
+
+def test_reverted_patches_do_not_come_back_before_new_ones(patched):
+    patched.order(switch=Switch.REVERT)
+    patched.kubelet.node_is_broken = True
+    assert patched.settle() == "sick"
+    patched.stop_agent()
+    patched.kubelet.node_is_broken = False
+    patched.edit("--v=2", "--v=5")
+    patched.until(lambda: patched.runs("--v=5"))
+    starts = len(patched.kubelet.starts)
+    patched.order(switch=Switch.RUN)
+    patched.restart_agent()
+    assert patched.settle(FASTEST) == "patched"
+    assert len(patched.kubelet.starts) == starts + 1
+
+
+def test_new_patches_on_a_drifted_file_cost_one_restart(patched):
+    patched.stop_agent()
+    patched.write(STOCK)
+    patched.until(lambda: patched.runs(TEN))
+    starts = len(patched.kubelet.starts)
+    patched.restart_agent()
+    assert patched.settle(FASTEST) == "patched"
+    assert len(patched.kubelet.starts) == starts + 1

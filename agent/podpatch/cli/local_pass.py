@@ -1,0 +1,155 @@
+"""What `apply` and `revert` do: the agent's own loop, run until every pod has an outcome."""
+
+import logging
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from podpatch.cli import local_preview
+from podpatch.cli.local_preview import BAD_INPUT, say
+from podpatch.core.cluster_view import ClusterView, Switch
+from podpatch.core.pod.changes import load
+from podpatch.core.pod.kept_patches import with_kept_patches
+from podpatch.core.pod.phases import Idle
+from podpatch.core.pod.state import NodeState, Owner
+from podpatch.core.pod.transitions import deadline_of
+from podpatch.core.report import FAILURES, IN_PROGRESS, PodReport, State
+from podpatch.core.terminal import printable
+from podpatch.errors import Refusal
+from podpatch.node import boot
+from podpatch.node.locks import StateLocks
+from podpatch.node.patch_files import read_sources
+from podpatch.node.store import REVERTED, Store
+from podpatch.runtime import logs
+from podpatch.runtime.agent import Agent
+from podpatch.runtime.node_state import writing
+from podpatch.runtime.patches import Patches
+from podpatch.runtime.settings import AgentSettings
+
+# Longer than any pod's grace period, start and default health timeout together.
+REVERT_SECONDS = 300
+COUNTDOWN_SECONDS = 10
+
+
+def apply(patch_paths: tuple[Path, ...], options: dict[str, Any], *, keep: bool, dry_run: bool, ask: bool) -> None:
+    settings, sources = AgentSettings(**options), read_sources(patch_paths)
+    if not load(sources):
+        fix = "To remove every patch, run `podpatch revert`."
+        raise Refusal("there is no patch here", fix, file=", ".join(map(str, patch_paths)))
+    state = local_preview.read_state(settings)
+    if keep:
+        sources = with_kept_patches(sources, state.pods_of(Owner.LOCAL).values())
+    local_preview.note_unselected(sources, settings)
+    node = local_preview.preview_node(settings, sources, Switch.RUN)
+    removes = local_preview.announce(node, sources)
+    if dry_run:
+        sys.exit(1 if local_preview.show_diff(node) else 0)
+    if removes and ask and sys.stdin.isatty():
+        click.confirm("Go on?", abort=True, err=True)
+
+    _end_earlier_revert(settings, state)
+    pods = _run_to_the_end(Agent(settings, Patches.fixed(sources)))
+    if not pods:
+        say("No patch selects this node, and nothing is patched here.")
+    sys.exit(_show(pods))
+
+
+def revert(options: dict[str, Any], owner: str | None, *, forget: bool) -> None:
+    settings, locks = AgentSettings(**options), StateLocks(options["state"])
+    state = local_preview.read_state(settings)
+    present = [it for it in (Owner.LOCAL, Owner.DAEMONSET) if state.pods_of(it) or locks.is_taken(it)]
+    owners = [Owner(owner)] if owner else (present if settings.force else present[:1]) or [Owner.LOCAL]
+    switch = Switch.UNINSTALL if forget else Switch.REVERT
+    for each in owners:
+        local_preview.preview_node(replace(settings, owner=each), (), switch)
+
+    exit_code = 0
+    for each in owners:
+        if not forget and locks.is_taken(each):
+            exit_code = max(exit_code, _revert_through_agent(replace(settings, owner=each)))
+            continue
+        pods = _run_to_the_end(Agent(replace(settings, owner=each), Patches.fixed(()), ClusterView(switch=switch)))
+        if not pods:
+            say("Nothing is patched here.")
+        exit_code = max(exit_code, _show(pods))
+    if Owner.DAEMONSET not in owners and (others := state.pods_of(Owner.DAEMONSET)):
+        say(f"The DaemonSet's patches on {', '.join(others)} stay. To revert them too: podpatch revert --force")
+    sys.exit(exit_code)
+
+
+def _end_earlier_revert(settings: AgentSettings, state: NodeState) -> None:
+    """The request to revert outlasts the agent that it was for. The DaemonSet's stays until `podpatch resume`."""
+    if not StateLocks(settings.state).is_taken(Owner.LOCAL):
+        with writing("state", str(settings.state)):
+            for owner in Owner if state.labels is None else [Owner.LOCAL]:
+                Store(settings.state).end_revert(owner)
+
+
+def _run_to_the_end(agent: Agent) -> tuple[PodReport, ...]:
+    logs.configure(logging.CRITICAL)
+    began = time.monotonic()
+    last: dict[str, PodReport] = {}  # a pod leaves the report once it has the provider's file back
+    shown: dict[str, tuple[str, float]] = {}
+
+    def has_ended() -> bool:
+        report, now = agent.loop.report, time.monotonic()
+        last.update({pod.pod: pod for pod in report.pods})
+        in_progress = [pod for pod in report.pods if pod.state in IN_PROGRESS]
+        for pod in in_progress:
+            reason, at = shown.get(pod.pod, ("", 0))
+            if reason != pod.reason or now >= at + COUNTDOWN_SECONDS:
+                shown[pod.pod] = pod.reason, now
+                left = _time_left(agent, pod) if reason == pod.reason else ""
+                say(f"{now - began:5.1f}s {pod.pod}: {pod.reason}{left}")
+        return agent.loop.has_run and not in_progress
+
+    agent.run(until=has_ended)
+    if problem := agent.loop.report.problem:
+        if not any(pod.state in FAILURES for pod in last.values()):
+            raise Refusal(problem)
+        if all(pod.reason != problem for pod in last.values()):
+            say(f"Warning: {problem}")
+    return tuple(last.values())
+
+
+def _time_left(agent: Agent, pod: PodReport) -> str:
+    state = agent.loop.shared.current.pods.get(pod.pod)
+    if state is None or isinstance(state.phase, Idle):
+        return ""
+    return f" ({max(0, deadline_of(state.phase) - boot.uptime()):.0f}s left)"
+
+
+def _show(pods: tuple[PodReport, ...]) -> int:
+    """Prints each pod's outcome, and returns the exit code."""
+    for pod in pods:
+        if pod.state in BAD_INPUT:
+            say(f"Error: {pod.reason}")
+            continue
+        lines = [f"{pod.pod}: {pod.state}: {pod.reason}"]
+        lines += [f"  {it}" for it in pod.change_summary if pod.state in FAILURES]
+        lines += [f"  log tail: {pod.log_tail}"] if pod.log_tail else []
+        if pod.state in (State.ROLLED_BACK, State.FAILED):
+            lines.append("  Fix the patch, or add --retry to try it again as it is.")
+        click.echo("\n".join(map(printable, lines)))
+    states = {pod.state for pod in pods}
+    return 2 if states & BAD_INPUT else 1 if states & FAILURES else 0
+
+
+def _revert_through_agent(settings: AgentSettings) -> int:
+    store, locks, owner = Store(settings.state), StateLocks(settings.state), settings.owner
+    pods = left = sorted(local_preview.read_state(settings).pods_of(owner))
+    with writing("state", str(store.path)):
+        store.request_revert(owner, force=settings.force)
+    say("An agent is running here, and was asked to restore the provider's files.")
+    deadline = time.monotonic() + REVERT_SECONDS
+    while left and time.monotonic() < deadline and locks.is_taken(owner):
+        time.sleep(0.1)
+        left = sorted(local_preview.read_state(settings).pods_of(owner))
+    for pod in pods:
+        click.echo(printable(f"{pod}: not seen to work: see the agent's log" if pod in left else f"{pod}: reverted"))
+    click.echo(f"The agent is paused until `podpatch resume NODE`, or until you delete {store.path / REVERTED}.")
+    return 1 if left else 0

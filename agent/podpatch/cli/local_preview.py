@@ -1,0 +1,105 @@
+"""What `apply` and `revert` check and say before they write anything."""
+
+import sys
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import click
+
+from podpatch.cli.unified import echo_diff, unified_diff
+from podpatch.core.cluster_view import ClusterView, Switch
+from podpatch.core.pod.blocker import Blocker
+from podpatch.core.pod.changes import load
+from podpatch.core.pod.desired import NodeConfig
+from podpatch.core.pod.preview import Preview, preview
+from podpatch.core.pod.state import NodeState
+from podpatch.core.report import State
+from podpatch.core.terminal import printable
+from podpatch.node import boot
+from podpatch.node.folder import Folder
+from podpatch.node.store import Store
+from podpatch.patch.document import selects
+from podpatch.patch.render import patch_warnings
+from podpatch.patch.source import Source
+from podpatch.runtime.node_state import writing
+from podpatch.runtime.scan import scan_pods
+from podpatch.runtime.settings import AgentSettings
+
+BAD_INPUT = {State.REFUSED, State.MISSING, State.UNREADABLE, State.BLOCKED}
+
+
+class NodePreview(NamedTuple):
+    pods: Mapping[str, Preview]
+    blocked: Mapping[str, Blocker]
+
+
+def say(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def read_state(settings: AgentSettings) -> NodeState:
+    with writing("state", str(settings.state)):
+        try:
+            return Store(settings.state).read()
+        except ValueError:
+            return NodeState()  # the loop sets a corrupt file aside, and says so
+
+
+def preview_node(settings: AgentSettings, sources: tuple[Source, ...], switch: Switch) -> NodePreview:
+    """Exits 2 if anything is wrong with the input for any pod."""
+    state = read_state(settings)
+    cluster = ClusterView(allocatable=boot.capacity())
+    config = NodeConfig(
+        owner=settings.owner,
+        sources=sources,
+        labels=settings.labels,
+        cluster=cluster,
+        switch=switch,
+        force=settings.force,
+    )
+    pods, blocked = {}, {}
+    for pod, file in scan_pods(Folder(settings.manifests), state, config).items():
+        result = file if isinstance(file, Blocker) else preview(state.pods.get(pod), file, config)
+        if isinstance(result, Preview):
+            pods[pod] = result
+            continue
+        needs_nothing = result.state is State.MISSING and pod not in config.pods
+        # A manifest that is gone needs no revert, and a revert of the others does not wait for one that is broken.
+        if result.state is State.REFUSED or not (config.reverting or needs_nothing):
+            blocked[pod] = result
+    if errors := dict.fromkeys(it.reason for it in blocked.values() if it.state in BAD_INPUT):
+        for reason in errors:
+            say(f"Error: {reason}")
+        sys.exit(2)
+    return NodePreview(pods, blocked)
+
+
+def note_unselected(sources: tuple[Source, ...], settings: AgentSettings) -> None:
+    for patch in load(sources):
+        if not selects(patch, settings.labels):
+            say(f"Note: the patch '{patch.name}' is for nodes with {patch.selector.text}, which --label does not give")
+
+
+def announce(node: NodePreview, sources: tuple[Source, ...]) -> bool:
+    """Prints the warnings and the removals. Returns whether a patch would be removed."""
+    warnings = [*patch_warnings(load(sources)), *(text for it in node.pods.values() for text in it.target.warnings)]
+    for warning in dict.fromkeys(warnings):
+        say(f"Warning: {warning}")
+    removals = [f"'{name}' from {pod}" for pod, it in node.pods.items() for name in it.removed]
+    for removal in removals:
+        say(f"Warning: this removes the patch {removal}, which is applied here and was not given. --keep keeps it.")
+    return bool(removals)
+
+
+def show_diff(node: NodePreview) -> bool:
+    """Returns whether anything would change."""
+    text = ""
+    for it in node.pods.values():
+        if it.mode != it.file.mode:
+            text += printable(f"{it.file.name}: mode {it.file.mode:04o} -> {it.mode:04o}") + "\n"
+        if it.restarts:
+            text += unified_diff(it.current, it.target.manifest.data, it.file.name, f"{it.file.name} (after apply)")
+    for pod, blocker in node.blocked.items():
+        say(f"Warning: {pod} is {blocker.state}: {blocker.reason}")
+    echo_diff(text)
+    return bool(text)

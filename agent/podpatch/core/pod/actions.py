@@ -1,0 +1,188 @@
+"""The actions that podpatch takes on a manifest: each is a state to save, and perhaps a file to write after that."""
+
+from dataclasses import dataclass
+from dataclasses import replace as with_fields
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from podpatch.core.cluster_view import ApprovalStatus
+from podpatch.core.pod import handover
+from podpatch.core.pod.blocker import Blocker
+from podpatch.core.pod.blockers.other_writer import count_repair
+from podpatch.core.pod.changes import Candidate, parse, revision_of
+from podpatch.core.pod.checks import check_for
+from podpatch.core.pod.desired import Desired
+from podpatch.core.pod.gate import Restart, RestartKind
+from podpatch.core.pod.ids import CandidateKey, Uid
+from podpatch.core.pod.observed import Observed
+from podpatch.core.pod.phases import ActivePhase, Attempt, Checking, FinalPhase, Idle, Purpose, Starting
+from podpatch.core.pod.state import KEPT_OUTPUTS, Output, PodState
+from podpatch.core.pod.transitions import START_SECONDS, grace_seconds
+from podpatch.manifest import stamp
+from podpatch.manifest.pod import Manifest
+
+
+class FileWrite(NamedTuple):
+    data: bytes
+    mode: int
+
+
+@dataclass(frozen=True)
+class Action:
+    state: PodState | None  # None: podpatch no longer manages the pod
+    write: FileWrite | None = None
+    begins: Purpose | None = None
+    ended: FinalPhase | None = None
+    gap: float | None = None  # a handover has just ended, after this many seconds
+    blocker: Blocker | None = None
+
+
+def write(restart: Restart, previous: bytes) -> Action:
+    """Put the candidate on disk, and start an attempt."""
+    _, candidate, observed, desired = restart
+    purpose, state, config = _purpose(restart), observed.state, desired.config
+    if purpose is Purpose.REPAIR:
+        state = count_repair(state, observed.now, config.max_repairs)
+    state = replace(state, forced=False, verified="", imposed_mode=_imposed_mode(candidate, state))
+    state = replace(state, applied_change=candidate.change)
+    if restart.kind is RestartKind.REVERT:
+        state = replace(state, good=None)  # patches that the operator has reverted are not a fallback any more
+    data, mode = candidate.manifest.data, mode_of(candidate, state)
+    if not config.verify:
+        state = replace(state, phase=Idle(), good=candidate.patch_set if candidate.change else state.good)
+        state = state if candidate.exact else _with_output(state, candidate, Uid(""))
+        return Action(state, FileWrite(data, mode), purpose)
+    if candidate.exact:
+        return Action(
+            replace(state, phase=_without_handover(restart, purpose, previous)), FileWrite(data, mode), purpose
+        )
+
+    attempt = replace(_attempt(restart, purpose, previous), uid=observed.unused_uid, new_uid=True)
+    state = _with_output(state, candidate, attempt.uid, unverified=bool(candidate.change) and not attempt.worked_before)
+    data = handover.pinned(candidate.manifest, attempt.uid, observed.now)
+    return Action(replace(state, phase=Starting(attempt)), FileWrite(data, mode), purpose)
+
+
+def confirm(restart: Restart) -> Action:
+    """Start an attempt on a file that is right already, which restarts nothing."""
+    _, candidate, observed, _ = restart
+    attempt = replace(_attempt(restart, Purpose.CONFIRM, b""), uid=observed.file.uid)
+    state = replace(observed.state, applied=candidate.patch_set, applied_change=candidate.change)
+    return Action(replace(state, phase=Checking(attempt, observed.now)), begins=Purpose.CONFIRM)
+
+
+def put_back(previous: bytes, observed: Observed, desired: Desired) -> Action:
+    """Write the exact bytes from before, uid and all, since a new uid does not free a kubelet that is stuck."""
+    candidate = _as_candidate(parse(previous, observed.file.name), desired)
+    phase = _without_handover(Restart(RestartKind.ROLLBACK, candidate, observed, desired), Purpose.ROLLBACK, previous)
+    state = replace(observed.state, phase=phase, applied=candidate.patch_set, applied_change=candidate.change)
+    return Action(state, FileWrite(previous, mode_of(candidate, state)), Purpose.ROLLBACK)
+
+
+def restart_for_edit(observed: Observed, desired: Desired) -> Action:
+    """Give a hand-edited file a new uid, without which the kubelet would not run the edit."""
+    file, uid = observed.file, observed.unused_uid
+    edit = with_fields(_as_candidate(file.manifest, desired), patch_set=observed.state.applied, key=CandidateKey(""))
+    attempt = _attempt(Restart(RestartKind.REPAIR, edit, observed, desired), Purpose.EDIT, file.manifest.data)
+    phase = Starting(replace(attempt, uid=uid, new_uid=True))
+    state = replace(_with_output(observed.state, edit, uid), phase=phase, verified="")
+    return Action(state, FileWrite(handover.pinned(file.manifest, uid, observed.now), file.mode), Purpose.EDIT)
+
+
+def change_mode(restart: Restart) -> Action:
+    _, candidate, observed, desired = restart
+    drifted = candidate.mode is not None and observed.has_drifted_from(candidate)
+    state = count_repair(observed.state, observed.now, desired.config.max_repairs) if drifted else observed.state
+    state = replace(state, imposed_mode=_imposed_mode(candidate, state))
+    file = FileWrite(observed.file.manifest.data, mode_of(candidate, state))
+    return Action(state, file, Purpose.REPAIR if drifted else None)
+
+
+def next_nudge(phase: ActivePhase, observed: Observed) -> FileWrite | None:
+    """The next write of a handover, if one is due: a nudge until the pod starts, and then the final bytes."""
+    attempt, file, starting = phase.attempt, observed.file, isinstance(phase, Starting)
+    if not attempt.new_uid or not (starting or handover.is_nudged(file.manifest)):
+        return None
+    elapsed = observed.now - attempt.began
+    period = 0.2 if elapsed < 120 else 2  # a kubelet that has not acted for that long is stopped
+    nudge_at = attempt.began + elapsed // period * period if starting else None
+    data = handover.pinned(parse(observed.state.outputs[-1].data, file.name), attempt.uid, nudge_at)
+    return None if data == file.manifest.data else FileWrite(data, file.mode)
+
+
+def remove_nudge(observed: Observed) -> Action:
+    """For a handover that was interrupted, and whose pod runs all the same."""
+    file = observed.file
+    return Action(observed.state, FileWrite(handover.pinned(file.manifest, file.uid), file.mode))
+
+
+def mode_of(candidate: Candidate, state: PodState) -> int:
+    return state.mode if candidate.mode is None else candidate.mode
+
+
+def _imposed_mode(candidate: Candidate, state: PodState) -> int | None:
+    # The old one is kept until the file is seen without it, or a kill in between would make it the base's mode.
+    return state.imposed_mode if candidate.mode is None else candidate.mode
+
+
+def _purpose(restart: Restart) -> Purpose:
+    if restart.candidate.exact:
+        return Purpose.RESTORE
+    if restart.kind is RestartKind.ROLLBACK and restart.candidate is not restart.desired.target:
+        return Purpose.ROLLBACK
+    return Purpose.REPAIR if restart.observed.has_drifted_from(restart.candidate) else Purpose.CHANGE
+
+
+def _with_output(state: PodState, candidate: Candidate, uid: Uid, unverified: bool = False) -> PodState:
+    others = (it for it in state.outputs if it.revision != candidate.revision)
+    outputs = (*others, Output(candidate.revision, uid, candidate.manifest.data, unverified))
+    return replace(state, outputs=outputs[-KEPT_OUTPUTS:], applied=candidate.patch_set)
+
+
+def _as_candidate(manifest: Manifest, desired: Desired) -> Candidate:
+    revision = revision_of(manifest)
+    # Fallbacks first: the target may be the same manifest with checks that have not passed.
+    if known := next((it for it in (*desired.fallbacks, *desired.candidates) if it.revision == revision), None):
+        return with_fields(known, manifest=manifest)
+    return Candidate(manifest=manifest, revision=revision, key=CandidateKey(""))
+
+
+def _attempt(restart: Restart, purpose: Purpose, previous: bytes) -> Attempt:
+    _, candidate, observed, desired = restart
+    state, health, approval = observed.state, candidate.health, desired.config.approval_of(candidate)
+    status = approval.status if approval and candidate.change else None
+    worked_before = candidate.key in state.passed and (observed.has_passed(candidate) or not candidate.change)
+    soak = health.canary_soak if status is ApprovalStatus.CANARY else health.soak
+    # What has passed needs no soak, unless the pod has no check, which makes the soak the only proof.
+    if (worked_before or status is ApprovalStatus.APPROVED) and check_for(candidate.manifest, candidate.checks):
+        soak = 0
+    # Trusted patches start even on a pod that does not work, and are not blamed if that does not change.
+    trusted = candidate is desired.target and bool(candidate.change) and restart.is_trusted
+    problem = observed.any_problem if observed.has_drifted_from(candidate) else observed.problem
+    return Attempt(
+        purpose=purpose,
+        key=candidate.key,
+        change=candidate.change,
+        revision=candidate.revision,
+        uid=Uid(stamp.uid(candidate.manifest.pod)),
+        new_uid=False,
+        previous=previous,
+        boot=state.boot,
+        began=observed.now,
+        timeout=health.timeout,
+        soak=soak,
+        checks=candidate.checks,
+        failure_threshold=health.failure_threshold,
+        baseline=observed.baseline | (state.attempt.baseline if state.attempt else frozenset()),
+        worked_before=worked_before,
+        passed_elsewhere=status is ApprovalStatus.APPROVED and not observed.has_passed(candidate),
+        unhealthy_before=trusted and bool(problem) and not observed.file_is_unverified,
+    )
+
+
+def _without_handover(restart: Restart, purpose: Purpose, previous: bytes) -> Checking:
+    """Without a new uid there is no sign of the start, so the timeout has to cover the kubelet's usual gap."""
+    attempt = _attempt(restart, purpose, previous)
+    timeout = attempt.timeout + grace_seconds(restart.observed.file.manifest) + START_SECONDS
+    return Checking(replace(attempt, timeout=timeout), attempt.began)

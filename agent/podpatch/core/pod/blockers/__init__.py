@@ -1,0 +1,1 @@
+"""One module for each reason to hold a restart back. See gate.py."""

@@ -1,0 +1,107 @@
+"""What a pod should run: the target that its patches give, and what to fall back on while that is not possible."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from podpatch.core.cluster_view import Approval, ClusterView, Switch
+from podpatch.core.pod.blocker import Blocker
+from podpatch.core.pod.changes import Candidate, load, parse, patch_set_for, render_candidate, revert_target, unpatched
+from podpatch.core.pod.state import Owner, PatchSet, PodState
+from podpatch.core.report import REVERT, State
+from podpatch.errors import Refusal
+from podpatch.manifest.pod import Manifest
+from podpatch.patch.document import selects
+from podpatch.patch.health import Health
+from podpatch.patch.source import Source
+
+NO_NODE_YET = Blocker(State.WAITING, "waiting for the API server to give this node's labels")
+NO_LABELS = Blocker(State.REFUSED, "a patch has a `nodes` selector, and the node's labels are not known. Give --label.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeConfig:
+    """What is asked of the whole node in one pass: by the patches, the cluster and the command line."""
+
+    owner: Owner
+    sources: tuple[Source, ...] | Refusal
+    labels: Mapping[str, str] | None = None
+    cluster: ClusterView = ClusterView()  # noqa: RUF009
+    switch: Switch = Switch.RUN
+    force: bool = False
+    verify: bool = True
+    max_repairs: int = 10
+    retry: bool = False
+
+    @property
+    def in_cluster(self) -> bool:
+        return self.cluster.approvals is not None
+
+    @property
+    def reverting(self) -> bool:
+        return self.switch in (Switch.REVERT, Switch.UNINSTALL)
+
+    @cached_property
+    def pods(self) -> set[str]:
+        """Those that a patch selects on this node."""
+        if isinstance(self.sources, Refusal):
+            return set()
+        return {patch.pod for patch in load(self.sources) if selects(patch, self.labels)}
+
+    def patches_for(self, pod: str) -> PatchSet | Blocker:
+        """A Blocker means that they are not known. That is never taken for "none", which would revert the pod."""
+        if self.reverting:
+            return PatchSet()
+        if isinstance(self.sources, Refusal):
+            return Blocker(State.REFUSED, str(self.sources))
+        if self.labels is None and self.in_cluster:
+            return NO_NODE_YET
+        if self.labels is None and any(patch.needs_labels for patch in load(self.sources) if patch.pod == pod):
+            return NO_LABELS
+        return patch_set_for(pod, self.sources, self.labels)
+
+    def previous_patches_for(self, pod: str) -> PatchSet:
+        if self.cluster.previous_patches and not self.reverting:
+            with suppress(Refusal):
+                return patch_set_for(pod, self.cluster.previous_patches, self.labels)
+        return PatchSet()
+
+    def approval_of(self, candidate: Candidate) -> Approval | None:
+        return (self.cluster.approvals or {}).get(candidate.change or REVERT)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Desired:
+    config: NodeConfig
+    target: Candidate | Blocker  # a Blocker if the patches are not known, or don't apply to this base
+    fallbacks: tuple[Candidate, ...]  # best first: the last verified patches, the base, the provider's file
+    applied: Candidate | None  # the patches that were last written, on the present base
+
+    @property
+    def candidates(self) -> tuple[Candidate, ...]:
+        return (self.target, *self.fallbacks) if isinstance(self.target, Candidate) else self.fallbacks
+
+
+def desired_for(state: PodState, config: NodeConfig) -> Desired:
+    base = parse(revert_target(state) if config.reverting else state.base, state.file)
+    patches = config.patches_for(base.name)
+    target = patches if isinstance(patches, Blocker) else render_candidate(base, patches)
+    if isinstance(target, Refusal):
+        target = Blocker(State.REFUSED, str(target))
+    applied = _patched(base, state.applied)
+
+    # The patches' timeouts hold for the unpatched pod too. Their checks don't, since they may need the patches.
+    timed = target if isinstance(target, Candidate) and target.change else applied
+    health = timed.health._replace(url="", checks=()) if timed else Health()
+    if isinstance(target, Candidate) and not target.change:
+        target = replace(target, exact=True, health=health)
+
+    good = _patched(base, state.good or config.previous_patches_for(base.name))
+    originals = (replace(unpatched(parse(it, state.file)), health=health) for it in (state.base, state.provider))
+    return Desired(config=config, target=target, fallbacks=(*filter(None, [good]), *originals), applied=applied)
+
+
+def _patched(base: Manifest, patch_set: PatchSet) -> Candidate | None:
+    candidate = render_candidate(base, patch_set)
+    return candidate if isinstance(candidate, Candidate) and candidate.change else None

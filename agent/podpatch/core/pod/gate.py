@@ -1,0 +1,104 @@
+"""The restart gate. Before podpatch puts a candidate in force, it asks every rule in blockers/.
+
+To add a blocker, add a module there that defines RULE, and a row to the table in docs/contributing.md.
+"""
+
+from collections.abc import Callable, Iterator
+from enum import Enum, auto
+from functools import cache
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import NamedTuple
+
+from podpatch.core.cluster_view import ApprovalStatus, Switch
+from podpatch.core.pod import blockers
+from podpatch.core.pod.blocker import Blocker
+from podpatch.core.pod.changes import Candidate
+from podpatch.core.pod.desired import Desired, NodeConfig
+from podpatch.core.pod.observed import Observed
+
+
+class RestartKind(Enum):
+    CHANGE = auto()  # a new change, removing a patch included
+    IN_PLACE = auto()  # a new change that restarts nothing: other checks, a file mode, or a file that is right already
+    REVERT = auto()  # ordered by the operator
+    REPAIR = auto()  # the last verified patches again, after drift or a reboot
+    ROLLBACK = auto()  # away from this node's own failed or interrupted attempt
+    NONE = auto()  # the candidate is in force already
+
+
+class Restart(NamedTuple):
+    """What a rule is asked about."""
+
+    kind: RestartKind
+    candidate: Candidate
+    observed: Observed
+    desired: Desired
+
+    @property
+    def config(self) -> NodeConfig:
+        return self.desired.config
+
+    @property
+    def resumes_attempt(self) -> bool:
+        """The same change had passed the gate, and was interrupted by drift, a reboot or a new agent."""
+        state = self.observed.state
+        if state.attempt:
+            return state.attempt.change == self.candidate.change
+        return self.observed.file_is_unverified and state.applied_change == self.candidate.change
+
+    @property
+    def is_trusted(self) -> bool:
+        """These patches have passed: on this node, perhaps before an upgrade of the image, or on the canary."""
+        approval, good = self.config.approval_of(self.candidate), self.desired.fallbacks[0]
+        was_good = self.observed.state.good is not None and good.change == self.candidate.change
+        approved = approval is not None and approval.status is ApprovalStatus.APPROVED
+        return was_good or approved or self.observed.has_passed(self.candidate)
+
+
+class BlockerRule(NamedTuple):
+    order: int  # the lowest that applies is the one that is reported
+    applies_to: set[RestartKind]
+    check: Callable[[Restart], Blocker | None]
+
+
+def blockers_of(restart: Restart) -> Iterator[Blocker]:
+    for name, rule in rules().items():
+        if restart.kind in rule.applies_to and (blocker := rule.check(restart)):
+            yield blocker._replace(name=name)
+
+
+def first_blocker(restart: Restart) -> Blocker | None:
+    return next(blockers_of(restart), None)
+
+
+@cache
+def rules() -> dict[str, BlockerRule]:
+    modules = (module.name for module in iter_modules(blockers.__path__))
+    found = {name.replace("_", "-"): import_module(f"{blockers.__name__}.{name}").RULE for name in modules}
+    return dict(sorted(found.items(), key=lambda item: item[1].order))
+
+
+def restart_for(candidate: Candidate, observed: Observed, desired: Desired) -> Restart:
+    return Restart(_kind(candidate, observed, desired), candidate, observed, desired)
+
+
+def must_leave_file(observed: Observed, config: NodeConfig) -> bool:
+    """Not even a pause leaves a node on patches that have not passed."""
+    return observed.file_is_unverified or (observed.file_has_failed and config.switch is not Switch.PAUSE)
+
+
+def _kind(candidate: Candidate, observed: Observed, desired: Desired) -> RestartKind:
+    state, is_target = observed.state, candidate is desired.target
+    on_disk = observed.is_on_disk(candidate) and not observed.file_is_unverified
+    if is_target and desired.config.reverting:
+        return RestartKind.NONE if on_disk else RestartKind.REVERT
+    if candidate.change:
+        in_force = observed.has_passed(candidate) and candidate.change == desired.fallbacks[0].change
+    else:
+        in_force = not is_target or (on_disk and not state.applied_change)
+    if on_disk:
+        return RestartKind.NONE if in_force else RestartKind.IN_PLACE
+    if must_leave_file(observed, desired.config) and (in_force or not is_target):
+        return RestartKind.ROLLBACK
+    return RestartKind.REPAIR if in_force else RestartKind.CHANGE

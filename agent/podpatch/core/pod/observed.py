@@ -1,0 +1,113 @@
+"""What is true of one pod on its node right now, and the questions that the decisions ask about it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from podpatch.core.pod import base
+from podpatch.core.pod.changes import Candidate
+from podpatch.core.pod.checks import ProbeResult
+from podpatch.core.pod.ids import CandidateKey, Uid
+from podpatch.core.pod.listing import ManifestFile
+from podpatch.core.pod.state import Failure, PodState
+
+
+class PodInstance(NamedTuple):
+    """One run of a pod, as its folder under /var/log/pods shows it."""
+
+    uid: Uid
+    started: bool  # every container has a log
+    restarts: int
+    logged: float  # when it last did, by the wall clock
+
+
+class LogTail(NamedTuple):
+    last_error: str = ""
+    last_line: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observed:
+    now: float  # seconds since boot
+    time_of_day: str = ""  # for people only
+    state: PodState
+    file: ManifestFile
+    unused_uid: Uid
+    instances: tuple[PodInstance, ...] = ()  # the one that logged last comes first
+    probe: ProbeResult | None = None  # the latest result of the check in force
+    baseline: frozenset[str] = frozenset()  # what the pod could do when no attempt was under way
+    log_tail: LogTail = LogTail()  # noqa: RUF009
+    watched_since: float = 0  # by this process
+    has_started: bool = False  # in this boot, so the kubelet is past its first moments
+    unhealthy_since: float = 0  # when it last passed its checks, or its manifest last changed
+
+    # The file on disk.
+
+    def is_on_disk(self, candidate: Candidate) -> bool:
+        """Whether writing this candidate would change nothing that runs."""
+        if candidate.exact:
+            return not base.is_output(self.file, self.state)
+        return self.file.revision == candidate.revision and not self.file_is_edited
+
+    @property
+    def attempt_is_on_disk(self) -> bool:
+        attempt = self.state.attempt
+        return attempt is not None and (attempt.uid, attempt.revision) == (self.file.uid, self.file.revision)
+
+    @property
+    def file_is_edited(self) -> bool:
+        return base.is_edited(self.file, self.state)
+
+    @property
+    def file_has_failed(self) -> bool:
+        return any(failure.revision == self.file.revision for failure in self.state.failures)
+
+    @property
+    def file_is_unverified(self) -> bool:
+        """It has patches that have not passed here, so it may not stay without an attempt."""
+        origin = base.origin_of(self.file, self.state)
+        return origin is not None and origin.unverified
+
+    def has_drifted_from(self, candidate: Candidate) -> bool:
+        """Whether podpatch had written this change, and another writer has taken it away."""
+        interrupted = self.file_is_unverified and not self.file_is_edited
+        return bool(candidate.change) and candidate.change == self.state.applied_change and not interrupted
+
+    @property
+    def is_contested(self) -> bool:
+        return self.now < self.state.backoff_until
+
+    # What is known of a candidate.
+
+    def has_passed(self, candidate: Candidate) -> bool:
+        return candidate.change in self.state.passed
+
+    def is_verified(self, candidate: Candidate) -> bool:
+        """It is on disk, and this very instance was seen to work with it, in this boot."""
+        seen = self.state.verified == verified_token(self.file.uid, candidate.key)
+        return seen and self.is_on_disk(candidate) and (self.has_passed(candidate) or not candidate.change)
+
+    def failure_of(self, candidate: Candidate) -> Failure | None:
+        matches = (it for it in self.state.failures if candidate.key == it.key or candidate.revision == it.revision)
+        return next(matches, None)
+
+    # The running pod. A problem is empty if there is none, and None until a probe has returned.
+
+    @property
+    def problem(self) -> str | None:
+        """By the built-in check alone. A patch's check that fails now may be just what the next change fixes."""
+        if self.probe is None:
+            return None
+        if not any(instance.started for instance in self.instances):
+            return "the kubelet has no container log for it (for a folder with no kubelet, use --no-verify)"
+        return "" if self.probe.works else self.probe.detail
+
+    @property
+    def any_problem(self) -> str | None:
+        return self.problem or (self.probe and ("" if self.probe.passes else self.probe.detail))
+
+    def is_unhealthy_for(self, seconds: float) -> bool:
+        return bool(self.any_problem) and self.now - self.unhealthy_since >= seconds
+
+
+def verified_token(uid: Uid, key: CandidateKey) -> str:
+    return f"{uid}/{key}"

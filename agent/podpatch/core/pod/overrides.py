@@ -1,0 +1,61 @@
+"""How a manifest differs from the provider's, flag by flag, for the node's report. Node readers see all of it."""
+
+from functools import lru_cache
+
+from podpatch.core.pod.changes import Candidate, parse
+from podpatch.core.pod.listing import ManifestFile
+from podpatch.core.pod.state import PodState
+from podpatch.core.report import Override
+from podpatch.manifest.pod import Manifest
+from podpatch.patch.document import Patch
+from podpatch.patch.summary import Difference, differences, patch_differences
+
+HIDDEN = "(hidden)"
+HAND_EDIT = "(hand edit)"
+MAX_SUMMARY = 10
+
+
+def overrides_of(state: PodState, file: ManifestFile, running: Candidate | None) -> tuple[Override, ...]:
+    provider, base = parse(state.provider, state.file), parse(state.base, state.file)
+    first = parse(state.first_provider, state.file) if state.first_provider else provider
+    # The rendered manifest, where it is the same, since each nudge makes the file a new key of the cache.
+    current = running.manifest if running and running.revision == file.revision else file.manifest
+    found = _overrides(first, provider, base, current, running.patches if running else ())
+    if running and running.mode is not None and running.mode != state.mode:
+        patch = next(it.name for it in reversed(running.patches) if it.mode is not None)
+        return (*found, Override(field="mode", provider=f"{state.mode:04o}", running=f"{file.mode:04o}", patch=patch))
+    return found
+
+
+def change_summary(before: Candidate, after: Candidate) -> tuple[str, ...]:
+    return _summary(before.manifest, after.manifest, after.patches)
+
+
+@lru_cache(maxsize=4)
+def _summary(before: Manifest, after: Manifest, patches: tuple[Patch, ...]) -> tuple[str, ...]:
+    return tuple(str(_redacted(it)) for it in differences(before.pod, after.pod, patches)[:MAX_SUMMARY])
+
+
+@lru_cache(maxsize=8)
+def _overrides(
+    first: Manifest, provider: Manifest, base: Manifest, current: Manifest, patches: tuple[Patch, ...]
+) -> tuple[Override, ...]:
+    authors = {it.field: it.patch for it in patch_differences(base.pod, patches)}
+    by_provider = {it.field: _redacted(it) for it in differences(first.pod, provider.pod, patches)}
+    return tuple(
+        Override(
+            field=it.field,
+            provider=it.before,
+            running=it.after,
+            patch=authors.get(it.field, HAND_EDIT),
+            provider_changed=it.field in by_provider,
+            provider_was=by_provider[it.field].before if it.field in by_provider else None,
+        )
+        for it in map(_redacted, differences(provider.pod, current.pod, patches))
+    )
+
+
+def _redacted(difference: Difference) -> Difference:
+    if not difference.sensitive:
+        return difference
+    return difference._replace(before=difference.before and HIDDEN, after=difference.after and HIDDEN)

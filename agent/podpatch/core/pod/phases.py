@@ -1,0 +1,94 @@
+"""The phases of the state machine. docs/contributing.md has the diagram, and transitions.py the rules.
+
+Idle, Starting, Checking and Soaking are stored in the node's state. Verified, Failed and Inconclusive end an attempt,
+and are acted on in the same pass. Times are seconds since boot, so a clock that jumps can't move a deadline.
+"""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from podpatch.core.pod.ids import CandidateKey, ChangeKey, Revision, Uid
+from podpatch.core.report import Outcome
+
+
+class Purpose(StrEnum):
+    CHANGE = "change"
+    REPAIR = "repair"  # of drift
+    ROLLBACK = "rollback"
+    RESTORE = "restore"  # the base's exact bytes
+    EDIT = "edit"  # a new uid for a hand edit, which would otherwise restart nothing
+    CONFIRM = "confirm"  # nothing is written: the file is right, but its pod has not been seen to work
+
+
+class Attempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One try at running one version of the manifest."""
+
+    purpose: Purpose
+    key: CandidateKey  # empty if the manifest is not one of the candidates, as after a hand edit
+    change: ChangeKey
+    revision: Revision
+    uid: Uid  # as in the file
+    new_uid: bool  # podpatch generated it, so it identifies the new instance exactly
+    previous: bytes  # the manifest that the kubelet ran before
+    boot: str
+    began: float
+    timeout: float
+    soak: float
+    checks: tuple[str, ...] = ()  # the patches' own
+    failure_threshold: int = 3
+    baseline: frozenset[str] = frozenset()  # what the old instance could do, so the new one must too
+    worked_before: bool = False  # on this node
+    passed_elsewhere: bool = False
+    unhealthy_before: bool = False  # so a failure says nothing about the patches
+    api_outage: bool = False  # the API server was unreachable at some point since `began`
+
+
+class _Phase(Struct, frozen=True, tag=True):
+    pass
+
+
+class Idle(_Phase, frozen=True):
+    """No attempt is under way."""
+
+
+class Starting(_Phase, frozen=True):
+    """The manifest is written, and the kubelet has not started the new instance yet."""
+
+    attempt: Attempt
+    old_stopped: float | None = None
+
+
+class Checking(_Phase, frozen=True):
+    """The new instance has started, and has not passed its checks yet."""
+
+    attempt: Attempt
+    since: float
+
+
+class Soaking(_Phase, frozen=True):
+    """The checks have passed, and must keep passing."""
+
+    attempt: Attempt
+    since: float
+    restarts: int  # any more than this is a crash
+
+
+class Verified(_Phase, frozen=True):
+    proof: str  # what was seen
+
+
+class Failed(_Phase, frozen=True):
+    outcome: Outcome
+    reason: str
+
+
+class Inconclusive(_Phase, frozen=True):
+    """No verdict on the change, which is tried again later."""
+
+    reason: str
+    roll_back: Failed | None = None  # None: the manifest has worked before, and stays
+
+
+ActivePhase = Starting | Checking | Soaking
+FinalPhase = Verified | Failed | Inconclusive

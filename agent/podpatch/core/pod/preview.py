@@ -1,0 +1,44 @@
+"""What `apply` or `revert` would do to a pod, worked out before anything is written."""
+
+from typing import NamedTuple
+
+from podpatch.core.pod import base
+from podpatch.core.pod.actions import mode_of
+from podpatch.core.pod.blocker import Blocker
+from podpatch.core.pod.changes import Candidate
+from podpatch.core.pod.desired import NodeConfig, desired_for
+from podpatch.core.pod.gate import blockers_of, restart_for
+from podpatch.core.pod.ids import Uid
+from podpatch.core.pod.listing import ManifestFile
+from podpatch.core.pod.observed import Observed
+from podpatch.core.pod.state import PodState
+from podpatch.core.report import State
+
+
+class Preview(NamedTuple):
+    file: ManifestFile
+    current: bytes  # the file without the uid of its handover
+    target: Candidate
+    mode: int
+    restarts: bool
+    removed: tuple[str, ...]  # the patches that are applied now, and would not be any more
+
+
+def preview(state: PodState | None, file: ManifestFile, config: NodeConfig) -> Preview | Blocker:
+    """Of the blockers, only a refusal is returned. The others are about the moment, and are waited for."""
+    refreshed = base.refresh(state, file, config, state.boot if state else "")
+    if isinstance(refreshed, Blocker):
+        return refreshed
+    desired = desired_for(refreshed, config)
+    target = desired.target
+    if isinstance(target, Blocker):
+        return target
+    observed = Observed(now=0, state=refreshed, file=file, unused_uid=Uid(""))
+    blockers = blockers_of(restart_for(target, observed, desired))
+    if refusal := next((it for it in blockers if it.state is State.REFUSED), None):
+        return refusal
+    applied = desired.applied.names if desired.applied and refreshed.applied_change else ()
+    removed = tuple(name for name in dict.fromkeys(applied) if name not in target.names)
+    origin = None if observed.file_is_edited else base.origin_of(file, refreshed)
+    current = origin.data if origin else file.manifest.data
+    return Preview(file, current, target, mode_of(target, refreshed), not observed.is_on_disk(target), removed)

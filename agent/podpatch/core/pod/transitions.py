@@ -1,0 +1,169 @@
+"""How an attempt moves from one phase to the next. Every phase ends by the loop's clock, whatever a probe does."""
+
+from msgspec.structs import replace
+
+from podpatch.core.pod.changes import parse
+from podpatch.core.pod.checks import ProbeResult, check_for
+from podpatch.core.pod.observed import Observed, PodInstance
+from podpatch.core.pod.phases import (
+    ActivePhase,
+    Attempt,
+    Checking,
+    Failed,
+    FinalPhase,
+    Inconclusive,
+    Purpose,
+    Soaking,
+    Starting,
+    Verified,
+)
+from podpatch.core.report import Outcome
+from podpatch.manifest import stamp
+from podpatch.manifest.pod import Manifest
+
+# The kubelet's longest back-off before it starts a replacement by itself.
+START_SECONDS = 15
+# A pod that has run here was admitted, so a late start more likely means that the kubelet misses the writes, as it does
+# once its folder is replaced. Then its listing every 20 s comes on top.
+KNOWN_GOOD_START_SECONDS = 40
+# An agent that takes over an attempt nudges for this long before it gives up on the kubelet.
+TAKEOVER_SECONDS = 3
+# How long to wait for a kubelet that is stopped, or that hangs on the API server.
+STALLED_KUBELET_SECONDS = 600
+# Probes have deadlines of their own. This long after a phase should have ended, it ends without them.
+OVERDUE_SECONDS = 30
+# The kernel counts a process's start in hundredths of a second.
+CLOCK_TICK = 0.02
+
+_CRASHED = Failed(Outcome.CRASHED, "the pod crashed")
+
+
+def next_phase(phase: ActivePhase, observed: Observed, api_reachable: bool | None) -> ActivePhase | FinalPhase:
+    if api_reachable is False:
+        phase = replace(phase, attempt=replace(phase.attempt, api_outage=True))
+    instance = _instance_of(phase.attempt, observed)
+    match phase:
+        case Starting():
+            result = _while_starting(phase, observed, instance, api_reachable)
+        case Checking():
+            result = _while_checking(phase, observed, instance)
+        case Soaking():
+            result = _while_soaking(phase, observed, instance)
+    return _attribute(result, phase.attempt, observed, api_reachable) if isinstance(result, Failed) else result
+
+
+def grace_seconds(manifest: Manifest) -> float:
+    seconds = manifest.pod["spec"].get("terminationGracePeriodSeconds")
+    return seconds if isinstance(seconds, int) else 30
+
+
+def deadline_of(phase: ActivePhase) -> float:
+    match phase:
+        case Starting(attempt, None):
+            return attempt.began + STALLED_KUBELET_SECONDS
+        case Starting(attempt, old_stopped):
+            return (old_stopped or 0) + (KNOWN_GOOD_START_SECONDS if attempt.worked_before else START_SECONDS)
+        case Checking(attempt, since):
+            return since + attempt.timeout
+        case Soaking(attempt, since):
+            return since + attempt.soak
+
+
+def _while_starting(
+    phase: Starting, observed: Observed, instance: PodInstance | None, api_reachable: bool | None
+) -> ActivePhase | FinalPhase:
+    attempt = phase.attempt
+    if instance:
+        return Checking(attempt, observed.now)
+    if api_reachable is False and (attempt.worked_before or attempt.passed_elsewhere or not attempt.change):
+        # While the API server hangs the kubelet starts no pod at all, so a rollback would gain nothing.
+        phase = Starting(attempt)
+    elif phase.old_stopped is None:
+        phase = Starting(attempt, _when_old_instance_stops(attempt, observed))
+    if observed.now < max(deadline_of(phase), observed.watched_since + TAKEOVER_SECONDS):
+        return phase
+    why = "the node may not admit it (its requests or node selector), or the kubelet is stopped"
+    failed = Failed(Outcome.NOT_STARTED, f"the kubelet did not start the pod: {why}")
+    return Inconclusive("the kubelet has not acted on the manifest", failed) if phase.old_stopped is None else failed
+
+
+def _while_checking(phase: Checking, observed: Observed, instance: PodInstance | None) -> ActivePhase | FinalPhase:
+    attempt, deadline = phase.attempt, deadline_of(phase)
+    # A uid that was used before inherits its old restart count.
+    if instance and attempt.new_uid and instance.restarts:
+        return _CRASHED
+    probe = observed.probe if observed.probe and observed.probe.at >= phase.since else None
+    if probe and instance and instance.started and probe.passes and not _is_old_instance(attempt, probe):
+        return Soaking(attempt, probe.at, instance.restarts) if attempt.soak else Verified(probe.detail)
+    if not (probe and probe.at >= deadline) and not _is_overdue(phase, observed):
+        return phase
+    if not (instance and instance.started):
+        why = "the kubelet may be unable to pull its image or to mount a volume"
+        return Failed(Outcome.UNHEALTHY, f"its containers did not start within {attempt.timeout:g}s: {why}")
+    detail = "its check hangs" if not probe else "only the old instance answers" if probe.passes else probe.detail
+    return Failed(Outcome.UNHEALTHY, f"the pod did not work within {attempt.timeout:g}s: {detail}")
+
+
+def _while_soaking(phase: Soaking, observed: Observed, instance: PodInstance | None) -> ActivePhase | FinalPhase:
+    probe = observed.probe
+    if instance and instance.restarts > phase.restarts:
+        return _CRASHED
+    if probe and probe.passes and probe.at >= deadline_of(phase):
+        return Verified(probe.detail)
+    if probe and probe.misses >= phase.attempt.failure_threshold:
+        return Failed(Outcome.UNHEALTHY, f"the pod worked, then failed {probe.misses} checks in a row: {probe.detail}")
+    # A probe that keeps missing reaches the threshold by itself, however high that is.
+    if _is_overdue(phase, observed) and not (probe and probe.at > observed.now - OVERDUE_SECONDS):
+        return Failed(Outcome.UNHEALTHY, "the pod worked, but then its check hung")
+    return phase
+
+
+def _attribute(failed: Failed, attempt: Attempt, observed: Observed, api_reachable: bool | None) -> FinalPhase:
+    """Whether a failure is the change's own, or may have had another cause."""
+    if attempt.unhealthy_before:
+        return Inconclusive("the pod was already unhealthy", failed)
+    if failed.outcome is Outcome.CRASHED:
+        return failed
+    instance = _instance_of(attempt, observed)
+    is_running = instance is not None and instance.started
+    known_good = attempt.worked_before or not attempt.change
+    first_time = observed.state.retried != attempt.key
+    if attempt.api_outage:
+        if known_good and is_running:
+            return Inconclusive("the API server was unreachable")
+        # An untried change that runs may itself cut the node off, so it gets only one more attempt.
+        if not is_running or attempt.passed_elsewhere or first_time:
+            return Inconclusive("the API server was unreachable", failed)
+    # With no cluster to ask, an outage is the likely cause when the same manifest worked until this write.
+    worked_until_now = attempt.worked_before and attempt.purpose is not Purpose.CHANGE
+    if api_reachable is None and worked_until_now and (is_running or first_time):
+        return Inconclusive("the API server may be unreachable", None if is_running else failed)
+    return failed
+
+
+def _is_overdue(phase: ActivePhase, observed: Observed) -> bool:
+    return observed.now >= max(deadline_of(phase), observed.watched_since) + OVERDUE_SECONDS
+
+
+def _when_old_instance_stops(attempt: Attempt, observed: Observed) -> float | None:
+    """None while the old kube-proxy still answers: the kubelet has not acted, and there is nothing to undo."""
+    if not any(target.protocol == "sync" for target in check_for(observed.file.manifest)):
+        return max(observed.now, attempt.began + grace_seconds(parse(attempt.previous, observed.file.name)))
+    probe = observed.probe
+    stopped = probe and probe.at >= attempt.began and not (probe.answers and _is_old_instance(attempt, probe))
+    return observed.now if stopped else None
+
+
+def _is_old_instance(attempt: Attempt, probe: ProbeResult) -> bool:
+    restarts_pod = attempt.new_uid or attempt.purpose is Purpose.RESTORE
+    return restarts_pod and probe.process_started is not None and probe.process_started < attempt.began - CLOCK_TICK
+
+
+def _instance_of(attempt: Attempt, observed: Observed) -> PodInstance | None:
+    instances = [it for it in observed.instances if it.uid == attempt.uid or not attempt.uid]
+    if attempt.purpose is Purpose.RESTORE:
+        # The base's uid is the kubelet's own hash, and may still have a log folder from before the patch.
+        old_uid = stamp.uid(parse(attempt.previous, observed.file.name).pod)
+        written = observed.file.modified
+        instances = [it for it in instances if it.logged >= written and (it.uid != old_uid or attempt.uid)]
+    return instances[0] if instances else None

@@ -1,0 +1,83 @@
+"""The node's state in this process's memory, kept in step with the file, which the other owner writes too."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from msgspec.structs import replace
+
+from podpatch.core.pod.state import NodeState, Owner, PodState
+from podpatch.errors import Refusal
+from podpatch.node.locks import StateLocks
+from podpatch.node.store import Store
+from podpatch.runtime.settings import AgentSettings
+
+
+class LockedOut(Refusal):
+    pass
+
+
+class SharedState:
+    def __init__(self, settings: AgentSettings) -> None:
+        self.store = Store(settings.state)
+        self.locks = StateLocks(settings.state)
+        self.current = NodeState()
+        self._owner = settings.owner
+        self._retry = settings.retry
+        self._loaded = False
+
+    def begin_pass(self) -> bool:
+        """False while the other owner is in the middle of a pass. After True, call `end_pass`."""
+        with writing("state", str(self.store.path)):
+            if not self.locks.lock(self._owner):
+                raise LockedOut(
+                    "another podpatch is at work on this node, and holds the lock", file=str(self.store.path)
+                )
+            if not self.locks.take_turn():
+                return False
+            try:
+                self._merge(self.store.saved, self.store.load())
+            except BaseException:
+                self.end_pass()
+                raise
+        return True
+
+    def end_pass(self) -> None:
+        self.locks.end_turn()
+
+    def with_pod(self, name: str, pod: PodState | None) -> NodeState:
+        others = {it: state for it, state in self.current.pods.items() if it != name}
+        return replace(self.current, pods={**others, name: pod} if pod else others)
+
+    def save(self, state: NodeState) -> None:
+        with writing("state", str(self.store.path)):
+            self.store.save(state)
+
+    def forget(self) -> None:
+        """Delete all that is this owner's."""
+        others = {name: pod for name, pod in self.current.pods.items() if pod.owner is not self._owner}
+        with writing("state", str(self.store.path)):
+            if others:
+                self.store.end_revert(self._owner)
+            else:
+                self.store.delete()
+        keeps_cluster_cache = others and self._owner is Owner.LOCAL
+        self.current = replace(self.current, pods=others) if keeps_cluster_cache else NodeState(pods=others)
+
+    def _merge(self, before: NodeState, stored: NodeState | None) -> None:
+        if stored is not None:
+            # What a full disk has kept this process from saving still holds, unless the other owner has taken the pod.
+            own = self.current.pods_of(self._owner).items()
+            unsaved = {it: pod for it, pod in own if pod != before.pods.get(it) == stored.pods.get(it)}
+            self.current = replace(stored, pods=stored.pods | unsaved)
+        if self._retry and not self._loaded:
+            self.current = self.current.after_retry(self._owner)
+        self._loaded = True
+
+
+@contextmanager
+def writing(what: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        fix = "Run as root, on a disk that is writable and has room."
+        raise Refusal(f"the {what} can't be written: {error.strerror}", fix, file=path) from None

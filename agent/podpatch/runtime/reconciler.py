@@ -1,0 +1,162 @@
+"""One pass over one pod: observe it, ask for the next action, save the state, and write the manifest."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from podpatch.core.pod import base
+from podpatch.core.pod.actions import Action
+from podpatch.core.pod.blocker import Blocker
+from podpatch.core.pod.checks import check_in_force
+from podpatch.core.pod.decide import after_internal_error, next_action
+from podpatch.core.pod.desired import NodeConfig, desired_for
+from podpatch.core.pod.listing import ManifestFile
+from podpatch.core.pod.observed import Observed
+from podpatch.core.pod.phases import Checking, Purpose, Soaking
+from podpatch.core.pod.pod_report import blocked_report, pod_report
+from podpatch.core.pod.state import PodState
+from podpatch.core.report import IN_PROGRESS, REVERT, PodReport, State
+from podpatch.errors import Refusal
+from podpatch.node import boot
+from podpatch.node.folder import Folder
+from podpatch.node.monitor import Monitor
+from podpatch.runtime.node_state import SharedState, writing
+from podpatch.runtime.settings import AgentSettings
+
+# Seconds until the next pass, unless something wakes the loop.
+JUST_STARTED = 0.01
+IN_ATTEMPT = 0.05
+IN_SOAK = 0.25
+UNSETTLED = 1.0
+IDLE = 10.0
+# A pod that exits at once is restarted within this time, and the restart takes 0.1 s. A rollback that is written
+# during it ends one second sooner, since the kubelet looks at its containers once a second.
+FIRST_RESTART_SECONDS = 1.5
+
+
+class PodReconciler:
+    def __init__(
+        self, pod: str, settings: AgentSettings, folder: Folder, shared: SharedState, wake: Callable[[], None]
+    ) -> None:
+        self.pause = IDLE
+        self._pod = pod
+        self._folder = folder
+        self._shared = shared
+        self._monitor = Monitor(settings.logs, wake)
+        self._boot = boot.boot_id()
+        self._repairs = self._rollbacks = 0
+        self._repair_cause = ""
+        self._gap: float | None = None
+        self._writable_for = ""  # the change for which this node has shown that it can write
+
+    def reconcile(self, file: ManifestFile | Blocker, config: NodeConfig) -> PodReport:
+        self.pause = UNSETTLED
+        try:
+            report = self._without_manifest(file, config) if isinstance(file, Blocker) else self._act(file, config)
+        except Exception as error:  # one odd manifest must not stop the other pods, or keep the startup taint on
+            reason = str(error) if isinstance(error, Refusal) else f"podpatch has failed on this manifest: {error!r}"
+            report = blocked_report(self._pod, Blocker(State.UNREADABLE, reason), config)
+            if isinstance(file, ManifestFile) and (state := self._state) and state.owner is config.owner:
+                rollback = after_internal_error(state, file, reason)
+                report = _blocked_by(_write_error(lambda: self._apply(rollback, file)), report)
+        counters = {"repairs": self._repairs, "rollbacks": self._rollbacks, "gap_seconds": self._gap}
+        return replace(report, repair_cause=self._repair_cause, **counters)
+
+    @property
+    def _state(self) -> PodState | None:
+        return self._shared.current.pods.get(self._pod)
+
+    def _without_manifest(self, blocker: Blocker, config: NodeConfig) -> PodReport:
+        if (state := self._state) and state.owner is config.owner and blocker.state is State.MISSING:
+            self._shared.current = self._shared.with_pod(self._pod, base.without_manifest(state))
+        return self._blocked(blocker, config)
+
+    def _blocked(self, blocker: Blocker, config: NodeConfig) -> PodReport:
+        self.pause = UNSETTLED if blocker.state in IN_PROGRESS else IDLE
+        return blocked_report(self._pod, blocker, config)
+
+    def _act(self, file: ManifestFile, config: NodeConfig) -> PodReport:
+        state = base.refresh(self._state, file, config, self._boot)
+        if isinstance(state, Blocker):
+            return self._blocked(state, config)
+        desired = desired_for(state, config)
+        check = check_in_force(file, state, desired)
+        observed = self._monitor.observe(file, state, check)
+        action = next_action(observed, desired)
+        # The write comes first, so that working out the report does not delay a repair.
+        failure = _write_error(lambda: self._apply(action, file))
+        desired = desired_for(action.state, config) if action.state else desired
+        report = pod_report(observed, desired, action)
+        if not failure and report.asks not in ("", REVERT, self._writable_for):
+            failure = _write_error(lambda: self._check_writable(file))
+        self._writable_for = "" if failure else report.asks or self._writable_for
+        self.pause = UNSETTLED if failure else _pause_after(action, observed, report)
+        if config.verify:
+            attempt = action.state.attempt if action.state else None
+            self._monitor.probe(check, attempt or state.attempt, every=max(0.1, self.pause * 0.9))
+        return _blocked_by(failure, report)
+
+    def _apply(self, action: Action, file: ManifestFile) -> None:
+        if action.write:
+            self._save_before_write(action)
+            with writing("manifest", str(self._folder.path / file.name)):
+                if not self._folder.write(file, action.write):
+                    return  # another writer was faster, so the decision is out of date
+        self._shared.current = self._shared.with_pod(self._pod, action.state)
+        if action.begins is Purpose.REPAIR and action.state:
+            self._repairs += 1
+            self._repair_cause = "reboot" if action.state.rebooted else "drift"
+        self._rollbacks += action.begins is Purpose.ROLLBACK
+        self._gap = round(action.gap, 3) if action.gap else self._gap
+
+    def _save_before_write(self, action: Action) -> None:
+        saved, state = self._shared.store.saved.pods.get(self._pod), action.state
+        base_is_saved = saved is not None and state is not None and saved.base == state.base
+        # The next agent needs no record to verify what has worked before, so a repair does not wait for the disk.
+        known = (
+            saved
+            and state
+            and state.attempt
+            and state.attempt.worked_before
+            and saved.imposed_mode == state.imposed_mode
+        )
+        if action.begins is Purpose.REPAIR and base_is_saved and known:
+            return
+        try:
+            self._shared.save(self._shared.with_pod(self._pod, state))
+        except Refusal:
+            # A full disk must not stop a rollback or a repair. They are safe for as long as the base is saved.
+            if action.begins is Purpose.CHANGE or not base_is_saved:
+                raise
+
+    def _check_writable(self, file: ManifestFile) -> None:
+        """A canary that can't write would use up the attempts of a good change, and hide its own problem."""
+        self._shared.save(self._shared.current)
+        with writing("manifest", str(self._folder.path / file.name)):
+            self._folder.check_writable(file)
+
+
+def _write_error(operation: Callable[[], None]) -> str:
+    try:
+        operation()
+    except Refusal as refusal:
+        return str(refusal)
+    return ""
+
+
+def _blocked_by(error: str, report: PodReport) -> PodReport:
+    return replace(report, state=State.BLOCKED, reason=error, asks="", trying="", stable=False) if error else report
+
+
+def _pause_after(action: Action, observed: Observed, report: PodReport) -> float:
+    phase = action.state.phase if action.state else None
+    if isinstance(phase, Soaking):
+        return IN_SOAK
+    if isinstance(phase, Checking) and observed.now < phase.since + FIRST_RESTART_SECONDS:
+        return JUST_STARTED
+    if action.write or (action.state and action.state.attempt):
+        return IN_ATTEMPT
+    missed = observed.probe is not None and not observed.probe.passes and report.healthy
+    # A node may wait for its stage for hours, and the cluster wakes the loop when that ends.
+    waits = report.state in IN_PROGRESS and not (report.blocker == "deferred" and report.stable)
+    return UNSETTLED if missed or waits or report.state is State.SICK else IDLE
