@@ -2,7 +2,8 @@
 {{- define "podpatch.patches" -}}
   {{- $packed := "" -}}
   {{- range $name, $text := . -}}
-    {{- if contains "\x00" $text -}}
+    {{- /* To a regular expression, a byte that is not UTF-8 looks like U+FFFD. */ -}}
+    {{- if regexMatch `[\x00\x{fffd}]` (replace "\ufffd" "" $text) -}}
       {{- fail (printf "%s is not UTF-8 text. Save it as UTF-8, which is all that Helm passes on." $name) -}}
     {{- end -}}
     {{- $text = trimPrefix "\ufeff" $text -}}

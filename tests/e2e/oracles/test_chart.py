@@ -99,7 +99,7 @@ def test_the_namespace_can_be_left_out(template):
             "a:\r\n  b",
             "a\n\n\n",
         ],
-        ["a: <no value>\r\nb: '\x85 \u2028 \\u0041 😀'\n"],
+        ["a: <no value>\r\nb: '\x85 \u2028 \\u0041 😀 \ufffd'\n"],
     ],
     ids=["block", "quoted"],
 )
@@ -109,6 +109,12 @@ def test_helm_retypes_nothing(template, tmp_path, texts):
         (tmp_path / name).write_bytes(text.encode("utf-8-sig"))
         options += ["--set-file", "patches.{}={}".format(name.replace(".", r"\."), tmp_path / name)]
     assert patches_in(parsed(template({}, *options).stdout)) == sources
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_patch_in_another_encoding_is_named(template, tmp_path, encoding):
+    (tmp_path / "a").write_text("pod: kube-proxy # café\n", encoding)
+    assert "a is not UTF-8" in template({}, f"--set-file=patches.a={tmp_path}/a", check=False).stderr
 
 
 @pytest.mark.parametrize(
