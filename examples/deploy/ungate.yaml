@@ -89,7 +89,7 @@ spec:
           - name: ungate
             # A copy of its own, best by digest and in another registry. Don't change it when you upgrade the agents.
             image: registry.invalid/podpatch-ungate:0.1.0
-            args: [ungate, --older-than=10m]
+            args: [ungate, --older-than=10m, --startup-taint=startup-taint.cluster-autoscaler.kubernetes.io/podpatch]
             resources:
               requests: {cpu: 50m, memory: 128Mi}
               limits: {memory: 512Mi}

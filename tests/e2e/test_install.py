@@ -208,16 +208,18 @@ def test_helm_installs_upgrades_and_rolls_back(cluster, node):
 
 
 def test_the_ungate_job_runs_under_the_taint_and_can_do_nothing_else(cluster):
-    node = cluster.add_node(taints=[f"{STARTUP_TAINT}:NoSchedule"])
+    key = "example.com/unpatched"  # in place of the default, as the example's comment describes
+    node = cluster.add_node(taints=[f"{key}:NoSchedule"])
     cluster.kubectl("create", "namespace", "podpatch")
-    cluster.apply(example(cluster, "ungate.yaml").replace("--older-than=10m", "--older-than=1s"))
+    text = example(cluster, "ungate.yaml").replace("--older-than=10m", "--older-than=1s")
+    cluster.apply(text.replace(STARTUP_TAINT, key))
     token = cluster.kubectl("-n", "podpatch", "create", "token", "podpatch-ungate").stdout.strip()
     path = f"/api/v1/nodes/{node.name}"
     eventually(lambda: outcome(cluster, token, "PATCH", path, annotate("x")) == "refused", "the policy to load")
     assert outcome(cluster, token, "PATCH", path, {"spec": {"taints": [THEIRS]}}) == "refused"
 
     cluster.kubectl("-n", "podpatch", "create", "job", "now", "--from=cronjob/podpatch-ungate")
-    eventually(lambda: STARTUP_TAINT not in node.taints(), "the job to remove the taint")
+    eventually(lambda: key not in node.taints(), "the job to remove the taint")
 
 
 def test_no_agent_is_meant_for_an_autopilot_node_whatever_the_users_affinity(control_plane):
