@@ -2,14 +2,14 @@
 ARG BASE=python:3.13-slim
 FROM ${BASE}
 
-# Wheels only, so that neither amd64 nor arm64 needs a compiler. The agent uses little of anyio and lightkube, so
-# their bytecode is left to the imports in the last step.
+# Wheels only, so that neither amd64 nor arm64 needs a compiler. The agent uses little of anyio, so its
+# bytecode is left to the imports in the last step.
 COPY requirements/runtime.txt /opt/podpatch/requirements.txt
 RUN export PYTHONDONTWRITEBYTECODE=1 \
  && python3 -m venv --without-pip /opt/podpatch \
  && python3 -m pip --python /opt/podpatch/bin/python install --quiet --no-cache-dir --no-compile \
       --require-hashes --only-binary :all: --requirement /opt/podpatch/requirements.txt \
- && /opt/podpatch/bin/python -m compileall -q --invalidation-mode unchecked-hash -x 'anyio|lightkube' /opt/podpatch/lib \
+ && /opt/podpatch/bin/python -m compileall -q --invalidation-mode unchecked-hash -x anyio /opt/podpatch/lib \
  && echo /opt/podpatch/src > "$(echo /opt/podpatch/lib/python3*/site-packages)/podpatch.pth" \
  && printf '#!/opt/podpatch/bin/python -I\nfrom podpatch.cli import main\nmain()\n' > /usr/local/bin/podpatch \
  && chmod 755 /usr/local/bin/podpatch
@@ -19,8 +19,8 @@ RUN export PYTHONDONTWRITEBYTECODE=1 \
 COPY agent/podpatch /opt/podpatch/src/podpatch
 RUN chmod -R a+rX /opt/podpatch/src \
  && /opt/podpatch/bin/python -m compileall -q --invalidation-mode unchecked-hash /opt/podpatch/src \
- && /opt/podpatch/bin/python -I -c 'import podpatch.cli.run, podpatch.cluster.agent.link, podpatch.runtime.metrics, \
-      encodings.idna, httpcore2, jsonpatch, tree_sitter_bash, watchdog.observers' \
+ && /opt/podpatch/bin/python -I -c 'import podpatch.cli.run, podpatch.cluster.agent.client, podpatch.runtime.agent, \
+      podpatch.runtime.metrics, encodings.idna, jsonpatch, tree_sitter_bash, watchdog.observers' \
  && podpatch run --help > /dev/null
 
 ENTRYPOINT ["podpatch"]

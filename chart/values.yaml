@@ -10,7 +10,7 @@ image: registry.invalid/podpatch:0.1.0
 pullSecrets: []
 
 # File name: its text. They apply in name order. Keep the `|`, so that Helm retypes nothing.
-# Helm can't check a patch. This does: helm template ./chart -f values.yaml > install.yaml; podpatch diff -p install.yaml MANIFEST
+# Helm can't validate a patch. This does: podpatch diff -p values.yaml MANIFEST
 patches: {}
 #  faster-sync.yaml: |
 #    apiVersion: podpatch/v1

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,11 @@ def test_a_flag_left_blank_draws_a_warning_and_one_removed_on_purpose_does_not(t
     assert f"a.yaml:4: {blank!r} has no value, which removes it" in result.stderr if blank else result.stderr == ""
 
 
+def test_a_values_file_on_standard_input_gives_the_same_patches():
+    values = json.dumps({"patches": {EXAMPLE.name: EXAMPLE.read_text()}})
+    assert CliRunner().invoke(main, ["daemonset", "-p", "-"], input=values).stdout == daemonset("-p", EXAMPLE).stdout
+
+
 def test_it_warns_of_no_image_and_of_no_patches():
     result = daemonset()
     assert result.exit_code == 0
@@ -86,10 +92,11 @@ def test_a_risky_patch_is_printed_with_a_warning(tmp_path):
         ("a.yaml", "apiVersion: podpatch/v1\npod: etcd\nflags: {log-level: debug}\n", "a.yaml:2: etcd must change one"),
         ("kube-apiserver.yaml", "metadata: {labels: {a: b}}\n", "`podpatch apply` or `podpatch run`"),
         ("a.yaml", HEAD + "flags: {iptables-min-sync-period: 2}\n", "a.yaml:3: "),
+        ("a.yaml", HEAD + "flags: {v: 2}\nhealth: {checks: ['tcp://kube-dns:53']}\n", "a.yaml:4: "),
         ("a.yaml", HEAD + "flag: {v: 2}\n", "Did you mean 'flags'?"),
         ("a.yaml", HEAD + "flags: {v: 2}\n#" + "$" * 33_000, "carries at most 65,536"),
     ],
-    ids=["etcd", "api-server", "flag", "key", "size"],
+    ids=["etcd", "api-server", "flag", "check", "key", "size"],
 )
 def test_a_patch_that_would_fail_prints_nothing_to_apply(tmp_path, name, text, words):
     (tmp_path / name).write_text(text)

@@ -162,8 +162,8 @@ def daemonset(ctx: click.Context, /, patch_paths: tuple[Path, ...], **given: Any
     from podpatch.install.control_plane import refuse_etcd_and_api_server
     from podpatch.install.objects import install_yaml
     from podpatch.node.patch_files import read_sources
-    from podpatch.patch.document import load_patches, passed_over
-    from podpatch.patch.render import patch_warnings
+    from podpatch.patch.document import load_patches, skipped_files
+    from podpatch.patch.lint import patch_warnings
 
     settings = Settings(**{name: value for name, value in given.items() if value is not None})
     _refuse_options_with_no_effect(ctx, settings)
@@ -172,7 +172,7 @@ def daemonset(ctx: click.Context, /, patch_paths: tuple[Path, ...], **given: Any
     refuse_etcd_and_api_server(patches)
     text = install_yaml(sources, settings)
 
-    for note in passed_over(sources, patches):
+    for note in skipped_files(sources, patches):
         say("Note", note)
     warnings = list(patch_warnings(patches))
     if not patches and not settings.relay_only:
