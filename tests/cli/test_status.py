@@ -115,10 +115,10 @@ def test_watch_prints_each_change_once(fleet):
     assert [json.loads(line)["counts"] for line in result.stdout.splitlines()] == [{"applying": 1}, {"patched": 1}]
 
 
-@pytest.mark.parametrize("command", ["status --wait 1h", "pause --all", "resume --all", "retry", "snapshot"])
-def test_not_installed_is_a_sentence(fleet, tmp_path, command):
+@pytest.mark.parametrize("command", ["status --wait 1h", "pause --all", "resume --all", "retry", "freeze --all"])
+def test_not_installed_is_a_sentence(fleet, command):
     fleet.remove(DAEMONSET)
-    result = fleet.podpatch(*command.split(), *[tmp_path / "out"] * (command == "snapshot"))
+    result = fleet.podpatch(*command.split())
     assert (result.exit_code, fleet.writes()) == (2, [])
     assert result.stderr.startswith("Error: podpatch is not installed in context 'fake'")
 
