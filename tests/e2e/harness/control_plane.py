@@ -2,9 +2,7 @@
 
 import http.client
 import json
-import os
 import secrets
-import signal
 import ssl
 import time
 from base64 import b64decode, b64encode
@@ -90,12 +88,8 @@ class ControlPlane(Host):
     @contextmanager
     def api_server_hung(self):
         """SIGSTOP, then SIGCONT. Connections are accepted meanwhile, but nothing is answered."""
-        pid = self._servers[0].pid
-        os.kill(pid, signal.SIGSTOP)
-        try:
+        with self._servers[0].suspended():
             yield
-        finally:
-            os.kill(pid, signal.SIGCONT)
 
     def stop_controllers(self):
         """Leaves the API server alone with its objects, as simulated nodes need."""

@@ -165,6 +165,18 @@ class Daemon:
                 os.kill(self.pid, how)
         return self.wait()
 
+    @contextmanager
+    def suspended(self):
+        """nsenter stops itself when its child stops, and continues the child when it is continued."""
+        pid, state = self.pid, Path(f"/proc/{self._nsenter.pid}/status")
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            eventually(lambda: "State:\tT" in state.read_text(), "nsenter to stop", every=0.005, timeout=10)
+            yield
+        finally:
+            os.kill(pid, signal.SIGCONT)
+            self._nsenter.send_signal(signal.SIGCONT)
+
     def kill(self):
         return self.stop(signal.SIGKILL)
 
