@@ -44,7 +44,10 @@ def control_plane(name, *flags, version="v1.34.0"):
     return as_manifest({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
 
 
-API_SERVER = control_plane("kube-apiserver", "--enable-admission-plugins=NodeRestriction", "--secure-port=6443")
+# With no version in its tag, so that a made-up flag is not refused.
+API_SERVER = control_plane(
+    "kube-apiserver", "--enable-admission-plugins=NodeRestriction", "--secure-port=6443", version="custom"
+)
 ETCD = control_plane("etcd", "--name=one", "--data-dir=/var/lib/etcd", "--snapshot-count=10000", version="3.6.4-0")
 
 

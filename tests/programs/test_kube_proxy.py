@@ -97,7 +97,7 @@ def test_a_configuration_file_overrides_all_but_a_few_flags():
     ],
 )
 def test_with_no_manifest_only_what_is_wrong_on_any_is_an_error(patch, errors):
-    assert [finding.error for finding in validate_flags(PROFILE, None, flags(patch), None)] == errors
+    assert [finding.error for finding in validate_flags(PROFILE, {}, flags(patch), None, complete=False)] == errors
 
 
 @pytest.mark.parametrize(

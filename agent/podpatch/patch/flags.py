@@ -12,12 +12,16 @@ from podpatch.errors import Refusal, did_you_mean
 from podpatch.patch.spelling import ShellText, changes_for, same_values, value_of
 from podpatch.programs.command.invocation import Invocation, flag_name, invocation_of
 from podpatch.programs.command.words import Container, items_of, variables, with_changes
+from podpatch.programs.flag_table import ONE_ITEM_EACH, FlagTable, nearest_table, tables_of
+from podpatch.programs.images import image_version
+from podpatch.programs.profiles import executable_of
 from podpatch.programs.variables import MARK, references
 
-__all__ = ["FlagValue", "Items", "check_flag", "edit_flags", "flag_name", "read_flags"]
+__all__ = ["FlagValue", "Items", "check_flag", "edit_flags", "flag_name", "new_values", "read_flags"]
 
 FlagValue = str | tuple[str, ...] | Mapping[str, str | None] | None  # set | exactly these | keys of k=v,k=v | remove
 
+_MENTION = re.compile(r"""(?:^|(?<=[\s"'(])|(?<=:[-+]))--?([A-Za-z][\w./-]*)(?=[\s"'=)}]|$)""")  # of a flag, in text
 _ASSIGNED = re.compile(r"""(?:^|[\s;])\w+\+?=("[^"]*"|'[^']*'|\([^)]*\)|\S*)""")  # what a script puts in variables
 
 
@@ -43,15 +47,21 @@ def edit_flags(
     before = _values(invocation)
     # One entry for each occurrence of the flag, None to remove it; further entries are new.
     places: dict[str, Sequence[str | None]] = {}
+    table = _table_for(container) if items or any(isinstance(it, Mapping) for it in flags.values()) else None
+    hidden, env = _hidden_flags(container, invocation), variables(container)
+    unquotable = _holding_quotes(env) if any(word.span for word in invocation.words) else set()
     for key, change in (*flags.items(), *items.items()):
         check_flag(key, change)
         name = flag_name(key)
         current = places.get(name, before.get(name, []))
-        places[name] = _changed(name, current, change)
-        _check_editable(container, invocation, name, changes=not same_values(places[name], before.get(name, [])))
+        places[name] = new_values(name, current, change, table)
+        for own_word, refusal in hidden.get(name, ()):
+            if not (own_word and same_values(places[name], before.get(name, []))):
+                raise refusal
+        kept = set(current)
         for value in places[name]:
-            if value is not None and value not in current:
-                _check_references(container, invocation, name, value)
+            if value is not None and value not in kept:
+                _check_references(name, value, env, unquotable)
 
     edited = with_changes(container, changes_for(invocation, places))
     wanted = before | {name: [value for value in values if value is not None] for name, values in places.items()}
@@ -66,7 +76,7 @@ def check_flag(key: str, change: FlagValue | Items) -> None:
         raise Refusal(f"{key!r} is not a flag's name", "Write the name alone, and its value after the colon.")
     if isinstance(change, Items):
         texts = parts = [*change.add, *change.remove]
-        if both := [item for item in change.add if item in change.remove]:
+        if both := sorted(set(change.add) & set(change.remove)):
             raise Refusal(f"{both[0]!r} is both added to and removed from flag '{name}'", "Keep one of the two.")
         if not all(item.strip() for item in parts):
             raise Refusal(f"an item of flag '{name}' is empty", "Remove it.")
@@ -92,15 +102,31 @@ def _values(invocation: Invocation) -> dict[str, list[str]]:
     return values
 
 
-def _changed(name: str, current: Sequence[str | None], change: FlagValue | Items) -> Sequence[str | None]:
-    if isinstance(change, Items | Mapping):
-        return _with_items(name, current, change)
-    values = [change] if isinstance(change, str) else list(change or ())
-    return [*values, *[None] * (len(current) - len(values))]
+def _table_for(container: Container) -> FlagTable | None:
+    program = executable_of(container) or ""
+    return nearest_table(program, image_version(str(container.get("image")))) if tables_of(program) else None
 
 
-def _with_items(name: str, current: Sequence[str | None], change: Items | Mapping[str, str | None]) -> list[str | None]:
-    """The values of a list flag, which may stand several times. A flag that loses its last item goes."""
+def new_values(
+    name: str, current: Sequence[str | None], change: FlagValue | Items, table: FlagTable | None
+) -> Sequence[str | None]:
+    """A flag's value for each occurrence after the change, None where one is removed."""
+    if not isinstance(change, Items | Mapping):
+        values = [change] if isinstance(change, str) else list(change or ())
+        return [*values, *[None] * (len(current) - len(values))]
+    kind, default = (table.types.get(name), table.defaults.get(name)) if table else (None, None)
+    # Giving a list flag replaces its default, so a change of items starts from that, unless it adds all of it anyway.
+    added = {item.lower() for item in change.add} if isinstance(change, Items) else None
+    if not current and default and kind == "strings" and added is not None and set(default.lower().split(",")) - added:
+        [value] = _with_items(name, [default], change, split=True)
+        return [] if value == default else [value or ""]
+    return _with_items(name, current, change, split=kind not in ONE_ITEM_EACH)
+
+
+def _with_items(
+    name: str, current: Sequence[str | None], change: Items | Mapping[str, str | None], *, split: bool
+) -> list[str | None]:
+    """The values of a list flag, which may be repeated. An occurrence that loses its last item is removed."""
     wanted: dict[str, str | None]
     if isinstance(change, Items):
         wanted = {item.strip(): item for item in change.add} | {item.strip(): None for item in change.remove}
@@ -110,7 +136,7 @@ def _with_items(name: str, current: Sequence[str | None], change: Items | Mappin
     def key_of(item: str) -> str:
         return (item if isinstance(change, Items) else item.partition("=")[0]).strip()
 
-    old = [value.split(",") if value else [] for value in current]
+    old = [(value.split(",") if split else [value]) if value else [] for value in current]
     keys = {key_of(item) for items in old for item in items}
     may_hide_one = None in wanted.values() and any(references(key) for key in keys - wanted.keys())
     if may_hide_one or any(isinstance(value, ShellText) for value in current):
@@ -119,30 +145,36 @@ def _with_items(name: str, current: Sequence[str | None], change: Items | Mappin
             "Give the flag's whole value as text.",
         )
     new = [[kept for item in items if (kept := wanted.get(key_of(item), item)) is not None] for items in old]
-    if added := [item for key, item in wanted.items() if item is not None and key not in keys]:
+    added = [item for key, item in wanted.items() if item is not None and key not in keys]
+    if not split:
+        new += ([item] for item in added)
+    elif added:
         last = new.pop() if new else []
         new.append([*filter(None, last), *added])
     values = [",".join(items) or None for items in new]
     return [current[at] if old[at : at + 1] == [new[at]] else value for at, value in enumerate(values)]
 
 
-def _check_editable(container: Container, invocation: Invocation, name: str, *, changes: bool) -> None:
-    """Refuses a flag that is, or may be, where an edit of whole words would miss it."""
-    spellings = "[-_]".join(re.escape(part) for part in name.split("-"))
-    mention = re.compile(rf"""(?:^|[\s"'(]|:[-+])--?{spellings}(?:[\s"'=)}}]|$)""")
+def _hidden_flags(container: Container, invocation: Invocation) -> dict[str, list[tuple[bool, Refusal]]]:
+    """The flags that are, or may be, where an edit of whole words would miss them.
+
+    Each comes with the reason, and with whether that place is the flag's own word, which is fine if it doesn't change.
+    """
+    hidden: dict[str, list[tuple[bool, Refusal]]] = {}
     for word in invocation.words:
-        has_several_words = not word.span and re.match(r"-[^=\s]+\s|-.*\s--?[a-zA-Z]", word.text, re.DOTALL)
-        is_own_value = not changes and flag_name(word.text.partition("=")[0]) == name
-        if has_several_words and mention.search(word.text) and not is_own_value:
-            raise Refusal(
-                f"flag '{name}' shares one list item with other words, and so is no flag of its own: {word.source!r}",
-                "Give each flag its own item, with merge or jsonPatch.",
-            )
-    if any(mention.search(text) for text in _indirect_texts(container, invocation)):
-        raise Refusal(
-            f"flag '{name}' reaches the program through a variable or a command's output",
-            "Change it where it is set, with merge or jsonPatch.",
-        )
+        if not word.span and re.match(r"-[^=\s]+\s|-.*\s--?[a-zA-Z]", word.text, re.DOTALL):
+            for name in map(flag_name, _MENTION.findall(word.text)):
+                cause = f"flag '{name}' shares one list item with other words, and so is no flag of its own"
+                refusal = Refusal(
+                    f"{cause}: {word.source[:200]!r}", "Give each flag its own item, with merge or jsonPatch."
+                )
+                hidden.setdefault(name, []).append((flag_name(word.text.partition("=")[0]) == name, refusal))
+    for text in _indirect_texts(container, invocation):
+        for name in map(flag_name, _MENTION.findall(text)):
+            cause = f"flag '{name}' reaches the program through a variable or a command's output"
+            refusal = Refusal(cause, "Change it where it is set, with merge or jsonPatch.")
+            hidden.setdefault(name, []).append((False, refusal))
+    return hidden
 
 
 def _indirect_texts(container: Container, invocation: Invocation) -> list[str]:
@@ -162,8 +194,7 @@ def _indirect_texts(container: Container, invocation: Invocation) -> list[str]:
     return texts
 
 
-def _check_references(container: Container, invocation: Invocation, name: str, value: str) -> None:
-    known = variables(container)
+def _check_references(name: str, value: str, known: Mapping[str, str], unquotable: set[str]) -> None:
     for variable in references(value):
         if variable not in known:
             raise Refusal(
@@ -171,19 +202,19 @@ def _check_references(container: Container, invocation: Invocation, name: str, v
                 did_you_mean(variable, known) or f"Add it with `merge`, or write $$({variable}) for that very text.",
             )
         # The kubelet pastes the value into the script, between our single quotes.
-        if any(word.span for word in invocation.words) and _holds_quote(variable, known):
+        if variable in unquotable:
             raise Refusal(
                 f"flag '{name}' refers to $({variable}), whose value holds a single quote that the shell would act on",
                 "Type the value into the flag itself.",
             )
 
 
-def _holds_quote(variable: str, known: Mapping[str, str]) -> bool:
+def _holding_quotes(known: Mapping[str, str]) -> set[str]:
     quoted: set[str] = set()
     for name, value in known.items():  # a variable may refer to those before it
         if "'" in value or quoted.intersection(references(value)):
             quoted.add(name)
-    return variable in quoted
+    return quoted
 
 
 def _check_result(edited: Container, program: str | None, old: Invocation, wanted: Mapping[str, Sequence[str]]) -> None:

@@ -1,5 +1,6 @@
 """Validates patches with no manifest, which is all that `podpatch daemonset` can do."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from podpatch.errors import did_you_mean
@@ -7,13 +8,21 @@ from podpatch.manifest.schema import SCHEMA_VERSION
 from podpatch.manifest.validate import reference_problems, shape_problems
 from podpatch.patch.conflicts import PatchConflict, conflicts, stated_settings
 from podpatch.patch.fields import find, get
+from podpatch.patch.flags import Items, new_values
 from podpatch.patch.model import Patch
 from podpatch.patch.risks import pod_risks
 from podpatch.patch.selector import can_all_hold
 from podpatch.patch.steps import IDENTITY_FIX, OWN_PREFIX, merged
+from podpatch.patch.target import all_containers
 from podpatch.patch.versions import Range
+from podpatch.programs.flag_table import nearest_table, tables_of
+from podpatch.programs.profile import FlagFinding
 from podpatch.programs.profiles import Profile, profile_named
 from podpatch.programs.validation import validate_flags
+
+_SHELL_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}|\$([A-Z][A-Z0-9_]+)\b")
+_SECRET = re.compile(r"""PRIVATE KEY-----|\b(secret|token|password|client-key-data)"?: *["']?[\w+/]""")
+_FILE_NAME = re.compile(r"(\.{0,2}|~)/\S+|[\w./-]+\.(ya?ml|json|conf|pem|crt)")
 
 
 def validate_patch(patch: Patch) -> None:
@@ -54,12 +63,12 @@ def patch_warnings(patches: Sequence[Patch]) -> tuple[str, ...]:
     for patch in patches:
         _refuse_what_nodes_would(patch)
         profile = profile_named((patch.program or patch.container or patch.pod).rpartition("/")[2])
-        for finding in validate_flags(profile, None, _stated_flags(patch), _oldest_version(patch)):
+        for finding in _flag_findings(patch, profile):
             refusal = patch.refusal(finding.cause, finding.fix, *patch.flag_key(finding.flags[0]))
             if finding.error:
                 raise refusal
             warnings.append(str(refusal))
-        warnings += one_way_warnings(patch, profile)
+        warnings += (*flag_warnings(patch, profile), *file_warnings(patch))
         warnings += _merge_warnings(patch)
     return tuple(warnings)
 
@@ -74,12 +83,31 @@ def likely_mistakes(patches: Sequence[Patch]) -> Iterator[str]:
                 yield patch.warning(f"there is no patch {name!r} to override", did_you_mean(name, names), "overrides")
 
 
-def one_way_warnings(patch: Patch, profile: Profile) -> Iterator[str]:
-    """Removing one by name counts even if the manifest lacks it, since an earlier patch set may have added it."""
+def flag_warnings(patch: Patch, profile: Profile) -> Iterator[str]:
+    """The warnings about a patch's flags that hold whatever the manifest."""
+    # Removing one by name counts even if the manifest lacks it, since an earlier patch set may have added it.
     for flag in profile.one_way_flags:
         if flag in patch.flags and not patch.flags[flag]:
             finding = profile.one_way_warning(flag)
             yield patch.warning(finding.cause, finding.fix, *patch.flag_key(flag))
+    for flag, change in (*patch.flags.items(), *patch.items.items()):
+        texts = change.add if isinstance(change, Items) else change.values() if isinstance(change, Mapping) else change
+        if found := _SHELL_VARIABLE.search(texts if isinstance(texts, str) else " ".join(filter(None, texts or ()))):
+            fix = f"Only $({found[1] or found[2]}) is expanded, from the container's env."
+            yield patch.warning(f"flag '{flag}' gets the literal text {found[0]}", fix, *patch.flag_key(flag))
+
+
+def file_warnings(patch: Patch) -> Iterator[str]:
+    for path, text in patch.files.items():
+        if _SECRET.search(text):
+            cause = f"{path} seems to hold a key or password, which 'files' puts in an annotation of the pod"
+            fix = "Anyone who can read the pod can read it. Put the file on the node, and mount it with `merge`."
+            yield patch.warning(cause, fix, "files", path)
+        elif _FILE_NAME.fullmatch(text):
+            cause = f"the content of {path} will be the text {text!r}"
+            yield patch.warning(
+                cause, "'files' takes a file's text, not its name: paste it in after '|'.", "files", path
+            )
 
 
 def _blank_flags(patch: Patch) -> Iterator[str]:
@@ -116,14 +144,18 @@ def _oldest_version(patch: Patch) -> tuple[int, ...]:
     return (patch.versions and patch.versions.lowest()) or ()
 
 
-def _stated_flags(patch: Patch) -> dict[str, Sequence[str]]:
-    flags: dict[str, Sequence[str]] = {name: [",".join(it.add)] for name, it in patch.items.items() if it.add}
-    for name, value in patch.flags.items():
-        if isinstance(value, Mapping):
-            value = ",".join(f"{key}={text}" for key, text in value.items() if text is not None) or None
-        if value is not None:
-            flags[name] = [value] if isinstance(value, str) else value
-    return flags
+def _flag_findings(patch: Patch, profile: Profile) -> list[FlagFinding]:
+    """As if the manifest had the usual values of the flags that the patch names, and no other flag."""
+    changes = (*patch.flags.items(), *patch.items.items())
+    if not changes or not tables_of(profile.program):
+        return []
+    table = nearest_table(profile.program, None)
+    before = {name: [profile.usual_flags[name]] for name, _ in changes if name in profile.usual_flags}
+    after = dict(before)
+    for name, change in changes:
+        after[name] = [value for value in new_values(name, after.get(name, []), change, table) if value is not None]
+    container = all_containers(patch.merge).get(patch.container or patch.pod, {})
+    return validate_flags(profile, before, after, _oldest_version(patch), ({}, container), complete=False)
 
 
 def _merge_warnings(patch: Patch) -> Iterator[str]:

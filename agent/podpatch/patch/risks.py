@@ -1,13 +1,22 @@
 """Warnings about changes to a pod that the kubelet accepts, but that may cost the node its pod or a workload."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from podpatch.manifest.pod import Pod
 from podpatch.manifest.quantity import parse_quantity
 from podpatch.patch.fields import Address, Item, get, mappings
-from podpatch.patch.target import CONTAINER_LISTS, all_containers
+from podpatch.patch.target import CONTAINER_LISTS, all_containers, mount_holding, mounts_by_path
+from podpatch.patch.versions import dotted
+from podpatch.programs.control_plane import PROBES
+from podpatch.programs.images import image_name, image_version
+from podpatch.programs.profile import FlagFinding
+from podpatch.programs.values import Flags
+from podpatch.programs.variables import references
 
+_PATH_FLAG = re.compile("(file|config|path|certificate|key|authority)$")
+_HOST_PATH = re.compile("/(?!dev/|proc/|sys/|etc/ssl/certs/)[^,]*$")  # those four are in every container
 _PLACEMENT = (
     lambda value: True,
     "spec.{} changes where the pod may run",
@@ -34,6 +43,7 @@ class PodRisk(NamedTuple):
     address: Address
     cause: str
     fix: str
+    error: bool = False
 
 
 def pod_risks(before: Pod | None, after: Pod) -> Iterator[PodRisk]:
@@ -42,8 +52,12 @@ def pod_risks(before: Pod | None, after: Pod) -> Iterator[PodRisk]:
     for kind in CONTAINER_LISTS:
         for container in mappings(after, "spec", kind):
             name = str(container.get("name"))
-            for risk in _requests(known.get(name, {}) if before else None, container):
-                yield risk._replace(address=("spec", kind, Item(name), *risk.address))
+            was = known.get(name, {})
+            risks = [*_units(was, container)] or [*_requests(was if before else None, container)]
+            if before:
+                risks += (*_image(was, container), *_probes(was, container), *_command(was, container))
+                risks += sorted(_env(was, container), key=lambda risk: not risk.error)[:3]  # enough to see the mistake
+            yield from (risk._replace(address=("spec", kind, Item(name), *risk.address)) for risk in risks)
     old, new = get(before, "spec") or {}, get(after, "spec") or {}
     for field in old | new:
         if field in _SPEC_RISKS and (before is None or (old.get(field) or None) != (new.get(field) or None)):
@@ -52,14 +66,89 @@ def pod_risks(before: Pod | None, after: Pod) -> Iterator[PodRisk]:
                 yield PodRisk(("spec", field), cause.format(field), fix)
 
 
+def _units(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
+    for side in ("requests", "limits"):
+        for resource in ("cpu", "memory", "ephemeral-storage"):
+            amount = get(new, "resources", side, resource)
+            if amount == get(old, "resources", side, resource) or not (size := parse_quantity(amount)):
+                continue
+            address, number = ("resources", side, resource), str(amount).rstrip("mMi")
+            if resource == "cpu" and str(amount).endswith(("M", "Mi")):
+                yield PodRisk(address, f"cpu {amount} is {size:,.0f} cores", f"Did you mean {number}m?")
+            elif resource != "cpu" and 0 < size < 1 << 20:
+                fix = f"Did you mean {number}Mi?" if number.isdigit() else "Write it like 512Mi."
+                yield PodRisk(address, f"{resource} {amount} is only {float(size):g} bytes", fix)
+
+
+def _image(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
+    was, now = (image_version(str(it.get("image"))) for it in (old, new))
+    if was and now and now < was[: len(now)] and image_name(str(old["image"])) == image_name(str(new["image"])):
+        fix = "An older version may not know the present flags, or what the newer one has stored."
+        yield PodRisk(("image",), f"this downgrades {new.get('name')} from {dotted(was)} to {dotted(now)}", fix)
+
+
+def _probes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
+    for probe in PROBES:
+        if old.get(probe) and not new.get(probe):
+            fix = "The kubelet and podpatch both use the probes to tell whether the pod works."
+            yield PodRisk((probe,), f"this removes {new.get('name')}'s {probe}", fix)
+
+
+def has_no_program(container: dict[str, Any]) -> bool:
+    command = container.get("command")
+    return isinstance(command, list) and bool(command) and str(command[0]).startswith("-")
+
+
+def _command(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
+    """A merge replaces these lists, where people expect it to append."""
+    fix = "A merge replaces command and args as a whole. To set a flag, use 'flags'."
+    if has_no_program(new) and not has_no_program(old):
+        yield PodRisk(("command",), f"the command of {new.get('name')} will start with a flag, so it can't run", fix)
+
+
+def _env(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
+    """The kubelet expands $(VAR) in a value only from the variables above it, and leaves other references as text."""
+    inherited = {str(it.get("name")): it.get("value") for it in mappings(old, "env")}
+    values = {str(it.get("name")): it.get("value") for it in mappings(new, "env")}
+    above: set[str] = set()
+    for name, value in values.items():
+        for other in references(str(value)) if value != inherited.get(name) else ():
+            if other not in above and not re.fullmatch(r"\w+_(SERVICE_HOST|PORT)(_\w+)?", other):  # a Service's
+                cause = f"$({other}) in the variable {name} stays as text, since {other} is not defined above it"
+                fix = "Write the whole value: a merge replaces the old one, and puts new variables first."
+                yield PodRisk(("env", Item(name), "value"), cause, fix, error=other in values)
+        above.add(name)
+
+
+def unmounted_paths(old: dict[str, Any], new: dict[str, Any], before: Flags, after: Flags) -> Iterator[FlagFinding]:
+    """Flags that name a file which the container will not find, or a log that will not reach the node."""
+    old_mounts, mounts = mounts_by_path(old), mounts_by_path(new)
+    for flag in filter(_PATH_FLAG.search, after):
+        inherited = set(before.get(flag, ()))
+        for path in filter(_HOST_PATH.match, after[flag]):
+            mount, is_log = mount_holding(mounts, path), flag.endswith(("log-path", "log-file"))
+            if path in inherited and (mount or not mount_holding(old_mounts, path)):
+                continue
+            if not mount and is_log:
+                cause = f"no mount covers {path}, so that log stays in the container and is lost when it restarts"
+                yield FlagFinding((flag,), cause, "Mount its folder from the node, with `merge`.", False)
+            elif not mount:
+                cause = f"no mount covers {path}, which flag '{flag}' names, so the container won't see the node's file"
+                yield FlagFinding((flag,), cause, "Mount it with `merge`, or give its text under 'files'.", False)
+            elif is_log and mount.get("readOnly"):
+                cause = f"the log {path} is in the read-only mount {mount.get('mountPath')}"
+                yield FlagFinding((flag,), cause, "Mount a folder for it from the node, with `merge`.", False)
+
+
 def _requests(old: dict[str, Any] | None, new: dict[str, Any]) -> Iterator[PodRisk]:
     fix = "A full node evicts a workload to make room."
     if old is None:
         if get(new, "resources", "requests"):
             yield PodRisk(("resources", "requests"), "this may raise the pod's requests", fix)
         return
+    requested = _requested(old)
     for resource, (side, amount) in _requested(new).items():
-        was = _requested(old).get(resource, ("", 0))[1]
+        was = requested.get(resource, ("", 0))[1]
         if (parse_quantity(amount) or 0) > (parse_quantity(was) or 0):
             cause = f"this raises {new.get('name')}'s {resource} request from {was} to {amount}"
             yield PodRisk(("resources", side, resource), cause, fix)

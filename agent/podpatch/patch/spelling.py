@@ -47,6 +47,7 @@ def changes_for(invocation: Invocation, places: Mapping[str, Sequence[str | None
         occurrences.setdefault(flag.name, []).append(flag)
     added: dict[Word, list[tuple[str, ...]]] = {}
     end, usual = _end_of_flags(invocation), _usual_style(invocation.flags)
+    dashes, joiner = _usual_spelling(invocation.flags)
     for name, values in places.items():
         own = occurrences.get(name, [])
         for place, value in zip_longest(own, values):
@@ -59,7 +60,7 @@ def changes_for(invocation: Invocation, places: Mapping[str, Sequence[str | None
                 if own:
                     after, head, style = own[-1].last_word, own[-1].head, _style_of(own[-1])
                 else:
-                    after, (head, style) = end, _new_flag(name, value, invocation.flags, usual)
+                    after, (head, style) = end, _new_flag(name, value, dashes, joiner, usual)
                 added.setdefault(after, []).append(_spell(head, value, style, after))
     first_words = {flag.last_word: flag.word for flag in invocation.flags}
     for word, flags in added.items():
@@ -94,11 +95,16 @@ def _usual_style(flags: Sequence[Flag]) -> _Style:
     return styles[-1] if len({style.mark for style in styles}) == 1 else _Style(styles[-1].separate)
 
 
-def _new_flag(name: str, value: str, flags: Sequence[Flag], usual: _Style) -> tuple[str, _Style]:
-    heads = [flag.head for flag in flags if flag.head not in ("-v", "-v=")]  # -v stands among --long flags
+def _usual_spelling(flags: Sequence[Flag]) -> tuple[str, str]:
+    """The dashes in front of a name, and what joins its words."""
+    heads = [flag.head for flag in flags if flag.head not in ("-v", "-v=")]  # -v is common among --long flags
     names = "".join(head.lstrip("-") for head in heads)
     one_dash = bool(heads) and not any(head.startswith("--") for head in heads)
-    head = ("-" if one_dash else "--") + (name.replace("-", "_") if "_" in names and "-" not in names else name)
+    return "-" if one_dash else "--", "_" if "_" in names and "-" not in names else "-"
+
+
+def _new_flag(name: str, value: str, dashes: str, joiner: str, usual: _Style) -> tuple[str, _Style]:
+    head = dashes + name.replace("-", joiner)
     # A boolean takes no word of its own, and we don't know every program's booleans.
     separate = usual.separate and not is_boolean(name) and (name == "v" or parse_boolean(value) is None)
     return head, usual._replace(separate=separate)

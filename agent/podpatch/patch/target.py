@@ -67,10 +67,15 @@ def all_containers(pod: Pod) -> dict[str, dict[str, Any]]:
     return {str(it.get("name")): it for kind in CONTAINER_LISTS for it in mappings(pod, "spec", kind)}
 
 
-def mount_holding(container: dict[str, Any], path: str) -> dict[str, Any]:
+def mounts_by_path(container: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    return {str(mount.get("mountPath")).rstrip("/"): mount for mount in mappings(container, "volumeMounts")}
+
+
+def mount_holding(mounts: dict[str, dict[str, Any]], path: str) -> dict[str, Any]:
     """The innermost volume mount at or above a path in the container. Empty if there is none."""
-    mounts = {str(mount.get("mountPath")).rstrip("/") + "/": mount for mount in mappings(container, "volumeMounts")}
-    return mounts.get(max(filter(f"{path}/".startswith, mounts), key=len, default=""), {})
+    while path and path not in mounts:
+        path = path.rpartition("/")[0]
+    return mounts.get(path, {})
 
 
 def flags_of(container: dict[str, Any] | None, program: str | None = None) -> dict[str, list[str]] | None:

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -15,14 +16,22 @@ from podpatch.patch.etcd import refuse_irreversible_changes
 from podpatch.patch.fields import Address, Item, address_of, find
 from podpatch.patch.files import VOLUME
 from podpatch.patch.flags import read_flags
-from podpatch.patch.lint import one_way_warnings
-from podpatch.patch.risks import pod_risks
+from podpatch.patch.lint import file_warnings, flag_warnings
+from podpatch.patch.risks import has_no_program, pod_risks, unmounted_paths
 from podpatch.patch.steps import Step, last_to_change
-from podpatch.patch.target import CONTAINER_LISTS, all_containers, flags_of, image_for, mount_holding, program_for
+from podpatch.patch.target import (
+    CONTAINER_LISTS,
+    all_containers,
+    flags_of,
+    image_for,
+    mount_holding,
+    mounts_by_path,
+    program_for,
+)
 from podpatch.patch.versions import Version
-from podpatch.programs.command.invocation import runs_elsewhere
+from podpatch.programs.command.invocation import programs_run, runs_elsewhere
 from podpatch.programs.images import image_version
-from podpatch.programs.profiles import profile_of
+from podpatch.programs.profiles import executable_of, profile_of
 from podpatch.programs.validation import validate_flags
 from podpatch.programs.values import last
 
@@ -35,7 +44,10 @@ def validate_steps(steps: Sequence[Step], version: Version | None) -> tuple[str,
         warnings += _flags(steps, name, version)
     for risk in pod_risks(steps[0].before, steps[-1].after):
         step = last_to_change(steps, partial(_value_at, risk.address))
-        warnings.append(step.patch.warning(risk.cause, risk.fix, *step.key_for(risk.address)))
+        refusal = step.patch.refusal(risk.cause, risk.fix, *step.key_for(risk.address))
+        if risk.error:
+            raise refusal
+        warnings.append(str(refusal))
     for step in steps:
         warnings += _flags_step(step) if step.key == ("flags",) else _files_step(step) if step.key == ("files",) else ()
     return tuple(dict.fromkeys(warnings))
@@ -80,11 +92,15 @@ def _misspelt(base: Pod, address: Address) -> str:
 
 def _flags(steps: Sequence[Step], name: str, version: Version | None) -> Iterator[str]:
     old, new = (all_containers(pod).get(name, {}) for pod in (steps[0].before, steps[-1].after))
+    if _settings(old) == _settings(new):
+        return
     profile = profile_of(new)
-    if _words(old) == _words(new) or not profile.program:
+    if executable_of(new) != profile.program or has_no_program(new):  # a supervisor's flags are not in the table
         return
     program = program_for(name, (step.patch for step in steps))
-    rewriter = last_to_change(steps, lambda pod: _words(all_containers(pod).get(name, {})))
+    with suppress(Refusal):  # a patch's `program` may name a wrapper, whose flags are not in the table either
+        program = profile.program if program and programs_run(new, [profile.program]) else program
+    rewriter = last_to_change(steps, lambda pod: _settings(all_containers(pod).get(name, {})))
     before = flags_of(old, program)
     try:
         after = read_flags(new, program)
@@ -92,14 +108,23 @@ def _flags(steps: Sequence[Step], name: str, version: Version | None) -> Iterato
         refusal = rewriter.patch.refusal(unreadable.cause, unreadable.fix, *rewriter.key_for_flag(""))
         if before is not None and profile.sync_metrics:  # the built-in check needs the flags
             raise refusal from None
-        yield str(refusal)
+        if _words(old) != _words(new):
+            yield str(refusal)
         return
-    if after == before and (field := _ignored_words(old, new)):
+    if after == before and rewriter.key != ("flags",) and (field := _ignored_words(old, new)):
         cause = f"this changes the container's {field}, but not {profile.program}'s flags"
         yield rewriter.patch.warning(cause, "To set a flag, use 'flags'.", *rewriter.key_for_flag(""))
-    found = validate_flags(profile, before or {}, after, version or image_version(str(new.get("image"))))
-    dropped = [flag for flag in profile.one_way_flags if last(before or {}, flag) and not last(after, flag)]
-    found += map(profile.one_way_warning, dropped)
+    if rewriter.key == ("merge",) and len(lost := [it for it in before or () if it not in after]) > len(after):
+        cause = f"this replaces the container's flags, and drops {', '.join(lost)}"
+        fix = "A merge replaces command and args as a whole. To set a flag, use 'flags'."
+        yield rewriter.patch.warning(cause, fix, *rewriter.key_for_flag(""))
+    # `version` is that of Kubernetes, which says nothing about etcd's.
+    version = (profile.program.startswith("kube-") and version) or image_version(str(new.get("image")))
+    old_container = {} if before is None else old
+    before = before or {}
+    found = validate_flags(profile, before, after, version, (old_container, new))
+    dropped = [flag for flag in profile.one_way_flags if last(before, flag) and not last(after, flag)]
+    found += (*map(profile.one_way_warning, dropped), *unmounted_paths(old, new, before, after))
     changed_by = _last_to_change_each_flag(steps, name, program) if found else {}
     for finding in found:
         step = changed_by.get(finding.flags[0], rewriter)
@@ -124,8 +149,13 @@ def _ignored_words(old: dict[str, Any], new: dict[str, Any]) -> str:
     """The field with changes that a shell line would not pass on: args, or items after the last of command."""
     before, after = old.get("command") or [], new.get("command") or []
     if before == after:
-        return "args"
+        return "args" if old.get("args") != new.get("args") else ""
     return "command" if after[: len(before)] == before else ""
+
+
+def _settings(container: dict[str, Any]) -> list[Any]:
+    """All that the validation of flags depends on."""
+    return [container.get(field) for field in (*WORDS, "env", "volumeMounts")]
 
 
 def _words(container: dict[str, Any]) -> list[Any]:
@@ -134,7 +164,7 @@ def _words(container: dict[str, Any]) -> list[Any]:
 
 def _flags_step(step: Step) -> Iterator[str]:
     container = all_containers(step.after)[step.container]
-    yield from one_way_warnings(step.patch, profile_of(container))
+    yield from flag_warnings(step.patch, profile_of(container))
     # A node that takes another branch of the script would pass its check without the flags.
     if runs_elsewhere(container, step.patch.program):
         cause = f"the script of container {step.container!r} runs its program in more places than the one edited"
@@ -143,8 +173,10 @@ def _flags_step(step: Step) -> Iterator[str]:
 
 
 def _files_step(step: Step) -> Iterator[str]:
+    yield from file_warnings(step.patch)
+    mounts = mounts_by_path(all_containers(step.after)[step.container])
     for path in step.patch.files:
-        mount = mount_holding(all_containers(step.after)[step.container], posixpath.dirname(path))
+        mount = mount_holding(mounts, posixpath.dirname(path))
         if mount.get("name") == VOLUME:
             cause = f"{path} can't be a file, since {mount['mountPath']} is one too and no folder"
             raise step.patch.refusal(cause, "Give each file its own whole path.", "files", path)

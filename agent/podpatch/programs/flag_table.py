@@ -10,6 +10,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 TABLES = Path(__file__).with_name("tables")
+# The types whose occurrences add up. Of any other flag, only the last counts.
+SPLIT_AT_COMMAS = {"strings", "mapStringBool", "mapStringString", "colonSeparatedMultimapStringString", "pattern=N,..."}
+ONE_ITEM_EACH = {"stringArray"}
+REPEATABLE = {*SPLIT_AT_COMMAS, *ONE_ITEM_EACH, "namedCertKey", "stringToString"}
 SECTIONS = ("types", "defaults", "choices", "gates")
 
 
@@ -42,7 +46,3 @@ def nearest_table(program: str, version: tuple[int, ...] | None) -> FlagTable:
     """The newest table, unless there is one for this version or a later one."""
     tables = tables_of(program)
     return next((it for it in tables if version and len(version) > 1 and it.minor >= version[:2]), tables[-1])
-
-
-def nearest_release(version: tuple[int, ...] | None) -> FlagTable:  # temporary alias
-    return nearest_table("kube-proxy", version)

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from podpatch.programs.flag_table import FlagTable
+from podpatch.programs.command.words import Container
+from podpatch.programs.flag_table import ONE_ITEM_EACH, REPEATABLE, FlagTable
 from podpatch.programs.values import Flags, last
 
 
@@ -23,6 +24,7 @@ class FlagSet(NamedTuple):
     version: tuple[int, ...] | None
     table: FlagTable  # the one nearest to the version
     complete: bool  # False for one patch's flags, where a flag that is missing may be in the manifest
+    container: Container
 
     @property
     def exact(self) -> bool:
@@ -42,11 +44,17 @@ class FlagSet(NamedTuple):
         return last(self.flags, name, self.table.defaults.get(name, "") if self.complete else "")
 
     def items(self, name: str) -> list[str]:
-        """Of an a,b,c flag, which may be repeated."""
-        return [item for value in self.flags.get(name) or [self.value(name)] if value for item in value.split(",")]
+        """The items in effect, as the flag's type has the program read them."""
+        kind = self.table.types.get(name)
+        values = self.flags.get(name, ()) if kind in REPEATABLE else ()
+        values = [*filter(None, values or [self.value(name)])]
+        return values if kind in ONE_ITEM_EACH else [item for value in values for item in value.split(",")]
 
     def invalid(self, name: str, fix: str, *related: str) -> FlagFinding:
         return FlagFinding((name, *related), f"{self.program}'s flag '{name}' can't be {self.value(name)!r}", fix)
+
+
+Rule = Callable[[FlagSet], Iterator[FlagFinding]]
 
 
 class MetricsAddress(NamedTuple):
@@ -66,8 +74,14 @@ class Profile(NamedTuple):
     sync_metrics: Callable[[Flags], MetricsAddress] | None = None
     # The flag that names a configuration file, and a pattern for the flags that the file does not override.
     config_file: tuple[str, str] = ("", "")
+    # Environment variables with this prefix set flags, as ETCD_SNAPSHOT_COUNT sets --snapshot-count.
+    env_prefix: str = ""
+    # If so, a flag that the table lacks is refused only when it looks like a typo.
+    adds_flags_in_patch_releases: bool = False
+    # With no manifest, a patch is compared with these: kubeadm's values of flags that have a risk.
+    usual_flags: Mapping[str, str] = {}
     # The program's own validation, beyond the names, types and choices in its table.
-    rules: tuple[Callable[[FlagSet], Iterator[FlagFinding]], ...] = ()
+    rules: tuple[Rule, ...] = ()
     # Warnings about valid changes, given the flags before and after.
     risks: tuple[Callable[[FlagSet, FlagSet], Iterator[FlagFinding]], ...] = ()
 

@@ -5,12 +5,15 @@ Only what the change brings is reported: providers' builds have flags and gates 
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 
 from podpatch.errors import did_you_mean
 from podpatch.manifest.quantity import parse_quantity
+from podpatch.programs.command.words import Container, variables
 from podpatch.programs.durations import parse_duration
-from podpatch.programs.flag_table import nearest_table, tables_of
-from podpatch.programs.profile import FlagFinding, FlagSet, Profile
+from podpatch.programs.flag_table import REPEATABLE, FlagTable, nearest_table, tables_of
+from podpatch.programs.profile import FlagFinding, FlagSet, Profile, Rule
+from podpatch.programs.rules import Harm
 from podpatch.programs.values import (
     Flags,
     is_address,
@@ -19,10 +22,13 @@ from podpatch.programs.values import (
     parse_decimal,
     parse_float32,
     parse_int32,
+    parse_integer,
     parse_ip,
 )
 from podpatch.programs.variables import references
 
+_UNSIGNED = "a whole number from 0 up, with no unit"
+_URL = r"\s*(https?://[^/,]*:[0-9]*|unixs?://[^,]+)\s*"
 # For each type of flag: whether a value fits, and what would.
 _TYPES: Mapping[str, tuple[Callable[[str], object], str]] = {
     "bool": (lambda text: parse_boolean(text) is not None, "true or false"),
@@ -31,6 +37,9 @@ _TYPES: Mapping[str, tuple[Callable[[str], object], str]] = {
         "a duration with its unit, such as 30s or 1m30s",
     ),
     "int32": (lambda text: parse_int32(text) is not None, "a whole number below 2147483648"),
+    "int": (lambda text: parse_integer(text) is not None, "a whole number, with no unit"),
+    "uint": (lambda text: text[:1].isdigit() and parse_integer(text, 0, 2**64 - 1) is not None, _UNSIGNED),
+    "float": (lambda text: parse_float32(text) is not None, "a number"),
     "float32": (lambda text: parse_float32(text) is not None, "a number"),
     "Level": (lambda text: (level := parse_decimal(text)) is not None and level >= 0, "a whole number from 0 up"),
     "ip": (lambda text: not text or parse_ip(text) is not None, "an IP address"),
@@ -40,45 +49,79 @@ _TYPES: Mapping[str, tuple[Callable[[str], object], str]] = {
     ),
     "quantity": (lambda text: parse_quantity(text) is not None, "a size such as 512 or 2Ki"),
     "port-range": (lambda text: re.fullmatch(r"([0-9]+([-+][0-9]+)?)?", text), "a range such as 100-200"),
+    "portRange": (lambda text: re.fullmatch(r" *([0-9]+([-+][0-9]+)?)? *", text), "a range such as 30000-32767"),
+    "urls": (lambda text: re.fullmatch(rf"\*?|{_URL}(,{_URL})*", text), "URLs with a port and no path, between commas"),
     "pattern=N,...": (lambda text: re.fullmatch(r"([^=,]+=\+?[0-9]+(,|\Z)|,)*", text), "pattern=N,pattern=N"),
 }
-_REPEATABLE = {"strings", "mapStringBool", "pattern=N,..."}
 _ALPHA_LOGGING = re.compile(r"log-(json|text)-(split-stream|info-buffer-size)")
 
 
 def validate_flags(
-    profile: Profile, before: Flags | None, after: Flags, version: tuple[int, ...] | None
+    profile: Profile,
+    before: Flags,
+    after: Flags,
+    version: tuple[int, ...] | None,
+    containers: tuple[Container, Container] = ({}, {}),
+    *,
+    complete: bool = True,
 ) -> list[FlagFinding]:
     """What the change brings, errors first, each with the one flag to blame.
 
-    With no manifest, `before` is None, `after` is one patch's flags, and `version` is the oldest that it is for.
+    With no manifest, `complete` is False, `after` is one patch's flags, and `version` is the oldest that it is for.
     """
-    old = before or {}
-    changed = dict.fromkeys(name for name in {**old, **after} if list(old.get(name, ())) != list(after.get(name, ())))
-    if not changed or not tables_of(profile.program):
+    if not tables_of(profile.program):
         return []
-    table = nearest_table(profile.program, version if before is not None else None)
-    if before is None and (version or ())[:2] <= table.minor:
+    table = nearest_table(profile.program, version if complete else None)
+    if not complete and (version or ())[:2] <= table.minor:
         version = None  # the patch is for several versions that have tables
 
-    def flag_set(flags: Flags) -> FlagSet:
+    def flag_set(flags: Flags, container: Container) -> FlagSet:
         ignored = set(profile.ignored(flags))
         in_effect = {name: values for name, values in flags.items() if values and name not in ignored}
-        return FlagSet(profile.program, in_effect, version, table, complete=before is not None)
+        return FlagSet(profile.program, in_effect, version, table, complete, container)
 
-    was, now = flag_set(old), flag_set(after)
-    rules = (_table_rules, _gate_rules, _exit_rules, _logging_rules, *profile.rules)
+    old_env, env = (_env_flags(profile, table, it) for it in containers)
+    found = [
+        FlagFinding((name,), f"{profile.program} refuses '{name}' both as a flag and in its env", "Set only the flag.")
+        for name in env
+        if name in after and not (name in old_env and name in before)
+    ]
+    before, after = {**old_env, **before}, {**env, **after}
+    changed = {name for name in before | after if list(before.get(name, ())) != list(after.get(name, ()))}
+    if not changed and not found:
+        return []
+    changed |= {finding.flags[0] for finding in found}
+
+    was, now = flag_set(before, containers[0]), flag_set(after, containers[1])
+    rules: list[Rule] = [partial(_table_rules, profile), _gate_rules, _exit_rules, _logging_rules, *profile.rules]
     inherited = {finding.cause for rule in rules for finding in rule(was)}
-    found = [finding for rule in rules for finding in rule(now) if finding.cause not in inherited]
-    found += _config_file_rules(profile, old, after, changed)
+    found += (finding for rule in rules for finding in rule(now) if finding.cause not in inherited)
+    found += _config_file_rules(profile, before, after, changed)
     if not any(finding.error for finding in found):
-        found += (finding for risk in profile.risks for finding in risk(was, now))
+        found += _risks(profile, was, now)
     blamed = [
         finding._replace(flags=(names[0],))
         for finding in found
         if (names := [name for name in (*finding.flags, profile.config_file[0]) if name in changed])
     ]
     return sorted(dict.fromkeys(blamed), key=lambda finding: not finding.error)
+
+
+def _env_flags(profile: Profile, table: FlagTable, container: Container) -> dict[str, list[str]]:
+    if not profile.env_prefix:
+        return {}
+    env = variables(container)
+    names = {flag: profile.env_prefix + flag.upper().replace("-", "_") for flag in table.types}
+    return {flag: [env[name]] for flag, name in names.items() if env.get(name)}
+
+
+def _risks(profile: Profile, before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]:
+    warned: set[str] = set()
+    for risk in profile.risks:
+        for finding in risk(before, after):
+            if not (isinstance(risk, Harm) and risk.flag in warned):
+                warned.add(finding.flags[0])
+                yield finding
 
 
 def needs_gate(given: FlagSet, name: str, gate: str) -> Iterator[FlagFinding]:
@@ -90,17 +133,23 @@ def needs_gate(given: FlagSet, name: str, gate: str) -> Iterator[FlagFinding]:
         yield FlagFinding((name, "feature-gates"), cause, f"Add `feature-gates: {{{gate}: true}}`.", given.exact)
 
 
-def _table_rules(given: FlagSet) -> Iterator[FlagFinding]:
+def _table_rules(profile: Profile, given: FlagSet) -> Iterator[FlagFinding]:
     types = given.table.types
+    env = {name.lower().replace("_", "-"): name for name in variables(given.container)}
     for name, values in given.flags.items():
         if name not in types:
-            error = given.exact or (not given.complete and not given.newer and _is_typo(name, types))
-            yield _unknown(given, name, f"flag {name!r}", did_you_mean(name, types), error=error)
+            if given.exact and not profile.adds_flags_in_patch_releases:
+                error = True
+            else:
+                known = given.exact or not (given.complete or given.newer or profile.adds_flags_in_patch_releases)
+                error = known and _is_typo(name, types)
+            fix = f"{env[name]} is in the container's env: change it with `merge`." if name in env else ""
+            yield _unknown(given, name, f"flag {name!r}", fix or did_you_mean(name, types), error=error)
             continue
         for value in values:
             if not references(value):
                 yield from _value_rules(given, name, value)
-        if len(set(values)) > 1 and types[name] not in _REPEATABLE:
+        if len(set(values)) > 1 and types[name] not in REPEATABLE:
             fix = "Give it one value, with commas between the parts if it takes several."
             yield FlagFinding((name,), f"{given.program} uses only the last of the values of '{name}'", fix, False)
 
@@ -111,14 +160,23 @@ def _value_rules(given: FlagSet, name: str, value: str) -> Iterator[FlagFinding]
         yield FlagFinding(
             (name,), f"{given.program}'s flag '{name}' can't be {value!r}", f"It takes {_TYPES[kind][1]}."
         )
-    elif choices and value not in choices:
-        fix = did_you_mean(value, choices) or f"It takes {', '.join(filter(None, choices))}."
-        yield _unknown(given, name, f"{name} {value!r}", fix, error=given.exact)
+    elif choices:
+        for item in (value.split(",") if value else ()) if kind == "strings" else [value]:
+            if item not in choices:
+                yield _unknown_choice(given, name, item, choices)
     elif name == "show-hidden-metrics-for-version" and given.exact:
         previous = f"{given.table.minor[0]}.{given.table.minor[1] - 1}"
         if value not in ("", previous):
             cause = f"{given.title} can't show the hidden metrics of {value!r}"
             yield FlagFinding((name,), cause, f"It takes only the version before its own, {previous}.")
+
+
+def _unknown_choice(given: FlagSet, name: str, item: str, choices: Collection[str]) -> FlagFinding:
+    cause = f"{given.program}'s flag '{name}' can't hold {item!r}"
+    if item.strip() in choices and item.strip():
+        return FlagFinding((name,), cause, "Remove the space: it counts as part of the name.")
+    fix = did_you_mean(item, choices) or f"It takes {', '.join(filter(None, choices))}."
+    return _unknown(given, name, f"{name} {item!r}", fix, error=given.exact)
 
 
 def _unknown(given: FlagSet, flag: str, what: str, fix: str, *, error: bool) -> FlagFinding:
@@ -140,8 +198,11 @@ def _is_typo(word: str, known: Collection[str]) -> bool:
 
 
 def _gates(given: FlagSet) -> dict[str, str]:
-    pairs = [item.partition("=") for item in given.items("feature-gates") if item]
-    return {name.strip(): value.strip() for name, _, value in pairs}
+    items = given.items("feature-gates") if "feature-gates" in given.table.types else []
+    pairs = [item.partition("=") for item in items if item]
+    # From 1.31, the control plane's programs also take a component's name in front.
+    prefix = "kube:" if given.table.types.get("feature-gates") == "colonSeparatedMultimapStringString" else ""
+    return {name.strip().removeprefix(prefix): value.strip() for name, _, value in pairs}
 
 
 def _gate_rules(given: FlagSet) -> Iterator[FlagFinding]:
@@ -166,12 +227,12 @@ def _surely_lacks(given: FlagSet, gate: str) -> bool:
     """--help omits gates that have graduated, and patch releases and providers' builds add some: few cases are sure."""
     if having := [table.minor for table in tables_of(given.program) if gate in table.gates]:
         return having[0] < given.table.minor or (given.version or ()) <= given.table.version
-    return _is_typo(gate, given.table.gates)
+    return not gate.isalnum() or _is_typo(gate, given.table.gates)
 
 
 def _exit_rules(given: FlagSet) -> Iterator[FlagFinding]:
     for name in ("cleanup", "init-only", "help", "version", "write-config-to"):
-        value = given.value(name)
+        value = given.value(name) if name in given.table.types else ""
         if value == "raw" or (value if name == "write-config-to" else parse_boolean(value)):
             cause = f"with '{name}', {given.program} does that one job and exits"
             yield FlagFinding((name,), cause, "Remove it: the pod has to keep running.")

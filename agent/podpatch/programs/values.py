@@ -20,12 +20,16 @@ def parse_boolean(text: str) -> bool | None:
     return False if text in ("0", "f", "F", "false", "FALSE", "False") else None
 
 
-def parse_int32(text: str) -> int | None:
+def parse_integer(text: str, low: int = -(2**63), high: int = 2**63 - 1) -> int | None:
     """010 is eight and 0x10 sixteen."""
     if len(text) > 64 or not re.fullmatch(rf"[-+]?(?:{_DIGITS})", text):
         return None
     number = int(text, 8 if re.fullmatch(r"[-+]?0[0-7_]*", text) else 0)
-    return number if -(2**31) <= number < 2**31 else None
+    return number if low <= number <= high else None
+
+
+def parse_int32(text: str) -> int | None:
+    return parse_integer(text, -(2**31), 2**31 - 1)
 
 
 def parse_decimal(text: str) -> int | None:

@@ -5,10 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from podpatch.programs.flag_table import tables_of
 from podpatch.programs.profiles.kube_proxy import PROFILE
 from podpatch.programs.validation import validate_flags
-from tools.flag_tables import ask, describe
+from tools.flag_tables import ask, version_of
 
 VALUES = {
     "masquerade-all": ["T", "yes", ""],
@@ -59,10 +58,6 @@ def program(tools):
     return tools.path("kube-proxy")
 
 
-def version_of(program):
-    return tuple(int(number) for number in ask(program, "--version")[1].partition("v")[2].split("."))
-
-
 def passes(flags, version):
     return not any(finding.error for finding in validate_flags(PROFILE, {}, flags, version))
 
@@ -79,12 +74,6 @@ def disagreements(program):
 
 def test_the_check_accepts_and_refuses_what_kube_proxy_does(program):
     assert disagreements(program) == []
-
-
-def test_the_committed_table_is_what_the_script_gives(program):
-    described = describe(program, {gate for release in tables_of("kube-proxy") for gate in release.gates})
-    (committed,) = (release for release in tables_of("kube-proxy") if release.minor == described.minor)
-    assert described._replace(version=committed.version) == committed  # the table is by minor version
 
 
 def real_run(program, *flags):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from podpatch.programs.durations import parse_duration
 from podpatch.programs.profile import FlagFinding, FlagSet, MetricsAddress, Profile
+from podpatch.programs.rules import Between
 from podpatch.programs.validation import needs_gate
 from podpatch.programs.values import (
     Flags,
@@ -18,7 +19,6 @@ from podpatch.programs.values import (
 )
 from podpatch.programs.variables import references
 
-_RANGES = {"iptables-masquerade-bit": (0, 31), "oom-score-adj": (-1000, 1000)}
 _NOT_NEGATIVE = re.compile(r"(conntrack|ipvs|iptables)-.*|kube-api-burst")
 _POSITIVE = {"config-sync-period", "iptables-sync-period", "ipvs-sync-period"}
 _INTERFACES = {"BridgeInterface": "pod-bridge-interface", "InterfaceNamePrefix": "pod-interface-name-prefix"}
@@ -52,14 +52,12 @@ def _is_validated(given: FlagSet, name: str) -> bool:
     return always or not given.complete or not _is_unused(given, name)
 
 
-def _ranges(given: FlagSet) -> Iterator[FlagFinding]:
+def _signs(given: FlagSet) -> Iterator[FlagFinding]:
     for name in given.flags:
         parse = {"duration": parse_duration, "int32": parse_int32}.get(given.table.types.get(name, ""))
         if not parse or (number := parse(given.value(name))) is None or not _is_validated(given, name):
             continue
-        if name in _RANGES and not _RANGES[name][0] <= number <= _RANGES[name][1]:
-            yield given.invalid(name, "It takes a number from {} to {}.".format(*_RANGES[name]))
-        elif name in _POSITIVE and number <= 0:
+        if name in _POSITIVE and number <= 0:
             yield given.invalid(name, "It must be above 0.", "proxy-mode")
         elif _NOT_NEGATIVE.fullmatch(name) and number < 0:
             yield given.invalid(name, "It can't be negative.", "proxy-mode")
@@ -159,6 +157,13 @@ PROFILE = Profile(
         "config",
         "hostname-override|master|v|vmodule|log-.*|logging-format|cleanup|init-only|write-config-to|version|help",
     ),
-    rules=(_ranges, _sync_periods, _cidrs, _modes),
+    rules=(
+        Between("iptables-masquerade-bit", 0, 31),
+        Between("oom-score-adj", -1000, 1000),
+        _signs,
+        _sync_periods,
+        _cidrs,
+        _modes,
+    ),
     risks=(_exposed_ports, _mode_changes),
 )

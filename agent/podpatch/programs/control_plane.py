@@ -1,0 +1,73 @@
+"""Rules that the profiles of the control plane's programs share."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from podpatch.programs.command.words import Container
+from podpatch.programs.durations import parse_duration
+from podpatch.programs.profile import FlagFinding, FlagSet
+from podpatch.programs.rules import Between, Harm, gains, removed, turned_off
+from podpatch.programs.values import parse_boolean, parse_ip
+
+PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
+PROBE_FIX = "The probe fails and the node rolls back. Change the probes too, with `merge`."
+
+
+class HttpProbe(NamedTuple):
+    host: str  # empty for the node's address
+    port: str
+    has_headers: bool
+
+    def reaches(self, bind_address: str) -> bool:
+        address = parse_ip("127.0.0.1" if bind_address == "localhost" else bind_address)
+        if address is None or address.is_unspecified or self.host == bind_address:
+            return True
+        if self.host in ("", "localhost"):
+            return address.is_loopback == bool(self.host)
+        return parse_ip(self.host) in (address, None)
+
+
+def http_probes(container: Container) -> Iterator[HttpProbe]:
+    def mapping(value: Any) -> dict[str, Any]:  # the provider's file may hold anything
+        return value if isinstance(value, dict) else {}
+
+    ports = container.get("ports")
+    named = {str(it.get("name")): it.get("containerPort") for it in map(mapping, ports if type(ports) is list else ())}
+    for name in PROBES:
+        if http := mapping(mapping(container.get(name)).get("httpGet")):
+            port = str(named.get(str(http.get("port")), http.get("port")))
+            yield HttpProbe(str(http.get("host") or ""), port, bool(http.get("httpHeaders")))
+
+
+def _probes_follow(before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]:
+    old_port, port, address = before.value("secure-port"), after.value("secure-port"), after.value("bind-address")
+    for probe in http_probes(after.container):
+        if probe.port == old_port != port:
+            cause = f"{after.program} moves to port {port}, but its probes stay on {old_port}"
+            yield FlagFinding(("secure-port",), cause, PROBE_FIX, False)
+        elif probe.port == port and not probe.reaches(address):
+            cause = f"{after.program} will listen only on {address}, but a probe goes to {probe.host or 'the node IP'}"
+            yield FlagFinding(("bind-address",), cause, PROBE_FIX, False)
+
+
+def _lease_times(given: FlagSet) -> Iterator[FlagFinding]:
+    names = "leader-elect-lease-duration", "leader-elect-renew-deadline"
+    lease, renew = (parse_duration(given.value(name)) for name in names)
+    if lease and renew and lease <= renew and parse_boolean(given.value("leader-elect")) is not False:
+        cause = f"'{names[0]}' ({given.value(names[0])}) must be above '{names[1]}' ({given.value(names[1])})"
+        yield FlagFinding((*names, "leader-elect"), cause, "Raise the first or lower the second.")
+
+
+SERVER_RULES = (Between("secure-port", 1, 65535),)
+SERVER_RISKS = (
+    _probes_follow,
+    Harm("tls-min-version", gains("VersionTLS1[01]"), "TLS before 1.2 is not secure."),
+)
+# For the scheduler and the controller manager.
+CONTROLLER_RULES = (*SERVER_RULES, _lease_times)
+CONTROLLER_RISKS = (
+    *SERVER_RISKS,
+    Harm("leader-elect", turned_off, "With several control-plane nodes, all instances then act at once.", "true"),
+    Harm("kubeconfig", removed, "It then has no credentials for the API server.", unless="config"),
+    Harm("authorization-always-allow-paths", gains(r"/?\*"), "Anyone who can reach its port can then use every path."),
+)
