@@ -56,9 +56,11 @@ groups:
           runbook_url: docs/runbook.md#podpatchskippedbyversion
 
       # By node first, since on a busy fleet some node is always in progress.
+      # A node that waits for its stage, or is frozen, is meant to wait for as long as that takes.
       - alert: PodpatchStuck
         expr: |
           max by (node, static_pod) (podpatch_state{state=~"waiting|applying|unverified"})
+          unless on (node, static_pod) podpatch_blocked{blocker="deferred"} == 1
         for: 30m
         labels: {severity: warning}
         annotations:

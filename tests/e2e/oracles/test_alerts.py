@@ -75,6 +75,21 @@ def test_other_signs_of_trouble(tools, tmp_path, alert, series):
     promtool_test(tools, tmp_path, series, promql_expr_test=[firing(None, "1m"), firing(alert, "16m")])
 
 
+def test_a_node_that_waits_for_its_stage_or_is_frozen_fires_no_alert(tools, tmp_path):
+    series = scraped(State.WAITING, blocker="deferred", healthy=True)
+    promtool_test(tools, tmp_path, series, promql_expr_test=[firing(None, "31m"), firing(None, "24h1m")])
+
+
+def test_a_deferred_pod_hides_no_other_trouble(tools, tmp_path):
+    deferred = scraped(State.WAITING, blocker="deferred")
+    stuck = scraped(State.WAITING, blocker="not-approved")
+    for old, new in (('node="a"', 'node="b"'), ("kube-proxy", "other")):
+        series = deferred | {name.replace(old, new): values for name, values in stuck.items()}
+        promtool_test(tools, tmp_path, series, promql_expr_test=[firing("PodpatchStuck", "31m")])
+    unhealthy = scraped(State.WAITING, blocker="deferred", healthy=False)
+    promtool_test(tools, tmp_path, unhealthy, promql_expr_test=[firing("PodpatchPodUnhealthy", "31m")])
+
+
 def test_each_alert_links_to_its_own_section_of_the_runbook():
     (group,) = YAML(typ="safe").load(RULES)["groups"]
     sections = re.findall(r"^## (.*)", (REPOSITORY / "docs/runbook.md").read_text(), re.MULTILINE)
