@@ -1,7 +1,8 @@
 import pytest
 
 from podpatch.errors import Refusal
-from podpatch.patch.document import Health, digest, load_patches, selects, skipped_files
+from podpatch.patch.document import digest, load_patches, selects, skipped_files
+from podpatch.patch.health import Health
 from podpatch.patch.lint import patch_warnings
 from podpatch.patch.source import Source
 from tests.patch.samples import in_container, patched, patches

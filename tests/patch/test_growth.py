@@ -15,7 +15,7 @@ def calls(operation, count):
     return pstats.Stats(profile).total_calls
 
 
-@pytest.mark.parametrize("operation", [it for it in OPERATIONS if it != "files"])
+@pytest.mark.parametrize("operation", OPERATIONS)
 def test_each_further_entry_costs_the_same(operation):
     preview(operation, 1)  # imports and caches
     small, medium, large = (calls(operation, count) for count in (20, 80, 140))

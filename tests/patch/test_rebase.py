@@ -4,7 +4,7 @@ from podpatch.errors import Refusal
 from podpatch.manifest.stamp import without_identity
 from podpatch.patch.rebase import rebase
 from podpatch.patch.render import render
-from tests.patch.samples import API_SERVER, GKE, container, edited, flags, in_container, patched
+from tests.patch.samples import API_SERVER, GKE, container, control_plane, edited, flags, in_container, patched
 
 SYNC = "flags: {iptables-min-sync-period: 2s, conntrack-min: 1, cluster-cidr: null, feature-gates: {AllBeta: true}}"
 CPU = in_container("resources: {requests: {cpu: 20m}}")
@@ -74,6 +74,19 @@ def test_an_item_added_beside_ours_is_kept_without_ours():
     body = "flagItems: {enable-admission-plugins: {add: [Ours]}}"
     base = rebased(body, ("NodeRestriction,Ours", "NodeRestriction,Ours,Theirs"), base=API_SERVER)
     assert flags(base)["enable-admission-plugins"] == ["NodeRestriction,Theirs"]
+
+
+@pytest.mark.parametrize(
+    ("name", "flag", "was", "edit", "values"),
+    [
+        ("kube-apiserver", "service-account-issuer", "a", 'a", "--service-account-issuer=b,c', ["a", "b,c"]),
+        ("kube-controller-manager", "controllers", None, "*,ttl", ["*,ttl"]),
+    ],
+)
+def test_an_edit_beside_our_item_follows_the_flags_type(name, flag, was, edit, values):
+    base = control_plane(name, "--v=1", *([f"--{flag}={was}"] if was else []), version="custom")
+    body = f"flagItems: {{{flag}: {{add: [tokencleaner]}}}}"
+    assert flags(rebased(body, (f"--{flag}={was or '*'}", f"--{flag}={edit}"), base=base))[flag] == values
 
 
 def test_a_flag_comes_with_the_variable_that_it_needs():

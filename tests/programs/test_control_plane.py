@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from podpatch.errors import Refusal
-from podpatch.patch.render import patch_warnings
+from podpatch.patch.lint import patch_warnings
 from tests.patch.samples import GKE, GKE_FILE, ROOT, as_manifest, control_plane, flags, patched, patches
 
 PKI = "/etc/kubernetes/pki"

@@ -47,6 +47,3 @@ def with_revision(pod: Pod) -> Pod:
 
 def uid(pod: Pod) -> str:
     return str(pod["metadata"].get("uid") or "")
-
-
-essence, revision_mark = without_identity, annotated_revision  # temporary aliases

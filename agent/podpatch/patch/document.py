@@ -6,13 +6,12 @@ from pathlib import PurePath
 from podpatch.manifest.stamp import short_hash
 from podpatch.manifest.yaml import read_documents
 from podpatch.patch import kubeadm
-from podpatch.patch.health import Health
 from podpatch.patch.lint import refuse_certain_conflicts, validate_patch
 from podpatch.patch.model import Patch
 from podpatch.patch.reading import read_patch
 from podpatch.patch.source import Source
 
-__all__ = ["Health", "Patch", "digest", "load_patches", "selects", "skipped_files"]
+__all__ = ["Patch", "digest", "load_patches", "selects", "skipped_files"]
 
 MAX_PATCHES = 1000
 
@@ -101,6 +100,3 @@ def _overridden_first(patches: Sequence[Patch]) -> tuple[Patch, ...]:
         names = " and ".join(dict.fromkeys(repr(patch.name) for patch in waiting))
         raise waiting[0].refusal(f"the overrides of {names} go in a circle", "Let only one win.", "overrides")
     return tuple(ordered)
-
-
-passed_over = skipped_files  # temporary alias

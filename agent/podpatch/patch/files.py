@@ -38,10 +38,10 @@ def without_files(pod: Pod) -> tuple[Pod, dict[str, str]]:
     for kind in CONTAINER_LISTS:
         for index, container in enumerate(mappings(pod, "spec", kind)):
             mounts = mappings(container, "volumeMounts")
+            where = f" in {container.get('name')}" if (kind, index) != ("containers", 0) else ""
             for mount in (it for it in mounts if it.get("name") == VOLUME):
-                where = f" in {container.get('name')}" if (kind, index) != ("containers", 0) else ""
                 files[f"{mount.get('mountPath')}{where}"] = str(get(texts, f"podpatch/{mount.get('subPath')}"))
-                kept = [it for it in mounts if it.get("name") != VOLUME]
+            if len(kept := [it for it in mounts if it.get("name") != VOLUME]) < len(mounts):
                 pod = with_container(pod, (kind, index), {**container, "volumeMounts": kept or None})
     others = {key: value for key, value in texts.items() if not key.startswith("podpatch/file-")}
     spec = {**pod["spec"], "volumes": [volume for volume in volumes if volume.get("name") != VOLUME] or None}

@@ -11,7 +11,7 @@ from podpatch.manifest.stamp import with_identity_of, without_identity
 from podpatch.manifest.validate import new_problems
 from podpatch.patch.conflicts import WORDS, FlagPart, applied_settings
 from podpatch.patch.fields import Address, Item, is_keyed, labels, leaves, shown
-from podpatch.patch.flags import FlagValue, edit_flags, read_flags
+from podpatch.patch.flags import FlagValue, Items, edit_flags, read_flags
 from podpatch.patch.model import Patch
 from podpatch.patch.spelling import ShellText
 from podpatch.patch.steps import OWN_PREFIX, apply_patches
@@ -118,14 +118,16 @@ class _ThreeWayMerge:
         was, before, after = (read_flags(it, program) for it in (base, ours, edited))
         if words_around_flags(ours, program) != words_around_flags(edited, program):
             raise Refusal(f"it changes more than flags in the command of {name!r}, which a patch changes too")
-        flags: dict[str, FlagValue] = {}
+        changes: dict[str, FlagValue | Items] = {}
         for flag in before | after:
             old, new = before.get(flag, []), after.get(flag, [])
             parts = {it.part for it in patched if it.name == flag}
             if old != new and "" not in parts:
-                flags[flag] = _merge_items(flag, was.get(flag, []), old, new, parts) if parts else tuple(new)
+                changes[flag] = _merge_items(flag, was.get(flag, []), old, new, parts) if parts else tuple(new)
+        flags = {flag: it for flag, it in changes.items() if not isinstance(it, Items)}
+        items = {flag: it for flag, it in changes.items() if isinstance(it, Items)}
         # The edit may have added a variable that its flag refers to.
-        return edit_flags({**base, "env": edited.get("env")}, flags, {}, program)
+        return edit_flags({**base, "env": edited.get("env")}, flags, items, program)
 
 
 def _words(container: Container) -> Container:
@@ -144,12 +146,22 @@ def words_around_flags(container: Container, program: str | None) -> list[str]:
     return [word for word in words if "podpatch-placeholder" not in word and word != "\\"]
 
 
-def _merge_items(flag: str, base: list[str], ours: list[str], edited: list[str], patched: set[str]) -> FlagValue:
-    """The base's value of an a,b,c or k=v,k=v flag, with the edit's changes to the items that no patch sets."""
+def _merge_items(
+    flag: str, base: list[str], ours: list[str], edited: list[str], patched: set[str]
+) -> FlagValue | Items:
+    """What the edit changes in a list flag, other than the items that patches set."""
     if any(isinstance(value, ShellText) for value in (*base, *edited)):
         raise Refusal(f"the items of flag '{flag}' come from a variable or a command")
-    was, old, new = ([item for item in ",".join(values).split(",") if item] for values in (base, ours, edited))
-    changed = {item for item in {*old} ^ {*new} if not patched & {item, item.partition("=")[0]}}
-    if not changed:
-        return tuple(base)
-    return ",".join([it for it in was if it not in changed] + [it for it in new if it in changed]) or None
+
+    def items(values: list[str]) -> list[str]:
+        return [item for item in ",".join(values).split(",") if item]
+
+    def is_patched(item: str) -> bool:
+        return bool(patched & {item, item.partition("=")[0]})
+
+    gone, added = [it for it in ours if it not in edited], [it for it in edited if it not in ours]
+    if base and not any(map(is_patched, items(gone + added))) and {*gone} <= {*base}:
+        # Whole repetitions of the flag, whose values may hold commas of their own.
+        return (*(it for it in base if it not in gone), *added)
+    old, new = ([it for it in items(values) if not is_patched(it)] for values in (ours, edited))
+    return Items(tuple(it for it in new if it not in old), tuple(it for it in old if it not in new))
