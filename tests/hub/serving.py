@@ -25,8 +25,8 @@ def ask(url, target="/", method="GET", **headers):
 
 
 @contextmanager
-def serving(kubeconfig, target):
-    with connect(kubeconfig) as api, Hub(("127.0.0.1", 0), api, target, Suggestions(kubeconfig)) as hub:
+def serving(kubeconfig, target, suggest=None):
+    with connect(kubeconfig) as api, Hub(("127.0.0.1", 0), api, target, suggest or Suggestions(kubeconfig)) as hub:
         threading.Thread(target=hub.serve_forever, args=(0.005,), daemon=True).start()
         try:
             yield hub

@@ -11,7 +11,7 @@ from podpatch.core.report import State
 from podpatch.hub import server
 from podpatch.hub.pods import ProxyTarget
 from tests.cluster.fake_api import DROP, Answer, failure
-from tests.cluster.fake_fleet import FakeFleet, said
+from tests.cluster.fake_fleet import FakeFleet, report_of
 from tests.hub.serving import add_pod, ask, serving
 
 WEB = ProxyTarget("shop", "web")
@@ -156,7 +156,7 @@ def test_a_port_is_found_by_its_name(fake):
 
 def test_the_fleet_has_failures_first_and_links_each_node(fake):
     fake.node("a-fine")
-    fake.node("b-broken", said(State.ROLLED_BACK, reason="<img src=x> crashed", log_tail="LAST"))
+    fake.node("b-broken", report_of(State.ROLLED_BACK, reason="<img src=x> crashed", log_tail="LAST"))
     fake.node("c-bare", agent=None)
     fake.node("d-windows", None, agent=None, labels={"kubernetes.io/os": "windows"})
     with serving(fake.config, ProxyTarget()) as hub:

@@ -4,12 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from podpatch.core.fleet.screen import verdict
+from podpatch.core.fleet.notices import notices
+from podpatch.core.fleet.status import FAILURES, Fleet
+from podpatch.core.fleet.summary import Halt, halts, summary
 from podpatch.core.terminal import counted
 from podpatch.hub.groups import ListedNode, NodeGroup
 from podpatch.hub.markup import Content, Html, tag
 from podpatch.hub.overview import Overview
-from podpatch.hub.page import LOOPBACK_ONLY, Body, Viewer, chips, commands, fields, log_tail, node_url, pod_url
+from podpatch.hub.page import Body, Viewer, chips, commands, fields, log_tail, node_url, notice_card, pod_url
 from podpatch.hub.pods import ProxyTarget
 from podpatch.manifest.stamp import short_hash
 
@@ -22,23 +24,48 @@ _FILTER = tag(
 
 
 def front_page(overview: Overview, target: ProxyTarget, viewer: Viewer, root: str = "./") -> Body:
-    groups = overview.groups
-    title, summary = counted(sum(len(group.nodes) for group in groups), "node"), []
-    if overview.fleet:
-        tone = "good" if overview.fleet.ok else "bad" if any(it.tone == "bad" for it in groups) else "busy"
-        summary = [tag("section", tag("h2", verdict(overview.fleet)), class_=f"card banner {tone}")]
+    fleet, groups = overview.fleet, overview.groups
+    title = counted(sum(len(group.nodes) for group in groups), "node")
+    top: Content = None
+    shown_above: set[str] = set()
+    if fleet:
+        failures = list(halts(fleet, viewer.suggest))
+        reminders = list(notices(fleet, viewer.suggest))
+        title = "Rollout halted" if failures else summary(fleet).removesuffix(".")
+        top = [
+            [_halt(halt, viewer, root) for halt in failures] or _summary(fleet),
+            [notice_card(notice, viewer) for notice in reminders],
+        ]
+        shown_above = {text for halt in failures for text in (halt.log_tail, *halt.commands)}
+        shown_above |= {command for notice in reminders for command in notice.commands}
     elif overview.missing_right:
         title = "No node states"
         heading = tag("h2", "Node states can't be read. This lists only which agents are Ready.")
-        summary = [tag("section", heading, tag("p", overview.missing_right), class_="card banner busy")]
+        top = tag("section", heading, tag("p", overview.missing_right), class_="card banner busy")
     blocks = [
-        summary,
+        top,
         tag("nav", _totals(groups), class_="totals", aria_label="States"),
         _FILTER,
-        [_group(group, target, root, ()) for group in groups] or tag("p", "No node has a pod of this DaemonSet."),
-        tag("p", LOOPBACK_ONLY, class_="quiet") if overview.fleet and not viewer.on_loopback else None,
+        [_group(it, target, root, shown_above) for it in groups] or tag("p", "No node has a pod of this DaemonSet."),
+        viewer.footnote if fleet else None,
     ]
     return Body(title, blocks, overview.read_at)
+
+
+def _summary(fleet: Fleet) -> Html:
+    tone = "good" if fleet.ok else "bad" if fleet.counts.keys() & FAILURES else "busy"
+    return tag("section", tag("h2", summary(fleet)), class_=f"card banner {tone}")
+
+
+def _halt(halt: Halt, viewer: Viewer, root: str) -> Html:
+    details = fields(
+        ("Failed on", [[tag("a", name, href=node_url(name, root)), " "] for name in halt.nodes]),
+        ("Change", chips(halt.change_summary) if viewer.on_loopback else None),
+        ("Cause", viewer.private(halt.cause)),
+        ("Log tail", log_tail(viewer.private(halt.log_tail))),
+        ("Next", commands(halt.commands)),
+    )
+    return tag("section", tag("h2", halt.headline), details, class_="card banner bad")
 
 
 def _totals(groups: Sequence[NodeGroup]) -> Content:

@@ -1,67 +1,88 @@
-"""The page of one node. It is read from the API server, so it works while the node's agent is down."""
+"""What `podpatch describe` shows of one node. It comes from the API server, so it works while the agent is down."""
 
-from datetime import UTC, datetime
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 
-from podpatch.cluster.operator.fleet import read_fleet
-from podpatch.cluster.transport.api import Api
-from podpatch.core.fleet.advice import next_commands
+from podpatch.core.fleet.description import NodeDescription
+from podpatch.core.fleet.description_text import node_fields, override_row, pod_fields, provider_changes
 from podpatch.core.report import PodReport
-from podpatch.core.terminal import one_line
-from podpatch.errors import Refusal
-from podpatch.hub.markup import Html, tag
-from podpatch.hub.page import LOOPBACK_ONLY, Body, Viewer, chips, commands, fields, log_tail, pod_url, tone_of
+from podpatch.core.terminal import duration
+from podpatch.hub.markup import Content, Html, tag
+from podpatch.hub.page import Body, Viewer, chips, commands, fields, log_tail, notice_card, pod_url, tone_of
 
-_HEALTH = {True: "passes its checks", False: "fails its checks", None: "not known"}
-
-
-class NoSuchNode(Refusal):
-    pass
+# The rows that can't quote a manifest or a log. Any other, a new one included, is shown only on loopback.
+_PUBLIC_ROWS = {"Agent", "Stage", "Startup taint", "Health", "Patches", "Desired patches", "Since", "Overrides"}
 
 
-def node_page(api: Api, name: str, viewer: Viewer) -> Body:
-    read_at = datetime.now(UTC)
-    fleet = read_fleet(api)
-    node = next((it for it in fleet.nodes if it.name == name), None)
-    if node is None:
-        raise NoSuchNode(f"the cluster has no node '{one_line(name)}'")
-    agent = node.observed.agent
-    summary = tag(
-        "section",
-        tag("h2", f"{name}: {node.state}"),
-        fields(
-            ("Reason", "" if node.pod else viewer.reason_of(node)),
-            ("Agent", f"{agent.pod}, {agent.trouble or ('Ready' if agent.ready else 'not Ready')}" if agent else ""),
-            ("Next", commands(next_commands([node], fleet, viewer.suggest))),
-        ),
-        class_=f"card banner {tone_of(node.state)}",
-    )
+def node_page(description: NodeDescription, viewer: Viewer, read_at: datetime) -> Body:
+    node, agent = description.node, description.node.observed.agent
+    title = f"{node.name}: {node.state}"
+    rows = dict(_visible(node_fields(description), viewer)) | {"Reason": "" if node.pod else viewer.reason_of(node)}
     blocks = [
-        node_links(name, agent_runs=bool(agent and not agent.trouble), relay_only=fleet.rollout.relay_only),
-        summary,
-        [_pod(pod, viewer) for pod in node.pods],
-        None if viewer.on_loopback else tag("p", LOOPBACK_ONLY, class_="quiet"),
+        node_links(node.name, bool(agent and not agent.trouble), description.fleet.rollout.relay_only),
+        tag(
+            "section",
+            tag("h2", f"Node {title}"),
+            fields(*rows.items(), ("Next", commands(description.commands))),
+            class_=f"card banner {tone_of(node.state)}",
+        ),
+        [notice_card(notice, viewer) for notice in description.notices],
+        [_pod(pod, node.observed.has_old_agent, viewer) for pod in node.pods],
+        _events(description, viewer),
+        viewer.footnote,
     ]
-    return Body(f"{name}: {node.state}", blocks, read_at)
+    return Body(title, blocks, read_at)
 
 
-def node_links(name: str, *, agent_runs: bool = True, relay_only: bool = False) -> Html:
+def node_links(name: str, agent_runs: bool = True, relay_only: bool = False) -> Html:
     pages = {"kube-proxy's metrics": "kube-proxy/metrics"} if relay_only else {"Metrics": "metrics", "JSON": "status"}
     links = [tag("a", label, href=pod_url(name, path)) for label, path in pages.items()]
     no_links = tag("span", "No metrics, because no agent is running here", class_="quiet")
     return tag("nav", tag("a", "← All nodes", href="./"), links if agent_runs else no_links, class_="links")
 
 
-def _pod(pod: PodReport, viewer: Viewer) -> Html:
+def _visible(rows: Iterable[tuple[str, str]], viewer: Viewer) -> list[tuple[str, str]]:
+    return [(label, value if label in _PUBLIC_ROWS else viewer.private(value)) for label, value in rows]
+
+
+def _pod(pod: PodReport, old_agent: bool, viewer: Viewer) -> Html:
+    names = {"Patches": pod.patches, "Desired patches": pod.desired_patches}
+    rows = _visible(pod_fields(pod, old_agent), viewer)
+    overrides = [
+        _table(("Field", "Provider", "Running", "Patch"), [_code(override_row(it)) for it in pod.overrides]),
+        [tag("p", text, class_="state busy") for text in provider_changes(pod)],
+    ]
     return tag(
         "section",
-        tag("h2", pod.pod, " ", tag("span", pod.state, class_="state")),
+        tag("h2", f"Pod {pod.pod}: ", tag("span", pod.state, class_="state")),
         fields(
-            ("Reason", viewer.private(pod.reason)),
-            ("Health", _HEALTH[pod.healthy]),
-            ("Patches", chips(pod.patches) or "none"),
-            ("Image", viewer.private(pod.image)),
-            ("Revision", pod.revision),
+            *((label, value and (chips(names.get(label, ())) or value)) for label, value in rows),
             ("Log tail", log_tail(viewer.private(pod.log_tail))),
         ),
+        overrides if viewer.on_loopback else None,
         class_=f"card {'bad' if pod.healthy is False else tone_of(pod.state)}",
     )
+
+
+def _code(cells: Iterable[str]) -> list[Html]:
+    return [tag("code", cell) for cell in cells]
+
+
+def _events(description: NodeDescription, viewer: Viewer) -> Html:
+    rows = [
+        (
+            f"{duration((description.fleet.now - event.time).total_seconds())} ago",
+            tag("span", f"{event.type}: {event.reason}", class_="state bad" if event.type == "Warning" else None),
+            viewer.private(event.message) or "(hidden)",
+        )
+        for event in reversed(description.events)
+    ]
+    content = _table(("When", "Event", "Message"), rows) or tag("p", description.events_error or "None.")
+    return tag("section", tag("h2", "Recent Events"), content, class_="card events")
+
+
+def _table(headings: Sequence[str], rows: Sequence[Sequence[Content]]) -> Html | None:
+    """At a phone's width the cells are stacked, each after its `data-label`."""
+    head = tag("thead", tag("tr", (tag("th", it) for it in headings)))
+    body = [tag("tr", (tag("td", it, data_label=name) for name, it in zip(headings, row, strict=True))) for row in rows]
+    return tag("table", head, tag("tbody", body)) if rows else None

@@ -8,6 +8,7 @@ from importlib.resources import files
 from typing import Literal, NamedTuple
 from urllib.parse import quote
 
+from podpatch.core.fleet.notices import Notice
 from podpatch.core.fleet.status import FAILURES, UP_TO_DATE, DerivedState, DisplayState, NodeStatus
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.report import State
@@ -16,7 +17,7 @@ from podpatch.hub.markup import Content, Html, render, tag
 Tone = Literal["bad", "busy", "idle", "good"]
 
 _STYLE, _SCRIPT = ((files(__package__) / name).read_text("utf-8") for name in ("hub.css", "hub.js"))
-LOOPBACK_ONLY = "Reasons, values and log tails may quote a manifest, so the hub shows them only on loopback."
+_LOOPBACK_ONLY = "Reasons, values and log tails may quote a manifest, so the hub shows them only on loopback."
 # The reasons for these states are worked out from the cluster's objects, and hold no text of an agent's report.
 _OWN_REASONS = {DerivedState.UNKNOWN, DerivedState.GATED, DerivedState.OUTDATED, DerivedState.EXCLUDED}
 
@@ -40,6 +41,10 @@ class Viewer(NamedTuple):
 
     def private(self, text: str) -> str:
         return text if self.on_loopback else ""
+
+    @property
+    def footnote(self) -> Html | None:
+        return None if self.on_loopback else tag("p", _LOOPBACK_ONLY, class_="quiet")
 
     def reason_of(self, node: NodeStatus) -> str:
         return node.reason if node.state in _OWN_REASONS else self.private(node.reason)
@@ -119,6 +124,11 @@ def chips(names: Iterable[str]) -> Content:
 def log_tail(text: str) -> Html | None:
     lines = [tag("span", line.rstrip("\r")) for line in text.split("\n") if line.strip()]
     return tag("samp", lines) if lines else None
+
+
+def notice_card(notice: Notice, viewer: Viewer) -> Html:
+    details = fields(("Reason", viewer.private(notice.reason)), ("Next", commands(notice.commands)))
+    return tag("section", tag("p", tag("b", notice.headline)), details, class_="card busy")
 
 
 def commands(lines: Iterable[str]) -> list[Html]:

@@ -7,11 +7,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from datetime import UTC, datetime
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from itertools import chain
 from typing import Any
 
+from podpatch.cluster.operator.description import read_description
+from podpatch.cluster.operator.fleet import NodeNotFound
 from podpatch.cluster.transport.api import Api
 from podpatch.cluster.transport.errors import NoRights
 from podpatch.core.fleet.suggestions import Suggestions
@@ -19,7 +22,7 @@ from podpatch.core.terminal import natural_key
 from podpatch.errors import Refusal
 from podpatch.hub.addresses import Route, is_allowed_host, parse_route, relink
 from podpatch.hub.front_page import front_page
-from podpatch.hub.node_page import NoSuchNode, node_links, node_page
+from podpatch.hub.node_page import node_links, node_page
 from podpatch.hub.overview import Overview, read_overview
 from podpatch.hub.page import POLICY, Body, Frame, Viewer, node_url, page
 from podpatch.hub.pods import ProxyTarget, pod_on, proxy_path
@@ -34,7 +37,7 @@ REQUEST_HEADERS = ("Accept", "Accept-Language", "Range", "If-Range")
 RESPONSE_HEADERS = ("Content-Type", "Content-Disposition", "Content-Encoding", "Content-Range", "ETag", "Last-Modified")
 # A pod's page shares the hub's address. Sandboxed, it has no origin, runs no script and sends no form.
 SANDBOX = "sandbox; default-src 'self' 'unsafe-inline' data:"
-_STATUS_OF = {NoRights: HTTPStatus.FORBIDDEN, NoSuchNode: HTTPStatus.NOT_FOUND}
+_STATUS_OF = {NoRights: HTTPStatus.FORBIDDEN, NodeNotFound: HTTPStatus.NOT_FOUND}
 
 
 class Hub(socketserver.ThreadingTCPServer):
@@ -138,8 +141,10 @@ class _HubHandler(BaseHTTPRequestHandler):
 
     def _serve(self, route: Route) -> None:
         hub = self.server
-        if self._described_node(route):
-            self._send_page(HTTPStatus.OK, route, node_page(hub.api, route.described_node, hub.viewer))
+        if node := self._described_node(route):
+            read_at = datetime.now(UTC)
+            description = read_description(hub.api, node, hub.viewer.suggest)
+            self._send_page(HTTPStatus.OK, route, node_page(description, hub.viewer, read_at))
         elif not route.node:
             self._send_page(HTTPStatus.OK, route, front_page(hub.overview(), hub.target, hub.viewer))
         elif (pod := pod_on(hub.api, hub.target, route.node)) is None:
@@ -174,7 +179,8 @@ class _HubHandler(BaseHTTPRequestHandler):
             self._send_text(status, str(refusal))
         else:
             node = self._described_node(route)
-            self._send_page(status, route, Body("No data", node and node_links(node), error=str(refusal)))
+            links = node_links(node, agent_runs=not isinstance(refusal, NodeNotFound)) if node else None
+            self._send_page(status, route, Body("No data", links, error=str(refusal)))
 
     def _relay(self, proxy: str, route: Route) -> None:
         sent = _forwarded(self.headers.get, REQUEST_HEADERS) | {"Accept-Encoding": "identity"}

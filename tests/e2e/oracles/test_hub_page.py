@@ -1,6 +1,7 @@
 """The hub's pages in a real browser, on a simulated fleet."""
 
 import threading
+from urllib.parse import quote
 
 import pytest
 
@@ -9,9 +10,10 @@ from podpatch.core.report import State
 from podpatch.hub import server
 from podpatch.hub.pods import ProxyTarget
 from tests.cluster.fake_api import DROP, Answer, failure
-from tests.cluster.fake_fleet import FakeFleet, said
+from tests.cluster.fake_fleet import FakeFleet, report_of
 from tests.e2e.harness.shell import eventually
 from tests.hub.browser import ENTER, TAB, chromium
+from tests.hub.incident import QUOTING, halt
 from tests.hub.serving import add_pod, serving
 
 NODE_NAMES = ".group li a"
@@ -64,9 +66,9 @@ def test_the_keyboard_alone_finds_one_node_of_5000_and_opens_its_page_and_its_me
 
 def test_the_filter_takes_exact_names_plain_words_and_patches_and_looks_into_closed_groups(browser, fleet):
     for name in ("node-10", "node-2", "node-1"):
-        fleet.node(name, said(patches=("good",), revision=name))
-    fleet.node("node-20", said(State.ROLLED_BACK, reason="it crashed"))
-    fleet.node("node-3", said(State.UNPATCHED, patches=()))
+        fleet.node(name, report_of(patches=("good",), revision=name))
+    fleet.node("node-20", report_of(State.ROLLED_BACK, reason="it crashed"))
+    fleet.node("node-3", report_of(State.UNPATCHED, patches=()))
     fleet.node("windows-1", None, agent=None, labels={"kubernetes.io/os": "windows"})
     browser.open(fleet.hub)
     assert browser.visible(NODE_NAMES) == ["node-20", "node-1", "node-2", "node-10", "node-3"]
@@ -92,7 +94,7 @@ def test_a_page_left_open_shows_a_failure_and_keeps_the_readers_place(browser, f
         fleet.node(name)
     browser.open(fleet.hub)
     browser.press("/web" + ENTER)
-    fleet.report("web-2", said(State.ROLLED_BACK, reason="it crashed"))
+    fleet.report("web-2", report_of(State.ROLLED_BACK, reason="it crashed"))
     browser.wait_for(".group.bad", "it crashed")  # by the page's own timer
     assert browser.visible(NODE_NAMES) == ["web-2", "web-1"]
     assert browser.evaluate("document.activeElement.textContent") == "web-1"
@@ -161,6 +163,49 @@ def test_without_rights_on_nodes_nothing_is_green_and_the_missing_right_is_named
     browser.click(NODE_NAMES)
     browser.wait_for("#warning", "nodes is forbidden")
     assert "Metrics" in browser.visible(".links a")
+
+
+def test_a_halted_rollout_is_red_and_no_page_is_wider_than_a_phone(browser, fleet):
+    fleet.node("canary")
+    browser.open(fleet.hub)
+    colour = r"getComputedStyle(document.querySelector('.banner h2')).color.match(/\d+/g).map(Number)"
+    red, green, _ = browser.evaluate(colour)
+    assert green > red
+    halt(fleet, lambda place: place + "x" * 100)
+    fleet.node("a" * 63)
+    browser.resize(360, 700)
+    browser.skip(5)
+    browser.wait_for(".banner h2", "Rollout halted")
+    red, green, _ = browser.evaluate(colour)
+    assert (red > green, browser.evaluate("document.title").startswith("Rollout halted")) == (True, True)
+    assert browser.evaluate("document.documentElement.scrollWidth") == 360
+    browser.click(".banner a")
+    browser.wait_for("table", "runningxxx")
+    assert browser.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_markup_terminal_escapes_and_direction_overrides_stay_text(browser, fleet):
+    def check():
+        assert browser.evaluate("[document.querySelectorAll('img, script').length, document.title == 'run']") == [1, 0]
+        assert not set(browser.evaluate("document.documentElement.outerHTML")) & set("\x1b\x07\u202e\u2066")
+        return browser.text("body")
+
+    hostile, spelt_out = f"\"'>{MARKUP}\x1b[2J\x07\u202e\u2066", f"\"'>{MARKUP}\\x1b[2J\\x07\\u202e\\u2066"
+    halt(fleet, lambda place: f"{place}{hostile}")
+    seen = ""
+    for path in ("", "?node=canary", f"?node={quote(hostile)}", f"{quote(hostile, safe='')}/"):
+        browser.open(fleet.hub + path)
+        seen += check()
+    assert [it for it in (*QUOTING, "old-patch", "new-patch") if f"{it}{spelt_out}" not in seen] == []
+
+    # A refresh takes other paths into the page: parsed HTML, and the text of an error.
+    fleet.report("other", report_of(State.REFUSED, reason=f"refreshed{hostile}"))
+    browser.click("#refresh")
+    browser.wait_for("main", f"refreshed{spelt_out}")
+    fleet.hooks.append(lambda request: failure(500, hostile))
+    browser.click("#refresh")
+    browser.wait_for("#warning", spelt_out)
+    check()
 
 
 def test_it_follows_the_colour_scheme_and_needs_no_script(browser, fleet):

@@ -1,0 +1,52 @@
+"""Redraws docs/hub.png from a simulated fleet. Run it with: .venv/bin/python -m tests.hub.screenshot"""
+
+import json
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from podpatch.core.fleet.suggestions import Suggestions
+from podpatch.core.report import Outcome, Override, State
+from podpatch.core.rollout.annotations import CanaryAttempt, Verdict
+from podpatch.hub.pods import ProxyTarget
+from tests.cluster.fake_fleet import DIGEST, FakeFleet, report_of
+from tests.e2e.harness.shell import REPOSITORY
+from tests.e2e.harness.tools import Tools
+from tests.hub.browser import chromium
+from tests.hub.serving import serving
+
+CANARY = "gke-shop-web-5f3c91ab-4db9"
+LOG_TAIL = 'E0312 09:14:07.118 run.go:72] "command failed" err="stat /etc/proxy.conf: no such file or directory"'
+
+
+def simulate(fleet):
+    change = {
+        "patches": ("faster-sync",),
+        "desired_patches": ("faster-sync", "new-kubeconfig"),
+        "change_summary": ("--kubeconfig: /var/lib/kube-proxy/kubeconfig -> /etc/proxy.conf",),
+        "overrides": (Override(field="--iptables-min-sync-period", provider="10s", running="2s", patch="faster-sync"),),
+    }
+    crashed = {"reason": "the new pod crashed 2s after it started", "outcome": Outcome.CRASHED, "log_tail": LOG_TAIL}
+    fleet.node(CANARY, report_of(State.ROLLED_BACK, **crashed, **change), labels={"pool": "web"})
+    for pool, suffixes in (
+        ("web", ["bbdd", "e694"]),
+        ("api", ["21c7", "7c21", "830b", "a3af", "ad49", "b37e", "df21"]),
+    ):
+        for suffix in suffixes:
+            held = report_of(State.HELD, reason=f"the change crashed on {CANARY}", **change)
+            fleet.node(f"gke-shop-{pool}-5f3c91ab-{suffix}", held, labels={"pool": pool})
+    fleet.node("gke-shop-win-5f3c91ab-1808", None, agent=None, labels={"kubernetes.io/os": "windows"})
+    crash = CanaryAttempt(node=CANARY, result="crashed", log_tail=LOG_TAIL)
+    fleet.verdicts(c1=Verdict(pod="kube-proxy", image="kube-proxy:v1.34.0", patches=DIGEST, attempts=(crash,)))
+    config = json.loads(fleet.config.read_text())
+    config["current-context"] = config["contexts"][0]["name"] = "shop"
+    fleet.config.write_text(json.dumps(config))
+
+
+if __name__ == "__main__":
+    with TemporaryDirectory() as folder, FakeFleet(Path(folder)) as fleet, chromium(Tools(), Path(folder)) as browser:
+        simulate(fleet)
+        with serving(fleet.config, ProxyTarget(), Suggestions()) as hub:
+            browser.resize(1100, 600)
+            browser.open(hub.url)
+            browser.resize(1100, browser.evaluate("document.documentElement.scrollHeight"))
+            (REPOSITORY / "docs/hub.png").write_bytes(browser.screenshot())
