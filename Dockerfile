@@ -2,14 +2,13 @@
 ARG BASE=python:3.13-slim
 FROM ${BASE}
 
-# Wheels only, so that neither amd64 nor arm64 needs a compiler. The agent uses little of anyio, so its
-# bytecode is left to the imports in the last step.
+# Wheels only, so that neither amd64 nor arm64 needs a compiler.
 COPY requirements/runtime.txt /opt/podpatch/requirements.txt
 RUN export PYTHONDONTWRITEBYTECODE=1 \
  && python3 -m venv --without-pip /opt/podpatch \
  && python3 -m pip --python /opt/podpatch/bin/python install --quiet --no-cache-dir --no-compile \
       --require-hashes --only-binary :all: --requirement /opt/podpatch/requirements.txt \
- && /opt/podpatch/bin/python -m compileall -q --invalidation-mode unchecked-hash -x anyio /opt/podpatch/lib \
+ && /opt/podpatch/bin/python -m compileall -q --invalidation-mode unchecked-hash /opt/podpatch/lib \
  && echo /opt/podpatch/src > "$(echo /opt/podpatch/lib/python3*/site-packages)/podpatch.pth" \
  && printf '#!/opt/podpatch/bin/python -I\nfrom podpatch.cli import main\nmain()\n' > /usr/local/bin/podpatch \
  && chmod 755 /usr/local/bin/podpatch
