@@ -1,4 +1,4 @@
-"""A real /bin/sh is the judge of what a program gets."""
+"""A real /bin/sh shows what a program gets."""
 
 import random
 import re

@@ -182,6 +182,7 @@ TCP_PROBE = merge(API, "readinessProbe: {httpGet: null, tcpSocket: {port: 6443}}
         (API, "flags: {audit-log-path: '-', etcd-prefix: /registry, feature-gates: 'kube:WatchList=true'}"),
         (API, f"flags: {{anonymous-auth: false}}\n{TCP_PROBE}"),
         (SCHEDULER, "flags: {bind-address: 0.0.0.0}"),
+        (SCHEDULER, "flags: {v: 2}\n" + merge(SCHEDULER, "env: [{$patch: replace}, {name: A, value: b}]")[1]),
         (ETCD, "flags: {listen-metrics-urls: 'http://0.0.0.0:2381', quota-backend-bytes: 8589934592}"),
         (ETCD, "flags: {heartbeat-interval: 500, election-timeout: 2500}"),
     ],

@@ -61,6 +61,16 @@ def test_kube_proxys_metrics_address_is_certain_only_if_the_flags_tell(flags, ad
     assert profile_named("kube-proxy").sync_metrics(flags) == address
 
 
+def test_finding_a_profile_imports_no_other():
+    code = """
+import sys
+from podpatch.programs.profiles import profile_of
+profile_of({"command": ["kube-proxy"]})
+print(*sorted(name.rpartition(".")[2] for name in sys.modules if ".profiles." in name))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "default kube_proxy\n"
+
+
 def test_finding_a_profile_loads_no_flag_table():
     code = """
 import sys

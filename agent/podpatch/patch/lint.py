@@ -15,14 +15,15 @@ from podpatch.patch.selector import can_all_hold
 from podpatch.patch.steps import IDENTITY_FIX, OWN_PREFIX, merged
 from podpatch.patch.target import all_containers
 from podpatch.patch.versions import Range
+from podpatch.programs.command.words import PROBES
 from podpatch.programs.flag_table import nearest_table, tables_of
 from podpatch.programs.profile import FlagFinding
 from podpatch.programs.profiles import Profile, profile_named
 from podpatch.programs.validation import validate_flags
 
-_SHELL_VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}|\$([A-Z][A-Z0-9_]+)\b")
-_SECRET = re.compile(r"""PRIVATE KEY-----|\b(secret|token|password|client-key-data)"?: *["']?[\w+/]""")
-_FILE_NAME = re.compile(r"(\.{0,2}|~)/\S+|[\w./-]+\.(ya?ml|json|conf|pem|crt)")
+_SHELL_VARIABLE = r"\$\{([A-Za-z_]\w*)\}|\$([A-Z][A-Z0-9_]+)\b"
+_SECRET = r"""PRIVATE KEY-----|\b(secret|token|password|client-key-data)"?: *["']?[\w+/]"""
+_FILE_NAME = r"(\.{0,2}|~)/\S+|[\w./-]+\.(ya?ml|json|conf|pem|crt)"
 
 
 def validate_patch(patch: Patch) -> None:
@@ -92,18 +93,20 @@ def flag_warnings(patch: Patch, profile: Profile) -> Iterator[str]:
             yield patch.warning(finding.cause, finding.fix, *patch.flag_key(flag))
     for flag, change in (*patch.flags.items(), *patch.items.items()):
         texts = change.add if isinstance(change, Items) else change.values() if isinstance(change, Mapping) else change
-        if found := _SHELL_VARIABLE.search(texts if isinstance(texts, str) else " ".join(filter(None, texts or ()))):
+        if found := re.search(
+            _SHELL_VARIABLE, texts if isinstance(texts, str) else " ".join(filter(None, texts or ()))
+        ):
             fix = f"Only $({found[1] or found[2]}) is expanded, from the container's env."
             yield patch.warning(f"flag '{flag}' gets the literal text {found[0]}", fix, *patch.flag_key(flag))
 
 
 def file_warnings(patch: Patch) -> Iterator[str]:
     for path, text in patch.files.items():
-        if _SECRET.search(text):
+        if re.search(_SECRET, text):
             cause = f"{path} seems to hold a key or password, which 'files' puts in an annotation of the pod"
             fix = "Anyone who can read the pod can read it. Put the file on the node, and mount it with `merge`."
             yield patch.warning(cause, fix, "files", path)
-        elif _FILE_NAME.fullmatch(text):
+        elif re.fullmatch(_FILE_NAME, text):
             cause = f"the content of {path} will be the text {text!r}"
             yield patch.warning(
                 cause, "'files' takes a file's text, not its name: paste it in after '|'.", "files", path
@@ -154,7 +157,8 @@ def _flag_findings(patch: Patch, profile: Profile) -> list[FlagFinding]:
     after = dict(before)
     for name, change in changes:
         after[name] = [value for value in new_values(name, after.get(name, []), change, table) if value is not None]
-    container = all_containers(patch.merge).get(patch.container or patch.pod, {})
+    merged_container = all_containers(patch.merge).get(patch.container or patch.pod, {})
+    container = {field: merged_container[field] for field in (*PROBES, "ports") if field in merged_container}
     return validate_flags(profile, before, after, _oldest_version(patch), ({}, container), complete=False)
 
 

@@ -9,7 +9,7 @@ from podpatch.manifest.quantity import parse_quantity
 from podpatch.patch.fields import Address, Item, get, mappings
 from podpatch.patch.target import CONTAINER_LISTS, all_containers, mount_holding, mounts_by_path
 from podpatch.patch.versions import dotted
-from podpatch.programs.control_plane import PROBES
+from podpatch.programs.command.words import PROBES
 from podpatch.programs.images import image_name, image_version
 from podpatch.programs.profile import FlagFinding
 from podpatch.programs.values import Flags

@@ -111,7 +111,7 @@ def _new_flag(name: str, value: str, dashes: str, joiner: str, usual: _Style) ->
 
 
 def _spell(head: str, value: str, style: _Style, near: Word) -> tuple[str, ...]:
-    """The words of one flag, as sources for the place where `near` stands."""
+    """The words of one flag, as sources for the place of the word `near`."""
     text, name = from_typed(value), head.removesuffix("=")
     if isinstance(value, ShellText):
         if not near.span:

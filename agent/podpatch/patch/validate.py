@@ -37,7 +37,7 @@ from podpatch.programs.values import last
 
 
 def validate_steps(steps: Sequence[Step], version: Version | None) -> tuple[str, ...]:
-    """The warnings, or a Refusal for the first error. `version` stands in for the image's."""
+    """The warnings, or a Refusal for the first error. `version` overrides the image's."""
     refuse_irreversible_changes(steps)
     warnings = list(_pod_problems(steps, version))
     for name in all_containers(steps[-1].after):
@@ -51,9 +51,6 @@ def validate_steps(steps: Sequence[Step], version: Version | None) -> tuple[str,
     for step in steps:
         warnings += _flags_step(step) if step.key == ("flags",) else _files_step(step) if step.key == ("files",) else ()
     return tuple(dict.fromkeys(warnings))
-
-
-judge = validate_steps  # temporary alias
 
 
 def _value_at(address: Address, pod: Pod) -> object:

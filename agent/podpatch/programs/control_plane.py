@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from podpatch.programs.command.words import Container
+from podpatch.programs.command.words import PROBES, Container
 from podpatch.programs.durations import parse_duration
-from podpatch.programs.profile import FlagFinding, FlagSet
-from podpatch.programs.rules import Between, Harm, gains, removed, turned_off
+from podpatch.programs.profile import FlagFinding, FlagSet, Harm
+from podpatch.programs.rules import between, gains, removed, turned_off
 from podpatch.programs.values import parse_boolean, parse_ip
 
-PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 PROBE_FIX = "The probe fails and the node rolls back. Change the probes too, with `merge`."
 
 
@@ -39,7 +38,7 @@ def http_probes(container: Container) -> Iterator[HttpProbe]:
             yield HttpProbe(str(http.get("host") or ""), port, bool(http.get("httpHeaders")))
 
 
-def _probes_follow(before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]:
+def probes_follow(before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]:
     old_port, port, address = before.value("secure-port"), after.value("secure-port"), after.value("bind-address")
     for probe in http_probes(after.container):
         if probe.port == old_port != port:
@@ -58,15 +57,12 @@ def _lease_times(given: FlagSet) -> Iterator[FlagFinding]:
         yield FlagFinding((*names, "leader-elect"), cause, "Raise the first or lower the second.")
 
 
-SERVER_RULES = (Between("secure-port", 1, 65535),)
-SERVER_RISKS = (
-    _probes_follow,
-    Harm("tls-min-version", gains("VersionTLS1[01]"), "TLS before 1.2 is not secure."),
-)
+SERVER_RULES = (between("secure-port", 1, 65535),)
+SERVER_HARMS = (Harm("tls-min-version", gains("VersionTLS1[01]"), "TLS before 1.2 is not secure."),)
 # For the scheduler and the controller manager.
 CONTROLLER_RULES = (*SERVER_RULES, _lease_times)
-CONTROLLER_RISKS = (
-    *SERVER_RISKS,
+CONTROLLER_HARMS = (
+    *SERVER_HARMS,
     Harm("leader-elect", turned_off, "With several control-plane nodes, all instances then act at once.", "true"),
     Harm("kubeconfig", removed, "It then has no credentials for the API server.", unless="config"),
     Harm("authorization-always-allow-paths", gains(r"/?\*"), "Anyone who can reach its port can then use every path."),

@@ -1,7 +1,7 @@
 """The types of a program profile: all that podpatch knows of one program. The profiles are in programs/profiles/."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from podpatch.programs.command.words import Container
@@ -57,6 +57,20 @@ class FlagSet(NamedTuple):
 Rule = Callable[[FlagSet], Iterator[FlagFinding]]
 
 
+# Given a flag's items before and after, how a message describes the change, or "" if it is not this kind of change.
+ChangeTest = Callable[[Sequence[str], Sequence[str]], str]
+
+
+class Harm(NamedTuple):
+    """A change that the program accepts, but that weakens or breaks the cluster. Of a flag's rows, the first counts."""
+
+    flag: str
+    change: ChangeTest
+    consequence: str
+    default: str = ""  # the value where the flag is absent
+    unless: str = ""  # a flag that takes over this one's job
+
+
 class MetricsAddress(NamedTuple):
     host: str  # as the program binds it, so it may be 0.0.0.0, or a variable such as $(NODE_IP)
     port: int
@@ -65,8 +79,6 @@ class MetricsAddress(NamedTuple):
 
 class Profile(NamedTuple):
     program: str  # also the name of its file in tables/
-    # Other executables that run this program, with flags of their own.
-    supervisors: tuple[str, ...] = ()
     # Flags that can't safely be taken away once they are in use, each with a sentence on what dropping it does.
     one_way_flags: Mapping[str, str] = {}
     one_node_at_a_time: bool = False
@@ -82,7 +94,8 @@ class Profile(NamedTuple):
     usual_flags: Mapping[str, str] = {}
     # The program's own validation, beyond the names, types and choices in its table.
     rules: tuple[Rule, ...] = ()
-    # Warnings about valid changes, given the flags before and after.
+    # Warnings about valid changes: rows for single flags, and functions of all the flags before and after.
+    harms: tuple[Harm, ...] = ()
     risks: tuple[Callable[[FlagSet, FlagSet], Iterator[FlagFinding]], ...] = ()
 
     def one_way_warning(self, flag: str) -> FlagFinding:

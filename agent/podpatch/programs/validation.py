@@ -13,7 +13,6 @@ from podpatch.programs.command.words import Container, variables
 from podpatch.programs.durations import parse_duration
 from podpatch.programs.flag_table import REPEATABLE, FlagTable, nearest_table, tables_of
 from podpatch.programs.profile import FlagFinding, FlagSet, Profile, Rule
-from podpatch.programs.rules import Harm
 from podpatch.programs.values import (
     Flags,
     is_address,
@@ -116,12 +115,15 @@ def _env_flags(profile: Profile, table: FlagTable, container: Container) -> dict
 
 
 def _risks(profile: Profile, before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]:
-    warned: set[str] = set()
     for risk in profile.risks:
-        for finding in risk(before, after):
-            if not (isinstance(risk, Harm) and risk.flag in warned):
-                warned.add(finding.flags[0])
-                yield finding
+        yield from risk(before, after)
+    warned = set()
+    for flag, describe, consequence, default, unless in profile.harms:
+        old, new = (it.items(flag) or ([default] if default else []) for it in (before, after))
+        if flag not in warned and old != new and not after.value(unless) and (change := describe(old, new)):
+            warned.add(flag)
+            where = "" if after.complete or flag not in before.flags else "on kubeadm's manifest, "
+            yield FlagFinding((flag,), f"{where}this {change} '{flag}'", consequence, False)
 
 
 def needs_gate(given: FlagSet, name: str, gate: str) -> Iterator[FlagFinding]:

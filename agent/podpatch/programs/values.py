@@ -10,7 +10,7 @@ _DIGITS = r"0[xX](?:_?[0-9a-fA-F])+|0[bB](?:_?[01])+|0[oO](?:_?[0-7])+|0(?:_?[0-
 
 
 def last(flags: Flags, name: str, default: str = "") -> str:
-    """Of a flag that stands twice, the last counts."""
+    """Of a flag that is repeated, the last counts."""
     return flags[name][-1] if flags.get(name) else default
 
 

@@ -23,7 +23,7 @@ _PLAIN_DOLLAR = r"\$(?=[/:,.=%\s]|\Z)"
 
 
 class ShellWord(NamedTuple):
-    text: str  # without its quotes; a substitution stands as it was written
+    text: str  # without its quotes; a substitution stays as it was written
     gap: int  # where the blanks before it start
     start: int
     end: int

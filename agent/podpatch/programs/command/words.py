@@ -1,4 +1,4 @@
-"""A container's command as words with places, whether they are list items or stand in a shell script."""
+"""A container's command as words with places, whether they are list items or part of a shell script."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,6 +10,7 @@ from podpatch.programs.variables import MARK, expand, to_written
 
 Container = Mapping[str, Any]
 
+PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 SHELLS = {"sh", "ash", "bash", "dash", "ksh", "zsh"}
 _LONGEST_ARGUMENT = 128 * 1024 - 1  # in bytes: Linux starts no program with a longer one
 

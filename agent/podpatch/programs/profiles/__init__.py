@@ -1,4 +1,6 @@
-"""One module for each program that podpatch knows. To add a program, add a module that defines PROFILE."""
+"""One module for each program that podpatch knows. To add one, add a module that is named after its executable and
+defines PROFILE. A module is imported only when a container runs that executable.
+"""
 
 import re
 from functools import cache
@@ -21,30 +23,31 @@ def profile_of(container: Container) -> Profile:
 
 
 def profile_named(executable: str) -> Profile:
-    return _profiles().get(executable, DEFAULT)
+    if executable not in _executables():
+        return DEFAULT
+    profile: Profile = import_module(f"{__name__}.{executable.replace('-', '_')}").PROFILE
+    return profile
 
 
 def executable_of(container: Container) -> str | None:
     """Which executable with a profile the container runs, if any."""
     try:
-        running, readable = programs_run(container, _profiles()), True
+        running, readable = programs_run(container, _executables()), True
     except Refusal:
         running, readable = [], False
     if running:
         return running[-1]  # a script starts its main program last
     # The name of the container still tells what a start script or hyperkube runs.
-    if (name := str(container.get("name")).removesuffix("-container")) in _profiles():
+    if (name := str(container.get("name")).removesuffix("-container")) in _executables():
         return name
     # The image alone is not enough if there is a command: some containers use kube-proxy's only for its iptables.
     if readable and container.get("command"):
         return None
     image = re.sub(r"-(amd64|arm64|arm|ppc64le|s390x)$", "", image_name(str(container.get("image") or "")))
-    return next((it for it in _profiles() if f"-{image}".endswith(f"-{it}")), None)
+    return next((it for it in _executables() if f"-{image}".endswith(f"-{it}")), None)
 
 
 @cache
-def _profiles() -> dict[str, Profile]:
-    """By the name of the executable."""
-    files = sorted(Path(__file__).parent.glob("[!_.]*.py"))
-    profiles: list[Profile] = [import_module(f"{__name__}.{file.stem}").PROFILE for file in files]
-    return {name: profile for profile in profiles for name in (profile.program, *profile.supervisors) if name}
+def _executables() -> list[str]:
+    files = Path(__file__).parent.glob("[!_.]*.py")
+    return sorted(file.stem.replace("_", "-") for file in files if file.stem != "default")

@@ -1,10 +1,10 @@
-"""etcd, on its own or under kops's etcd-manager. patch/etcd.py refuses the changes that a rollback would not undo."""
+"""etcd. patch/etcd.py refuses the changes that a rollback would not undo."""
 
 from collections.abc import Iterator
 
 from podpatch.programs.control_plane import PROBE_FIX, http_probes
-from podpatch.programs.profile import FlagFinding, FlagSet, Profile
-from podpatch.programs.rules import Between, Harm, below, gains, removed, turned_off, turned_on
+from podpatch.programs.profile import FlagFinding, FlagSet, Harm, Profile
+from podpatch.programs.rules import below, between, gains, removed, turned_off, turned_on
 from podpatch.programs.values import parse_integer, parse_ip, split_address
 from podpatch.programs.variables import references
 
@@ -46,7 +46,6 @@ def _probes_follow(before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]:
 
 PROFILE = Profile(
     program="etcd",
-    supervisors=("etcd-manager",),
     one_node_at_a_time=True,
     config_file=("config-file", "version"),
     env_prefix="ETCD_",
@@ -54,11 +53,11 @@ PROFILE = Profile(
     rules=(
         _listen_addresses,
         _election_timeout,
-        Between("heartbeat-interval", 1),
-        Between("election-timeout", 1, 50000),
+        between("heartbeat-interval", 1, 10000),
+        between("election-timeout", 1, 50000),
     ),
-    risks=(
-        _probes_follow,
+    risks=(_probes_follow,),
+    harms=(
         Harm("client-cert-auth", turned_off, "A client may then need no certificate to read every Secret."),
         Harm("peer-client-cert-auth", turned_off, "A peer may then need no certificate."),
         Harm("trusted-ca-file", removed, "Clients' certificates are then not verified against the cluster's CA."),

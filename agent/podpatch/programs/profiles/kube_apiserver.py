@@ -2,19 +2,10 @@
 
 from collections.abc import Iterator
 
-from podpatch.programs.control_plane import PROBES, SERVER_RISKS, SERVER_RULES, http_probes
-from podpatch.programs.profile import FlagFinding, FlagSet, Profile
-from podpatch.programs.rules import (
-    Excludes,
-    Harm,
-    Required,
-    changed,
-    gains,
-    loses,
-    removed,
-    turned_off,
-    turned_on,
-)
+from podpatch.programs.command.words import PROBES
+from podpatch.programs.control_plane import SERVER_HARMS, SERVER_RULES, http_probes, probes_follow
+from podpatch.programs.profile import FlagFinding, FlagSet, Harm, Profile
+from podpatch.programs.rules import changed, excludes, gains, loses, removed, required, turned_off, turned_on
 from podpatch.programs.values import parse_boolean, parse_cidr
 from podpatch.programs.variables import references
 
@@ -52,19 +43,19 @@ PROFILE = Profile(
     rules=(
         *SERVER_RULES,
         _lists,
-        Excludes("authorization-config", "authorization-mode|authorization-webhook-.*"),
-        Excludes("authentication-config", "oidc-.*"),
-        Excludes("admission-control", "(en|dis)able-admission-plugins"),
-        Required("etcd-servers"),
-        Required("service-account-issuer"),
-        Required("service-account-key-file", unless="service-account-signing-endpoint"),
-        Required("service-account-signing-key-file", unless="service-account-signing-endpoint"),
-        Required("oidc-client-id", when="oidc-issuer-url"),
-        Required("oidc-issuer-url", when="oidc-client-id"),
+        excludes("authorization-config", "authorization-mode|authorization-webhook-.*"),
+        excludes("authentication-config", "oidc-.*"),
+        excludes("admission-control", "(en|dis)able-admission-plugins"),
+        required("etcd-servers"),
+        required("service-account-issuer"),
+        required("service-account-key-file", unless="service-account-signing-endpoint"),
+        required("service-account-signing-key-file", unless="service-account-signing-endpoint"),
+        required("oidc-client-id", when="oidc-issuer-url"),
+        required("oidc-issuer-url", when="oidc-client-id"),
     ),
-    risks=(
-        *SERVER_RISKS,
-        _anonymous_probes,
+    risks=(probes_follow, _anonymous_probes),
+    harms=(
+        *SERVER_HARMS,
         Harm("anonymous-auth", turned_on, "Requests with no credentials are let in.", "true", "authentication-config"),
         Harm("authorization-mode", gains("AlwaysAllow"), "Every user may then do anything."),
         Harm("authorization-mode", removed, "Every user may then do anything.", unless="authorization-config"),

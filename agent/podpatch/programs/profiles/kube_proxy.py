@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from podpatch.programs.durations import parse_duration
 from podpatch.programs.profile import FlagFinding, FlagSet, MetricsAddress, Profile
-from podpatch.programs.rules import Between
+from podpatch.programs.rules import between
 from podpatch.programs.validation import needs_gate
 from podpatch.programs.values import (
     Flags,
@@ -158,8 +158,8 @@ PROFILE = Profile(
         "hostname-override|master|v|vmodule|log-.*|logging-format|cleanup|init-only|write-config-to|version|help",
     ),
     rules=(
-        Between("iptables-masquerade-bit", 0, 31),
-        Between("oom-score-adj", -1000, 1000),
+        between("iptables-masquerade-bit", 0, 31),
+        between("oom-score-adj", -1000, 1000),
         _signs,
         _sync_periods,
         _cidrs,

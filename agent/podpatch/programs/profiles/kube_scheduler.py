@@ -1,11 +1,12 @@
 """kube-scheduler."""
 
-from podpatch.programs.control_plane import CONTROLLER_RISKS, CONTROLLER_RULES
+from podpatch.programs.control_plane import CONTROLLER_HARMS, CONTROLLER_RULES, probes_follow
 from podpatch.programs.profile import Profile
 
 PROFILE = Profile(
     program="kube-scheduler",
     rules=CONTROLLER_RULES,
-    risks=CONTROLLER_RISKS,
+    risks=(probes_follow,),
+    harms=CONTROLLER_HARMS,
     usual_flags={"kubeconfig": "/etc/kubernetes/scheduler.conf"},
 )
