@@ -42,9 +42,7 @@ def test_a_crash_goes_back_to_the_last_good_patches_and_is_not_tried_again(node)
             id="another host's address",
         ),
         pytest.param({"merge": with_container(image="localhost/absent:v1.34.0")}, "pull its image", id="no image"),
-        pytest.param(
-            {"merge": with_container(resources={"requests": {"cpu": TOO_MANY_CPUS}})}, "admit", id="not admitted"
-        ),
+        pytest.param({"merge": {"spec": {"nodeSelector": {"pool": "other"}}}}, "admit", id="not admitted"),
     ],
 )
 def test_a_pod_that_never_works_is_rolled_back(node, change, cause):
@@ -54,6 +52,13 @@ def test_a_pod_that_never_works_is_rolled_back(node, change, cause):
     assert "kube-proxy: rolled-back" in result.stdout
     assert cause in result.stdout
     assert node.kube_proxy.works_with("10s")
+
+
+def test_a_pod_that_is_too_big_for_the_machine_is_refused_before_any_write(node):
+    result = node.apply(patch(merge=with_container(resources={"requests": {"cpu": TOO_MANY_CPUS}})), check=False)
+
+    assert (result.returncode, "would not admit" in result.stderr) == (2, True)
+    assert (node.manifest.read_bytes(), node.kube_proxy.starts()) == (node.stock, 1)
 
 
 def test_kubeadms_scheduler_is_patched_and_rolled_back(cluster, node):

@@ -1,0 +1,155 @@
+"""Success is reported only for a kube-proxy that does its work, and a good change is not blamed for something else."""
+
+import os
+import sys
+
+from podpatch.names import CONDITION
+from tests.e2e.harness.agent import patch, sync_every
+from tests.e2e.harness.shell import eventually, throughout
+
+LEASE = "/apis/coordination.k8s.io/v1/namespaces/podpatch/leases/podpatch"
+SERVER = """
+import http.server, time
+class Handler(http.server.BaseHTTPRequestHandler):
+    first = missed = None
+    def do_GET(self):
+        status = 200
+        if self.path == "/trickle":
+            self.wfile.write(b"HTTP/1.1 200 OK\\r\\nX-Slow: ")
+            for _ in range(300):
+                self.wfile.write(b"a")
+                time.sleep(1)
+        if self.path == "/misses-once":
+            Handler.first = Handler.first or time.monotonic()
+            if not Handler.missed and time.monotonic() > Handler.first + 10:
+                Handler.missed, status = True, 503
+                print("missed", flush=True)
+        self.send_response(status)
+        self.end_headers()
+http.server.ThreadingHTTPServer(("127.0.0.1", 8099), Handler).serve_forever()
+"""
+
+
+def serve(node):
+    server = node.start("checked", sys.executable, "-c", SERVER)
+    eventually(lambda: node.get("http://127.0.0.1:8099/") == "")
+    return server
+
+
+def url(path):
+    return {"url": f"http://127.0.0.1:8099/{path}"}
+
+
+def tag_kube_proxy(cluster, node, tag):
+    image = f"localhost/kube-proxy:{tag}"
+    node.run("ctr", "--namespace=k8s.io", "images", "tag", cluster.images.kube_proxy, image)
+    return image
+
+
+def with_iptables_restore(node, script, **fields):
+    """A patch under which kube-proxy runs `script` in place of the real program, for IPv4 only."""
+    node.write("/etc/kubernetes/iptables-restore", f"#!/bin/sh\ncat >/dev/null\n{script}\n")
+    node.run("chmod", "+x", "/etc/kubernetes/iptables-restore")
+    mount = {"name": "restore", "mountPath": "/usr/local/bin/iptables-restore"}
+    volume = {"name": "restore", "hostPath": {"path": "/etc/kubernetes/iptables-restore"}}
+    spec = {"containers": [{"name": "kube-proxy", "volumeMounts": [mount]}], "volumes": [volume]}
+    return patch(merge={"spec": spec}, **fields)
+
+
+def assert_rolled_back(node, change, cause):
+    result = node.apply(change, check=False, timeout=90)
+    assert (result.returncode, "kube-proxy: rolled-back" in result.stdout) == (1, True), result.stdout
+    assert cause in result.stdout
+    assert node.kube_proxy.works_with("10s")
+
+
+def test_a_url_that_answers_does_not_hide_a_kube_proxy_that_never_syncs(node):
+    serve(node)
+    assert_rolled_back(node, patch(flags={"master": "https://127.0.0.1:1"}, health=url(""), timeout="8s"), "10249")
+
+
+def test_a_sync_of_ipv6_does_not_hide_that_ipv4_fails(node):
+    assert_rolled_back(node, with_iptables_restore(node, "exit 1", timeout="8s"), "has not synced its")
+
+
+def test_an_unknown_version_that_never_syncs_is_not_called_patched(cluster, node):
+    cluster.kubectl("create", "serviceaccount", "reader")
+    cluster.kubectl("create", "clusterrole", "reader", "--verb=get,list,watch", "--resource=nodes")
+    cluster.kubectl("create", "clusterrolebinding", "reader", "--clusterrole=reader", "--serviceaccount=default:reader")
+    kubeconfig = cluster.kubeconfig_for(cluster.kubectl("create", "token", "reader").stdout.strip()).read_text()
+    merge = {"spec": {"containers": [{"name": "kube-proxy", "image": tag_kube_proxy(cluster, node, "v1.99.0")}]}}
+    change = patch(merge=merge, files={"/reader": kubeconfig}, flags={"kubeconfig": "/reader"}, timeout="24s")
+    assert_rolled_back(node, change, "has not synced its rules")
+
+
+def test_a_check_that_trickles_ends_in_a_rollback_and_a_revert_still_works(node):
+    serve(node)
+    assert_rolled_back(node, sync_every("2s", health=url("trickle"), timeout="8s"), "timed out")
+    node.podpatch("revert", timeout=90)
+    assert node.manifest.read_bytes() == node.stock
+
+
+def test_one_missed_probe_late_in_a_long_soak_does_not_fail_a_good_change(node):
+    server = serve(node)
+    result = node.apply(sync_every("2s", health=url("misses-once"), timeout="8s", soak="12s"))
+    assert ("kube-proxy: patched" in result.stdout, "missed" in server.output()) == (True, True)
+
+
+def test_patches_that_passed_are_applied_to_an_upgrade_that_is_broken_without_them(cluster, node):
+    cure = patch(flags={"master": f"{cluster.server}/"}, timeout="10s")
+    node.apply(cure)
+    upgrade = node.stock.decode().replace(cluster.images.kube_proxy, tag_kube_proxy(cluster, node, "v1.34.99"))
+    node.manifest.write_text(upgrade.replace(cluster.server, "https://127.0.0.1:1"))
+    eventually(lambda: not node.kube_proxy.synced(), "the old instance to stop")
+
+    assert "kube-proxy: patched" in node.apply(cure).stdout
+    assert node.kube_proxy.synced()
+
+
+def test_the_daemonset_stops_a_bad_check_a_lost_cluster_ip_and_a_pod_too_big_at_no_cost_to_the_others(cluster):
+    def reasons():
+        return sorted(node.condition(CONDITION).get("reason", "") for node in nodes)
+
+    def roll_out(change, *expected):
+        earlier = {pod["metadata"]["uid"] for pod in cluster.pods()}
+        cluster.install(change, "--max-unavailable=100%")
+        eventually(lambda: len({it["metadata"]["uid"] for it in cluster.pods()} - earlier) == 2, "the new agents")
+        eventually(lambda: all(word in cluster.podpatch("status", check=False).stdout for word in expected), every=1)
+
+    nodes = cluster.add_nodes(2)
+    cluster.install(sync_every("2s"), "--max-unavailable=100%", wait=True)
+
+    roll_out(sync_every("2s", health=url("nothing-listens"), timeout="3s"), "Rollout halted", "8099")
+    eventually(lambda: reasons() == ["RolledBack", "RolledBack"], "the second canary's verdict")
+    attempts = cluster.get(LEASE)["metadata"]["annotations"]["podpatch/verdicts"]
+    assert attempts.count('"passed"') == 1
+    assert [(it.kube_proxy.works_with("2s"), it.kube_proxy.starts()) for it in nodes] == [(True, 2)] * 2
+
+    too_big = {"name": "kube-proxy", "resources": {"requests": {"cpu": str(64 * os.cpu_count())}}}
+    roll_out(patch(merge={"spec": {"containers": [too_big]}}), "refused: 2 nodes", "would not admit")
+    assert [it.kube_proxy.starts() for it in nodes] == [2, 2]
+
+    flush = [with_iptables_restore(it, "iptables -t nat -F KUBE-SERVICES", timeout="8s") for it in nodes]
+    roll_out(flush[0], "ClusterIP")
+    eventually(lambda: all(it.kube_proxy.works_with("2s") for it in nodes))
+
+
+def test_a_hung_api_server_is_no_verdict_on_a_passed_change_or_a_repair(cluster):
+    repairing, changing = nodes = cluster.add_nodes(2)
+    cluster.install(sync_every("2s"), "--max-unavailable=100%", wait=True)
+    cluster.podpatch("pause", changing.name)
+    changing.wait_for("paused")
+    cluster.install(sync_every("3s"), "--max-unavailable=100%", wait=True)
+    assert repairing.kube_proxy.works_with("3s")
+    cluster.podpatch("resume", changing.name)
+    eventually(lambda: "=3s" in changing.manifest.read_text(), "the passed change's first write", every=0.005)
+
+    with cluster.api_server_hung():
+        repairing.manifest.write_bytes(repairing.stock)
+        eventually(lambda: "=3s" in repairing.manifest.read_text(), "the repair")
+        throughout(50, lambda: all("min-sync-period=10s" not in it.manifest.read_text() for it in nodes))
+
+    cluster.podpatch("status", "--wait=3m", timeout=200)
+    eventually(lambda: all(it.state() == "patched" and it.kube_proxy.works_with("3s") for it in nodes))
+    verdicts = cluster.get(LEASE)["metadata"]["annotations"]["podpatch/verdicts"]
+    assert verdicts.count('"result"') == verdicts.count('"passed"') == 2
