@@ -18,7 +18,8 @@ from tests.e2e.harness.node import MANIFEST, MANIFESTS
 from tests.e2e.harness.shell import eventually
 from tests.e2e.harness.tools import Tools
 
-CHANGES, REPAIRS, OUR_ROLLBACKS, SED_ROLLBACKS, BACK_TO_BACK = 7, 5, 15, 5, 10
+CHANGES, REPAIRS, REVERTS, OUR_ROLLBACKS, SED_ROLLBACKS, BACK_TO_BACK = 7, 5, 5, 15, 5, 10
+OVERWRITE_SECONDS = 15
 # sed's repairs count as crashes, and the kubelet's back-off doubles with each. That series is cut off here.
 PATIENCE = 150
 # Before each write. The kubelet is busy with a pod for its first two seconds, and lets it run on until then.
@@ -57,6 +58,9 @@ class Sed:
         eventually(lambda: self.node.kube_proxy.log().count(CRASH_WORDS) > crashes, every=0.02)
         self._set("kubeconfig", "/var/lib/kube-proxy/kubeconfig")
 
+    def revert(self):
+        self.node.manifest.write_bytes(self.node.stock)
+
     def rest(self):
         rest()
 
@@ -78,8 +82,12 @@ class Podpatch:
     def break_and_recover(self, attempt):
         self._agent.set_patch(crashing(timeout=f"{30 + attempt}s"))  # What has failed once is not tried again.
 
+    def revert(self):
+        """By a patch that selects another version, since `run` refuses an empty file."""
+        self._agent.set_patch(sync_every("2s", versions="<1.0"))
+
     def rest(self):
-        self.node.wait_for("patched", "rolled-back")
+        self.node.wait_for("patched", "rolled-back", "skipped")
         rest()
 
 
@@ -137,18 +145,46 @@ def rollbacks(tool, attempts, *, rested=True):
     return seconds
 
 
+def reverts(tool):
+    gaps = []
+    for period in (f"{21 + number}s" for number in range(REVERTS)):
+        tool.rest()
+        replaced(tool.node, period, lambda period=period: tool.change(period))
+        tool.rest()
+        gaps.append(replaced(tool.node, "10s", tool.revert).without_kube_proxy)
+        assert eventually(lambda: tool.node.manifest.read_bytes() == tool.node.stock)
+    return gaps
+
+
+def overwritten(tool):
+    """The seconds without kube-proxy, in all, while another writer puts the provider's file back every second."""
+    node = tool.node
+    tool.rest()
+    replaced(node, "2s", lambda: tool.change("2s"))
+    tool.rest()
+    with node.kube_proxy.outages() as outages:
+        for _ in range(OVERWRITE_SECONDS):
+            node.manifest.write_bytes(node.stock)
+            time.sleep(1)
+        eventually(lambda: node.kube_proxy.works_with("10s"))
+    return sum(outages.lengths)
+
+
 def main():
     ours = (changes, repairs, partial(rollbacks, attempts=range(OUR_ROLLBACKS)))
-    seds = (changes, repairs, partial(rollbacks, attempts=range(SED_ROLLBACKS)))
+    seds = (changes, repairs, partial(rollbacks, attempts=range(SED_ROLLBACKS)), reverts)
     tools = Tools()
     with running_cluster(tools) as cluster, ThreadPoolExecutor() as pool:
         podpatch = Podpatch(cluster.add_node())
         our_changes, (our_repairs, all_ours), our_rollbacks = (measure(podpatch) for measure in ours)
         back_to_back = rollbacks(podpatch, range(OUR_ROLLBACKS, OUR_ROLLBACKS + BACK_TO_BACK), rested=False)
         cluster.remove_node(podpatch.node)
+        podpatch = Podpatch(cluster.add_node())
+        our_reverts, while_overwritten = reverts(podpatch), overwritten(podpatch)
+        cluster.remove_node(podpatch.node)
         nodes = cluster.add_nodes(len(seds))
         running = [pool.submit(measure, Sed(node)) for measure, node in zip(seds, nodes, strict=True)]
-        sed_changes, (sed_repairs, all_seds), sed_rollbacks = (it.result() for it in running)
+        sed_changes, (sed_repairs, all_seds), sed_rollbacks, sed_reverts = (it.result() for it in running)
     assert all_ours, f"podpatch's repairs did not end: {our_repairs}"
 
     print(f"| seconds without kube-proxy, Kubernetes {tools.version} | podpatch | `sed -i` | ratio |")
@@ -156,6 +192,9 @@ def main():
     row(f"a change, median of {CHANGES}", median(our_changes), median(sed_changes))
     row(f"a change, longest of {CHANGES}", max(our_changes), max(sed_changes))
     row(f"{REPAIRS} repairs in a row, in all", sum(our_repairs), sum(sed_repairs), cut_off=not all_seds)
+    row(f"back to the provider's exact bytes, median of {REVERTS}", median(our_reverts), median(sed_reverts))
+    row(f"the same, longest of {REVERTS}", max(our_reverts), max(sed_reverts))
+    print(f"| another writer restores the file every second for {OVERWRITE_SECONDS} s | {while_overwritten:.1f} | | |")
     what = "from a crashing change until the good pod works"
     our_totals, sed_totals = ([it.in_all for it in series] for series in (our_rollbacks, sed_rollbacks))
     row(f"{what}, median of {OUR_ROLLBACKS} (`sed`: of {SED_ROLLBACKS})", median(our_totals), median(sed_totals))

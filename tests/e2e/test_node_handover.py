@@ -115,8 +115,11 @@ def test_revert_beside_a_running_agent_ends_on_the_providers_exact_bytes(node):
     node.wait_for("patched")
     assert node.kube_proxy.works_with("2s")
 
-    node.podpatch("revert")
+    with node.kube_proxy.outages() as outages:
+        node.podpatch("revert")
 
     assert node.manifest.read_bytes() == node.stock
     assert node.kube_proxy.works_with("10s")
+    assert sum(outages.lengths) < KUBELET_BACK_OFF
+    assert node.kube_proxy.starts() == 3
     assert [file.name for file in node.path(MANIFESTS).iterdir()] == [node.manifest.name]

@@ -44,6 +44,7 @@ class Kubelet:
     def __init__(self, manifest, clock):
         self.manifest, self.clock = manifest, clock
         self.stopped = False
+        self.version = 1  # another one derives other uids
         self.api_is_away = False
         self.api_hangs = False  # the kubelet then stops an old pod, and starts no new one
         self.open_ports = {30080}  # for the patches' checks
@@ -67,7 +68,7 @@ class Kubelet:
         except Refusal:
             self.running = self.running if data else None
             return
-        uid = stamp.uid(pod) or stamp.short_hash(pod)  # with a pinned uid, an edit restarts nothing
+        uid = stamp.uid(pod) or stamp.short_hash([pod, self.version])  # with a pinned uid, an edit restarts nothing
         if self.running and self.running.uid != uid:
             self.running, self._free_at, self._retry_at = None, now + STOP_SECONDS, now + BACKOFF_SECONDS
         admitted = str(pod["spec"]["containers"][0]["resources"]["requests"]["cpu"]) != TOO_BIG
@@ -110,7 +111,9 @@ class Kubelet:
 
     def instances(self, manifest):
         def logged(instance):
-            return math.inf if instance.started >= self._written else float(instance.started >= self._booted)
+            return (
+                math.inf if instance.started >= self._written else instance.started * (instance.started >= self._booted)
+            )
 
         newest_first = sorted(self._runs.items(), key=lambda item: -item[1][1].started)
         return tuple(PodInstance(uid, it.has_log, restarts, logged(it)) for uid, (restarts, it) in newest_first)

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from podpatch.core.cluster_view import ApprovalStatus
-from podpatch.core.pod import handover
+from podpatch.core.pod import base, handover, restore
 from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.blockers.other_writer import count_repair
-from podpatch.core.pod.changes import Candidate, parse, revision_of
+from podpatch.core.pod.changes import Candidate, parse, revert_target, revision_of
 from podpatch.core.pod.checks import check_for
 from podpatch.core.pod.desired import Desired
 from podpatch.core.pod.gate import Restart, RestartKind
@@ -41,7 +41,7 @@ class Action:
 def write(restart: Restart, previous: bytes) -> Action:
     """Put the candidate on disk, and start an attempt."""
     _, candidate, observed, desired = restart
-    purpose, state, config = _purpose(restart), observed.state, desired.config
+    purpose, state, config = _purpose(restart), restore.with_provider_uid(observed), desired.config
     if purpose is Purpose.REPAIR:
         state = count_repair(state, observed.now, config.max_repairs)
     state = replace(state, forced=False, verified="", imposed_mode=_imposed_mode(candidate, state))
@@ -54,9 +54,10 @@ def write(restart: Restart, previous: bytes) -> Action:
         state = state if candidate.exact else _with_output(state, candidate, Uid(""))
         return Action(state, FileWrite(data, mode), purpose)
     if candidate.exact:
-        return Action(
-            replace(state, phase=_without_handover(restart, purpose, previous)), FileWrite(data, mode), purpose
-        )
+        phase = restore.first_phase(_without_handover(restart, purpose, previous).attempt, candidate, observed)
+        if isinstance(phase, Starting):
+            data = handover.pinned(candidate.manifest, phase.attempt.uid, observed.now, stamped=False)
+        return Action(replace(state, phase=phase), FileWrite(data, mode), purpose)
 
     attempt = replace(_attempt(restart, purpose, previous), uid=observed.unused_uid, new_uid=True)
     state = _with_output(state, candidate, attempt.uid, unverified=bool(candidate.change) and not attempt.worked_before)
@@ -102,12 +103,19 @@ def change_mode(restart: Restart) -> Action:
 def next_nudge(phase: ActivePhase, observed: Observed) -> FileWrite | None:
     """The next write of a handover, if one is due: a nudge until the pod starts, and then the final bytes."""
     attempt, file, starting = phase.attempt, observed.file, isinstance(phase, Starting)
-    if not attempt.new_uid or not (starting or handover.is_nudged(file.manifest)):
+    if restore.is_handover(attempt):
+        manifest = parse(revert_target(observed.state), file.name)
+        nudges = starting and base.is_output(file, observed.state)
+        data = (
+            handover.pinned(manifest, attempt.uid, _nudge_time(attempt, observed), stamped=False)
+            if nudges
+            else manifest.data
+        )
+    elif attempt.new_uid and (starting or handover.is_nudged(file.manifest)):
+        manifest = parse(observed.state.outputs[-1].data, file.name)
+        data = handover.pinned(manifest, attempt.uid, _nudge_time(attempt, observed) if starting else None)
+    else:
         return None
-    elapsed = observed.now - attempt.began
-    period = 0.2 if elapsed < 120 else 2  # a kubelet that has not acted for that long is stopped
-    nudge_at = attempt.began + elapsed // period * period if starting else None
-    data = handover.pinned(parse(observed.state.outputs[-1].data, file.name), attempt.uid, nudge_at)
     return None if data == file.manifest.data else FileWrite(data, file.mode)
 
 
@@ -119,6 +127,12 @@ def remove_nudge(observed: Observed) -> Action:
 
 def mode_of(candidate: Candidate, state: PodState) -> int:
     return state.mode if candidate.mode is None else candidate.mode
+
+
+def _nudge_time(attempt: Attempt, observed: Observed) -> float:
+    elapsed = observed.now - attempt.began
+    period = 0.2 if elapsed < 120 else 2  # a kubelet that has not acted for that long is stopped
+    return attempt.began + elapsed // period * period
 
 
 def _imposed_mode(candidate: Candidate, state: PodState) -> int | None:

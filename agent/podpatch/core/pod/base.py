@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from podpatch.core.pod.blocker import Blocker
-from podpatch.core.pod.changes import parse, patches_in, revision_of
+from podpatch.core.pod.changes import parse, patches_in, revert_target, revision_of
 from podpatch.core.pod.desired import NodeConfig
+from podpatch.core.pod.handover import is_nudged
 from podpatch.core.pod.listing import ManifestFile
 from podpatch.core.pod.phases import Idle
 from podpatch.core.pod.state import Output, Owner, PodState
@@ -34,14 +35,15 @@ def refresh(state: PodState | None, file: ManifestFile, config: NodeConfig, boot
     if state is None and config.retry:
         updated = updated.after_retry()
     if updated.boot != boot:
-        return replace(updated, boot=boot, rebooted=bool(updated.boot), verified="", repairs=(), backoff_until=0)
+        updated = replace(updated, repairs=(), interrupted_repairs=0, backoff_until=0)
+        return replace(updated, boot=boot, rebooted=bool(updated.boot), verified="")
     return updated
 
 
 def update_base(state: PodState | None, file: ManifestFile, owner: Owner) -> PodState | Blocker:
     data = file.manifest.data
     if state is None:
-        if file.stamped_revision:
+        if file.stamped_revision or is_nudged(file.manifest):
             cause = f"{file.name} was written by podpatch, but the state that held the provider's file is gone"
             return Blocker(State.ORPHANED, f"{cause}, so it is left alone. {RESTORE_BY_HAND}")
         return PodState(owner=owner, file=file.name, provider=data, base=data, mode=file.mode)
@@ -66,7 +68,7 @@ def without_manifest(state: PodState) -> PodState:
 def is_output(file: ManifestFile, state: PodState) -> bool:
     """Whether podpatch wrote the file, perhaps before a hand edit."""
     # The uid counts too, or an edit that drops the annotation would make the patches part of the base.
-    return bool(file.stamped_revision) or has_generated_uid(file, state)
+    return bool(file.stamped_revision) or has_generated_uid(file, state) or is_nudged(file.manifest)
 
 
 def has_generated_uid(file: ManifestFile, state: PodState) -> bool:
@@ -89,6 +91,8 @@ def _with_hand_edit(state: PodState, file: ManifestFile) -> PodState:
     if origin is None:
         if file.stamped_revision == file.revision:
             return state  # someone has put an old output back
+        if is_nudged(file.manifest) and file.revision == revision_of(parse(revert_target(state), state.file)):
+            return state  # the handover back to the provider's file
         raise Refusal("it was made on a version that podpatch no longer has", RESTORE_BY_HAND)
     output = parse(origin.data, state.file)
     if revision_of(output) == file.revision:

@@ -5,7 +5,7 @@ from dataclasses import replace as with_fields
 from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Switch
-from podpatch.core.pod import actions, base, handover
+from podpatch.core.pod import actions, base, handover, restore
 from podpatch.core.pod.actions import Action, FileWrite
 from podpatch.core.pod.blockers import kubelet_starting
 from podpatch.core.pod.changes import Candidate, parse, revert_target, revision_of
@@ -42,7 +42,7 @@ def next_action(observed: Observed, desired: Desired) -> Action:
     if attempt.boot != observed.state.boot or not desired.config.verify:
         # After a reboot a higher restart count is no crash, and the deadlines mean nothing.
         return _interrupted(attempt, _idle(observed), desired, "the node rebooted")
-    if not observed.attempt_is_on_disk:
+    if not (observed.attempt_is_on_disk or restore.has_exact_bytes(attempt, observed)):
         return _interrupted(attempt, observed, desired, "another writer changed the manifest")
     if _is_overtaken(attempt, observed, desired):
         return _interrupted(attempt, observed, desired, "a newer change overtook it")
@@ -77,7 +77,7 @@ def _is_overtaken(attempt: Attempt, observed: Observed, desired: Desired) -> boo
     if not isinstance(target, Candidate) or desired.config.switch is Switch.PAUSE:
         return False
     if target.exact:
-        goes_back = not observed.is_on_disk(target)
+        goes_back = attempt.purpose is not Purpose.RESTORE and not observed.is_on_disk(target)
     else:
         goes_back = target.key != attempt.key and target.key in observed.state.passed
     restart = choose(observed, desired).restart if goes_back else None

@@ -9,7 +9,7 @@ from functools import lru_cache
 from podpatch.manifest import stamp
 from podpatch.manifest.pod import Manifest
 from podpatch.manifest.splice import rewrite
-from podpatch.names import NUDGE_ANNOTATION
+from podpatch.names import NUDGE_ANNOTATION, REVISION_ANNOTATION
 
 UID_COMMENT = "set by podpatch: delete this line when you edit by hand, or the pod may not restart"
 
@@ -18,13 +18,13 @@ _SOME_UID = "7f3d9c1e-5b2a-4e8f-9d6c-0a1b2c3d4e5f"
 _SOME_NUDGE = "t7f3d9c1e5b2a"
 
 
-def pinned(manifest: Manifest, uid: str, nudge_at: float | None = None) -> bytes:
+def pinned(manifest: Manifest, uid: str, nudge_at: float | None = None, *, stamped: bool = True) -> bytes:
     """The manifest's bytes with this uid and, while the new pod has not started, a nudge that differs with time."""
     nudge = "" if nudge_at is None else f"t{nudge_at * 1000:.0f}"
     # Splicing takes far longer than the rest of a repair, so it is done once, and only the values are swapped.
-    template = _spliced(manifest, _SOME_UID, nudge and _SOME_NUDGE)
+    template = _spliced(manifest, _SOME_UID, nudge and _SOME_NUDGE, stamped)
     if template.count(_SOME_UID.encode()) != 1:  # as in UTF-16
-        return _spliced(manifest, uid, nudge)
+        return _spliced(manifest, uid, nudge, stamped)
     return template.replace(_SOME_UID.encode(), uid.encode()).replace(_SOME_NUDGE.encode(), nudge.encode())
 
 
@@ -33,8 +33,10 @@ def is_nudged(manifest: Manifest) -> bool:
 
 
 @lru_cache(maxsize=8)
-def _spliced(manifest: Manifest, uid: str, nudge: str) -> bytes:
+def _spliced(manifest: Manifest, uid: str, nudge: str, stamped: bool) -> bytes:
     pod = stamp.with_revision(stamp.without_identity(manifest.pod))
+    if not stamped:  # the mirror pod keeps the annotations that it was made with, and would pass for a patched one
+        del pod["metadata"]["annotations"][REVISION_ANNOTATION]
     pod["metadata"]["uid"] = uid
     if nudge:
         pod["metadata"]["annotations"][NUDGE_ANNOTATION] = nudge

@@ -38,6 +38,7 @@ class Attempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     checks: tuple[str, ...] = ()  # the patches' own
     failure_threshold: int = 3
     baseline: frozenset[str] = frozenset()  # what the old instance could do, so the new one must too
+    logged_before: float | None = None  # for a uid that was used before: a later log is the new instance's
     worked_before: bool = False  # on this node
     passed_elsewhere: bool = False
     unhealthy_before: bool = False  # so a failure says nothing about the patches

@@ -20,6 +20,7 @@ def record_pass(state: PodState, attempt: Attempt, result: Verified, patch_set: 
         verified_at=at,
         proof=result.proof,
         rebooted=False,
+        interrupted_repairs=0,
         good=patch_set if attempt.change else state.good,
         passed=(*(key for key in state.passed if key not in keys), *keys)[-KEPT_PASSES:],
         failures=tuple(it for it in state.failures if it.revision != attempt.revision and not it.inconclusive),

@@ -61,6 +61,7 @@ class PodState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     mode: int  # the base's
     imposed_mode: int | None = None  # set by a patch, so not to be taken for the base's
     first_provider: bytes = b""  # the provider's file when podpatch first patched it, if it has changed since
+    provider_uid: tuple[Revision, Uid] | None = None  # what the kubelet derives from that revision of it
     outputs: tuple[Output, ...] = ()
     applied: PatchSet = PatchSet()  # the patches that were last written or adopted
     applied_change: ChangeKey = NO_CHANGE
@@ -78,6 +79,7 @@ class PodState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     verified_at: str = ""
     proof: str = ""  # what was seen
     repairs: tuple[float, ...] = ()
+    interrupted_repairs: int = 0  # in a row, each overwritten before its pod worked
     backoff_until: float = 0
     contested: tuple[ChangeKey, ...] = ()  # the changes that are not repaired until then
 
@@ -86,7 +88,7 @@ class PodState(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return None if isinstance(self.phase, Idle) else self.phase.attempt
 
     def after_retry(self) -> "PodState":
-        return replace(self, failures=(), retried=None, forced=True, repairs=(), backoff_until=0)
+        return replace(self, failures=(), retried=None, forced=True, repairs=(), interrupted_repairs=0, backoff_until=0)
 
 
 class NodeState(Struct, frozen=True, kw_only=True):

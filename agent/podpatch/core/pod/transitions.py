@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from podpatch.core.pod import restore
 from podpatch.core.pod.changes import parse
 from podpatch.core.pod.checks import ProbeResult, check_for
 from podpatch.core.pod.observed import Observed, PodInstance
@@ -59,6 +60,8 @@ def grace_seconds(manifest: Manifest) -> float:
 
 def deadline_of(phase: ActivePhase) -> float:
     match phase:
+        case Starting(attempt) if restore.is_handover(attempt):
+            return attempt.began + grace_seconds(parse(attempt.previous, "")) + START_SECONDS
         case Starting(attempt, None):
             return attempt.began + STALLED_KUBELET_SECONDS
         case Starting(attempt, old_stopped):
@@ -75,6 +78,8 @@ def _while_starting(
     attempt = phase.attempt
     if instance:
         return Checking(attempt, observed.now)
+    if restore.is_handover(attempt):  # if the nudges don't help, the exact bytes are written all the same
+        return Checking(attempt, observed.now) if observed.now >= deadline_of(phase) else phase
     if api_reachable is False and (attempt.worked_before or attempt.passed_elsewhere or not attempt.change):
         # While the API server hangs the kubelet starts no pod at all, so a rollback would gain nothing.
         phase = Starting(attempt)
@@ -110,6 +115,8 @@ def _while_soaking(phase: Soaking, observed: Observed, instance: PodInstance | N
         return _CRASHED
     if probe and probe.passes and probe.at >= deadline_of(phase):
         return Verified(probe.detail)
+    if probe and not probe.passes and restore.is_handover(phase.attempt):
+        return Checking(phase.attempt, phase.attempt.began or phase.since)  # the kubelet may have derived another uid
     if probe and probe.misses >= phase.attempt.failure_threshold:
         return Failed(Outcome.UNHEALTHY, f"the pod worked, then failed {probe.misses} checks in a row: {probe.detail}")
     # A probe that keeps missing reaches the threshold by itself, however high that is.
@@ -160,10 +167,11 @@ def _is_old_instance(attempt: Attempt, probe: ProbeResult) -> bool:
 
 
 def _instance_of(attempt: Attempt, observed: Observed) -> PodInstance | None:
-    instances = [it for it in observed.instances if it.uid == attempt.uid or not attempt.uid]
-    if attempt.purpose is Purpose.RESTORE:
-        # The base's uid is the kubelet's own hash, and may still have a log folder from before the patch.
-        old_uid = stamp.uid(parse(attempt.previous, observed.file.name).pod)
-        written = observed.file.modified
-        instances = [it for it in instances if it.logged >= written and (it.uid != old_uid or attempt.uid)]
-    return instances[0] if instances else None
+    if attempt.purpose is not Purpose.RESTORE:
+        return next((it for it in observed.instances if it.uid == attempt.uid or not attempt.uid), None)
+    # The base's uid is the kubelet's own hash, and may still have a log folder from before the patch.
+    old_uid = stamp.uid(parse(attempt.previous, observed.file.name).pod)
+    others = (it for it in observed.instances if it.uid != old_uid or it.uid == attempt.uid)
+    if attempt.logged_before is None:
+        return next((it for it in others if it.logged >= observed.file.modified), None)
+    return next((it for it in others if it.logged > attempt.logged_before), None)

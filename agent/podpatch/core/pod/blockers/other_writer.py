@@ -4,11 +4,15 @@ from msgspec.structs import replace
 
 from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.gate import BlockerRule, Restart, RestartKind
+from podpatch.core.pod.phases import Checking, Starting
 from podpatch.core.pod.state import PodState
 from podpatch.core.report import State
 
 REPAIR_WINDOW = 3600
 BACKOFF_SECONDS = 4 * 3600
+# A writer that is faster than a restart keeps the pod down for as long as podpatch answers it.
+MAX_INTERRUPTED = 2
+SHORT_BACKOFF_SECONDS = 300
 
 
 def check(restart: Restart) -> Blocker | None:
@@ -17,7 +21,8 @@ def check(restart: Restart) -> Blocker | None:
         return None
     cause = f"another writer keeps overwriting {observed.file.name}"
     fix = "Stop that writer, then retry."
-    return Blocker(State.CONTESTED, f"{cause}, so it is not repaired for {BACKOFF_SECONDS // 3600} hours. {fix}")
+    pause = f"{SHORT_BACKOFF_SECONDS // 60} minutes" if observed.state.repairs else f"{BACKOFF_SECONDS // 3600} hours"
+    return Blocker(State.CONTESTED, f"{cause}, so it is not repaired for {pause}. {fix}")
 
 
 def count_repair(state: PodState, now: float, limit: int) -> PodState:
@@ -25,10 +30,14 @@ def count_repair(state: PodState, now: float, limit: int) -> PodState:
     if not limit:
         return state
     repairs = (*(it for it in state.repairs if it > now - REPAIR_WINDOW), now)
+    interrupted = state.interrupted_repairs + isinstance(state.phase, Starting | Checking)
+    state = replace(state, repairs=repairs, interrupted_repairs=interrupted)
+    if len(repairs) < limit and interrupted < MAX_INTERRUPTED:
+        return state
+    contested = (*(state.contested[-1:] if now < state.backoff_until else ()), state.applied_change)
     if len(repairs) < limit:
-        return replace(state, repairs=repairs)
-    earlier = state.contested[-1:] if now < state.backoff_until else ()
-    return replace(state, repairs=(), backoff_until=now + BACKOFF_SECONDS, contested=(*earlier, state.applied_change))
+        return replace(state, backoff_until=now + SHORT_BACKOFF_SECONDS, contested=contested)
+    return replace(state, repairs=(), backoff_until=now + BACKOFF_SECONDS, contested=contested)
 
 
 RULE = BlockerRule(20, {RestartKind.CHANGE, RestartKind.REPAIR}, check)

@@ -1,0 +1,60 @@
+"""A handover back to the provider's exact bytes, which have no room for a new uid.
+
+The kubelet always derives the same uid from the provider's file, and that uid is in the name of the pod's log folder.
+So podpatch nudges the provider's pod with that uid set, and once it runs, writes the exact bytes. The kubelet sees the
+same pod, and leaves the process alone. If the uid was wrong, the pod restarts once more, with the kubelet's usual gap.
+"""
+
+import re
+
+from msgspec.structs import replace
+
+from podpatch.core.pod import base
+from podpatch.core.pod.changes import Candidate
+from podpatch.core.pod.ids import Uid
+from podpatch.core.pod.observed import Observed
+from podpatch.core.pod.phases import Attempt, Checking, Purpose, Starting
+from podpatch.core.pod.state import PodState
+
+# A pod that has only just started runs on for about 2 s after a write, so only a longer soak shows that it has stayed.
+SOAK_SECONDS = 4
+
+_DERIVED_UID = re.compile("[0-9a-f]+")  # podpatch's own have dashes
+
+
+def with_provider_uid(observed: Observed) -> PodState:
+    """Note the uid of the provider's pod, just before podpatch replaces it."""
+    file, state = observed.file, observed.state
+    derived = [it for it in observed.instances if it.started and _DERIVED_UID.fullmatch(it.uid)]
+    if base.is_output(file, state) or not derived:
+        return state
+    # An instance that is older than the file may belong to an earlier version of it.
+    if derived[0].logged >= file.modified or (not state.outputs and len(derived) == 1):
+        return replace(state, provider_uid=(file.revision, derived[0].uid))
+    return state
+
+
+def first_phase(attempt: Attempt, candidate: Candidate, observed: Observed) -> Starting | Checking:
+    """Starting, if there is to be a handover."""
+    file, state = observed.file, observed.state
+    revision, derived = state.provider_uid or ("", Uid(""))
+    uid = attempt.uid or (derived if revision == candidate.revision else Uid(""))
+    if not uid or not (file.uid == uid or base.has_generated_uid(file, state)):
+        return Checking(attempt, attempt.began)
+    attempt = replace(attempt, uid=uid, soak=max(attempt.soak, SOAK_SECONDS))
+    if file.uid == uid and file.revision == candidate.revision:
+        # A reboot has interrupted the handover, so whatever has started since is the provider's pod.
+        return Checking(replace(attempt, began=0, logged_before=0), attempt.began)
+    if file.uid == uid:
+        return Checking(attempt, attempt.began)
+    logged = max((it.logged for it in observed.instances if it.uid != file.uid), default=0)
+    return Starting(replace(attempt, logged_before=logged))
+
+
+def is_handover(attempt: Attempt) -> bool:
+    return attempt.purpose is Purpose.RESTORE and attempt.logged_before is not None
+
+
+def has_exact_bytes(attempt: Attempt, observed: Observed) -> bool:
+    file = observed.file
+    return is_handover(attempt) and file.revision == attempt.revision and not base.is_output(file, observed.state)
