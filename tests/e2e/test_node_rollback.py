@@ -75,11 +75,11 @@ def test_kubeadms_scheduler_is_patched_and_rolled_back(cluster, node):
 
     assert "--kube-api-qps=77" in running_commands()
 
-    result = node.apply(patch("kube-scheduler", flags={"no-such-flag": "1"}), check=False)
+    result = node.apply(patch("kube-scheduler", flags={"config": "/no/such/file"}), check=False)
 
     assert result.returncode == 1
     assert "kube-scheduler: rolled-back" in result.stdout
-    assert "unknown flag: --no-such-flag" in result.stdout
+    assert "/no/such/file: no such file" in result.stdout
     assert "--kube-api-qps=77" in running_commands()
-    assert "no-such-flag" not in node.path(f"{MANIFESTS}/kube-scheduler.yaml").read_text()
+    assert "/no/such/file" not in node.path(f"{MANIFESTS}/kube-scheduler.yaml").read_text()
     assert node.kube_proxy.starts() == 1
