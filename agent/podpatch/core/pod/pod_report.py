@@ -65,8 +65,9 @@ def pod_report(observed: Observed, desired: Desired, action: Action) -> PodRepor
         stable=not (attempt or action.write) and _is_stable(observed, desired),
     )
     change = target.change if isinstance(target, Candidate) else ""
-    fallback = next((it for it in patched if it.change != change), None)
-    if fallback and status.state is not State.PATCHED:
+    # The fallback is the target itself when the last verified patches are still the desired ones, as on a new image.
+    fallback = desired.fallbacks[0]
+    if fallback.change and status.state is not State.PATCHED:
         report = replace(report, fallback=fallback.change, fallback_outcome=_outcome(fallback, observed))
     if not isinstance(target, Candidate):
         return report
@@ -75,7 +76,7 @@ def pod_report(observed: Observed, desired: Desired, action: Action) -> PodRepor
         report,
         desired_patches=target.names,
         change=change,
-        change_summary=change_summary(fallback or desired.fallbacks[-2], target),
+        change_summary=change_summary(desired.fallbacks[-2] if fallback.change == change else fallback, target),
         outcome=_outcome(target, observed),
         log_tail=failure.log_tail if failure else "",
     )
