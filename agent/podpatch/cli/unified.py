@@ -17,7 +17,7 @@ from podpatch.manifest.text import decode
 if TYPE_CHECKING:
     from podpatch.patch.summary import Difference
 
-_WORD = re.compile(r"[^\s=,]+|[\s=,]")  # a flag's value, and each item of it, is a word of its own
+_WORD = r"[^\s=,]+|[\s=,]"  # a flag's value, and each item of it, is a word of its own
 _MOST_WORDS = 4000  # comparing them can take quadratic time
 
 
@@ -54,7 +54,7 @@ def _kind(line: str) -> str:
 
 def _with_changed_words(block: list[str]) -> Iterator[str]:
     """Removed lines and the added ones after them, with the words that differ in reverse video."""
-    old, new = (_WORD.findall("".join(f"{it[1:]}\n" for it in block if it[0] == sign)) for sign in "-+")
+    old, new = (re.findall(_WORD, "".join(f"{it[1:]}\n" for it in block if it[0] == sign)) for sign in "-+")
     ranges = changed_ranges(old, new) if old and new and len(old) + len(new) <= _MOST_WORDS else []
     for sign, colour, words, side in (("-", "red", old, 0), ("+", "green", new, 2)):
         changed = {index for it in ranges for index in range(it[side], it[side + 1]) if not words[index].isspace()}

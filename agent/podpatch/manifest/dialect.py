@@ -22,7 +22,7 @@ _WORDS: dict[str, Scalar] = {
 }
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO][0-7]+|(?P<octal>0[0-7]*)|[1-9][0-9]{0,19})")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
-_STRAY_UNDERSCORE = re.compile(r"(?<![0-9])_|_(?![0-9])")
+_STRAY_UNDERSCORE = r"(?<![0-9])_|_(?![0-9])"
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -32,7 +32,7 @@ def resolve(text: str) -> Scalar:
         return None
     if text in _WORDS:
         return _WORDS[text]
-    if text[0] not in "+-.0123456789" or (text[0] == "." and _STRAY_UNDERSCORE.search(text)):
+    if text[0] not in "+-.0123456789" or (text[0] == "." and re.search(_STRAY_UNDERSCORE, text)):
         return text
     digits = text.replace("_", "")
     if integer := _INTEGER.fullmatch(digits):

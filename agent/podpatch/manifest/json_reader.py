@@ -8,7 +8,7 @@ from podpatch.errors import Refusal
 from podpatch.manifest.limits import MAX_DEPTH, SizeBudget
 from podpatch.manifest.tree import Entry, YamlNode, check_characters, collection, line_number
 
-_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}:]|[^\s\[\]{}:,"]+')
+_TOKEN = r'"(?:[^"\\]++|\\.)*+"|[\[\]{}:]|[^\s\[\]{}:,"]+'
 
 
 def read_json(text: str, file: str) -> YamlNode:
@@ -17,7 +17,7 @@ def read_json(text: str, file: str) -> YamlNode:
         json.loads(text, parse_constant=int)  # checks the syntax; int() rejects NaN and Infinity
     except RecursionError:
         raise Refusal(f"values are nested more than {MAX_DEPTH} deep", "Nest them less deeply.", file=file) from None
-    reader = _JsonReader(_TOKEN.finditer(text))
+    reader = _JsonReader(re.finditer(_TOKEN, text))
     try:
         return reader.node(reader.take(), 0)
     except Refusal as refusal:

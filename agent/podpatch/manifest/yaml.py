@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -14,12 +13,12 @@ from podpatch.manifest.tree import Entry, YamlNode, data, line_number, line_star
 from podpatch.manifest.yaml_reader import read_yaml, unicode_space_refusal
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Document:
-    text: str  # of the whole file
-    root: YamlNode
-    is_json: bool = False
-    _known_children: dict[int, dict[str | int, Entry]] = field(default_factory=dict)
+    def __init__(self, text: str, root: YamlNode, *, is_json: bool = False) -> None:
+        self.text = text  # of the whole file
+        self.root = root
+        self.is_json = is_json
+        self._known_children: dict[int, dict[str | int, Entry]] = {}
 
     @property
     def value(self) -> Any:

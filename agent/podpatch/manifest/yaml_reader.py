@@ -37,7 +37,7 @@ def read_yaml(text: str, file: str) -> Iterator[YamlNode]:
     """One tree a document. A document is parsed only when it is asked for."""
     if not text.isascii() and (found := re.search(_READ_DIFFERENTLY, text)):
         raise _character_refusal(text, found.start(), file)
-    parser = YAML(typ="safe", pure=True)
+    parser = _Parser(typ="safe", pure=True)
     parser.Scanner = _Scanner
     reader = _YamlReader(text, parser.parse(text))
     try:
@@ -87,6 +87,11 @@ def _syntax_refusal(error: MarkedYAMLError, text: str, file: str) -> Refusal:
         cause = f"this is not valid YAML: {' '.join(filter(None, (error.problem, error.context)))}"
         fix = "Check the indentation, quotes and brackets here and just above."
     return Refusal(cause, fix, file=file, line=line_number(text, position))
+
+
+class _Parser(YAML):
+    def official_plug_ins(self) -> list[str]:
+        return []  # the library would search its folder for them on every parse
 
 
 class _Scanner(Scanner):
