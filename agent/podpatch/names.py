@@ -16,9 +16,10 @@ STARTUP_TAINT = "startup-taint.cluster-autoscaler.kubernetes.io/podpatch"
 REVISION_ANNOTATION = "podpatch/revision"
 NUDGE_ANNOTATION = "podpatch/nudge"
 
-# Written by agents: the first on their own Node, the second on the Lease.
+# Written by agents: the first on their own Node, the others on the Lease.
 REPORT_ANNOTATION = "podpatch/report"
 VERDICTS_ANNOTATION = "podpatch/verdicts"
+ROLLOUTS_ANNOTATION = "podpatch/rollouts"
 
 # Written by operators, never by agents: the first two on a Node or the Lease, the last on the Lease.
 SWITCH_ANNOTATION = "podpatch/switch"

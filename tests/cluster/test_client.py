@@ -186,6 +186,24 @@ def test_silent_server_is_noticed_and_so_is_its_return(fake, start, monkeypatch)
     relabel(fake, client, "api")
 
 
+@pytest.mark.parametrize(
+    "pod", [POD, replace(POD, state=State.APPLYING, asks="", trying="k")], ids=["asks", "applying"]
+)
+def test_hang_is_noticed_long_before_a_request_times_out(fake, start, monkeypatch, pod):
+    monkeypatch.setattr(connection, "HANG_SECONDS", 0.2)
+    monkeypatch.setattr(connection, "connect_in_cluster", partial(api.connect_in_cluster, answer_seconds=600))
+    verdicts = write_verdicts({"k": Verdict(attempts=(CanaryAttempt(node="b", result="passed"),))})
+    fake.put(LEASE, {"metadata": {"annotations": {VERDICTS_ANNOTATION: verdicts}}})
+    client, back = start(), threading.Event()
+    until(lambda: len(watches(fake)) == 2)
+    fake.hooks.append(lambda request: back.wait(60) and None)
+    client.publish(NodeReport(pods=(pod,)))
+    until(lambda: client.view().api_reachable is False)
+    assert pod.trying or approval_of(client) == ApprovalStatus.WAIT
+    back.set()
+    until(lambda: client.view().api_reachable and approval_of(client) == ApprovalStatus.APPROVED)
+
+
 def test_request_that_hangs_holds_up_neither_the_loop_nor_its_view(fake, start):
     released = threading.Event()
     once(fake, lambda request: released.wait(30) and None, when=lambda request: request.method == "PATCH")

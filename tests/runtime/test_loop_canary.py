@@ -1,11 +1,13 @@
 """The node's loop joined to the real Planner, with the Lease in memory."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from podpatch.core.cluster_view import ClusterView
 from podpatch.core.rollout.annotations import CanaryAttempt, Verdict
 from podpatch.core.rollout.planner import Planner, PlannerInput
-from podpatch.core.rollout.revisions import earlier_revisions
+from podpatch.core.rollout.revisions import list_revisions
 from podpatch.core.rollout.spread import share
 from podpatch.core.rollout.views import AgentConfig, LeaseView, NodeView
 from podpatch.names import SWITCH_ANNOTATION
@@ -31,10 +33,12 @@ class Cluster:
         for _ in range(2):  # once to write, and once to read what was written
             lease = LeaseView(version="1", annotations=self.annotations, verdicts=self.verdicts, read_at=world.now)
             facts = {"node": NodeView(), "lease": lease, "revisions": self.revisions, "reachable": self.reachable}
-            plan = self.planner.plan(PlannerInput(report=world.loop.report, **facts), world.now, str(world.now))
+            plan = self.planner.plan(
+                PlannerInput(report=world.loop.report, **facts), world.now, datetime.fromtimestamp(world.now, UTC)
+            )
             self.verdicts = self.verdicts if plan.verdicts is None else plan.verdicts
             if plan.list_revisions:
-                self.revisions = earlier_revisions(self.history, world.sources)
+                self.revisions = list_revisions(self.history, world.sources, world.now)
         world.cluster = plan.view
 
     @property

@@ -13,7 +13,9 @@ import structlog
 
 from podpatch import __version__, names
 from podpatch.cli import node_options, options
+from podpatch.core.rollout.strategy import DEFAULT_BAKE_SECONDS, Strategy
 from podpatch.errors import Refusal
+from podpatch.patch.selector import Selector, parse_selector
 from podpatch.runtime import logs
 from podpatch.runtime.endpoints import Pages, agent_pages, relay_only_pages
 from podpatch.runtime.relay import Relay
@@ -30,6 +32,13 @@ def _networks(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]
         return [ipaddress.ip_network(text, strict=False) for text in texts]
     except ValueError as error:
         raise click.BadParameter(f"{error}. Write a CIDR, such as 10.0.0.0/8.") from None
+
+
+def _selector(text: str) -> Selector:
+    try:
+        return parse_selector(text)
+    except Refusal as refusal:
+        raise click.BadParameter(f"{text!r} is not a label selector. {refusal.fix}") from None
 
 
 @click.command()
@@ -57,6 +66,23 @@ def _networks(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]
     help="The time over which the fleet's restarts are spread.",
 )
 @click.option(
+    "--stage",
+    "stages",
+    metavar="SELECTOR",
+    multiple=True,
+    type=_selector,
+    help="Nodes that go before the next stage. Repeats.",
+)
+@click.option(
+    "--bake",
+    metavar="DURATION",
+    default=f"{DEFAULT_BAKE_SECONDS // 60:g}m",
+    show_default=True,
+    callback=options.seconds,
+    help="How long a stage runs a change before the next one opens.",
+)
+@click.option("--canary-nodes", metavar="SELECTOR", type=_selector, help="The nodes that try a change first.")
+@click.option(
     "--startup-taint",
     metavar="KEY",
     default=names.STARTUP_TAINT,
@@ -71,6 +97,9 @@ def run(
     node_name: str | None,
     api_server: str,
     spread: float,
+    stages: tuple[Selector, ...],
+    bake: float,
+    canary_nodes: Selector | None,
     startup_taint: str,
     relay: bool,
     relay_allow: list[Any],
@@ -92,6 +121,8 @@ def run(
         raise click.UsageError("--relay-only takes no patches.")
     if node_name and settings["labels"]:
         raise click.UsageError("--label is for a node with no cluster. With --node-name the Node's labels count.")
+    if (stages or canary_nodes) and not node_name:
+        raise click.UsageError("--stage and --canary-nodes order the nodes of a cluster, so they need --node-name.")
     if not (relay_only or patch_paths or names.PATCHES_VARIABLE in os.environ):
         raise click.UsageError(f"Give the patches with -p, or in {names.PATCHES_VARIABLE}.")
 
@@ -124,7 +155,7 @@ def run(
         from podpatch.core.rollout.views import AgentConfig
 
         patches.current()
-        config = AgentConfig(node_name, patches.as_read, spread, startup_taint)
+        config = AgentConfig(node_name, patches.as_read, spread, startup_taint, Strategy(stages, bake, canary_nodes))
         agent.join_cluster(ClusterClient(config, api_server, agent.wake), api_server)
     gc.freeze()  # these objects live forever, and scanning them for garbage would delay a repair
     try:

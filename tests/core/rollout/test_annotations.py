@@ -4,10 +4,16 @@ from pathlib import Path
 import pytest
 
 from podpatch.core.cluster_view import Switch
-from podpatch.core.report import NodeReport, Outcome, PodReport, State
+from podpatch.core.report import NodeReport, Outcome, Override, PodReport, State
 from podpatch.core.rollout import annotations as annotations
 from podpatch.core.rollout.annotations import CanaryAttempt, ChangeStatus, ReportAnnotation, Verdict
-from podpatch.names import REPORT_ANNOTATION, RETRIES_ANNOTATION, SWITCH_ANNOTATION, VERDICTS_ANNOTATION
+from podpatch.names import (
+    REPORT_ANNOTATION,
+    RETRIES_ANNOTATION,
+    ROLLOUTS_ANNOTATION,
+    SWITCH_ANNOTATION,
+    VERDICTS_ANNOTATION,
+)
 from podpatch.patch.source import Source
 
 SAMPLES = Path(__file__).parents[2] / "fixtures" / "marks"
@@ -78,6 +84,26 @@ def test_report_is_bounded_and_keeps_both_ends_of_the_log_tail(pods):
     assert len(text.encode()) <= annotations.MAX_REPORT_BYTES
     assert report.pods[0].log_tail.split()[::4] == ["first", "last"]
     assert bool(report.problem) == (len(report.pods) < pods) == (pods == 60)
+
+
+@pytest.mark.parametrize(("overrides", "kept"), [(8, 8), (500, 20)])
+def test_overrides_are_clipped_after_all_other_text_and_say_how_many_are_missing(overrides, kept):
+    many = tuple(Override(field=f"--flag-{number}", running="v" * 390, patch="p") for number in range(overrides))
+    texts = {"reason": "r" * 9000, "change_summary": ("s" * 9000,) * 50, "desired_patches": ("d" * 9000,) * 50}
+    pod = PodReport(pod="p", state=State.PATCHED, overrides=many, **texts)
+    text = annotations.write_report(ReportAnnotation(report=NodeReport(pods=(pod,))))
+    (pod,) = annotations.read_report({REPORT_ANNOTATION: text}).report.pods
+    assert len(text.encode()) <= annotations.MAX_REPORT_BYTES
+    assert pod.overrides == many or pod.overrides[kept:] == (Override(field="... and 480 more"),)
+    assert (pod.overrides == many) == (overrides == kept)
+
+
+def test_stages_are_bounded_and_garbage_starts_at_the_first():
+    text = annotations.write_rollouts({f"{number:012}": annotations.StageProgress(stage=1) for number in range(999)})
+    assert len(text) <= annotations.MAX_ROLLOUTS_BYTES
+    assert annotations.read_rollouts({ROLLOUTS_ANNOTATION: text})["000000000998"].stage == 1
+    for garbage in [*GARBAGE, '{"version":1,"rollouts":{"a":{"stage":-1}}}']:
+        assert annotations.read_rollouts({ROLLOUTS_ANNOTATION: garbage}) == {}
 
 
 def test_oldest_verdicts_make_room():

@@ -23,13 +23,13 @@ def report(*states, **fields):
     ],
 )
 def test_condition_is_named_after_the_worst_pod(given, status, reason):
-    assert condition_of(given)[:2] == (status, reason)
+    assert condition_of(given, "n")[:2] == (status, reason)
 
 
 def test_transition_time_moves_only_with_the_status():
     stored = {"status": "False", "lastTransitionTime": "then"}
-    assert condition_of(report(State.SICK)).replacing(stored, "now")["lastTransitionTime"] == "then"
-    assert condition_of(report(State.PATCHED)).replacing(stored, "now")["lastTransitionTime"] == "now"
+    assert condition_of(report(State.SICK), "n").replacing(stored, "now")["lastTransitionTime"] == "then"
+    assert condition_of(report(State.PATCHED), "n").replacing(stored, "now")["lastTransitionTime"] == "now"
 
 
 @pytest.mark.parametrize(
@@ -45,9 +45,35 @@ def test_transition_time_moves_only_with_the_status():
     ],
 )
 def test_events_tell_what_is_new(old, new, events):
-    assert [f"{it.type} {it.reason}" for it in events_between(old, new)] == events
+    assert [f"{it.type} {it.reason}" for it in events_between(old, new, "n")] == events
 
 
-def test_log_tail_reach_an_event_as_one_harmless_line():
-    (event,) = events_between(NodeReport(), report(State.ROLLED_BACK, reason="it crashed", log_tail="no\n\x1b[2Jgood"))
-    assert event.message == r"pod-0 is rolled-back: it crashed. Log tail: no \x1b[2Jgood"
+def messages(state, old=NodeReport(), **fields):  # noqa: B008
+    return [it.message for it in events_between(old, report(state, **fields), "node-1")]
+
+
+def test_failure_names_the_patch_the_flags_the_node_the_pods_health_and_the_next_command():
+    change = {"desired_patches": ("verbose",), "change_summary": ("--v: 2 -> 4",), "healthy": True}
+    assert messages(State.ROLLED_BACK, reason="it crashed", log_tail="no\n\x1b[2Jgood", **change) == [
+        'pod-0 on node-1 is rolled-back (patch "verbose"): it crashed. Change: --v: 2 -> 4. The pod works now. '
+        r"See: podpatch describe node-1. Log tail: no \x1b[2Jgood"
+    ]
+
+
+def test_each_change_has_an_event_of_its_own():
+    assert messages(State.PATCHED, patches=("a", "b"), change_summary=("--v: 2 -> 4",)) == [
+        'pod-0 on node-1 works with patch set "a", "b". Change: --v: 2 -> 4'
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cause", "start"),
+    [
+        ("reboot", "node-1 rebooted onto the provider's manifest of pod-0"),
+        ("drift", "another writer changed the manifest of pod-0 on node-1"),
+    ],
+)
+def test_repair_names_its_cause(cause, start):
+    fields = {"patches": ("a",), "repairs": 1, "repair_cause": cause, "healthy": True}
+    (message,) = messages(State.PATCHED, report(State.PATCHED), **fields)
+    assert message == f'{start}; patch "a" was applied again, and the pod works'

@@ -1,6 +1,7 @@
 """One node's decisions, a situation at a time."""
 
 import math
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -10,15 +11,18 @@ from podpatch.cluster.agent.requests import remove_taint
 from podpatch.core.cluster_view import ApprovalStatus, Switch
 from podpatch.core.pod.changes import change_key
 from podpatch.core.report import REVERT, NodeReport, Outcome, PodReport, State
-from podpatch.core.rollout.annotations import CanaryAttempt, Verdict
+from podpatch.core.rollout.annotations import CanaryAttempt, StageProgress, Verdict, sources_digest
+from podpatch.core.rollout.operator_annotations import FREEZE_ANNOTATION, Freeze, freeze_patch
 from podpatch.core.rollout.planner import Planner, PlannerInput
-from podpatch.core.rollout.revisions import earlier_revisions
+from podpatch.core.rollout.revisions import list_revisions, rollback_target
 from podpatch.core.rollout.spread import share
+from podpatch.core.rollout.strategy import Strategy
 from podpatch.core.rollout.views import AgentConfig, LeaseView, NodeView
 from podpatch.names import REPORT_ANNOTATION, RETRIES_ANNOTATION, STARTUP_TAINT, SWITCH_ANNOTATION
 from podpatch.patch.document import load_patches
 from podpatch.patch.source import Source
 
+NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 IMAGE = "kube-proxy:v1.34.0"
 ASKING = PodReport(pod="kube-proxy", state=State.WAITING, image=IMAGE, change="k", asks="k", trial_seconds=50)
 PATCHED = replace(ASKING, state=State.PATCHED, asks="", outcome=Outcome.PASSED)
@@ -52,14 +56,14 @@ def patch_file(value, more=""):
 
 
 class Me:
-    def __init__(self, **facts):
-        self.planner = Planner(AgentConfig("me"))
+    def __init__(self, config=AgentConfig("me"), **facts):  # noqa: B008
+        self.planner = Planner(config)
         self.inputs = PlannerInput(report=report(), node=NodeView(), lease=lease(), reachable=True)
         self.first = self.at(0, **facts)
 
     def at(self, now, **facts):
         self.inputs = replace(self.inputs, **facts)
-        return self.planner.plan(self.inputs, now, "noon")
+        return self.planner.plan(self.inputs, now, NOON + timedelta(seconds=now))
 
     def status(self, now, key="k", **facts):
         return self.at(now, **facts).view.approvals[key].status
@@ -140,12 +144,50 @@ def test_second_attempt_goes_to_another_node_if_there_is_one():
     assert results(me.at(9)) == [("me", "lost"), ("me", "trying")]
 
 
+def read(me, now):
+    """Answers the read of the Lease that must be due."""
+    assert me.at(now).read_lease
+    return me.at(now, lease=replace(me.inputs.lease, read_at=now))
+
+
 def test_outage_does_not_count_against_the_holder():
     me = Me(lease=lease(other="trying"))
     me.at(10, reachable=False)
     assert me.at(500, reachable=True).verdicts is None
-    assert me.at(559).verdicts is None
-    assert results(me.at(564)) == [("other", "lost")]
+    assert read(me, 533).verdicts is None
+    assert me.at(562).verdicts is None
+    assert results(read(me, 563)) == [("other", "lost")]
+
+
+def test_holder_is_not_given_up_on_during_a_hang_that_no_watch_shows():
+    me = Me(lease=lease(other="trying"))
+    assert [me.at(now).verdicts for now in (40, 100, 1000)] == [None] * 3
+
+
+def test_holder_renews_its_attempt_until_its_own_time_limit():
+    me = Me()
+    trying = report(state=State.APPLYING, asks="", trying="k")
+    renewals = []
+    for now in range(3, 200):
+        if verdicts := me.at(now).verdicts:
+            renewals.append(now)
+            me.at(now, lease=LeaseView(version="2", verdicts=verdicts), report=trying)
+    assert renewals == [3, 18, 33, 48]
+    assert me.inputs.lease.verdicts["k"].attempts[0].until == NOON + timedelta(seconds=53)
+
+
+def test_attempt_that_ends_with_no_outcome_is_no_failure():
+    me = Me()
+    me.at(3, lease=LeaseView(version="2", verdicts=me.at(3).verdicts), report=report(asks="", trying="k"))
+    assert (me.at(4, report=report()).verdicts, me.status(4)) == (None, ApprovalStatus.CANARY)
+    me.at(5, report=report(state=State.UNVERIFIED, asks=""))
+    assert me.at(10).verdicts == {}
+
+
+def test_reason_of_a_failure_is_never_stored_as_its_log_tail():
+    failed = report(state=State.ROLLED_BACK, asks="", outcome=Outcome.UNHEALTHY, reason="no sync in 60s")
+    (attempt,) = Me(lease=lease(me="trying"), report=failed).first.verdicts["k"].attempts
+    assert (attempt.log_tail, attempt.reason) == ("", "no sync in 60s")
 
 
 def test_failure_that_retry_has_removed_is_not_written_again():
@@ -155,7 +197,7 @@ def test_failure_that_retry_has_removed_is_not_written_again():
     assert results(me.at(2)) == [("other", "passed"), ("me", "crashed")]
     me.at(3, lease=replace(lease(other="passed"), annotations={RETRIES_ANNOTATION: "1"}))
     plan = me.at(60)
-    assert (plan.verdicts, plan.view.approvals, plan.view.retries) == (None, {}, "1")
+    assert (plan.verdicts, plan.view.approvals["k"].status, plan.view.retries) == (None, ApprovalStatus.WAIT, "1")
 
 
 # ---- The spread
@@ -167,6 +209,28 @@ def test_node_waits_its_turn_and_then_reads_the_verdict_again():
     assert me.at(TURN).read_lease
     assert me.status(TURN + 100) == ApprovalStatus.WAIT
     assert me.status(TURN + 100, lease=lease(other="passed", read_at=TURN)) == ApprovalStatus.APPROVED
+
+
+def test_approval_is_withdrawn_in_a_hang_and_an_outage_starts_the_spread_again():
+    me = Me(lease=lease(other="passed"))
+    assert read(me, TURN).view.approvals["k"].status == ApprovalStatus.APPROVED
+    assert me.at(TURN + 2).read_lease
+    assert me.status(TURN + 5, reachable=False) == ApprovalStatus.WAIT
+    me.at(99, failed_at=99)
+    assert me.status(100, reachable=True, lease=lease(other="passed", read_at=100)) == ApprovalStatus.WAIT
+    assert read(me, 99 + TURN).view.approvals["k"].status == ApprovalStatus.APPROVED
+
+
+@pytest.mark.parametrize(
+    ("annotations", "status"),
+    [
+        ({FREEZE_ANNOTATION: "audit"}, ApprovalStatus.DEFERRED),
+        ({FREEZE_ANNOTATION: "audit", SWITCH_ANNOTATION: "revert"}, ApprovalStatus.APPROVED),
+    ],
+)
+def test_freeze_defers_the_removal_of_a_patch_but_not_an_ordered_revert(annotations, status):
+    me = Me(report=report(asks=REVERT, change=""), node=NodeView(annotations=annotations))
+    assert me.status(100, REVERT) == status
 
 
 def test_node_under_the_taint_skips_the_spread():
@@ -185,7 +249,7 @@ def test_node_under_the_taint_skips_the_spread():
     ],
 )
 def test_revert_waits_for_a_wider_spread_and_nothing_else(facts, turns):
-    me = Me(report=report(asks=REVERT, change=""), **facts)
+    me = Me(report=report(asks=REVERT, change="", switch=Switch.REVERT), **facts)
     assert turns == 0 or me.status(turns * TURN - 0.1, REVERT) == ApprovalStatus.WAIT
     assert me.status(turns * TURN, REVERT) == ApprovalStatus.APPROVED
 
@@ -198,7 +262,7 @@ def test_reverted_fleet_resumes_one_node_after_another():
 
 def test_long_attempt_keeps_asking_whether_the_api_server_is_there():
     me = Me(lease=lease(me="trying", read_at=0), report=report(state=State.APPLYING, asks="", trying="k"))
-    assert (me.at(4).read_lease, me.at(5).read_lease) == (False, True)
+    assert (me.at(1.9).read_lease, me.at(2).read_lease) == (False, True)
 
 
 # ---- Earlier patches
@@ -215,9 +279,54 @@ def test_new_node_takes_the_newest_earlier_revision_that_is_not_failed():
     me = Me(node=TAINTED, lease=LeaseView(version="1", verdicts=failed))
     assert me.first.list_revisions
     assert me.status(1) == ApprovalStatus.WAIT
-    plan = me.at(2, revisions=earlier_revisions(history, own=patch_file(5)))
+    plan = me.at(2, revisions=list_revisions(history, own=patch_file(5)))
     assert (plan.view.approvals["k"].status, plan.view.previous_patches) == (ApprovalStatus.HALTED, patch_file(2))
     assert not plan.list_revisions
+
+
+def key(sources, image=IMAGE):
+    return change_key("kube-proxy", image, load_patches(sources))
+
+
+def test_node_that_joins_during_a_soak_opens_on_the_newest_patches_that_have_passed():
+    good, abandoned, own = map(patch_file, (1, 2, 3))
+    verdicts = {key(good): verdict(old="passed"), "k": verdict(other="trying")}
+    me = Me(node=TAINTED, lease=LeaseView(version="1", verdicts=verdicts), report=report(stable=True))
+    assert (me.first.list_revisions, me.first.remove_taint) == (True, False)
+    plan = me.at(1, revisions=list_revisions({1: good, 2: abandoned, 3: own}, own))
+    assert (plan.view.previous_patches, plan.remove_taint) == (good, False)
+    me.at(2, report=report(fallback=key(good)))
+    assert read(me, 2).view.approvals[key(good)].status == ApprovalStatus.APPROVED
+    plan = me.at(5, report=report(stable=True, fallback=key(good), fallback_outcome=Outcome.PASSED))
+    assert (plan.remove_taint, plan.taint_timed_out) == (True, False)
+
+
+@pytest.mark.parametrize(("attempt_seconds", "opens"), [(50, False), (1900, True)])
+def test_new_node_with_no_earlier_patches_sits_out_only_a_short_soak(attempt_seconds, opens):
+    waiting = report(stable=True, trial_seconds=attempt_seconds)
+    me = Me(node=TAINTED, lease=lease(other="trying"), report=waiting, revisions=list_revisions({}, ()))
+    assert me.first.remove_taint == opens
+
+
+@pytest.mark.parametrize(("joined_minutes", "status"), [(-1, ApprovalStatus.DEFERRED), (1, ApprovalStatus.WAIT)])
+def test_only_a_node_that_joins_during_a_freeze_takes_what_the_others_run_even_on_a_new_image(joined_minutes, status):
+    own = patch_file(1)
+    verdicts = {key(own, "old:v1.33.0"): replace(verdict(other="passed"), image="old:v1.33.0")}
+    frozen = LeaseView(version="1", annotations=freeze_patch(Freeze(at=NOON)), verdicts=verdicts)
+    node = NodeView(created=NOON + timedelta(minutes=joined_minutes))
+    me = Me(AgentConfig("me", own), node=node, lease=frozen, report=report(change=key(own), asks=key(own)))
+    assert me.status(0, key(own)) == status
+
+
+def test_rollback_target_skips_what_failed_or_never_reached_the_last_stage():
+    good, failed, half_way, own = map(patch_file, (1, 2, 3, 4))
+    view = LeaseView(
+        verdicts={"f": replace(verdict(a="crashed"), patches=sources_digest(failed))},
+        rollouts={sources_digest(half_way): StageProgress(changed=(0,))},
+    )
+    history, strategy = dict(enumerate([good, failed, half_way, own, own])), Strategy.from_args(["--stage=a=b"])
+    assert rollback_target(history, own, view, strategy) == good
+    assert rollback_target({1: own}, own, view, strategy) is None
 
 
 def test_new_node_that_cannot_list_revisions_is_held_in_the_end():
@@ -226,7 +335,7 @@ def test_new_node_that_cannot_list_revisions_is_held_in_the_end():
 
 def test_running_node_is_held_at_once_and_lists_revisions_in_its_turn():
     me = Me(lease=lease(other="crashed"))
-    assert me.first.view.approvals["k"].reason == "the change crashed the pod on other"
+    assert me.first.view.approvals["k"].reason == "the rollout is halted: the change crashed kube-proxy on other"
     assert (me.first.list_revisions, me.at(TURN).list_revisions) == (False, True)
 
 
@@ -280,6 +389,14 @@ def test_report_is_written_again_after_a_reboot_or_if_it_is_deleted():
     assert '"bootID":"second"' in me.write(1, node=replace(me.inputs.node, boot_id="second")).annotation
     assert me.write(2, node=replace(me.inputs.node, condition={}))
     assert me.write(3, node=replace(me.inputs.node, annotations={}))
+
+
+@pytest.mark.parametrize("switch", ["", "pause"])
+def test_first_report_of_a_boot_replaces_an_earlier_boots_success_at_once(switch):
+    before = Me(report=report(PATCHED, settled=True))
+    before.write(0)
+    me = Me(node=replace(before.inputs.node, boot_id="second"), lease=lease(switch), report=NodeReport())
+    assert me.first.status_update.condition["status"] == "Unknown"
 
 
 def test_flapping_pod_costs_two_writes_a_minute():

@@ -6,13 +6,13 @@ core/rollout/planner.py decides, and connection.py sends the requests on its own
 import threading
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from podpatch.cluster.agent.connection import Connection
-from podpatch.cluster.agent.requests import timestamp
 from podpatch.cluster.transport.access import SERVICE_ACCOUNT
 from podpatch.core.cluster_view import ClusterView
 from podpatch.core.report import NodeReport
@@ -68,7 +68,7 @@ class ClusterClient:
     def _update(self, **changes: Any) -> tuple[PlannerInput, RolloutPlan]:
         with self._lock:
             inputs = self._inputs = replace(self._inputs, **changes)
-            plan = self._planner.plan(inputs, time.monotonic(), timestamp())
+            plan = self._planner.plan(inputs, time.monotonic(), datetime.now(UTC))
             changed, self._view = plan.view != self._view, plan.view
         if changed:
             self._wake()

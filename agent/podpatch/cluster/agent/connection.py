@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +15,23 @@ from podpatch.cluster.agent.backoff import Backoff
 from podpatch.cluster.agent.watch import ObjectWatch
 from podpatch.cluster.transport.api import LEASES, NODES, Json, connect_in_cluster
 from podpatch.cluster.transport.errors import ApiFailure, Busy, NoCluster
-from podpatch.core.report import NodeReport
-from podpatch.core.rollout.annotations import Verdicts
+from podpatch.core.rollout.annotations import StageProgress, Verdict
 from podpatch.core.rollout.condition import NodeEvent
-from podpatch.core.rollout.planner import Planner, PlannerInput, RolloutPlan
+from podpatch.core.rollout.planner import PROBE_SECONDS, Planner, PlannerInput, RolloutPlan
 from podpatch.core.rollout.reporter import StatusUpdate
-from podpatch.core.rollout.revisions import earlier_revisions
+from podpatch.core.rollout.revisions import list_revisions
 from podpatch.core.rollout.views import LeaseView, NodeView
 from podpatch.names import NAME
 
 log = structlog.get_logger()
 
+HANG_SECONDS = 3.0  # a request that takes longer counts as an outage until it is answered
 _STALE = (404, 409, 422)  # the write was decided on an object that has changed since; 422 is a failed JSON patch test
-_TAINT_TIMED_OUT = NodeEvent("Warning", "GateTimedOut", "removed the startup taint after 5 minutes with no outcome")
+_TAINT_TIMED_OUT = NodeEvent(
+    "Warning",
+    "GateTimedOut",
+    "removed the startup taint after 5 minutes, though the node is not patched yet. See: podpatch status",
+)
 _FIX_SERVICE = "The Service address works only once kube-proxy has synced. Give the server's own with --api-server."
 _FIX_ADDRESS = "Check this address, which is --api-server or else kube-proxy's --master, and the route to it."
 
@@ -80,30 +85,52 @@ class Connection:
                 request()
                 backoff.reset()
             except Exception as error:
-                self._not_before[name] = time.monotonic() + backoff.seconds(error)
+                seconds = backoff.seconds(error)
                 if isinstance(error, NoCluster):
+                    seconds = min(seconds, PROBE_SECONDS) if plan.probing else seconds
                     self._record_answer(error)
+                self._not_before[name] = time.monotonic() + seconds
             return -math.inf
         return wake_at
 
     def _due(self, inputs: PlannerInput, plan: RolloutPlan) -> Iterator[tuple[str, Callable[[], None]]]:
         """The requests to send, most urgent first. Each has its own backoff, so that a refused one delays no other."""
-        node, lease, verdicts, status_update = inputs.node, inputs.lease, plan.verdicts, plan.status_update
+        node, lease, status_update, poll = inputs.node, inputs.lease, plan.status_update, plan.poll
         if not self._connected:
             yield "connect", self._connect
             return
-        if plan.read_lease or inputs.reachable is False:
-            yield "read the Lease", self._lease.read
         if inputs.reachable is False:
+            yield "read the Lease", self._read_lease
             return
-        if lease and verdicts is not None:
-            yield "write the Lease", lambda: self._write_lease(lease, verdicts)
-        if plan.list_revisions:
-            yield "list the DaemonSet's revisions", self._list_revisions
+        # Reads come after the writes, which a slow API server would otherwise starve with a probe that is always due.
+        if lease and (plan.verdicts is not None or plan.rollouts is not None):
+            yield "write the Lease", lambda: self._write_lease(lease, plan)
         if status_update:
             yield "write the Node's report", lambda: self._write_status(status_update)
         if node and plan.remove_taint:
-            yield "remove the startup taint", lambda: self._remove_taint(node, inputs.report)
+            yield "remove the startup taint", lambda: self._remove_taint(node, plan.taint_timed_out)
+        if plan.list_revisions:
+            yield "list the DaemonSet's revisions", self._list_revisions
+        if plan.read_lease:
+            yield "read the Lease", self._read_lease
+        if poll:
+            yield "list the Nodes", lambda: self._update(poll=(poll, requests.poll_nodes(self._api, poll)))
+
+    @contextmanager
+    def _noticing_a_hang(self) -> Iterator[None]:
+        """The request goes on to its own time limit, so an API server that is merely slow still gets its work done."""
+        timer = threading.Timer(HANG_SECONDS, self._update, kwargs={"reachable": False})
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+        self._record_answer(None)
+
+    def _read_lease(self) -> None:
+        with self._noticing_a_hang():
+            self._lease.read()
 
     def _connect(self) -> None:
         api = self._api = connect_in_cluster(self._server, self._account)
@@ -115,15 +142,21 @@ class Connection:
             threading.Thread(target=watched.follow, args=(self._closed,), name="watch", daemon=True).start()
         self._connected = True
 
-    def _write_lease(self, lease: LeaseView, verdicts: Verdicts) -> None:
-        self._write(self._lease, lambda: requests.write_lease(self._api, lease.version, verdicts))
-        for key, verdict in verdicts.items():
-            if verdict != (lease.verdicts or {}).get(key):
-                attempts = ", ".join(f"{attempt.node} {attempt.result}" for attempt in verdict.attempts)
-                log.info("wrote to the Lease", change=key, status=verdict.status.value, attempts=attempts)
+    def _write_lease(self, lease: LeaseView, plan: RolloutPlan) -> None:
+        self._write(self._lease, lambda: requests.write_lease(self._api, lease, plan.verdicts, plan.rollouts))
+        for key, verdict in (plan.verdicts or {}).items():
+            if _results(verdict) != _results((lease.verdicts or {}).get(key, Verdict())):
+                log.info("wrote to the Lease", change=key, status=verdict.status.value, attempts=_results(verdict))
+        for digest, progress in (plan.rollouts or {}).items():
+            before = lease.rollouts.get(digest, StageProgress())
+            if (progress.stage, progress.bake_left) != (before.stage, before.bake_left):
+                log.info("moved the rollout on", stage=progress.stage + 1, bake_seconds_left=progress.bake_left)
 
     def _list_revisions(self) -> None:
-        self._update(revisions=earlier_revisions(requests.list_history(self._api), self._config.sources))
+        began = time.monotonic()
+        with self._noticing_a_hang():
+            history = requests.list_history(self._api)
+        self._update(revisions=list_revisions(history, self._config.sources, began))
 
     def _write_status(self, status_update: StatusUpdate) -> None:
         self._write(self._node, lambda: requests.write_status(self._api, self._config.node, status_update))
@@ -131,27 +164,30 @@ class Connection:
         for event in status_update.events:
             self._send(event)
 
-    def _remove_taint(self, node: NodeView, report: NodeReport | None) -> None:
+    def _remove_taint(self, node: NodeView, timed_out: bool) -> None:
         self._write(self._node, lambda: requests.remove_taint(self._api, self._config.node, node))
         self._planner.removed_taint(time.monotonic())
-        if report and report.settled:
-            log.info("removed the startup taint")
-        else:
+        if timed_out:
             log.warning(_TAINT_TIMED_OUT.message)
             self._send(_TAINT_TIMED_OUT)
+        else:
+            log.info("removed the startup taint")
 
     def _write(self, watched: ObjectWatch, write: Callable[[], Json]) -> None:
         try:
-            watched.offer(write())
+            with self._noticing_a_hang():
+                watched.offer(write())
         except ApiFailure as failure:
             if failure.status in _STALE:
-                watched.read()  # its watch may have stalled
+                with self._noticing_a_hang():
+                    watched.read()  # its watch may have stalled
             raise
 
     def _send(self, event: NodeEvent) -> None:
         """Not retried, since the Node's report has the same facts."""
         try:
-            requests.send_event(self._api, self._config.node, event)
+            with self._noticing_a_hang():
+                requests.send_event(self._api, self._config.node, event)
         except ApiFailure as failure:
             log.warning("dropped an Event", reason=event.reason, error=str(failure))
 
@@ -174,9 +210,13 @@ class Connection:
                 log.warning("the API server is unreachable, so no untried change starts", error=error, fix=fix)
             else:
                 log.info("the API server answers again")
-        self._update(reachable=not unreachable)
+        self._update(reachable=not unreachable, **({"failed_at": time.monotonic()} if unreachable else {}))
 
     def _update(self, **changes: Any) -> None:
         if not self._closed.is_set():
             self._replan(**changes)
             self.wake()
+
+
+def _results(verdict: Verdict) -> str:
+    return ", ".join(f"{attempt.node} {attempt.result}" for attempt in verdict.attempts)

@@ -1,40 +1,46 @@
 """An agent's requests, apart from its two watches. The DaemonSet's RBAC and admission policy allow no more."""
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from podpatch.cluster.transport.api import LEASE, LEASES, Api, Json, node_path
-from podpatch.core.rollout.annotations import Verdicts, write_verdicts
-from podpatch.core.rollout.canary import hold_seconds, open_attempts
+from podpatch.cluster.transport.api import LEASE, LEASES, NODES, Api, Json, node_path
+from podpatch.cluster.transport.objects import Node
+from podpatch.core.fleet.placement import belongs_on
+from podpatch.core.rollout.annotations import Rollouts, Verdicts, rfc3339, write_rollouts, write_verdicts
+from podpatch.core.rollout.canary import hold_seconds
 from podpatch.core.rollout.condition import NodeEvent
 from podpatch.core.rollout.reporter import StatusUpdate
-from podpatch.core.rollout.views import NodeView
+from podpatch.core.rollout.stages import ListedNode, NodePoll
+from podpatch.core.rollout.state import lease_holder
+from podpatch.core.rollout.views import LeaseView, NodeView
 from podpatch.errors import Refusal
 from podpatch.install.packing import sources_in
-from podpatch.names import NAME, REPORT_ANNOTATION, VERDICTS_ANNOTATION
+from podpatch.names import NAME, REPORT_ANNOTATION, ROLLOUTS_ANNOTATION, VERDICTS_ANNOTATION
 from podpatch.patch.source import Source
 
 REVISIONS = f"/apis/apps/v1/namespaces/{NAME}/controllerrevisions"
 EVENTS = "/api/v1/namespaces/default/events"  # the only namespace for an Event about a Node
+NODES_PER_PAGE = 100  # a Node can take 50 KiB, and the agent has little memory
 _NAME_LABEL = "app.kubernetes.io/name"
 
 
-def timestamp() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def write_lease(api: Api, version: str, verdicts: Verdicts) -> Json:
-    """Creates the Lease if `version` is empty. Raises Conflict if someone else has written it since that version."""
+def write_lease(api: Api, lease: LeaseView, verdicts: Verdicts | None, rollouts: Rollouts | None) -> Json:
+    """Creates the Lease if there was none. Raises Conflict if someone else has written it since it was read."""
+    verdicts = (lease.verdicts or {}) if verdicts is None else verdicts
     annotations = {VERDICTS_ANNOTATION: write_verdicts(verdicts)}
+    if rollouts is not None:  # only with stages, since an older install's admission policy refuses it
+        annotations[ROLLOUTS_ANNOTATION] = write_rollouts(rollouts)
     # For `kubectl get lease`. Agents go by the verdicts alone.
-    holder = next((attempt for _, attempt in open_attempts(verdicts)), None)
+    holder = lease_holder(verdicts)
     spec = {
-        "holderIdentity": holder.node if holder else None,
-        "leaseDurationSeconds": math.ceil(hold_seconds(holder)) if holder else None,
+        "holderIdentity": holder.attempt.node if holder else None,
+        "leaseDurationSeconds": math.ceil(hold_seconds(holder.attempt)) if holder else None,
     }
-    if version:
-        return api.patch(LEASE, {"metadata": {"resourceVersion": version, "annotations": annotations}, "spec": spec})
+    if lease.version:
+        changes = {"resourceVersion": lease.version, "annotations": annotations}
+        return api.patch(LEASE, {"metadata": changes, "spec": spec})
     metadata = {"name": NAME, "labels": {_NAME_LABEL: NAME}, "annotations": annotations}
     return api.create(
         LEASES, {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}
@@ -60,7 +66,7 @@ def remove_taint(api: Api, node: str, view: NodeView) -> Json:
 
 
 def send_event(api: Api, node: str, event: NodeEvent) -> None:
-    now = timestamp()
+    now = rfc3339(datetime.now(UTC))
     body = {
         "apiVersion": "v1",
         "kind": "Event",
@@ -78,9 +84,30 @@ def send_event(api: Api, node: str, event: NodeEvent) -> None:
 def list_history(api: Api) -> dict[int, tuple[Source, ...]]:
     """The patch files of each of the DaemonSet's revisions, by its number."""
     history = {}
-    for revision in api.list(REVISIONS, query={"labelSelector": f"{_NAME_LABEL}={NAME}"}):
-        owners = [(it.get("kind"), it.get("name")) for it in revision["metadata"].get("ownerReferences") or ()]
+    for revision in _own_revisions(api):
         with suppress(Refusal):
-            if ("DaemonSet", NAME) in owners and (sources := sources_in(revision.get("data") or {})) is not None:
+            if (sources := sources_in(revision.get("data") or {})) is not None:
                 history[revision["revision"]] = sources
     return history
+
+
+def poll_nodes(api: Api, poll: NodePoll) -> bool:
+    """The newest revision's pod template tells a node whose agent is still to come from one that never gets any."""
+    newest = max(_own_revisions(api), key=lambda it: it["revision"], default=None)
+    pod_spec = newest["data"]["spec"]["template"]["spec"] if newest else {}
+
+    def listed() -> Iterator[ListedNode]:
+        for node in api.list(NODES, Node, query={"labelSelector": poll.selector, "limit": NODES_PER_PAGE}):
+            meta = node.metadata
+            if not meta.deletion_timestamp and belongs_on(pod_spec, meta.name, meta.labels, node.spec.taints):
+                view = NodeView(labels=meta.labels, annotations=meta.annotations, boot_id=node.status.node_info.boot_id)
+                yield ListedNode(meta.name, view, node.reachable)
+
+    return poll.answer(listed(), datetime.now(UTC))
+
+
+def _own_revisions(api: Api) -> Iterator[Json]:
+    for revision in api.list(REVISIONS, query={"labelSelector": f"{_NAME_LABEL}={NAME}"}):
+        owners = revision["metadata"].get("ownerReferences") or ()
+        if any((it.get("kind"), it.get("name")) == ("DaemonSet", NAME) for it in owners):
+            yield revision

@@ -1,29 +1,44 @@
-"""What podpatch stores in the cluster: a Node's report, the Lease's verdicts, and the operator's switch.
+"""What podpatch stores in the cluster: a Node's report, the Lease's verdicts and stages, and the operator's switch.
 
 Agents and command lines of different releases read each other's annotations, and less privileged accounts can write
 them. So each has a version and a bounded size, unknown fields are ignored, no reader raises, and its text is untrusted.
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 from enum import StrEnum
 from itertools import takewhile
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
-from msgspec import Struct
-from msgspec.structs import replace
+from msgspec import Meta, Struct
+from msgspec.structs import asdict, replace
 
 from podpatch.core.cluster_view import Switch
-from podpatch.core.report import NodeReport, Outcome, PodReport, State
+from podpatch.core.report import NodeReport, Outcome, Override, PodReport, State
 from podpatch.manifest.stamp import short_hash
-from podpatch.names import REPORT_ANNOTATION, RETRIES_ANNOTATION, SWITCH_ANNOTATION, VERDICTS_ANNOTATION
+from podpatch.names import (
+    REPORT_ANNOTATION,
+    RETRIES_ANNOTATION,
+    ROLLOUTS_ANNOTATION,
+    SWITCH_ANNOTATION,
+    VERDICTS_ANNOTATION,
+)
 from podpatch.patch.source import Source
 
 VERSION = 1
 MAX_REPORT_BYTES = 8 * 1024
 MAX_VERDICTS_BYTES = 16 * 1024  # every write of the Lease is sent to every node
+MAX_ROLLOUTS_BYTES = 2 * 1024
 
 Annotations = Mapping[str, str]
+_Time = Annotated[datetime, Meta(tz=True)]
+_T = TypeVar("_T")
+
+
+def rfc3339(time: datetime) -> str:
+    return time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def clip(text: str, limit: int) -> str:
@@ -46,11 +61,12 @@ def _fields(text: str | None) -> dict[str, Any] | None:
 # ---- The Node's report
 
 
-class ReportAnnotation(Struct, frozen=True, kw_only=True):
-    version: int = VERSION
+class ReportAnnotation(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    version: int = msgspec.field(default_factory=lambda: VERSION)  # a factory's value is never omitted
     boot_id: str = msgspec.field(default="", name="bootID")  # the Node's status.nodeInfo.bootID when this was written
     patches: str = ""  # sources_digest() of what the agent runs with
     report: NodeReport = NodeReport()
+    agent_version: str = ""  # empty from an agent that knows no freeze, stages or rollback
 
 
 def sources_digest(sources: Sequence[Source]) -> str:
@@ -59,10 +75,18 @@ def sources_digest(sources: Sequence[Source]) -> str:
 
 
 def write_report(annotation: ReportAnnotation) -> str:
-    """Long text is cut short first. If the pods still don't fit, the last ones go, and `problem` says so."""
-    for limit in (1000, 250, 60):
-        pods = tuple(_clipped(pod, limit) for pod in annotation.report.pods)
-        report = replace(annotation.report, pods=pods, problem=clip(annotation.report.problem, limit))
+    """Long text is cut short first. Then go overrides, and at last whole pods, which `problem` reports."""
+    for limits in (
+        (1000, 400, 100),
+        (250, 400, 100),
+        (60, 400, 100),
+        (60, 60, 100),
+        (60, 60, 20),
+        (60, 60, 5),
+        (60, 60, 0),
+    ):
+        pods = tuple(_clipped(pod, *limits) for pod in annotation.report.pods)
+        report = replace(annotation.report, pods=pods, problem=clip(annotation.report.problem, limits[0]))
         if len(data := msgspec.json.encode(replace(annotation, report=report))) <= MAX_REPORT_BYTES:
             return data.decode()
     fewer = replace(
@@ -71,14 +95,27 @@ def write_report(annotation: ReportAnnotation) -> str:
     return write_report(replace(annotation, report=fewer))
 
 
-def _clipped(pod: PodReport, limit: int) -> PodReport:
+def _clipped(pod: PodReport, limit: int, value_limit: int, most_overrides: int) -> PodReport:
+    def some(texts: Sequence[str]) -> tuple[str, ...]:
+        return tuple(clip(text, limit) for text in texts[: limit // 10])
+
+    def override(it: Override) -> Override:
+        texts = {name: text for name, text in asdict(it).items() if isinstance(text, str)}
+        return replace(it, **{name: clip(text, value_limit) for name, text in texts.items()})
+
+    overrides = [override(it) for it in pod.overrides[:most_overrides]]
+    if left_out := len(pod.overrides) - len(overrides):
+        overrides.append(Override(field=f"... and {left_out} more"))
     return replace(
         pod,
         pod=clip(pod.pod, 253),
         reason=clip(pod.reason, limit),
         log_tail=clip(pod.log_tail, limit),
         image=clip(pod.image, 400),
-        patches=tuple(clip(name, limit) for name in pod.patches[: limit // 10]),
+        patches=some(pod.patches),
+        desired_patches=some(pod.desired_patches),
+        change_summary=some(pod.change_summary),
+        overrides=tuple(overrides),
     )
 
 
@@ -118,15 +155,20 @@ class AttemptResult(StrEnum):
     UNHEALTHY = "unhealthy"
     NOT_STARTED = "not-started"
     NOT_RECOVERED = "not-recovered"  # the rollback is unhealthy too
-    LOST = "lost"  # the node gave no verdict in time
+    LOST = "lost"  # the node stopped renewing its attempt
+    FAILED_BAKE = "failed-bake"  # it had passed on this node, and then failed its checks
 
 
 class CanaryAttempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """An older agent that writes the Lease drops `reason` and `until`, so no decision may depend on them."""
+
     node: str
     result: str
     at: str = ""  # by that node's clock: for people, and to tell attempts apart, but never compared with a clock
     seconds: float = 0  # while open: how long others wait, each from when it first saw this
     log_tail: str = msgspec.field(default="", name="last_words")
+    reason: str = ""  # of a failure; like the log tail, it may quote a manifest
+    until: _Time | None = None  # while open: its latest end, for a countdown
 
     @property
     def open(self) -> bool:
@@ -149,6 +191,9 @@ class Verdict(Struct, frozen=True, kw_only=True, omit_defaults=True):
     image: str = ""
     patches: str = ""  # sources_digest() of the last agent to try it, unless that fell back on an earlier revision
     attempts: tuple[CanaryAttempt, ...] = ()  # oldest first; those after a pass are nodes that failed later
+    # For people only, since an older agent drops them.
+    names: tuple[str, ...] = ()  # of the patches
+    summary: tuple[str, ...] = ()  # after a failure: PodReport.change_summary
 
     @property
     def failures(self) -> tuple[CanaryAttempt, ...]:
@@ -181,28 +226,33 @@ Verdicts = Mapping[str, Verdict]  # by change key, the most recently written las
 
 def read_verdicts(annotations: Annotations) -> dict[str, Verdict] | None:
     """None if a newer release wrote them, so that they are left alone. Garbage is dropped, which costs a new canary."""
-    fields = _fields(annotations.get(VERDICTS_ANNOTATION)) or {"version": VERSION}
-    if fields["version"] > VERSION:
-        return None
-    changes = fields.get("changes")
-    verdicts = {}
-    for key, value in changes.items() if isinstance(changes, dict) else ():
-        try:
-            verdicts[key] = msgspec.convert(value, Verdict)
-        except msgspec.ValidationError:
-            continue
-    return verdicts
+    return _read_table(annotations.get(VERDICTS_ANNOTATION), "changes", Verdict)
 
 
 def write_verdicts(verdicts: Verdicts) -> str:
-    """The oldest go when there is no room."""
-    newest_first, room = [], MAX_VERDICTS_BYTES - 100
-    for key, verdict in reversed(list(verdicts.items())):
-        size = len(msgspec.json.encode({key: verdict}))
+    return _write_table(verdicts, "changes", MAX_VERDICTS_BYTES)
+
+
+def _read_table(text: str | None, name: str, kind: type[_T]) -> dict[str, _T] | None:
+    fields = _fields(text) or {"version": VERSION}
+    if fields["version"] > VERSION:
+        return None
+    stored, table = fields.get(name), {}
+    for key, value in stored.items() if isinstance(stored, dict) else ():
+        with suppress(msgspec.ValidationError):
+            table[key] = msgspec.convert(value, kind)
+    return table
+
+
+def _write_table(table: Mapping[str, Struct], name: str, max_bytes: int) -> str:
+    """The first entries, which are the oldest, go when there is no room."""
+    newest_first, room = [], max_bytes - 100
+    for key, value in reversed(list(table.items())):
+        size = len(msgspec.json.encode({key: value}))
         if size <= room:
-            newest_first.append((key, verdict))
+            newest_first.append((key, value))
             room -= size
-    return msgspec.json.encode({"version": VERSION, "changes": dict(reversed(newest_first))}).decode()
+    return msgspec.json.encode({"version": VERSION, name: dict(reversed(newest_first))}).decode()
 
 
 def after_retry(annotations: Annotations) -> dict[str, str]:
@@ -216,6 +266,31 @@ def after_retry(annotations: Annotations) -> dict[str, str]:
     count = annotations.get(RETRIES_ANNOTATION, "")
     count = str(int(count) + 1 if count.isdecimal() and len(count) < 18 else 1)
     return {VERDICTS_ANNOTATION: write_verdicts(kept), RETRIES_ANNOTATION: count}
+
+
+# ---- The Lease's stages: an annotation of their own, which older agents leave alone
+
+
+class StageProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    stage: Annotated[int, Meta(ge=0)] = 0  # the last one that is open
+    changed: tuple[int, ...] = ()  # the stages in which a node has had something to change
+    bake_left: float | None = None  # seconds, as of the last write. None until the stage's nodes all have the change
+    bake_until: _Time | None = None  # for a countdown
+    polled_by: str = ""  # the node whose turn it is to list the others
+    polled_at: str = ""
+    polls: int = 0
+
+
+Rollouts = Mapping[str, StageProgress]  # by sources_digest(), the newest last
+
+
+def read_rollouts(annotations: Annotations) -> dict[str, StageProgress]:
+    """What can't be read starts at the first stage again."""
+    return _read_table(annotations.get(ROLLOUTS_ANNOTATION), "rollouts", StageProgress) or {}
+
+
+def write_rollouts(rollouts: Rollouts) -> str:
+    return _write_table(rollouts, "rollouts", MAX_ROLLOUTS_BYTES)
 
 
 # ---- The switch: one plain word, so that `kubectl annotate` can set it too. No annotation means RUN.

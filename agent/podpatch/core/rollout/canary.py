@@ -1,73 +1,44 @@
-"""What one node writes to the Lease: that it is about to try a change, how that went, or that the holder has vanished.
+"""What one node writes to the Lease's verdicts: that it tries a change, how that went, or that the holder is gone.
 
 Whoever has an open attempt holds the Lease, and there is one holder at a time, since every write names the version of
-the Lease that it was decided on. A change that passes costs two writes, however many nodes there are.
+the Lease that it was decided on. The number of writes does not depend on the number of nodes.
+
+The holder renews its attempt by changing `at`. Agents of every release count an attempt's `seconds` from when they
+first saw it as it is now, so those that know nothing of renewals respect them too.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Sequence
+from datetime import timedelta
 
 from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Switch
-from podpatch.core.report import IN_PROGRESS, REVERT, NodeReport, Outcome, PodReport, State
-from podpatch.core.rollout.annotations import AttemptResult, CanaryAttempt, ChangeStatus, Verdict, Verdicts, clip
+from podpatch.core.report import IN_PROGRESS, Outcome, State
+from podpatch.core.rollout.annotations import (
+    AttemptResult,
+    CanaryAttempt,
+    ChangeStatus,
+    Verdict,
+    Verdicts,
+    clip,
+    rfc3339,
+)
+from podpatch.core.rollout.context import ReportedChange, RolloutContext
 from podpatch.core.rollout.spread import volunteer_delay
-from podpatch.core.rollout.timers import Timers
+from podpatch.core.rollout.state import LeaseEntry
 
 VOLUNTEER_SECONDS = 3.0
-LATER_FAILURE_SECONDS = 1.0  # to report a failure after a pass: short, since other nodes are restarting meanwhile
-GRACE_SECONDS = 10.0  # on top of an attempt, for the verdict to arrive
+FAILURE_SECONDS = 1.0  # to volunteer a failure after a pass: short, since other nodes are restarting meanwhile
+TERM_SECONDS = 45.0
+RENEW_SECONDS = 15.0
+GRACE_SECONDS = 10.0  # on top of an attempt's own time limit
+UNHEALTHY_SECONDS = 20.0  # in a bake: longer than a pod's check needs to recover from an outage of the API server
 LONGEST_HOLD_SECONDS = 24 * 3600.0
 
 # The desired patches, or the last verified ones.
 _RUNS_PATCHES = (State.PATCHED, State.HELD, State.ROLLED_BACK, State.REFUSED)
 
-
-class ReportedChange(NamedTuple):
-    """One change, as one node reports it."""
-
-    key: str
-    pod: PodReport
-    outcome: Outcome | None
-
-    @property
-    def asked(self) -> bool:
-        return self.pod.asks == self.key
-
-    @property
-    def failed(self) -> bool:
-        return self.outcome not in (None, Outcome.PASSED)
-
-    @property
-    def result(self) -> AttemptResult | None:
-        """What the Lease should say of this node's attempt, if anything is known."""
-        if self.asked or self.pod.trying == self.key:
-            return AttemptResult.TRYING
-        if self.outcome is None:
-            return None
-        if self.outcome == Outcome.PASSED:
-            # Not once it was reverted: that may be the only reason why the node can reach the API server again.
-            return AttemptResult.PASSED if self.pod.state in _RUNS_PATCHES else None
-        if self.outcome == Outcome.CRASHED:
-            return AttemptResult.CRASHED
-        if self.pod.state in IN_PROGRESS:
-            return AttemptResult.ROLLING_BACK
-        return AttemptResult.NOT_RECOVERED if self.pod.state == State.FAILED else AttemptResult(self.outcome)
-
-
-def changes_in(report: NodeReport) -> dict[str, ReportedChange]:
-    changes: dict[str, ReportedChange] = {}
-    for pod in report.pods:
-        outcomes = {pod.asks: None, pod.trying: None, pod.fallback: pod.fallback_outcome, pod.change: pod.outcome}
-        changes |= {
-            key: ReportedChange(key, pod, outcome) for key, outcome in outcomes.items() if key not in ("", REVERT)
-        }
-    return changes
-
-
-def open_attempts(verdicts: Verdicts) -> Iterator[tuple[str, CanaryAttempt]]:
-    return ((key, attempt) for key, verdict in verdicts.items() for attempt in verdict.attempts if attempt.open)
+Write = tuple[str, Verdict]
 
 
 def hold_seconds(attempt: CanaryAttempt) -> float:
@@ -75,121 +46,191 @@ def hold_seconds(attempt: CanaryAttempt) -> float:
 
 
 class Canary:
-    def __init__(self, node: str, patches_digest: str, timers: Timers) -> None:
-        self._node = node
-        self._digest = patches_digest
-        self._timers = timers
-        # Changes that had not failed here when last seen. Only their failures are written: an older failure is
-        # on the Lease already, or was removed by `retry`.
+    def __init__(self) -> None:
+        # Changes that had not failed here when last seen. An older failure is on the Lease already, or `retry` has
+        # removed it.
         self._not_failed_yet: set[str] = set()
+        self._retries: str | None = None
+        self._inherited: list[CanaryAttempt] | None = None  # open when this agent started
 
-    def forget(self) -> None:
-        self._not_failed_yet.clear()
-
-    def observe(self, report: NodeReport, verdicts: Verdicts) -> None:
-        """Call this for every report, even while nothing can be written."""
-        self._not_failed_yet = {
-            key
-            for key, change in changes_in(report).items()
-            if not change.failed
-            or (key in self._not_failed_yet and not self._failure_is_known(verdicts.get(key, Verdict())))
-        }
-
-    def next_write(self, report: NodeReport, verdicts: Verdicts, *, running: bool, stamp: str) -> Verdicts | None:
-        """The verdicts as they should be next, or None. `running` is false under a switch; `stamp` is for people."""
-        changes = changes_in(report)
-        written = self._update_own(report, changes, verdicts, stamp) or self._add_later_failure(
-            changes, verdicts, stamp
-        )
-        if written is None and running:
-            untried = (ChangeStatus.UNTRIED, ChangeStatus.IN_PROGRESS)
-            wanted = [it for it in changes.values() if it.asked and verdicts.get(it.key, Verdict()).status in untried]
-            if wanted:
-                written = self._claim(wanted[0], verdicts, stamp)
-        if written is None:
+    def next_write(self, context: RolloutContext, claimable: Sequence[ReportedChange]) -> Verdicts | None:
+        """The verdicts as they should be next, or None. Call it in every round, even while nothing can be written."""
+        verdicts = context.lease.verdicts or {}
+        self._observe(context)
+        written = self._update_own(context, claimable)
+        if not context.reachable:
+            return None  # which also restarts the holder's term, since it could not have renewed either
+        written = written or self._add_failure(context) or _add_bake_failure(context)
+        if not written and claimable:
+            holder = context.state.canary
+            written = _expire(holder, context) if holder else _claim(claimable[0], context)
+        if not written:
             return None
         key, verdict = written
         others = {it: value for it, value in verdicts.items() if it != key}
         return others | {key: verdict} if verdict.attempts else others
 
-    def _update_own(
-        self, report: NodeReport, changes: dict[str, ReportedChange], verdicts: Verdicts, stamp: str
-    ) -> tuple[str, Verdict] | None:
-        for key, verdict in verdicts.items():
-            own = next((it for it in reversed(verdict.attempts) if it.node == self._node), None)
+    def _observe(self, context: RolloutContext) -> None:
+        if self._inherited is None:
+            self._inherited = [context.state.canary.attempt] if context.state.canary else []
+        if context.lease.retries != self._retries:
+            self._retries, self._not_failed_yet = context.lease.retries, set()
+        self._not_failed_yet = {
+            key
+            for key, change in context.changes.items()
+            if not change.failed or (key in self._not_failed_yet and not _has_failure(key, context))
+        }
+
+    def _update_own(self, context: RolloutContext, claimable: Sequence[ReportedChange]) -> Write | None:
+        for key, verdict in (context.lease.verdicts or {}).items():
+            own = next((it for it in reversed(verdict.attempts) if it.node == context.config.node), None)
             if own is None:
                 continue
-            change = changes.get(key)
-            result = change.result if change else None
+            change = context.changes.get(key)
+            result = _result(change, change in claimable) if change else None
             if change and result and result != own.result:
-                # A pass that comes after the node was given up on stays off the record: the change may have cut it off.
-                explains_loss = own.result == AttemptResult.LOST and CanaryAttempt(node="", result=result).failed
-                if own.open or explains_loss:
-                    return key, _swap(verdict, own, self._attempt(change, result, stamp))
-            elif own.open and not result and _has_moved_on(report, key, verdict.pod):
+                # A pass that comes after the node was given up on is not recorded: the change may have cut it off.
+                explains_loss = own.result == AttemptResult.LOST and change.failed
+                if own.open or (explains_loss and result != AttemptResult.ROLLING_BACK):
+                    return key, _swap(_described(verdict, change), own, _attempt(change, result, context))
+            elif own.open and change and result:
+                if renewed := self._renewed(own, change, context):
+                    return key, _swap(verdict, own, renewed)
+            elif own.open and self._has_ended(LeaseEntry(key, verdict, own), context):
                 failed = own.result == AttemptResult.ROLLING_BACK
-                return key, _swap(
-                    verdict, own, replace(own, result=AttemptResult.UNHEALTHY, seconds=0) if failed else None
-                )
+                return key, _swap(verdict, own, _closed(own, AttemptResult.UNHEALTHY) if failed else None)
         return None
 
-    def _add_later_failure(
-        self, changes: dict[str, ReportedChange], verdicts: Verdicts, stamp: str
-    ) -> tuple[str, Verdict] | None:
-        """A failure on a node that was not the canary."""
-        for key, change in changes.items():
-            verdict = verdicts.get(key) or self._new_verdict(change)
-            if (
-                not change.failed
-                or key not in self._not_failed_yet
-                or any(self._is_open(it) for it in verdict.attempts)
-            ):
+    def _renewed(self, own: CanaryAttempt, change: ReportedChange, context: RolloutContext) -> CanaryAttempt | None:
+        """An attempt that outlasts its time limit, as in a loop that is stuck, is left to expire."""
+        timer = ("attempt", change.key, own.result, change.trying, context.failed_at)
+        overdue = context.timers.lasted(timer, change.pod.trial_seconds + GRACE_SECONDS)
+        due = context.timers.lasted(("renew", own), 0 if own in (self._inherited or ()) else RENEW_SECONDS)
+        renewed = replace(own, at=rfc3339(context.wall_time), seconds=TERM_SECONDS)
+        return renewed if due and not overdue and renewed != own else None
+
+    def _has_ended(self, own: LeaseEntry, context: RolloutContext) -> bool:
+        """With no outcome, so it counts neither way. If the change has rebooted the node, though, it must count."""
+        report, change = context.report, context.changes.get(own.key)
+        if report.switch != Switch.RUN or (
+            change and (change.asked or change.pod.state == State.HELD or context.freeze)
+        ):
+            return True
+        if change:
+            return own.attempt not in (self._inherited or ()) and context.timers.lasted("ended", GRACE_SECONDS / 2)
+        return report.settled or any(pod.pod == own.verdict.pod and (pod.change or pod.asks) for pod in report.pods)
+
+    def _add_failure(self, context: RolloutContext) -> Write | None:
+        """A failure on a node that was not the canary, or one that was deleted with the Lease."""
+        name = context.config.node
+        for key, change in context.changes.items():
+            verdict = context.verdict(key)
+            # `retry` leaves its counter on the Lease, so without one it has not removed the failure.
+            deleted = not context.lease.retries and not _has_failure(key, context)
+            if not change.failed or not (key in self._not_failed_yet or deleted):
                 continue
-            if self._timers.lasted(("later failure", key), volunteer_delay(LATER_FAILURE_SECONDS, self._node, key)):
-                attempt = self._attempt(change, AttemptResult(str(change.outcome)), stamp)
-                return key, replace(verdict, attempts=(*verdict.attempts, attempt))
+            if any(it.node == name and it.open for it in verdict.attempts):
+                continue
+            if context.timers.lasted(("failure", key), volunteer_delay(FAILURE_SECONDS, name, key)):
+                attempt = _attempt(change, AttemptResult(str(change.outcome)), context)
+                return key, _described(_with_attempt(change, attempt, context), change)
         return None
 
-    def _claim(self, change: ReportedChange, verdicts: Verdicts, stamp: str) -> tuple[str, Verdict] | None:
-        verdict = verdicts.get(change.key, Verdict())
-        delay = volunteer_delay(VOLUNTEER_SECONDS, self._node, change.key, len(verdict.attempts))
-        if holder := next(open_attempts(verdicts), None):
-            # Clocks differ between nodes, so the holder's time runs from when this node first saw the attempt.
-            key, attempt = holder
-            if not self._timers.lasted(holder, hold_seconds(attempt) + delay):
-                return None
-            return key, _swap(verdicts[key], attempt, replace(attempt, result=AttemptResult.LOST, seconds=0))
-        if any(attempt.node == self._node for attempt in verdict.attempts):
-            delay += 2 * VOLUNTEER_SECONDS  # a second opinion is worth more from another node
-        if not self._timers.lasted(("claim", change.key, verdict), delay):
-            return None
-        attempts = (*verdict.attempts, self._attempt(change, AttemptResult.TRYING, stamp))
-        return change.key, replace(self._new_verdict(change), attempts=attempts)
 
-    def _new_verdict(self, change: ReportedChange) -> Verdict:
-        digest = self._digest if change.key == change.pod.change else ""
-        return Verdict(pod=clip(change.pod.pod, 253), image=clip(change.pod.image, 400), patches=digest)
-
-    def _attempt(self, change: ReportedChange, result: AttemptResult, stamp: str) -> CanaryAttempt:
-        log_tail = clip(change.pod.log_tail or change.pod.reason, 400) if change.failed and not change.asked else ""
-        attempt = CanaryAttempt(node=self._node, result=result, at=stamp, log_tail=log_tail)
-        return replace(attempt, seconds=change.pod.trial_seconds + GRACE_SECONDS) if attempt.open else attempt
-
-    def _is_open(self, attempt: CanaryAttempt) -> bool:
-        return attempt.node == self._node and attempt.open
-
-    def _failure_is_known(self, verdict: Verdict) -> bool:
-        recorded = any(attempt.node == self._node and attempt.failed for attempt in verdict.attempts)
-        return recorded or verdict.status == ChangeStatus.FAILED
+def _add_bake_failure(context: RolloutContext) -> Write | None:
+    state, name = context.state, context.config.node
+    if state.rolled_back or state.stage == context.config.strategy.last_stage or not context.stage_has_changed:
+        return None
+    if context.switch != Switch.RUN or any(it.attempt.node == name for it in state.bake_failures):
+        return None
+    for key, change in context.changes.items():
+        if change.desired and change.pod.state == State.PATCHED and change.pod.healthy is False:
+            delay = UNHEALTHY_SECONDS + volunteer_delay(VOLUNTEER_SECONDS, name, key)
+            if context.timers.confirmed(("unhealthy", key), delay, context.lease.read_at):
+                attempt = _attempt(change, AttemptResult.FAILED_BAKE, context)
+                return key, _described(_with_attempt(change, attempt, context), change)
+    return None
 
 
-def _has_moved_on(report: NodeReport, key: str, pod_name: str) -> bool:
-    """A report that merely lacks the change is no proof: the change may have rebooted the node."""
-    if report.switch != Switch.RUN:
-        return True
-    if key in changes_in(report):
-        return False
-    return report.settled or any(pod.pod == pod_name and (pod.change or pod.asks) for pod in report.pods)
+def _claim(change: ReportedChange, context: RolloutContext) -> Write | None:
+    name, verdict = context.config.node, context.verdict(change.key)
+    delay = volunteer_delay(VOLUNTEER_SECONDS, name, change.key, len(verdict.attempts))
+    if any(attempt.node == name for attempt in verdict.attempts):
+        delay += 2 * VOLUNTEER_SECONDS  # a second opinion is worth more from another node
+    if not context.lease.version:
+        delay += VOLUNTEER_SECONDS / 2  # if the Lease was deleted, a node that has failed writes first
+    if not context.timers.lasted(("claim", change.key, verdict), delay):
+        return None
+    return change.key, _with_attempt(change, _attempt(change, AttemptResult.TRYING, context), context)
+
+
+def _expire(holder: LeaseEntry, context: RolloutContext) -> Write | None:
+    """The term runs on this node's clock. The Lease is read half way and at the end, since a watch shows no hang."""
+    key, verdict, attempt = holder
+    timers, half, read_at = context.timers, hold_seconds(attempt) / 2, context.lease.read_at
+    delay = volunteer_delay(VOLUNTEER_SECONDS, context.config.node, key)
+    if timers.confirmed(("late", attempt), half + delay, read_at) and timers.confirmed(
+        ("lost", attempt), half, read_at
+    ):
+        return key, _swap(verdict, attempt, _closed(attempt, AttemptResult.LOST))
+    return None
+
+
+def _result(change: ReportedChange, may_start: bool) -> AttemptResult | None:
+    """What the Lease should say of this node's attempt, if anything is known."""
+    if change.trying or (may_start and change.pending):
+        return AttemptResult.TRYING
+    if change.outcome is None or change.pending:
+        return None
+    if change.outcome == Outcome.PASSED:
+        # Not once it was reverted: that may be the only reason why the node can reach the API server again.
+        return AttemptResult.PASSED if change.pod.state in _RUNS_PATCHES else None
+    if change.outcome == Outcome.CRASHED:
+        return AttemptResult.CRASHED
+    if change.pod.state in IN_PROGRESS:
+        return AttemptResult.ROLLING_BACK
+    return AttemptResult.NOT_RECOVERED if change.pod.state == State.FAILED else AttemptResult(change.outcome)
+
+
+def _attempt(change: ReportedChange, result: AttemptResult, context: RolloutContext) -> CanaryAttempt:
+    pod, attempt = change.pod, CanaryAttempt(node=context.config.node, result=result, at=rfc3339(context.wall_time))
+    if attempt.open:
+        until = context.wall_time.replace(microsecond=0) + timedelta(seconds=round(pod.trial_seconds))
+        attempt = replace(attempt, seconds=TERM_SECONDS, until=until)
+    if result in (AttemptResult.TRYING, AttemptResult.PASSED) or change.key != pod.change:
+        return attempt
+    # While the node rolls back, its reason describes the rollback and not the failure.
+    reason = "" if pod.state in IN_PROGRESS else clip(pod.reason, 400)
+    return replace(attempt, log_tail=clip(pod.log_tail, 400), reason=reason)
+
+
+def _with_attempt(change: ReportedChange, attempt: CanaryAttempt, context: RolloutContext) -> Verdict:
+    verdict = context.verdict(change.key)
+    return replace(
+        verdict,
+        pod=clip(change.pod.pod, 253),
+        image=clip(change.pod.image, 400),
+        patches=context.digest if change.desired else verdict.patches,
+        names=tuple(clip(it, 60) for it in change.pod.desired_patches[:5]) if change.desired else verdict.names,
+        attempts=(*verdict.attempts, attempt),
+    )
+
+
+def _described(verdict: Verdict, change: ReportedChange) -> Verdict:
+    """Only a failure is worth the room that the flags take on the Lease."""
+    if not change.desired or (change.outcome == Outcome.PASSED and change.pod.healthy is not False):
+        return verdict
+    return replace(verdict, summary=tuple(clip(line, 120) for line in change.pod.change_summary[:5]))
+
+
+def _has_failure(key: str, context: RolloutContext) -> bool:
+    verdict = context.verdict(key)
+    recorded = any(attempt.node == context.config.node and attempt.failed for attempt in verdict.attempts)
+    return recorded or verdict.status == ChangeStatus.FAILED
+
+
+def _closed(attempt: CanaryAttempt, result: AttemptResult) -> CanaryAttempt:
+    return replace(attempt, result=result, seconds=0, until=None)
 
 
 def _swap(verdict: Verdict, old: CanaryAttempt, new: CanaryAttempt | None) -> Verdict:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from podpatch.core.report import FAILURES, IN_PROGRESS, LEFT_ALONE, UP_TO_DATE, NodeReport, PodReport, State
 from podpatch.core.rollout.annotations import clip
+from podpatch.core.rollout.state import describe_patches
 from podpatch.core.rollout.views import Json
 from podpatch.core.terminal import one_line
 from podpatch.names import CONDITION
@@ -32,42 +33,43 @@ class NodeEvent(NamedTuple):
     message: str
 
 
-def condition_of(report: NodeReport) -> NodeCondition:
+def condition_of(report: NodeReport, node: str) -> NodeCondition:
     """Named after the worst pod. Unknown while in progress, so that False always means that somebody should look."""
     if report.problem:
-        return NodeCondition("False", "AgentProblem", one_line(report.problem))
+        return NodeCondition("False", "AgentProblem", _problem(report, node))
     if pod := _first(report, FAILURES):
-        return NodeCondition("False", _reason(pod.state), _sentence(pod))
+        return NodeCondition("False", _reason(pod.state), _failure(pod, node))
     if pod := next((it for it in report.pods if _is_unhealthy(it)), None):
-        return NodeCondition("False", "Unhealthy", f"{pod.pod} is {pod.state}, but fails its check")
+        return NodeCondition("False", "Unhealthy", _unhealthy(pod, node))
     if pod := _first(report, LEFT_ALONE):
-        return NodeCondition("False", _reason(pod.state), _sentence(pod))
+        return NodeCondition("False", _reason(pod.state), _sentence(pod, node))
     if pod := _first(report, IN_PROGRESS):
-        return NodeCondition("Unknown", _reason(pod.state), _sentence(pod))
+        return NodeCondition("Unknown", _reason(pod.state), _sentence(pod, node))
     if not report.settled:
         return NodeCondition("Unknown", "Waiting", "the agent is starting")
     if patched := [it for it in report.pods if it.state != State.UNPATCHED]:
-        return NodeCondition("True", "Patched", clip("; ".join(map(_sentence, patched)), 1000))
+        return NodeCondition("True", "Patched", clip("; ".join(_sentence(it, node) for it in patched), 1000))
     return NodeCondition("True", "NoPatches", "no patch selects this node")
 
 
-def events_between(old: NodeReport, new: NodeReport) -> Iterator[NodeEvent]:
+def events_between(old: NodeReport, new: NodeReport, node: str) -> Iterator[NodeEvent]:
     """`old` is what the Node says, so an agent that restarts repeats nothing."""
     if new.problem and not old.problem:
-        yield NodeEvent("Warning", "AgentProblem", one_line(new.problem))
+        yield NodeEvent("Warning", "AgentProblem", _problem(new, node))
     before = {pod.pod: pod for pod in old.pods}
     for pod in new.pods:
         was = before.get(pod.pod) or PodReport(pod=pod.pod, state=State.UNPATCHED, revision=pod.revision)
         if pod.state not in _NO_EVENT and (was.state, was.revision) != (pod.state, pod.revision):
-            words = f". Log tail: {one_line(pod.log_tail)}" if pod.log_tail and pod.state in FAILURES else ""
-            kind = "Warning" if pod.state in FAILURES or pod.state == State.SKIPPED else "Normal"
-            yield NodeEvent(kind, _reason(pod.state), _sentence(pod) + words)
+            if pod.state in FAILURES:
+                log_tail = f". Log tail: {one_line(pod.log_tail)}" if pod.log_tail else ""
+                yield NodeEvent("Warning", _reason(pod.state), _failure(pod, node) + log_tail)
+            else:
+                kind = "Warning" if pod.state == State.SKIPPED else "Normal"
+                yield NodeEvent(kind, _reason(pod.state), _sentence(pod, node) + _flags(pod))
         if pod.repairs > was.repairs:
-            yield NodeEvent(
-                "Normal", "Repaired", f"something overwrote the manifest of {pod.pod}; it was patched again"
-            )
+            yield NodeEvent("Normal", "Repaired", _repair(pod, node))
         if _is_unhealthy(pod) and not _is_unhealthy(was):
-            yield NodeEvent("Warning", "Unhealthy", f"{pod.pod} is {pod.state}, but fails its check")
+            yield NodeEvent("Warning", "Unhealthy", _unhealthy(pod, node))
 
 
 def _is_unhealthy(pod: PodReport) -> bool:
@@ -82,6 +84,43 @@ def _reason(state: State) -> str:
     return state.title().replace("-", "")
 
 
-def _sentence(pod: PodReport) -> str:
-    detail = pod.reason or (", ".join(pod.patches) if pod.state == State.PATCHED else "")
-    return one_line(f"{pod.pod} is {pod.state}: {detail}" if detail else f"{pod.pod} is {pod.state}")
+def _sentence(pod: PodReport, node: str) -> str:
+    """Such as 'kube-proxy on node-1 works with patch "metrics"'."""
+    if pod.state == State.PATCHED and pod.patches:
+        return one_line(f"{pod.pod} on {node} works with {describe_patches(pod.patches)}")
+    desired = f" ({describe_patches(pod.desired_patches)})" if pod.desired_patches else ""
+    return one_line(f"{pod.pod} on {node} is {pod.state}{desired}" + (f": {pod.reason}" if pod.reason else ""), 600)
+
+
+def _flags(pod: PodReport) -> str:
+    return f". Change: {one_line('; '.join(pod.change_summary), 300)}" if pod.change_summary else ""
+
+
+def _failure(pod: PodReport, node: str) -> str:
+    works = {True: " The pod works now.", False: " The pod does not work now.", None: ""}[pod.healthy]
+    command = "podpatch status" if pod.state == State.HELD else _describe_command(node)
+    return f"{_sentence(pod, node)}{_flags(pod)}.{works} See: {command}"
+
+
+def _unhealthy(pod: PodReport, node: str) -> str:
+    running = describe_patches(pod.patches) if pod.patches else "the provider's manifest"
+    cause = f": {pod.reason}" if pod.reason else ""
+    return (
+        one_line(f"{pod.pod} on {node} now fails its check with {running}{cause}") + f". See: {_describe_command(node)}"
+    )
+
+
+def _repair(pod: PodReport, node: str) -> str:
+    cause = f"{node} rebooted onto the provider's manifest of {pod.pod}"
+    if pod.repair_cause != "reboot":
+        cause = f"another writer changed the manifest of {pod.pod} on {node}"
+    patches = describe_patches(pod.patches) if pod.patches else "its patch set"
+    return one_line(f"{cause}; {patches} was applied again") + (", and the pod works" if pod.healthy else "")
+
+
+def _problem(report: NodeReport, node: str) -> str:
+    return f"{one_line(report.problem)}. See: {_describe_command(node)}"
+
+
+def _describe_command(node: str) -> str:
+    return f"podpatch describe {node}"

@@ -4,26 +4,31 @@ Nothing here does I/O or reads a clock, so a whole fleet can be simulated. clust
 """
 
 import math
+from datetime import datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Approval, ApprovalStatus, ClusterView, Switch
-from podpatch.core.report import NodeReport, Outcome, State
-from podpatch.core.rollout.annotations import Verdicts, read_switch, sources_digest, switch_for
+from podpatch.core.report import IN_PROGRESS, REVERT, NodeReport, PodReport, State
+from podpatch.core.rollout import canary
+from podpatch.core.rollout.annotations import Rollouts, Verdicts, read_switch, rfc3339, sources_digest, switch_for
 from podpatch.core.rollout.approvals import Approver
-from podpatch.core.rollout.canary import Canary
+from podpatch.core.rollout.context import RolloutContext, changes_in
+from podpatch.core.rollout.operator_annotations import freeze_for, is_forced
+from podpatch.core.rollout.previous import PreviousPatches
 from podpatch.core.rollout.reporter import Reporter, StatusUpdate
-from podpatch.core.rollout.revisions import Revision, newest_not_failed
-from podpatch.core.rollout.spread import share
+from podpatch.core.rollout.restore import LeaseRestorer
+from podpatch.core.rollout.revisions import RevisionList
+from podpatch.core.rollout.spread import volunteer_delay
+from podpatch.core.rollout.stages import NodePoll, StageKeeper
+from podpatch.core.rollout.state import rollout_state
 from podpatch.core.rollout.timers import RateLimit, Timers
 from podpatch.core.rollout.views import AgentConfig, LeaseView, NodeView
-from podpatch.names import RESUMED_ANNOTATION, RETRIES_ANNOTATION, SWITCH_ANNOTATION
+from podpatch.names import RESUMED_ANNOTATION, SWITCH_ANNOTATION
 
 TAINT_SECONDS = 300  # the longest that a node stays tainted, since many such nodes can stop the autoscaler
-PROBE_SECONDS = 5.0  # during an attempt, a hung API server must not be taken for a bad patch
-HISTORY_SECONDS = 30.0  # how long a new node waits to learn the earlier patches
-
-_FETCHING = Approval(ApprovalStatus.WAIT, "the change has failed elsewhere; fetching the earlier patches")
+PROBE_SECONDS = 2.0  # between reads while a pod restarts: the kubelet starts none while the API server hangs
 
 
 class PlannerInput(Struct, frozen=True, kw_only=True):
@@ -32,32 +37,36 @@ class PlannerInput(Struct, frozen=True, kw_only=True):
     report: NodeReport | None = None
     node: NodeView | None = None
     lease: LeaseView | None = None
-    revisions: tuple[Revision, ...] | None = None
-    reachable: bool | None = None
+    revisions: RevisionList | None = None
+    poll: tuple[NodePoll, bool] | None = None  # the last one, with its answer
+    reachable: bool | None = None  # also False while a request is overdue
+    failed_at: float = -math.inf  # when a request last went unanswered for good
 
 
 class RolloutPlan(Struct, frozen=True, kw_only=True):
     view: ClusterView
     read_lease: bool = False
+    probing: bool = False  # a pod restarts or is about to, so an outage's end must be noticed quickly too
     verdicts: Verdicts | None = None  # to write, if the Lease is still as known
+    rollouts: Rollouts | None = None  # likewise
     list_revisions: bool = False
+    poll: NodePoll | None = None
     status_update: StatusUpdate | None = None
     remove_taint: bool = False
+    taint_timed_out: bool = False
     next_due: float = math.inf
 
 
 class Planner:
     def __init__(self, config: AgentConfig) -> None:
         self.config = config
-        node, spread, digest = config.node, config.spread, sources_digest(config.sources)
+        self._digest = sources_digest(config.sources)
         self._timers = Timers()
-        self._turn = share(node) * spread
-        self._canary = Canary(node, digest, self._timers)
-        self._approver = Approver(node, spread, self._timers)
-        self._reporter = Reporter(node, digest, spread, self._timers)
+        self._restorer, self._approver = LeaseRestorer(), Approver(config, self._timers)
+        self._canary, self._stages, self._previous = canary.Canary(), StageKeeper(), PreviousPatches()
+        self._reporter = Reporter(config, self._digest, self._timers)
         self._taint_removals = RateLimit()
         self._fleet_switch = Switch.RUN
-        self._retries: str | None = None
 
     def wrote_status(self, now: float) -> None:
         self._reporter.rate_limit.spend(now)
@@ -65,54 +74,79 @@ class Planner:
     def removed_taint(self, now: float) -> None:
         self._taint_removals.spend(now)
 
-    def plan(self, inputs: PlannerInput, now: float, stamp: str) -> RolloutPlan:
-        """`now` is monotonic; `stamp` is the time of day, which is only ever written down."""
+    def plan(self, inputs: PlannerInput, now: float, wall_time: datetime) -> RolloutPlan:
+        """`now` is monotonic."""
         self._timers.new_round(now)
-        node, lease, report = inputs.node, inputs.lease, inputs.report or NodeReport()
-        switch = self._switch(node, lease) if node and lease else None
-        approvals = self._approver.decide(report, node, lease, switch)
-        if node is None or lease is None:
+        node, report = inputs.node, inputs.report or NodeReport()
+        if node is None or inputs.lease is None:
+            ordered = report.switch in (Switch.REVERT, Switch.UNINSTALL)
+            approvals = {REVERT: self._approver.for_revert(report, node, report.switch)} if ordered else {}
             view = ClusterView(
                 labels=node.labels if node else None, api_reachable=inputs.reachable, approvals=approvals
             )
-            return RolloutPlan(view=view, remove_taint=self._taint_is_due(inputs), next_due=self._timers.next_due)
+            return self._with_timed_requests(RolloutPlan(view=view), inputs, ready_for_work=report.settled)
 
-        retries = lease.annotations.get(RETRIES_ANNOTATION, "")
+        context = self._context(inputs, node, self._restorer.restored(inputs.lease), wall_time)
+        lease, state, previous = context.lease, context.state, self._previous
+        self._stages.note_answer(inputs.poll)
+        approvals = self._approver.decide(context, self._stages.no_other_canary)
+        previous.update(context, inputs.revisions, approvals)
         resumed = [it.annotations.get(RESUMED_ANNOTATION, "") for it in (node, lease)]
-        failed = frozenset(key for key, approval in approvals.items() if approval.status == ApprovalStatus.HALTED)
-        if inputs.report:
-            failed_here = {pod.change for pod in report.pods if pod.outcome}
-            self._reporter.note_fleet_event((read_switch(lease.annotations), retries, resumed[1], failed - failed_here))
-        if retries != self._retries:
-            self._retries = retries
-            self._canary.forget()
+        view = ClusterView(
+            labels=node.labels,
+            allocatable=node.allocatable,
+            switch=context.switch,
+            force=is_forced(node.annotations, lease.annotations) or self._rollback_is_forced(context),
+            api_reachable=inputs.reachable,
+            approvals=approvals,
+            previous_patches=previous.fallback,
+            rollback_patches=previous.rollback,
+            retries=lease.retries,
+            resumed="/".join(resumed),
+        )
+        if inputs.report is None:
+            return self._with_timed_requests(RolloutPlan(view=view), inputs, ready_for_work=False)
 
-        held = [pod for pod in report.pods if pod.change in failed and pod.outcome != Outcome.PASSED]
-        earlier, list_revisions = None, False
-        if held and inputs.revisions is not None:
-            earlier = newest_not_failed(inputs.revisions, held, node.labels, lease.verdicts or {})
-        elif held:
-            list_revisions = node.tainted or self._timers.lasted("history", self._turn)
-            if node.tainted and not self._timers.lasted("history while tainted", HISTORY_SECONDS):
-                # Without the earlier patches the node would settle on the provider's file, and lose its taint.
-                approvals |= {pod.change: _FETCHING for pod in held if not pod.outcome}
+        failed_here = any(change.failed for change in context.changes.values())
+        operator_state = (read_switch(lease.annotations), lease.retries, resumed[1], state.rollback, context.freeze)
+        self._reporter.note_fleet_event((operator_state, state.halted and not failed_here))
+        verdicts, rollouts = self._lease_write(context, inputs)
+        plan = RolloutPlan(
+            view=view,
+            probing=_is_about_to_start(context, approvals),
+            verdicts=verdicts,
+            rollouts=rollouts,
+            list_revisions=previous.needs_list,
+            poll=self._stages.poll,
+            status_update=self._reporter.next_write(report, node, context.switch, rfc3339(wall_time)),
+        )
+        ready = report.settled or (
+            bool(report.pods) and all(self._can_take_work(pod, context, inputs) for pod in report.pods)
+        )
+        return self._with_timed_requests(plan, inputs, ready_for_work=ready)
 
-        return RolloutPlan(
-            view=ClusterView(
-                labels=node.labels,
-                switch=switch,
-                api_reachable=inputs.reachable,
-                approvals=approvals,
-                previous_patches=earlier,
-                retries=retries,
-                resumed="/".join(resumed),
+    def _context(self, inputs: PlannerInput, node: NodeView, lease: LeaseView, wall_time: datetime) -> RolloutContext:
+        report = inputs.report or NodeReport()
+        changes = changes_in(report)
+        freeze = freeze_for(node.annotations, lease.annotations, wall_time)
+        if freeze and freeze.until:
+            self._timers.reached(self._timers.now + (freeze.until - wall_time).total_seconds())
+        return RolloutContext(
+            config=self.config,
+            digest=self._digest,
+            timers=self._timers,
+            wall_time=wall_time,
+            report=report,
+            changes=changes,
+            node=node,
+            lease=lease,
+            state=rollout_state(
+                lease, self._digest, self.config.strategy, [k for k, v in changes.items() if v.desired]
             ),
-            read_lease=self._probe_is_due(report, lease) or self._approver.wants_fresh_lease,
-            verdicts=self._verdicts_to_write(inputs, switch, stamp),
-            list_revisions=list_revisions,
-            status_update=self._reporter.next_write(report, node, switch, stamp) if inputs.report else None,
-            remove_taint=self._taint_is_due(inputs),
-            next_due=self._timers.next_due,
+            switch=self._switch(node, lease),
+            freeze=freeze,
+            reachable=bool(inputs.reachable),
+            failed_at=inputs.failed_at,
         )
 
     def _switch(self, node: NodeView, lease: LeaseView) -> Switch:
@@ -120,27 +154,57 @@ class Planner:
         if self._fleet_switch == Switch.UNINSTALL and not lease.version:
             wanted = Switch.UNINSTALL  # `uninstall` has deleted the Lease, and this agent is about to end
         resuming = wanted == Switch.RUN and self._fleet_switch in (Switch.REVERT, Switch.UNINSTALL)
-        if resuming and not self._timers.lasted("resume", self._turn):
+        if resuming and not self._timers.lasted("resume", self.config.turn):
             wanted = self._fleet_switch  # all nodes have verified their patches, so nothing else spreads the restarts
         self._fleet_switch = wanted
         return switch_for(node.annotations, {SWITCH_ANNOTATION: wanted})
 
-    def _verdicts_to_write(self, inputs: PlannerInput, switch: Switch | None, stamp: str) -> Verdicts | None:
-        if inputs.report is None or inputs.lease is None or inputs.lease.verdicts is None:
-            return None
-        self._canary.observe(inputs.report, inputs.lease.verdicts)
-        # An outage restarts the holder's time, since it could not have written either.
-        if switch == Switch.UNINSTALL or not inputs.reachable:
-            return None
-        return self._canary.next_write(inputs.report, inputs.lease.verdicts, running=switch == Switch.RUN, stamp=stamp)
+    def _rollback_is_forced(self, context: RolloutContext) -> bool:
+        rollback = context.state.rollback
+        return self._previous.rollback is not None and rollback is not None and rollback.force
 
-    def _probe_is_due(self, report: NodeReport, lease: LeaseView) -> bool:
-        if not any(pod.trying or pod.state == State.APPLYING for pod in report.pods):
-            return False
-        return self._timers.reached(max(self._timers.due("probe", PROBE_SECONDS), lease.read_at + PROBE_SECONDS))
+    def _lease_write(self, context: RolloutContext, inputs: PlannerInput) -> tuple[Verdicts | None, Rollouts | None]:
+        lease, self._stages.poll = context.lease, None
+        if lease.verdicts is None or context.switch == Switch.UNINSTALL:
+            return None, None
+        verdicts = self._canary.next_write(context, self._approver.claimable)
+        rollouts = self._stages.next_write(context, self._approver.needs_canary, inputs.poll)
+        if self._restorer.pending and context.reachable:
+            is_turn = self._timers.lasted("restore", volunteer_delay(canary.FAILURE_SECONDS, self.config.node))
+            if is_turn or verdicts is not None or rollouts is not None:
+                return lease.verdicts if verdicts is None else verdicts, rollouts or lease.rollouts or None
+        return verdicts, rollouts
 
-    def _taint_is_due(self, inputs: PlannerInput) -> bool:
-        if inputs.node is None or not inputs.node.tainted:
+    def _can_take_work(self, pod: PodReport, context: RolloutContext, inputs: PlannerInput) -> bool:
+        """A new node does not sit out another node's soak, unless it has no earlier patches and the soak is short."""
+        if not pod.stable or pod.state not in IN_PROGRESS:
+            return pod.stable
+        holder = context.state.canary
+        if holder is None or holder.attempt.node == self.config.node:
             return False
-        done = self._timers.lasted("taint", TAINT_SECONDS) or (inputs.report is not None and inputs.report.settled)
-        return done and self._timers.reached(self._taint_removals.free_at)
+        has_none = inputs.revisions is not None and self._previous.fallback is None
+        return pod.fallback_outcome is not None or (has_none and pod.trial_seconds > TAINT_SECONDS)
+
+    def _with_timed_requests(self, plan: RolloutPlan, inputs: PlannerInput, *, ready_for_work: bool) -> RolloutPlan:
+        """The probe of the API server and the removal of the taint, which are due even before the Lease is known."""
+        timers, pods = self._timers, inputs.report.pods if inputs.report else ()
+        probing = plan.probing or any(pod.trying or pod.state == State.APPLYING for pod in pods)
+        read_at = inputs.lease.read_at if inputs.lease else -math.inf
+        probe = probing and timers.reached(max(timers.due("probe", PROBE_SECONDS), read_at + PROBE_SECONDS))
+        tainted = inputs.node is not None and inputs.node.tainted
+        timed_out = tainted and timers.lasted("taint", TAINT_SECONDS) and not ready_for_work
+        remove_taint = tainted and (ready_for_work or timed_out) and timers.reached(self._taint_removals.free_at)
+        return replace(
+            plan,
+            read_lease=probe or timers.needs_read,
+            probing=probing,
+            remove_taint=remove_taint,
+            taint_timed_out=timed_out,
+            next_due=timers.next_due,
+        )
+
+
+def _is_about_to_start(context: RolloutContext, approvals: dict[str, Approval]) -> bool:
+    """A node that the cluster keeps waiting does not probe: it can't start anyway, and there may be thousands."""
+    allowed = (ApprovalStatus.APPROVED, ApprovalStatus.CANARY)
+    return any(change.may_start_soon and approvals[key].status in allowed for key, change in context.changes.items())

@@ -4,13 +4,13 @@ import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from podpatch import __version__
 from podpatch.core.cluster_view import Switch
 from podpatch.core.report import FAILURES, IN_PROGRESS, NodeReport
 from podpatch.core.rollout.annotations import ReportAnnotation, read_report, write_report
 from podpatch.core.rollout.condition import NodeEvent, condition_of, events_between
-from podpatch.core.rollout.spread import share
 from podpatch.core.rollout.timers import RateLimit, Timers
-from podpatch.core.rollout.views import NodeView
+from podpatch.core.rollout.views import AgentConfig, NodeView
 from podpatch.names import REPORT_ANNOTATION
 
 # How long a state in progress must last to be written, and how long if the Node already shows one.
@@ -25,10 +25,10 @@ class StatusUpdate(NamedTuple):
 
 
 class Reporter:
-    def __init__(self, node: str, patches_digest: str, spread: float, timers: Timers) -> None:
+    def __init__(self, config: AgentConfig, patches_digest: str, timers: Timers) -> None:
         self.rate_limit = RateLimit()
-        self._digest = patches_digest
-        self._fleet_delay = share(node) * spread / 3
+        self._node, self._digest = config.node, patches_digest
+        self._fleet_delay = config.turn / 3
         self._timers = timers
         self._fleet_event: Hashable = None
         self._quiet_until = -math.inf
@@ -41,9 +41,10 @@ class Reporter:
         self._fleet_event = event
 
     def next_write(self, report: NodeReport, node: NodeView, switch: Switch | None, stamp: str) -> StatusUpdate | None:
-        text = write_report(ReportAnnotation(boot_id=node.boot_id, patches=self._digest, report=report))
+        new = ReportAnnotation(boot_id=node.boot_id, patches=self._digest, report=report, agent_version=__version__)
+        text = write_report(new)
         stored_text = node.annotations.get(REPORT_ANNOTATION)
-        condition = condition_of(report)
+        condition = condition_of(report, self._node)
         uninstalling = switch == Switch.UNINSTALL
         self._reported_while_uninstalling = uninstalling and (self._reported_while_uninstalling or bool(stored_text))
         if text == stored_text and (uninstalling or condition.is_in(node.condition)):
@@ -52,25 +53,24 @@ class Reporter:
             return None  # `uninstall` has removed it
 
         stored = read_report(node.annotations) or ReportAnnotation()
-        waited = True
-        if _is_in_progress(report):
-            current = (stored.boot_id, stored.patches, stored.report.switch) == (
-                node.boot_id,
-                self._digest,
-                report.switch,
-            )
-            already_shown = current and _is_in_progress(stored.report)
-            waited = self._timers.lasted(
-                ("in progress", already_shown), PROGRESS_SECONDS if already_shown else BRIEF_SECONDS
-            )
-        if not (
-            waited
-            and self._timers.reached(max(self.rate_limit.free_at, -math.inf if node.tainted else self._quiet_until))
-        ):
+        if not (self._is_due(new, stored, node) and self._timers.reached(self.rate_limit.free_at)):
             return None
         before = stored.report if stored.boot_id == node.boot_id else NodeReport()
-        events = () if uninstalling else tuple(events_between(before, report))
+        events = () if uninstalling else tuple(events_between(before, report, self._node))
         return StatusUpdate(text, condition.replacing(node.condition, stamp), events)
+
+    def _is_due(self, new: ReportAnnotation, stored: ReportAnnotation, node: NodeView) -> bool:
+        if stored.boot_id != new.boot_id and node.condition.get("status") == "True":
+            return True  # the condition claims a success that the reboot has undone
+        if _is_in_progress(new.report):
+            shown = _is_in_progress(stored.report) and _subject(stored) == _subject(new)
+            if not self._timers.lasted(("in progress", shown), PROGRESS_SECONDS if shown else BRIEF_SECONDS):
+                return False
+        return node.tainted or self._timers.reached(self._quiet_until)
+
+
+def _subject(it: ReportAnnotation) -> Hashable:
+    return it.boot_id, it.patches, it.report.switch, it.report.settled, it.report.rolled_back
 
 
 def _is_in_progress(report: NodeReport) -> bool:

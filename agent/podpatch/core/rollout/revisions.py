@@ -1,48 +1,91 @@
-"""What a node with no verified patches of its own runs during a halted rollout: the DaemonSet's earlier ones."""
+"""The DaemonSet's earlier patches, and which of them have passed.
 
-from collections.abc import Iterable, Mapping, Sequence
+Patch text only ever comes from a ControllerRevision. The Lease holds nothing but hashes of it.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from podpatch.core.pod.changes import change_key
 from podpatch.core.report import PodReport
-from podpatch.core.rollout.annotations import ChangeStatus, Verdict, Verdicts
+from podpatch.core.rollout.annotations import ChangeStatus, sources_digest
+from podpatch.core.rollout.state import rollout_state
+from podpatch.core.rollout.strategy import Strategy
+from podpatch.core.rollout.views import LeaseView, NodeView
 from podpatch.errors import Refusal
 from podpatch.patch.document import Patch, load_patches, selects
 from podpatch.patch.source import Source
 from podpatch.programs.images import image_version
 
+Sources = tuple[Source, ...]
+
 
 class Revision(NamedTuple):
-    sources: tuple[Source, ...]
+    sources: Sources
     patches: tuple[Patch, ...]
+    digest: str
 
 
-def earlier_revisions(history: Mapping[int, tuple[Source, ...]], own: tuple[Source, ...]) -> tuple[Revision, ...]:
-    """Those before this agent's own, newest first, without any whose patches can't be read."""
+class RevisionList(NamedTuple):
+    earlier: tuple[Revision, ...]  # those before the agent's own, newest first, without any that can't be read
+    by_digest: Mapping[str, Sources]  # all of them
+    read_at: float = 0
+
+
+def parse_revision(sources: Sources) -> Revision | None:
+    try:
+        return Revision(sources, load_patches(sources), sources_digest(sources))
+    except Refusal:
+        return None
+
+
+def list_revisions(history: Mapping[int, Sources], own: Sources, read_at: float = 0) -> RevisionList:
+    """`history` has the patch files of each ControllerRevision, by its number."""
     own_number = max((number for number, sources in history.items() if sources == own), default=float("inf"))
     earlier = dict.fromkeys(history[number] for number in sorted(history, reverse=True) if number < own_number)
-    revisions = []
-    for sources in earlier:
-        try:
-            revisions.append(Revision(sources, load_patches(sources)))
-        except Refusal:
-            continue
-    return tuple(revisions)
+    parsed = (parse_revision(sources) for sources in earlier if sources != own)
+    by_digest = {sources_digest(sources): sources for sources in ((), *history.values())}
+    return RevisionList(tuple(filter(None, parsed)), by_digest, read_at)
 
 
-def newest_not_failed(
-    revisions: Iterable[Revision], held: Sequence[PodReport], labels: Mapping[str, str], verdicts: Verdicts
-) -> tuple[Source, ...] | None:
+def reached(revisions: Sequence[Revision], lease: LeaseView, strategy: Strategy, stage: int) -> Iterator[Revision]:
+    """Those whose rollout got as far as this stage, and was not rolled back."""
     for revision in revisions:
-        keys = (_key(pod, revision.patches, labels) for pod in held)
-        if all(verdicts.get(key, Verdict()).status != ChangeStatus.FAILED for key in keys):
+        state, progress = rollout_state(lease, revision.digest, strategy), lease.rollouts.get(revision.digest)
+        if not state.rolled_back and (state.stage >= stage or not (progress and progress.changed)):
+            yield revision
+
+
+def rollback_target(
+    history: Mapping[int, Sources], own: Sources, lease: LeaseView, strategy: Strategy
+) -> Sources | None:
+    """For `podpatch rollback`: the newest earlier patches that all stages ran. None if no revision is left that did."""
+    for revision in reached(list_revisions(history, own).earlier, lease, strategy, strategy.last_stage):
+        verdicts = [it for it in (lease.verdicts or {}).values() if it.patches == revision.digest]
+        if all(it.status == ChangeStatus.PASSED for it in verdicts):
             return revision.sources
     return None
 
 
-def _key(pod: PodReport, patches: Sequence[Patch], labels: Mapping[str, str]) -> str:
-    """The key that the node's loop will ask for, worked out without its manifest."""
-    version = image_version(pod.image)
-    chosen = (patch for patch in patches if patch.pod == pod.pod and selects(patch, labels))
+def key_of(revision: Revision, pod: str, image: str, node: NodeView) -> str:
+    """The key that the node's loop would report, worked out without its manifest. Empty if no patch applies."""
+    version = image_version(image)
+    chosen = (patch for patch in revision.patches if patch.pod == pod and selects(patch, node.labels))
     applied = [it for it in chosen if it.versions is None or (version is not None and it.versions.holds(version))]
-    return change_key(pod.pod, pod.image, applied)
+    return change_key(pod, image, applied) if applied else ""
+
+
+def status_of(revision: Revision, pod: PodReport, node: NodeView, lease: LeaseView) -> ChangeStatus:
+    """On the pod's own image. Running no patches needs no canary."""
+    if not (key := key_of(revision, pod.pod, pod.image, node)):
+        return ChangeStatus.PASSED
+    verdict = (lease.verdicts or {}).get(key)
+    return verdict.status if verdict else ChangeStatus.UNTRIED
+
+
+def has_passed(revision: Revision, pod: PodReport, node: NodeView, lease: LeaseView) -> bool:
+    """On the pod's own image, or on another one if it is still untried on this."""
+    if (status := status_of(revision, pod, node, lease)) in (ChangeStatus.PASSED, ChangeStatus.FAILED):
+        return status == ChangeStatus.PASSED
+    passed = {key: it.image for key, it in (lease.verdicts or {}).items() if it.status == ChangeStatus.PASSED}
+    return any(key_of(revision, pod.pod, image, node) in passed for image in set(passed.values()))

@@ -1,6 +1,7 @@
 """Delays that keep thousands of nodes from acting at once on an event that they all see at once."""
 
 import math
+from functools import lru_cache
 
 from podpatch.manifest.stamp import short_hash
 
@@ -11,6 +12,7 @@ UNINSTALL_WIDTH = 4
 _MOST_NODES = 30_000  # twice the largest cluster
 
 
+@lru_cache(maxsize=64)
 def share(node: str, *salt: object) -> float:
     """A number in (0, 1], evenly distributed and fixed by the node's name."""
     digits = short_hash([node, *salt])

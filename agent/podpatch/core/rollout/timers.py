@@ -10,11 +10,12 @@ class Timers:
     def __init__(self) -> None:
         self.now = 0.0
         self.next_due = math.inf
+        self.needs_read = False  # a timer in this round waits for a read of the Lease
         self._earlier: dict[Hashable, float] = {}
         self._started: dict[Hashable, float] = {}
 
     def new_round(self, now: float) -> None:
-        self.now, self.next_due = now, math.inf
+        self.now, self.next_due, self.needs_read = now, math.inf, False
         self._earlier, self._started = self._started, {}
 
     def due(self, name: Hashable, seconds: float) -> float:
@@ -22,6 +23,12 @@ class Timers:
 
     def lasted(self, name: Hashable, seconds: float) -> bool:
         return self.reached(self.due(name, seconds))
+
+    def confirmed(self, name: Hashable, seconds: float, read_at: float) -> bool:
+        """Whether it has lasted, and the Lease has been read since. A watch alone may have stalled."""
+        due = self.due(name, seconds)
+        self.needs_read |= self.reached(due) and read_at < due
+        return read_at >= due
 
     def reached(self, moment: float) -> bool:
         if moment > self.now:

@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from podpatch.core.rollout.annotations import Annotations, Verdicts, read_verdicts
-from podpatch.names import CONDITION, STARTUP_TAINT
+from podpatch.core.rollout.annotations import Annotations, Rollouts, Verdicts, read_rollouts, read_verdicts
+from podpatch.core.rollout.spread import share
+from podpatch.core.rollout.strategy import Strategy
+from podpatch.names import CONDITION, RETRIES_ANNOTATION, STARTUP_TAINT
 from podpatch.patch.source import Source
 
 Json = Mapping[str, Any]
@@ -18,6 +22,12 @@ class AgentConfig(Struct, frozen=True):
     sources: tuple[Source, ...] = ()  # the patch files in its pod template
     spread: float = 30
     startup_taint: str = STARTUP_TAINT
+    strategy: Strategy = Strategy()
+
+    @property
+    def turn(self) -> float:
+        """How long into the spread this node acts."""
+        return share(self.node) * self.spread
 
 
 def _our_annotations(obj: Json) -> Annotations:
@@ -31,17 +41,21 @@ class NodeView(Struct, frozen=True, kw_only=True):
     taints: tuple[Json, ...] = ()
     boot_id: str = ""
     condition: Json = {}
+    allocatable: Mapping[str, str] | None = None
+    created: datetime | None = None
     startup_taint: str = STARTUP_TAINT  # the key that this agent was told to remove
 
     @classmethod
     def of(cls, node: Json, startup_taint: str = STARTUP_TAINT) -> Self:
-        status = node.get("status") or {}
+        status, created = node.get("status") or {}, node["metadata"].get("creationTimestamp")
         return cls(
             labels=node["metadata"].get("labels") or {},
             annotations=_our_annotations(node),
             taints=tuple((node.get("spec") or {}).get("taints") or ()),
             boot_id=(status.get("nodeInfo") or {}).get("bootID", ""),
             condition=next((it for it in status.get("conditions") or () if it["type"] == CONDITION), {}),
+            allocatable=status.get("allocatable"),
+            created=datetime.fromisoformat(created) if created else None,
             startup_taint=startup_taint,
         )
 
@@ -52,14 +66,24 @@ class NodeView(Struct, frozen=True, kw_only=True):
 
 class LeaseView(Struct, frozen=True, kw_only=True):
     version: str = ""  # empty if there is no Lease
+    uid: str = ""
     annotations: Annotations = {}
     verdicts: Verdicts | None = {}  # None if a newer release wrote them
+    rollouts: Rollouts = {}
     read_at: float = -math.inf  # when the last successful GET began. A watch can stall unnoticed
 
     @classmethod
     def of(cls, lease: Json | None, read_at: float) -> Self:
         if lease is None:
             return cls(read_at=read_at)
-        annotations = _our_annotations(lease)
-        version = lease["metadata"]["resourceVersion"]
-        return cls(version=version, annotations=annotations, verdicts=read_verdicts(annotations), read_at=read_at)
+        metadata = lease["metadata"]
+        view = cls.from_annotations(_our_annotations(lease))
+        return replace(view, version=metadata["resourceVersion"], uid=metadata.get("uid", ""), read_at=read_at)
+
+    @classmethod
+    def from_annotations(cls, annotations: Annotations) -> Self:
+        return cls(annotations=annotations, verdicts=read_verdicts(annotations), rollouts=read_rollouts(annotations))
+
+    @property
+    def retries(self) -> str:
+        return self.annotations.get(RETRIES_ANNOTATION, "")

@@ -1,0 +1,48 @@
+"""The order in which nodes take a change: `--stage`, `--bake` and `--canary-nodes`."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Self
+
+from msgspec import Struct
+
+from podpatch.patch.selector import Selector, parse_selector
+from podpatch.programs.durations import parse_duration
+
+DEFAULT_BAKE_SECONDS = 600.0
+
+
+class Strategy(Struct, frozen=True):
+    """Stages are counted from 0. The nodes that match no selector form one more, the last, which does not bake."""
+
+    stages: tuple[Selector, ...] = ()
+    bake: float = DEFAULT_BAKE_SECONDS
+    canary_nodes: Selector | None = None
+
+    @classmethod
+    def from_args(cls, args: Sequence[str]) -> Self:
+        """From the args of the agent's container. Raises Refusal for a selector that the agent refuses too."""
+        words = [word for arg in args for word in (arg.split("=", 1) if arg.startswith("--") else [arg])]
+
+        def values(option: str) -> list[str]:
+            return [value for name, value in pairwise(words) if name == option]
+
+        bakes = [seconds for text in values("--bake") if (seconds := parse_duration(text)) is not None]
+        canaries = [parse_selector(text) for text in values("--canary-nodes")]
+        stages = tuple(map(parse_selector, values("--stage")))
+        return cls(stages, bakes[-1] if bakes else DEFAULT_BAKE_SECONDS, canaries[-1] if canaries else None)
+
+    @property
+    def last_stage(self) -> int:
+        return len(self.stages)
+
+    def stage_of(self, labels: Mapping[str, str]) -> int:
+        return next((index for index, it in enumerate(self.stages) if it.matches(labels)), self.last_stage)
+
+    def may_be_canary(self, labels: Mapping[str, str]) -> bool:
+        return self.canary_nodes is None or self.canary_nodes.matches(labels)
+
+    def stage_name(self, stage: int) -> str:
+        """Such as "stage 1 of 3 (pool=web)"."""
+        nodes = self.stages[stage].text if stage < self.last_stage else "all other nodes"
+        return f"stage {stage + 1} of {self.last_stage + 1} ({nodes})"
