@@ -100,21 +100,23 @@ spec:
     expression: |-
       oldObject == null ? dyn({'labels': {'app.kubernetes.io/name': 'podpatch'}}) : dyn(oldObject.metadata)
   - {name: after, expression: dyn(object.metadata)}
+  - {name: writable, expression: "['podpatch/verdicts', 'podpatch/rollouts']"}
   validations:
   - message: A podpatch agent may write only the Lease podpatch.
     reason: Forbidden
     expression: object.metadata.name == 'podpatch'
   # An owner reference would have the garbage collector delete the Lease, and the operator's annotations with it.
-  - message: A podpatch agent may change no metadata but the annotation podpatch/verdicts.
+  - message: A podpatch agent may change no metadata but the annotations podpatch/verdicts and podpatch/rollouts.
     reason: Forbidden
     expression: |-
       ['labels', 'finalizers', 'ownerReferences'].all(key, variables.before[?key] == variables.after[?key]) &&
       [variables.before, variables.after].all(metadata,
-        metadata.?annotations.orValue({}).all(key, key == 'podpatch/verdicts' ||
+        metadata.?annotations.orValue({}).all(key, key in variables.writable ||
           variables.before.?annotations[?key] == variables.after.?annotations[?key]))
-  - message: The verdicts must leave room for the operator's annotations.
+  - message: A podpatch agent must leave room for the operator's annotations.
     reason: Forbidden
-    expression: size(bytes(variables.after.?annotations[?'podpatch/verdicts'].orValue(''))) <= 200000
+    expression: |-
+      variables.writable.all(key, size(bytes(variables.after.?annotations[?key].orValue(''))) <= 100000)
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -24,6 +24,12 @@ nodeSelector: {}
 maxUnavailable: 10%
 # After the canary, nodes restart the pod at moments spread over this time.
 spread: 30s
+# Label selectors, as for kubectl -l. A change reaches each stage in turn, and then the nodes that match none.
+stages: []
+# How long a stage runs a change before the next one opens. Default: 10m.
+bake: ""
+# A label selector for the nodes that may try a change first, for example to leave out spot nodes. Default: any node.
+canaryNodes: ""
 # The agent's port on each node's address.
 port: 19249
 # Where agents reach the API server. Default: kube-proxy's --master, else the Service address.

@@ -43,6 +43,15 @@ spec:
         - --node-name=$(NODE_NAME)
         - --listen=$(NODE_IP):{{ $values.port }}
         - --spread={{ $values.spread }}
+        {{- range $values.stages }}
+        - "--stage={{ . }}"
+        {{- end }}
+        {{- if $values.bake }}
+        - --bake={{ $values.bake }}
+        {{- end }}
+        {{- if $values.canaryNodes }}
+        - "--canary-nodes={{ $values.canaryNodes }}"
+        {{- end }}
         {{- if $values.apiServer }}
         - "--api-server={{ $values.apiServer }}"
         {{- end }}

@@ -5,6 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from podpatch.cli import main
+from podpatch.cli.run import run
 from podpatch.manifest.yaml import read_documents
 
 ROOT = Path(__file__).parents[2]
@@ -44,6 +45,17 @@ def test_options_reach_the_daemonset():
     ]
     assert container["securityContext"]["privileged"] is True
     assert agents["kind"] == relay["kind"] == "PodMonitor"
+
+
+def test_run_takes_every_argument_that_the_daemonset_gives_it():
+    options = ["--stage=pool in (a,\n b), zone=1", "--stage=!spot", "--bake=1h", "--canary-nodes=spot!=true"]
+    options += ["--startup-taint=example.com/new", "--api-server=https://10.0.0.2", "--relay"]
+    (container,) = read_documents(daemonset(*options).stdout, "out")[-1].value["spec"]["template"]["spec"]["containers"]
+    assert container["args"][4:] == [
+        *("--stage=pool in (a, b), zone=1", "--stage=!spot", "--bake=1h", "--canary-nodes=spot!=true"),
+        *("--api-server=https://10.0.0.2", "--startup-taint=example.com/new", "--relay"),
+    ]
+    run.make_context("run", container["args"][1:])
 
 
 @pytest.mark.parametrize(
@@ -117,6 +129,16 @@ def test_a_patch_that_would_fail_prints_nothing_to_apply(tmp_path, name, text, w
         (["--max-unavailable=0"], "from 1"),
         (["--max-unavailable=101%"], "to 100%"),
         (["--spread=30"], "with a unit"),
+        (["--stage=a", "--bake=30"], "with a unit"),
+        (["--stage=pool: web"], "'pool: web' is not a label selector"),
+        (["--stage=a=$(NODE_IP)"], "is not a label selector"),
+        (["--bake=1h"], "needs a --stage"),
+        (["--stage="], "is empty"),
+        (["--stage=pool=a,pool=b"], "no node can match"),
+        (["--stage=pool=a", "--stage=zone=b, pool==a"], "belong to the earlier stage 'pool=a'"),
+        (["--canary-nodes=spot is false"], "is not a label selector"),
+        (["--canary-nodes=!spot", "--node-selector=spot=true"], "matches no node with an agent"),
+        (["--relay-only", "--stage=a"], "takes no --stage"),
         (["--port=10256"], "Kubernetes keeps"),
         (["--api-server=http://a"], "is not a URL"),
         (["--startup-taint=example.com/a=true:NoSchedule"], "no value or effect"),

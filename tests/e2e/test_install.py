@@ -19,6 +19,7 @@ LEASES = "/apis/coordination.k8s.io/v1/namespaces/podpatch/leases"
 OURS = {"key": STARTUP_TAINT, "effect": "NoSchedule"}
 THEIRS = {"key": "dedicated", "value": "db", "effect": "NoSchedule"}
 OWNER = {"apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "1"}
+AGENT_ANNOTATIONS = [VERDICTS_ANNOTATION, "podpatch/rollouts"]  # on the Lease
 OPERATOR_ANNOTATIONS = {value for name, value in vars(operator_annotations).items() if name.endswith("_ANNOTATION")}
 
 
@@ -114,15 +115,16 @@ def test_an_agents_token_changes_only_what_is_podpatchs_on_its_own_node(cluster)
     def created(**metadata):
         return outcome(cluster, token, "POST", LEASES, {"metadata": lease | metadata})
 
-    assert created(annotations={VERDICTS_ANNOTATION: "{}"}) == "allowed"
+    assert created(annotations=dict.fromkeys(AGENT_ANNOTATIONS, "{}")) == "allowed"
     assert {created(annotations={key: "x"}) for key in OPERATOR_ANNOTATIONS} == {"refused"}
     assert created(name="other") == created(ownerReferences=[OWNER]) == "refused"
     cluster.request("POST", LEASES, {"metadata": {"name": "podpatch"}})
     path = f"{LEASES}/podpatch"
     assert_operator_annotations_are_protected(path)
-    assert patched(path, annotate(VERDICTS_ANNOTATION) | {"spec": {"holderIdentity": "me"}}) == "allowed"
+    for key in AGENT_ANNOTATIONS:
+        assert patched(path, annotate(key) | {"spec": {"holderIdentity": "me"}}) == "allowed"
+        assert patched(path, annotate(key, "x" * 125_000)) == "refused"
     assert patched(path, {"metadata": {"ownerReferences": [OWNER]}}) == "refused"
-    assert patched(path, annotate(VERDICTS_ANNOTATION, "x" * 250_000)) == "refused"
 
     assert outcome(cluster, token, "DELETE", path) == outcome(cluster, token, "DELETE", own) == "no right"
     assert patched(DAEMONSET, annotate("x")) == "no right"

@@ -3,16 +3,39 @@ from pathlib import Path
 
 import jsonschema
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from podpatch import __version__, names
+from podpatch.errors import Refusal
 from podpatch.install.objects import Settings, install_objects, install_yaml
 from podpatch.install.packing import sources_in
 from podpatch.manifest.yaml import read_documents
+from podpatch.patch.selector import parse_selector
 from podpatch.patch.source import Source
 from tools.install_files import generated_files
 
 CHART = Path(__file__).parents[2] / "chart"
+SCHEMA = json.loads((CHART / "values.schema.json").read_text())
+SELECTOR_PIECES = [
+    "a",
+    "b.io/c",
+    "a=b",
+    "a in (b, c)",
+    " notin ()",
+    "=",
+    "!=",
+    "!",
+    ">1",
+    ",",
+    " ",
+    "(",
+    ")",
+    '"',
+    "$",
+    "-",
+]
 
 
 def pod_spec(**settings):
@@ -85,7 +108,17 @@ def test_another_startup_taint_replaces_the_default_for_the_agent_and_in_the_pol
     assert "--startup-taint" not in install_yaml((), Settings())  # an older image does not know the option
 
 
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@given(st.lists(st.sampled_from(SELECTOR_PIECES), min_size=1, max_size=5).map("".join))
+def test_the_chart_accepts_the_selectors_that_the_agent_can_parse(text):
+    try:
+        parses = bool(parse_selector(text).requirements)
+    except Refusal:
+        parses = False
+    assert jsonschema.Draft7Validator(SCHEMA["definitions"]["selector"]).is_valid(text) == parses
+
+
 def test_the_chart_is_of_this_release_and_its_defaults_fit_its_schema():
     chart, values = (YAML(typ="safe").load(CHART / name) for name in ("Chart.yaml", "values.yaml"))
-    jsonschema.validate(values, json.loads((CHART / "values.schema.json").read_text()))
+    jsonschema.validate(values, SCHEMA)
     assert (chart["version"], chart["appVersion"], values["image"]) == (__version__, __version__, Settings.image)

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from collections.abc import Callable
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,9 @@ import click
 from click.core import ParameterSource
 
 from podpatch.cli import options
+from podpatch.errors import Refusal
 from podpatch.install.settings import UNNAMED_IMAGE, Settings
+from podpatch.patch.selector import can_all_hold, parse_selector
 
 _DNS_NAME = r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?"
 _LABEL_NAME = r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
@@ -18,7 +21,16 @@ _LABEL_KEY = rf"([a-z0-9]([-.a-z0-9]{{0,251}}[a-z0-9])?/)?{_LABEL_NAME}"
 _IMAGE = r"([A-Za-z0-9.:\[\]-]+/)?[a-z0-9][-_./a-z0-9]*(:\w[-.\w]*)?(@sha256:[0-9a-f]{64})?"
 # An agent on one of these would take it from the kubelet or kube-proxy at their next restart.
 _KUBERNETES_PORTS = range(10248, 10260)
-_NOT_WITH_RELAY_ONLY = {"patch_paths", "spread", "api_server", "startup_taint", "privileged"}
+_NOT_WITH_RELAY_ONLY = {
+    "patch_paths",
+    "spread",
+    "stages",
+    "bake",
+    "canary_nodes",
+    "api_server",
+    "startup_taint",
+    "privileged",
+}
 
 
 def _require(pattern: str, expected: str, *texts: str) -> None:
@@ -65,9 +77,30 @@ def _startup_taint(ctx: click.Context, param: click.Parameter, key: str) -> str:
     return key
 
 
-def _spread(ctx: click.Context, param: click.Parameter, text: str) -> str:
+def _duration(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
     options.seconds(ctx, param, text)
     return text
+
+
+def _selector(text: str) -> str:
+    try:
+        requirements = parse_selector(text).requirements
+    except Refusal as refusal:
+        raise click.BadParameter(f"{text!r} is not a label selector. {refusal.fix}") from None
+    if not requirements:
+        raise click.BadParameter("the selector is empty. Leave the option out to mean every node.")
+    if not can_all_hold(requirements):
+        raise click.BadParameter(f"no node can match {text!r}. A comma means 'and'; for 'or', write KEY in (A, B).")
+    return " ".join(text.split())
+
+
+def _stages(ctx: click.Context, param: click.Parameter, stages: tuple[str, ...]) -> tuple[str, ...]:
+    for earlier, later in combinations(map(parse_selector, stages), 2):
+        if earlier.requirements <= later.requirements:
+            raise click.BadParameter(
+                f"{later.text!r} would be empty, since its nodes all belong to the earlier stage {earlier.text!r}."
+            )
+    return stages
 
 
 def _networks(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
@@ -113,8 +146,26 @@ def _networks(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]
     "--spread",
     metavar="DURATION",
     default=Settings.spread,
-    callback=_spread,
+    callback=_duration,
     help="After the canary, nodes restart the pod at moments spread over this time.",
+)
+@click.option(
+    "--stage",
+    "stages",
+    metavar="SELECTOR",
+    multiple=True,
+    type=_selector,
+    callback=_stages,
+    help="Nodes that take a change before the next stage does. Repeats. Nodes that match none go last.",
+)
+@click.option(
+    "--bake",
+    metavar="DURATION",
+    callback=_duration,
+    help="How long a stage runs a change before the next one opens. Default: 10m.",
+)
+@click.option(
+    "--canary-nodes", metavar="SELECTOR", type=_selector, help="Only these nodes try a change first. Default: any node."
 )
 @click.option(
     "--port",
@@ -187,6 +238,12 @@ def daemonset(ctx: click.Context, /, patch_paths: tuple[Path, ...], **given: Any
 def _refuse_options_with_no_effect(ctx: click.Context, settings: Settings) -> None:
     if settings.relay_allow and not (settings.relay or settings.relay_only):
         ctx.fail("--relay-allow needs --relay or --relay-only.")
+    if settings.bake and not settings.stages:
+        ctx.fail("--bake is the time between stages, so it needs a --stage.")
+    with_agents = parse_selector(",".join(f"{key}={value}" for key, value in settings.node_selector.items()))
+    for selector in map(parse_selector, (*settings.stages, settings.canary_nodes)):
+        if not can_all_hold(selector.requirements | with_agents.requirements):
+            ctx.fail(f"{selector.text!r} matches no node with an agent, since agents run only on {with_agents.text}.")
     for param in ctx.command.params:
         typed = ctx.get_parameter_source(param.name or "") is ParameterSource.COMMANDLINE
         if settings.relay_only and typed and param.name in _NOT_WITH_RELAY_ONLY:

@@ -18,6 +18,9 @@ class Settings:
     max_unavailable: int | str = "10%"
     port: int = PORT
     spread: str = "30s"
+    stages: tuple[str, ...] = ()
+    bake: str = ""
+    canary_nodes: str = ""
     api_server: str = ""
     startup_taint: str = STARTUP_TAINT
     privileged: bool = False

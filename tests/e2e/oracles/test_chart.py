@@ -59,7 +59,8 @@ def test_with_the_example_the_chart_renders_daemonset_yaml(template):
             {"image": "a/b:1", "pullSecrets": ["no"], "nodeSelector": {"spot": "true"}, "maxUnavailable": 100000}
             | {"spread": "0", "port": 9000, "apiServer": "https://[fd00::1]:443", "privileged": True}
             | {"relay": {"enabled": True, "allow": ["fd00::/8"]}, "monitor": {"kind": "PodMonitor"}}
-            | {"startupTaint": "example.com/new"},
+            | {"startupTaint": "example.com/new"}
+            | {"stages": ["pool in (a, b),zone>1", "!spot"], "bake": "0", "canaryNodes": "spot!=true"},
             Settings(
                 image="a/b:1",
                 pull_secrets=("no",),
@@ -69,6 +70,9 @@ def test_with_the_example_the_chart_renders_daemonset_yaml(template):
                 port=9000,
                 api_server="https://[fd00::1]:443",
                 startup_taint="example.com/new",
+                stages=("pool in (a, b),zone>1", "!spot"),
+                bake="0",
+                canary_nodes="spot!=true",
                 privileged=True,
                 relay=True,
                 relay_allow=("fd00::/8",),
@@ -126,6 +130,11 @@ def test_a_patch_in_another_encoding_is_named(template, tmp_path, encoding):
         ({"patches": {"a.yaml": "a\0:\0"}}, "not UTF-8"),
         ({"maxUnavailable": 0}, "maxUnavailable"),
         ({"port": 10256}, "port"),
+        ({"stages": ["pool: web"]}, "stages"),
+        ({"stages": ["a"], "bake": "30"}, "bake"),
+        ({"bake": "1h"}, "needs stages"),
+        ({"canaryNodes": 'a="b"'}, "canaryNodes"),
+        ({"stages": ["a"], "relay": {"only": True}}, "takes no stages"),
         ({"podLabels": {"app.kubernetes.io/name": "mine"}}, "podLabels"),
         ({"podAnnotations": {"prometheus.io/scrape": True}}, "string"),
         ({"resources": {"limit": {}}}, "limit"),
