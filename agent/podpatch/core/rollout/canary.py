@@ -103,8 +103,8 @@ class Canary:
 
     def _renewed(self, own: CanaryAttempt, change: ReportedChange, context: RolloutContext) -> CanaryAttempt | None:
         """An attempt that outlasts its time limit, as in a loop that is stuck, is left to expire."""
-        timer = ("attempt", change.key, own.result, change.trying, context.failed_at)
-        overdue = context.timers.lasted(timer, change.pod.trial_seconds + GRACE_SECONDS)
+        timer = ("attempt", change.key, own.result, context.failed_at)
+        overdue = not change.asked and context.timers.lasted(timer, change.pod.trial_seconds + GRACE_SECONDS)
         due = context.timers.lasted(("renew", own), 0 if own in (self._inherited or ()) else RENEW_SECONDS)
         renewed = replace(own, at=rfc3339(context.wall_time), seconds=TERM_SECONDS)
         return renewed if due and not overdue and renewed != own else None
