@@ -17,7 +17,7 @@ from podpatch.runtime.reconciler import IDLE, UNSETTLED
 from podpatch.runtime.settings import AgentSettings
 
 if TYPE_CHECKING:
-    from podpatch.cluster.agent.link import Link
+    from podpatch.cluster.agent.client import ClusterClient
 
 STUCK_SECONDS = 6 * IDLE
 
@@ -32,12 +32,12 @@ class Agent:
         self._last_pass = self._last_rescan = boot.uptime()
         self._mount = mount_source(settings.manifests)
         self.loop = Loop(settings, self.wake)
-        self.link: Link | None = None
-        self._link_started = False
+        self.client: ClusterClient | None = None
+        self._client_started = False
         self._api_server = ""
 
-    def join_cluster(self, link: "Link", api_server: str) -> None:
-        self.link, self._api_server = link, api_server
+    def join_cluster(self, client: "ClusterClient", api_server: str) -> None:
+        self.client, self._api_server = client, api_server
 
     def wake(self) -> None:
         self._woken.set()
@@ -63,14 +63,14 @@ class Agent:
         finally:
             self._watcher.stop()
             self.loop.close()
-            if self.link:
-                self.link.stop()
+            if self.client:
+                self.client.stop()
 
     def _pass(self) -> float:
         self._woken.clear()
-        pause = self.loop.step(self._patches.current(), self.link.orders() if self.link else self._cluster)
-        if self.link and self.loop.has_run:
-            self._tell_cluster(self.link)
+        pause = self.loop.step(self._patches.current(), self.client.view() if self.client else self._cluster)
+        if self.client and self.loop.has_run:
+            self._tell_cluster(self.client)
         # After the step, to keep it out of a repair's way. What happened before a new watch began needs another look.
         if self._watcher.watch(self._listeners()):
             pause = 0
@@ -80,14 +80,14 @@ class Agent:
             self._check_mount()
         return max(0, min(pause, IDLE if self._watcher.complete else UNSETTLED, self._patches.due - now))
 
-    def _tell_cluster(self, link: "Link") -> None:
+    def _tell_cluster(self, client: "ClusterClient") -> None:
         # The Service address needs a kube-proxy that has synced, so go where kube-proxy itself goes.
         if not self._api_server and (master := master_of(self.loop.base_of("kube-proxy"))):
-            link.use_server(master)
-        link.publish(self.loop.report)
-        if not self._link_started:
-            self._link_started = True
-            link.start()
+            client.use_server(master)
+        client.publish(self.loop.report)
+        if not self._client_started:
+            self._client_started = True
+            client.start()
 
     def _listeners(self) -> dict[Path, Listener]:
         folder, patch_folders = self.loop.folder, self._patches.folders

@@ -32,7 +32,7 @@ def agent_pages(agent: "Agent", node_name: str) -> Pages:
     def metrics() -> Page:
         from podpatch.runtime.metrics import CONTENT_TYPE, metrics_page  # only a node that is scraped pays for it
 
-        return Page(200, CONTENT_TYPE, metrics_page(agent.loop.report, bool(agent.link and agent.link.gated)))
+        return Page(200, CONTENT_TYPE, metrics_page(agent.loop.report, bool(agent.client and agent.client.tainted)))
 
     return {"/livez": livez, "/readyz": readyz, "/status": status, "/metrics": metrics}
 

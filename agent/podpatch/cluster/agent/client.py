@@ -63,8 +63,6 @@ class ClusterClient:
     def tainted(self) -> bool:
         return self._inputs.node is not None and self._inputs.node.tainted
 
-    orders, gated = view, tainted  # the former names
-
     def _update(self, **changes: Any) -> tuple[PlannerInput, RolloutPlan]:
         with self._lock:
             inputs = self._inputs = replace(self._inputs, **changes)

@@ -178,7 +178,7 @@ def _expire(holder: LeaseEntry, context: RolloutContext) -> Write | None:
 
 def _result(change: ReportedChange, may_start: bool) -> AttemptResult | None:
     """What the Lease should say of this node's attempt, if anything is known."""
-    if change.trying or (may_start and change.pending):
+    if change.trying or (may_start and (change.asked or (change.pending and change.outcome == Outcome.PASSED))):
         return AttemptResult.TRYING
     if change.outcome is None or change.pending:
         return None

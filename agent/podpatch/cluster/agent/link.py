@@ -1,5 +1,0 @@
-"""The former name of ClusterClient."""
-
-from podpatch.cluster.agent.client import ClusterClient
-
-Link = ClusterClient
