@@ -4,6 +4,7 @@ import pytest
 
 from podpatch.cluster.transport.api import LEASE
 from podpatch.core.rollout.annotations import ChangeStatus, read_verdicts
+from podpatch.core.rollout.canary import TERM_SECONDS
 from podpatch.names import CONDITION, STARTUP_TAINT
 from tests.e2e.harness.agent import CRASH_WORDS, crashing, patch, sync_every
 from tests.e2e.harness.node import stock_manifest
@@ -24,6 +25,10 @@ def brisk_nodes(cluster):
 
 def newest_verdict(cluster):
     return list(read_verdicts(cluster.get(LEASE)["metadata"]["annotations"]).values())[-1]
+
+
+def newest_attempts(cluster):
+    return newest_verdict(cluster).attempts
 
 
 def reasons(nodes):
@@ -84,16 +89,45 @@ def test_crash_stops_at_one_node_and_a_good_patch_or_undo_finishes(cluster):
     assert [node.kube_proxy.starts() for node in nodes] == before
 
 
-def test_canary_that_dies_in_its_attempt_does_not_block_the_fleet(cluster, brisk_nodes):
-    cluster.install(sync_every("2s", timeout="12s", canary_soak="4s"), *UNSTAGED)
-    holder = eventually(lambda: cluster.get(LEASE)["spec"].get("holderIdentity"), "a canary")
-    (canary,) = (node for node in brisk_nodes if node.name == holder)
-    canary.power_off()
-    survivors = [node for node in brisk_nodes if node is not canary]
-    throughout(15, lambda: all(node.kube_proxy.starts() == 1 for node in survivors))
-    for node in survivors:
-        node.wait_for("patched")
-    assert [attempt.result for attempt in newest_verdict(cluster).attempts] == ["lost", "passed"]
+def test_long_soak_outlasts_a_hung_api_server_but_blocks_neither_a_new_node_nor_the_fleet(cluster):
+    def holder():
+        return cluster.get(LEASE)["spec"].get("holderIdentity")
+
+    nodes = cluster.add_nodes(2)
+    cluster.install(sync_every("2s"), *UNSTAGED, wait=True)
+    cluster.install(sync_every("3s", canary_soak="30m"), *UNSTAGED)
+    name = eventually(holder, "a canary")
+    canary, other = sorted(nodes, key=lambda node: node.name != name)
+
+    newcomer = cluster.add_node(taints=[TAINT])
+    eventually(lambda: STARTUP_TAINT not in newcomer.taints(), "the taint to be removed", timeout=60)
+    assert newcomer.kube_proxy.works_with("2s")
+    waiting = [other, newcomer]
+
+    with cluster.api_server_hung():
+        throughout(TERM_SECONDS + 5, lambda: canary.kube_proxy.works_with("3s"), every=1)
+    renewed = newest_attempts(cluster)[0].at
+    eventually(lambda: newest_attempts(cluster)[0].at != renewed, "a renewal")
+    assert [(it.node, it.result) for it in newest_attempts(cluster)] == [(canary.name, "trying")]
+
+    cluster.remove_node(canary)
+    throughout(15, lambda: all(node.kube_proxy.works_with("2s") for node in waiting), every=1)
+    eventually(lambda: holder() in {node.name for node in waiting}, "another canary", timeout=75)
+    assert [attempt.result for attempt in newest_attempts(cluster)] == ["lost", "trying"]
+
+    cluster.install(sync_every("4s"), *UNSTAGED)
+    finishes_with(cluster, waiting, "4s")
+
+
+def test_crash_in_one_pool_halts_the_others_even_if_the_lease_is_deleted(cluster):
+    nodes = [cluster.add_node(labels={"pool": pool}) for pool in "ab"]
+    cluster.install([crashing(), sync_every("2s", nodes="pool=a")], *UNSTAGED)
+    eventually(lambda: reasons(nodes) == ["Held", "RolledBack"], "the halt")
+    verdict = newest_verdict(cluster)
+    cluster.request("DELETE", LEASE)
+    eventually(lambda: newest_verdict(cluster) == verdict, "the verdict to be put back")
+    throughout(6, lambda: reasons(nodes) == ["Held", "RolledBack"])
+    assert sum(CRASH_WORDS in node.kube_proxy.log() for node in nodes) == 1
 
 
 def test_patch_that_cuts_its_node_off_stops_after_two(cluster, brisk_nodes):
