@@ -4,12 +4,14 @@ import pytest
 
 from podpatch.cluster.transport.api import DAEMONSET, PODS, node_path
 from podpatch.core.report import State
-from podpatch.core.rollout.annotations import Attempt, Verdict
+from podpatch.core.rollout.annotations import CanaryAttempt, Verdict
 from tests.cluster.fake_api import DROP, failure
 from tests.cluster.fake_fleet import PATCHED, TAINT, fleet_fixture, report_of  # noqa: F401
 
 APPLYING = report_of(State.APPLYING)
-CRASH = Verdict(pod="kube-proxy", image="i:1", attempts=(Attempt(node="a", result="crashed", log_tail="bad flag"),))
+CRASH = Verdict(
+    pod="kube-proxy", image="i:1", attempts=(CanaryAttempt(node="a", result="crashed", log_tail="bad flag"),)
+)
 
 
 def test_a_patched_fleet_exits_0_and_nothing_is_written(fleet):
@@ -47,6 +49,7 @@ def test_the_json_keeps_its_shape(fleet):
         "changeSummary": [],
     }
     nobody = {"pause": None, "freeze": None, "resume": None}
+    usual = nobody | {"stage": 1}
     failures = [{"node": "a", "result": "crashed", "lastWords": "bad flag"}]
     no_agent = "the agent is not running (ImagePullBackOff)"
     assert json.loads(result.stdout) == {
@@ -55,12 +58,16 @@ def test_the_json_keeps_its_shape(fleet):
         "switch": "run",
         **nobody,
         "rollout": {"observed": True, "agents": 0, "updated": 0},
+        "rolledBack": False,
+        "rollback": None,
+        "canary": None,
+        "stages": [],
         "counts": {"rolled-back": 1, "unknown": 1},
         "condemned": [{"pod": "kube-proxy", "image": "i:1", "failures": failures}],
         "nodes": [
             {"name": "a", "state": "rolled-back", "reason": "kube-proxy: it crashed", "gated": False, "pods": [pod]}
-            | nobody,
-            {"name": "b", "state": "unknown", "reason": no_agent, "gated": True, "pods": []} | nobody,
+            | usual,
+            {"name": "b", "state": "unknown", "reason": no_agent, "gated": True, "pods": []} | usual,
         ],
     }
 

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from podpatch.cluster.transport.api import LEASE, node_path
-from podpatch.core.rollout.annotations import Attempt, Verdict, read_switch, read_verdicts
+from podpatch.core.rollout.annotations import CanaryAttempt, Verdict, read_switch, read_verdicts
 from podpatch.names import RESUMED_ANNOTATION, RETRIES_ANNOTATION, VERDICTS_ANNOTATION
 from tests.cluster.fake_api import failure
 from tests.cluster.fake_fleet import TAINT, fleet_fixture  # noqa: F401
@@ -60,7 +60,7 @@ def test_an_unclear_or_unknown_node_changes_nothing(fleet, words):
 
 
 def test_retry_drops_failures_and_keeps_a_pass_that_is_recorded_meanwhile(fleet):
-    crashed, passed = (Verdict(attempts=(Attempt(node="a", result=it),)) for it in ("crashed", "passed"))
+    crashed, passed = (Verdict(attempts=(CanaryAttempt(node="a", result=it),)) for it in ("crashed", "passed"))
     fleet.verdicts(bad=crashed)
     just_before_the_first_write(fleet, lambda: fleet.verdicts(bad=crashed, good=passed))
     assert fleet.podpatch("retry").exit_code == 0

@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
+from podpatch import __version__
 from podpatch.cli import main
 from podpatch.cluster.operator import polling
 from podpatch.cluster.operator.switches import SELF_SUBJECT_REVIEWS
@@ -37,7 +38,6 @@ def report_of(state=State.PATCHED, *, switch="run", state_deleted=False, **field
 
 
 PATCHED = report_of()
-said = report_of  # temporary alias
 
 
 def path_of(obj):
@@ -104,7 +104,9 @@ class FakeFleet(FakeApi):
     def _annotation(self, report, old_agent=False):
         if old_agent:
             report = replace(report, pods=tuple(replace(it, desired_patches=()) for it in report.pods))
-        return {REPORT_ANNOTATION: write_report(ReportAnnotation(boot_id="boot", patches=DIGEST, report=report))}
+        version = "" if old_agent else __version__
+        annotation = ReportAnnotation(boot_id="boot", patches=DIGEST, report=report, agent_version=version)
+        return {REPORT_ANNOTATION: write_report(annotation)}
 
     def _print_bases(self, pod, command):
         assert command == ["podpatch", "bases"]

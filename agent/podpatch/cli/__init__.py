@@ -17,10 +17,13 @@ SECTIONS = {
     "Inspect a cluster": {
         "status": "status",
         "describe": "describe",
+        "history": "history",
         "hub": "hub",
         "snapshot": "snapshot",
     },
     "Control a rollout": {
+        "promote": "rollout",
+        "rollback": "rollout",
         "retry": "rollout",
         "freeze": "switches",
         "pause": "switches",

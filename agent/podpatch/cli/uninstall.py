@@ -11,6 +11,7 @@ from podpatch.cluster.operator.leftovers import has_leftovers
 from podpatch.cluster.operator.switches import operator_action
 from podpatch.cluster.operator.uninstall import Uninstall
 from podpatch.cluster.transport.api import Api
+from podpatch.core.fleet.daemonset import helm_release
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.rollout.operator_annotations import Pause
 from podpatch.core.terminal import counted, one_line, printable
@@ -42,10 +43,9 @@ def uninstall(api: Api, suggest: Suggestions, yes: bool, image: str | None, forc
         click.confirm(f"Revert every node of {api.name} and remove podpatch?", abort=True, err=True)
     left = job.run(partial(click.echo, err=True))
 
-    annotations = (job.daemonset or {}).get("metadata", {}).get("annotations", {})
-    release, namespace = (annotations.get(f"meta.helm.sh/release-{it}", NAME) for it in ("name", "namespace"))
-    if namespace != NAME:
-        click.echo(printable(f"Helm still lists the release: `helm uninstall {release} -n {namespace}` drops it."))
+    if job.daemonset and (release := helm_release(job.daemonset)) and release[1] != NAME:
+        drop = suggest.helm("uninstall", release[0], "-n", release[1])
+        click.echo(printable(f"Helm still lists the release: `{drop}` drops it."))
     for heading, nodes in (("Not reverted", left.unreverted), ("Reverted, but not cleaned up", left.uncleaned)):
         if nodes:
             click.echo(f"{heading}: {counted(len(nodes), 'node')}")

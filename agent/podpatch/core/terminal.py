@@ -41,6 +41,11 @@ def duration(seconds: float) -> str:
     return "".join(f"{count}{unit}" for count, unit in zip(divmod(minutes, 60), "hm", strict=True) if count)
 
 
+def time_left(until: datetime | None, now: datetime) -> str:
+    """To end a sentence: ", 14m left". Empty if the end is not known, or has passed."""
+    return f", {duration((until - now).total_seconds())} left" if until and until > now else ""
+
+
 def timestamp(time: datetime) -> str:
     return time.strftime("%Y-%m-%d %H:%M %Z").strip()
 

@@ -19,8 +19,8 @@ from podpatch.core.fleet.status import (
 )
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.report import NodeReport, State
-from podpatch.core.rollout.annotations import Attempt, ReportAnnotation, Verdict
-from podpatch.core.rollout.operator_annotations import OperatorState
+from podpatch.core.rollout.annotations import CanaryAttempt, ReportAnnotation, Verdict
+from podpatch.core.rollout.views import LeaseView
 from tests.cluster.fake_fleet import PATCHED, report_of
 
 ROLLOUT = DaemonSetStatus(patches="new")
@@ -28,18 +28,19 @@ CRASH = Verdict(
     pod="kube-proxy",
     image="kube-proxy:v1.34.0",
     patches="new",
-    attempts=(Attempt(node="a", result="crashed", log_tail="bad flag"),),
+    attempts=(CanaryAttempt(node="a", result="crashed", log_tail="bad flag"),),
 )
 
 
 def node(report=PATCHED, *, name="a", patches="new", **observed):
-    annotation = ReportAnnotation(boot_id="boot", patches=patches, report=report) if report else None
+    annotation = ReportAnnotation(boot_id="boot", patches=patches, report=report, agent_version="1") if report else None
     usual = {"uid": name, "boot_id": "boot", "agent": AgentPod(pod=f"agent-{name}", ready=True)}
     return ObservedNode(name=name, annotation=annotation, **usual | observed)
 
 
 def fleet(*nodes, rollout=ROLLOUT, switch=Switch.RUN, **verdicts):
-    return fleet_status(rollout, nodes, OperatorState(switch=switch), verdicts, datetime(2026, 1, 1, tzinfo=UTC))
+    lease = LeaseView(annotations={"podpatch/switch": switch}, verdicts=verdicts)
+    return fleet_status(rollout, nodes, lease, datetime(2026, 1, 1, tzinfo=UTC))
 
 
 def text(fleet, suggest=None):

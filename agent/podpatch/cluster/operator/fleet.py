@@ -1,18 +1,30 @@
 """Reads the fleet: the DaemonSet, the Lease, the Nodes and the agents' pods."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
+from msgspec.structs import replace
+
+from podpatch.cluster.operator.revisions import previous_revision, read_revisions
 from podpatch.cluster.transport.api import DAEMONSET, LEASE, NODES, PODS, Api, Json, node_path
 from podpatch.cluster.transport.errors import NoRights, NotInstalled
-from podpatch.cluster.transport.objects import OBJECT_NAME, ContainerStatus, Pod
-from podpatch.cluster.transport.objects import Node as Node  # temporary alias
-from podpatch.core.fleet.daemonset import agent_container, pod_spec_of, startup_taint
+from podpatch.cluster.transport.objects import OBJECT_NAME, ContainerStatus, Node, Pod
+from podpatch.core.fleet.daemonset import (
+    agent_container,
+    gitops_tool,
+    helm_release,
+    pod_spec_of,
+    startup_taint,
+    strategy_of,
+)
 from podpatch.core.fleet.placement import belongs_on
 from podpatch.core.fleet.status import AgentPod, DaemonSetStatus, Fleet, ObservedNode, fleet_status
-from podpatch.core.rollout.annotations import read_report, read_verdicts, sources_digest, switch_for
+from podpatch.core.report import State
+from podpatch.core.rollout.annotations import read_report, sources_digest, switch_for
 from podpatch.core.rollout.operator_annotations import read_operator_state
+from podpatch.core.rollout.views import LeaseView
 from podpatch.core.terminal import one_line
 from podpatch.errors import Refusal
 from podpatch.install.packing import sources_in
@@ -38,11 +50,19 @@ def read_fleet(api: Api, selector: Selector | None = None, only: Node | None = N
         agents=status.get("currentNumberScheduled", 0),
         updated=status.get("updatedNumberScheduled", 0),
         relay_only=RELAY_ONLY in agent_container(pod_spec).get("args", ()),
+        strategy=strategy_of(pod_spec),
+        gitops_tool=gitops_tool(daemonset),
+        helm_release=helm_release(daemonset),
         first=daemonset["metadata"].get("generation", 1) == 1,
     )
     nodes = read_nodes(api, pod_spec, lease, selector, only)
-    now = datetime.now(UTC)
-    return fleet_status(rollout, nodes, read_operator_state(lease, lease, now), read_verdicts(lease) or {}, now)
+    view = LeaseView.from_annotations(lease)
+    fleet = fleet_status(rollout, nodes, view, datetime.now(UTC))
+    if fleet.state.halted or fleet.counts.keys() & {State.HELD, State.ROLLED_BACK}:
+        with suppress(NoRights):  # the revisions only improve the advice
+            previous = previous_revision(read_revisions(api), daemonset, view)
+            return replace(fleet, rollout=replace(rollout, previous=previous.number if previous else None))
+    return fleet
 
 
 def read_daemonset(api: Api) -> Json:
@@ -80,7 +100,7 @@ def read_nodes(
     only: Node | None = None,
 ) -> Iterator[ObservedNode]:
     agents = read_agents(api, only.metadata.name if only else "")
-    taint, now = startup_taint(pod_spec), datetime.now(UTC)
+    taint, strategy, now = startup_taint(pod_spec), strategy_of(pod_spec), datetime.now(UTC)
     for node in [only] if only else api.list(NODES, Node):
         metadata = node.metadata
         yield ObservedNode(
@@ -93,6 +113,7 @@ def read_nodes(
             leaving=bool(metadata.deletion_timestamp) or node.tainted(SCALING_DOWN),
             switch=switch_for(metadata.annotations, lease),
             operator=read_operator_state(metadata.annotations, lease, now),
+            stage=strategy.stage_of(metadata.labels),
             filtered_out=selector is not None and not selector.matches(metadata.labels),
             annotation=read_report(metadata.annotations),
             agent=agents.get(metadata.name),

@@ -10,9 +10,25 @@ from podpatch.names import NAME
 
 
 def after_a_failed_change(fleet: Fleet, suggest: Suggestions) -> tuple[str, ...]:
-    back = f"{suggest.kubectl('-n', NAME, 'rollout', 'undo', f'daemonset/{NAME}')}  # or roll out a fixed patch"
-    fix = f"{suggest.podpatch('pause', '--all', '--revert')}  # or roll out a fixed patch"
-    return fix if fleet.rollout.first else back, f"{suggest.podpatch('retry')}  # if the patch was not at fault"
+    why = "to roll these patches out again" if fleet.state.rollback else "if the patch was not at fault"
+    return _undo(fleet, suggest), f"{suggest.podpatch('retry')}  # {why}"
+
+
+def _undo(fleet: Fleet, suggest: Suggestions) -> str:
+    """The way back that the tool which installed podpatch won't undo, or conflict with later."""
+    rollout = fleet.rollout
+    if rollout.first:
+        return f"{suggest.podpatch('pause', '--all', '--revert')}  # or roll out a fixed patch"
+    if rollout.previous is None and not rollout.helm_release:  # Helm keeps a history of its own
+        return f"{suggest.podpatch('history')}  # no earlier revision is left to go back to, so roll out a fixed patch"
+    if rollout.gitops_tool:
+        if fleet.state.rolled_back or rollout.previous is None:
+            return f"{suggest.podpatch('history')}  # then revert or fix the commit that {rollout.gitops_tool} applies"
+        return f"{suggest.podpatch('rollback')}  # then revert or fix the commit that {rollout.gitops_tool} applies"
+    if release := rollout.helm_release:
+        return f"{suggest.helm('rollback', release[0], '-n', release[1])}  # or upgrade to a fixed patch"
+    to = [f"--to-revision={rollout.previous}"] if rollout.previous else []
+    return f"{suggest.kubectl('-n', NAME, 'rollout', 'undo', f'daemonset/{NAME}', *to)}  # or roll out a fixed patch"
 
 
 def next_commands(group: Sequence[NodeStatus], fleet: Fleet, suggest: Suggestions) -> Sequence[str]:
@@ -26,7 +42,9 @@ def next_commands(group: Sequence[NodeStatus], fleet: Fleet, suggest: Suggestion
         case State.SICK:
             return [describe_node, f"{suggest.podpatch('retry')}  # to patch it anyway"]
         case State.FAILED | DerivedState.UNHEALTHY:
-            return [describe_node, logs]
+            return [suggest.podpatch("describe", node.name), describe_node, logs]
+        case State.REFUSED if node.observed.switch != Switch.RUN or fleet.state.rolled_back:
+            return [f"{suggest.podpatch('describe', node.name)}  # to go back anyway, repeat the command with --force"]
         case State.REFUSED | State.SKIPPED | State.MISSING:
             return [f"{suggest.podpatch('diff', '-p', 'PATCHES', '--node', node.name)}  # then roll out a fixed patch"]
         case State.CONTESTED:

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
+from podpatch.core.rollout.strategy import Strategy
+from podpatch.errors import Refusal
 from podpatch.names import NAME, STARTUP_TAINT
 
 Json = Mapping[str, Any]
@@ -29,6 +31,21 @@ def agent_option(pod_spec: Json, name: str) -> str:
 
 def startup_taint(pod_spec: Json) -> str:
     return agent_option(pod_spec, "--startup-taint") or STARTUP_TAINT
+
+
+def strategy_of(pod_spec: Json) -> Strategy:
+    """No stages if a selector is invalid: such agents don't start, and `status` must still be able to show that."""
+    try:
+        return Strategy.from_args(agent_container(pod_spec).get("args", ()))
+    except Refusal:
+        return Strategy()
+
+
+def helm_release(daemonset: Json) -> tuple[str, str] | None:
+    """Its name and namespace, if Helm installed the DaemonSet."""
+    annotations = daemonset["metadata"].get("annotations", {})
+    name = annotations.get("meta.helm.sh/release-name")
+    return (name, annotations.get("meta.helm.sh/release-namespace", NAME)) if name else None
 
 
 def pod_spec_of(daemonset: Json) -> Json:

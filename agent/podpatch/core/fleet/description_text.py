@@ -41,9 +41,11 @@ def description_lines(description: NodeDescription) -> Iterator[Line]:
 
 def node_fields(description: NodeDescription) -> Fields:
     node, agent = description.node, description.node.observed.agent
+    strategy = description.fleet.rollout.strategy
     return (
         ("Reason", "" if node.pod else node.reason),
         ("Agent", f"{agent.pod}, {agent.trouble or ('Ready' if agent.ready else 'not Ready')}" if agent else "none"),
+        ("Stage", strategy.stage_name(node.observed.stage).removeprefix("stage ") if strategy.stages else ""),
         ("Startup taint", "still on the node" * node.observed.tainted),
         ("Last resumed", who_and_when(description.last_resume)),
     )

@@ -6,11 +6,15 @@ from datetime import datetime
 from msgspec import Struct
 
 from podpatch.core.cluster_view import Switch
-from podpatch.core.fleet.status import Fleet, NodeStatus
+from podpatch.core.fleet.advice import after_a_failed_change
+from podpatch.core.fleet.status import UP_TO_DATE, DerivedState, Fleet, NodeStatus
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.fleet.summary import SWITCH_WORDS
+from podpatch.core.report import State
+from podpatch.core.rollout.annotations import AttemptResult
 from podpatch.core.rollout.operator_annotations import Freeze, OperatorAction, OperatorState
-from podpatch.core.terminal import counted, duration, some_of, timestamp
+from podpatch.core.rollout.state import describe_patches
+from podpatch.core.terminal import counted, duration, some_of, time_left, timestamp
 
 
 class Notice(Struct, frozen=True):
@@ -21,6 +25,14 @@ class Notice(Struct, frozen=True):
 
 
 def notices(fleet: Fleet, suggest: Suggestions) -> Iterator[Notice]:
+    if fleet.state.rolled_back:
+        yield from _rollback(fleet, suggest)
+    if canary := fleet.state.canary:
+        doing = "is trying" if canary.attempt.result == AttemptResult.TRYING else "is rolling back"
+        what = f"{describe_patches(canary.verdict.names)} on {canary.verdict.pod}"
+        yield Notice(
+            "canary", f"Canary: {canary.attempt.node} {doing} {what}{time_left(canary.attempt.until, fleet.now)}."
+        )
     yield from _pause_and_freeze("all nodes", fleet.operator, fleet.now, suggest.podpatch("resume", "--all"))
     groups: dict[OperatorState, list[str]] = {}
     for node in fleet.nodes:
@@ -28,12 +40,31 @@ def notices(fleet: Fleet, suggest: Suggestions) -> Iterator[Notice]:
     for state, names in groups.items():
         resume = suggest.podpatch("resume", *names if len(names) <= 3 else ["NODE..."])
         yield from _pause_and_freeze(some_of(names, 3), state, fleet.now, resume)
-    for change in fleet.verdicts.values():
-        if canary := next((it.node for it in change.attempts if it.open), ""):
-            yield Notice("canary", f"Canary: {canary} is trying the change to {change.pod}.")
     frozen = [node for node in fleet.nodes if fleet.operator.freeze or node.observed.operator.freeze]
     if warning := old_agents_warning(frozen, "a freeze"):
         yield Notice("old-agents", f"Warning: {warning}")
+
+
+def _rollback(fleet: Fleet, suggest: Suggestions) -> Iterator[Notice]:
+    rollback, nodes = fleet.state.rollback, fleet.everywhere
+    back = sum(_is_back(node, rollback.to if rollback else None) for node in nodes)
+    cause = who_and_when(rollback) if rollback else " after failures during the bake"
+    headline = f"Rolled back{cause}: {back:,} of {counted(len(nodes), 'node')} on the previous patches."
+    yield Notice("rollback", headline, rollback.reason if rollback else "", after_a_failed_change(fleet, suggest))
+    if warning := old_agents_warning(fleet.updated, "a rollback"):
+        yield Notice("old-agents", f"Warning: {warning}")
+
+
+def _is_back(node: NodeStatus, target: str | None) -> bool:
+    """An agent that the rollout never replaced may still have the previous patches as its own."""
+    if not (annotation := node.observed.annotation) or node.state == DerivedState.UNKNOWN:
+        return False
+    done = UP_TO_DATE | {State.SKIPPED}
+    if annotation.report.rolled_back:
+        done |= {State.HELD}
+    elif annotation.patches != target:
+        return False
+    return annotation.report.settled and all(pod.state in done and pod.healthy is not False for pod in node.pods)
 
 
 def old_agents_warning(nodes: Sequence[NodeStatus], ignored: str) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from podpatch.core.fleet.advice import next_commands
 from podpatch.core.fleet.notices import Notice, notices
+from podpatch.core.fleet.stages import stages
 from podpatch.core.fleet.status import (
     FAILURES,
     IN_PROGRESS,
@@ -20,7 +21,7 @@ from podpatch.core.fleet.status import (
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.fleet.summary import halts, summary
 from podpatch.core.report import State
-from podpatch.core.terminal import counted, natural_key, one_line, printable, table
+from podpatch.core.terminal import counted, natural_key, one_line, printable, table, time_left
 
 MAX_NOTICES = 6
 DETAILED_GROUPS = 5  # after these, a state gets only its count and its most common reason
@@ -44,11 +45,17 @@ def screen(fleet: Fleet, suggest: Suggestions) -> list[Line]:
     return [*lines, Line(""), Line(summary(fleet), "green" if fleet.ok else None)]
 
 
-verdict = summary  # temporary alias
-
-
 def tally(fleet: Fleet) -> str:
-    return ", ".join(f"{count:,} {state}" for state, count in fleet.counts.items()) or "no nodes"
+    """The progress in one line, with the canary or the stage that the rollout is waiting for."""
+    parts = [", ".join(f"{count:,} {state}" for state, count in fleet.counts.items()) or "no nodes"]
+    if canary := fleet.state.canary:
+        parts.append(f"canary {canary.attempt.node}{time_left(canary.attempt.until, fleet.now)}")
+    elif all_stages := stages(fleet):
+        stage = all_stages[fleet.state.stage]
+        parts.append(f"{stage.name} is {stage.state.replace('-', ' ')}{time_left(stage.bake_until, fleet.now)}")
+    if fleet.operator.freeze:
+        parts.append(f"all nodes are frozen{time_left(fleet.operator.freeze.until, fleet.now)}")
+    return printable("; ".join(parts))
 
 
 def _rollout(fleet: Fleet, suggest: Suggestions) -> Iterator[Line]:
@@ -56,6 +63,10 @@ def _rollout(fleet: Fleet, suggest: Suggestions) -> Iterator[Line]:
         yield Line(one_line(halt.headline) + ".", "red")
         yield from details("; ".join(halt.change_summary), halt.log_tail, halt.commands)
     yield from notice_lines(list(notices(fleet, suggest)))
+    for stage in [] if fleet.ok else stages(fleet):
+        yield Line(printable(f"S{stage.name[1:]}: {stage.progress}"), "green" if stage.state == "done" else None)
+        if stage.state == "baking":
+            yield from details("", "", [f"{suggest.podpatch('promote')}  # to open the next stage now"])
 
 
 def notice_lines(found: Sequence[Notice]) -> Iterator[Line]:
@@ -107,7 +118,8 @@ def details(text: str, log_tail: str = "", commands: Sequence[str] = ()) -> Iter
 def wide(fleet: Fleet) -> list[Line]:
     """One line for each node, by name."""
     nodes = sorted(fleet.nodes, key=lambda node: natural_key(node.name))
-    heading, *rows = table([("NODE", "STATE", "HEALTHY", "PATCHES", "SINCE", "REASON"), *map(_wide_row, nodes)])
+    cells = [("NODE", "STAGE", "STATE", "HEALTHY", "PATCHES", "SINCE", "REASON"), *map(_wide_row, nodes)]
+    heading, *rows = table(cells if fleet.rollout.strategy.stages else ((row[0], *row[2:]) for row in cells))
     return [Line(heading), *(Line(row, colour_of(node.state)) for row, node in zip(rows, nodes, strict=True))]
 
 
@@ -115,6 +127,7 @@ def _wide_row(node: NodeStatus) -> tuple[str, ...]:
     health = {pod.healthy for pod in node.pods}
     return (
         node.name,
+        str(node.observed.stage + 1),
         node.state,
         "no" if False in health else "yes" if health == {True} else "-",
         one_line(",".join(dict.fromkeys(name for pod in node.pods for name in pod.patches)), 60) or "-",

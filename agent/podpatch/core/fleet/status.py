@@ -17,8 +17,11 @@ from msgspec.structs import replace
 from podpatch.core import report
 from podpatch.core.cluster_view import Switch
 from podpatch.core.report import NodeReport, PodReport, State
-from podpatch.core.rollout.annotations import ChangeStatus, ReportAnnotation, Verdict, Verdicts
-from podpatch.core.rollout.operator_annotations import OperatorState
+from podpatch.core.rollout.annotations import ReportAnnotation, Verdict
+from podpatch.core.rollout.operator_annotations import OperatorState, read_operator_state
+from podpatch.core.rollout.state import RolloutState, rollout_state
+from podpatch.core.rollout.strategy import Strategy
+from podpatch.core.rollout.views import LeaseView
 from podpatch.core.terminal import natural_key
 
 
@@ -57,7 +60,11 @@ class DaemonSetStatus(Struct, frozen=True, kw_only=True):
     agents: int = 0
     updated: int = 0
     relay_only: bool = False
-    first: bool = False  # there is no earlier revision to go back to
+    strategy: Strategy = Strategy()
+    gitops_tool: str = ""
+    helm_release: tuple[str, str] | None = None
+    first: bool = False  # the DaemonSet has never been changed
+    previous: int | None = 0  # the revision to go back to. 0: not known. None: there is none
 
 
 class AgentPod(Struct, frozen=True, kw_only=True):
@@ -77,6 +84,7 @@ class ObservedNode(Struct, frozen=True, kw_only=True):
     leaving: bool = False
     switch: Switch = Switch.RUN  # its own or the cluster's, whichever is stronger
     operator: OperatorState = OperatorState()  # its own
+    stage: int = 0
     filtered_out: bool = False  # by `status -l`
     annotation: ReportAnnotation | None = None
     agent: AgentPod | None = None
@@ -89,8 +97,7 @@ class ObservedNode(Struct, frozen=True, kw_only=True):
     @property
     def has_old_agent(self) -> bool:
         """Whether its agent is from before freezes, stages and rollbacks."""
-        pods = self.annotation.report.pods if self.annotation else ()
-        return any(pod.patches and not (pod.desired_patches or pod.overrides) for pod in pods)
+        return self.annotation is not None and not self.annotation.agent_version
 
 
 class _StateReason(NamedTuple):
@@ -119,7 +126,7 @@ class Fleet(Struct, frozen=True, kw_only=True):
     nodes: tuple[NodeStatus, ...]  # the worst first, then by name
     filtered_out: tuple[NodeStatus, ...]  # by `status -l`; they still count toward a halt and the stages
     operator: OperatorState  # for all nodes
-    verdicts: Verdicts  # only of the changes that the DaemonSet asks for now
+    state: RolloutState
     now: datetime
 
     @property
@@ -132,21 +139,24 @@ class Fleet(Struct, frozen=True, kw_only=True):
         return [node for node in (*self.nodes, *self.filtered_out) if node.state != DerivedState.EXCLUDED]
 
     @property
+    def updated(self) -> list[NodeStatus]:
+        """The nodes whose agent has the DaemonSet's current patches."""
+        return [
+            it for it in self.nodes if (report := it.observed.annotation) and report.patches == self.rollout.patches
+        ]
+
+    @property
     def refusals(self) -> list[NodeStatus]:
-        """The nodes that refuse the DaemonSet's current patches."""
-        current = (
-            it for it in self.nodes if it.observed.annotation and it.observed.annotation.patches == self.rollout.patches
-        )
-        return [node for node in current if any(pod.state == State.REFUSED for pod in node.pods)]
+        return [node for node in self.updated if any(pod.state == State.REFUSED for pod in node.pods)]
 
     @property
     def stopped(self) -> bool:
         """Whether the rollout can't finish until somebody acts."""
-        return bool(self.failed_changes or self.refusals)
+        return self.state.halted or bool(self.refusals)
 
     @property
     def failed_changes(self) -> tuple[Verdict, ...]:
-        return tuple(it for it in self.verdicts.values() if it.status == ChangeStatus.FAILED)
+        return tuple({it.key: it.verdict for it in self.state.failures}.values())
 
     @property
     def counts(self) -> dict[DisplayState, int]:
@@ -160,7 +170,7 @@ class Fleet(Struct, frozen=True, kw_only=True):
     def ok(self) -> bool:
         rolled_out = self.rollout.observed and (self.rollout.updated >= self.rollout.agents or bool(self.filtered_out))
         up_to_date = bool(self.selected) and self.counts.keys() <= UP_TO_DATE
-        return rolled_out and up_to_date and self.switch == Switch.RUN and not self.failed_changes
+        return rolled_out and up_to_date and self.switch == Switch.RUN and not self.state.halted
 
     def staying_since(self, start: "Fleet") -> "Fleet":
         """Without the nodes that have joined since `start` or are leaving, unless no selected node would be left."""
@@ -171,23 +181,21 @@ class Fleet(Struct, frozen=True, kw_only=True):
         return next((it for it in choices if it.selected), self)
 
 
-def fleet_status(
-    rollout: DaemonSetStatus, nodes: Iterable[ObservedNode], operator: OperatorState, verdicts: Verdicts, now: datetime
-) -> Fleet:
+def fleet_status(rollout: DaemonSetStatus, nodes: Iterable[ObservedNode], lease: LeaseView, now: datetime) -> Fleet:
     statuses = sorted(
         (node_status(it, rollout) for it in nodes), key=lambda it: (_RANK[it.state], natural_key(it.name))
     )
     reports = [node.observed.annotation for node in statuses if node.observed.annotation]
     changes = {pod.change for it in reports if it.patches == rollout.patches for pod in it.report.pods}
     images = {pod.image for it in reports for pod in it.report.pods}
-    # The second clause is for a canary that died before it reported. A verdict on an image that no node runs is old.
-    current = {
-        key: it
-        for key, it in verdicts.items()
-        if key in changes or (it.patches == rollout.patches and it.image in images)
-    }
+    state = rollout_state(lease, rollout.patches, rollout.strategy, changes)
+    # A failure on an image that no node runs any more is history, unless it still holds a node back.
+    current = any(it.key in changes or it.verdict.image in images for it in state.failures)
+    if not (current or state.rolled_back or any(node.state == State.HELD for node in statuses)):
+        state = replace(state, failures=())
+    operator = read_operator_state(lease.annotations, lease.annotations, now)
     shown, hidden = (tuple(it for it in statuses if it.observed.filtered_out is out) for out in (False, True))
-    return Fleet(rollout=rollout, nodes=shown, filtered_out=hidden, operator=operator, verdicts=current, now=now)
+    return Fleet(rollout=rollout, nodes=shown, filtered_out=hidden, operator=operator, state=state, now=now)
 
 
 def node_status(node: ObservedNode, rollout: DaemonSetStatus) -> NodeStatus:
@@ -200,7 +208,8 @@ def node_status(node: ObservedNode, rollout: DaemonSetStatus) -> NodeStatus:
     elif rollout.relay_only or not node.annotation:
         states = [_StateReason(DerivedState.RELAYING, "nothing is patched"), *unready]
     else:
-        pods = tuple(map(_with_running_patches, node.annotation.report.pods))
+        pods = node.annotation.report.pods
+        pods = tuple(map(_with_running_patches, pods)) if node.has_old_agent else pods
         states = _reported_states(node.annotation.report)
         if node.annotation.patches == rollout.patches:
             states += _switch_states(node.switch, node.annotation.report) + unready
@@ -215,8 +224,6 @@ def node_status(node: ObservedNode, rollout: DaemonSetStatus) -> NodeStatus:
 
 def _with_running_patches(pod: PodReport) -> PodReport:
     """Agents of podpatch 0.1 list the desired patches as `patches`, whether or not they are on disk."""
-    if pod.desired_patches or pod.overrides:
-        return pod
     on_disk = pod.state in (State.PATCHED, State.WRITTEN)
     return replace(pod, patches=pod.patches if on_disk else (), desired_patches=pod.patches)
 

@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any
 
+from podpatch.core.fleet.stages import Stage, stages
 from podpatch.core.fleet.status import Fleet, NodeStatus
 from podpatch.core.report import Override, PodReport
 from podpatch.core.rollout.annotations import Verdict
@@ -12,15 +13,20 @@ JSON_VERSION = 1
 
 
 def fleet_json(fleet: Fleet) -> dict[str, Any]:
-    rollout = fleet.rollout
+    rollout, canary = fleet.rollout, fleet.state.canary
     return {
         "version": JSON_VERSION,
         "ok": fleet.ok,
         "switch": fleet.switch,
         **operator_json(fleet.operator),
         "rollout": {"observed": rollout.observed, "agents": rollout.agents, "updated": rollout.updated},
+        "rolledBack": fleet.state.rolled_back,
+        "rollback": _action_json(fleet.state.rollback),
+        "canary": canary
+        and {"node": canary.attempt.node, "pod": canary.verdict.pod, "until": time_json(canary.attempt.until)},
+        "stages": [_stage_json(it) for it in stages(fleet)],
         "counts": fleet.counts,
-        "condemned": [_failed_change_json(it) for it in fleet.failed_changes],
+        "condemned": [_failed_change_json(it, fleet) for it in fleet.failed_changes],
         "nodes": [node_json(node) for node in fleet.nodes],
     }
 
@@ -30,6 +36,7 @@ def node_json(node: NodeStatus, with_overrides: bool = False) -> dict[str, Any]:
         "name": node.name,
         "state": node.state,
         "reason": node.pod_and_reason,
+        "stage": node.observed.stage + 1,
         "gated": node.observed.tainted,
         **operator_json(node.observed.operator),
         "pods": [
@@ -58,8 +65,14 @@ def _action_json(action: OperatorAction | None) -> dict[str, Any] | None:
     return {name: time_json(value) if isinstance(value, datetime) else value for name, value in fields.items()}
 
 
-def _failed_change_json(change: Verdict) -> dict[str, Any]:
-    failures = [{"node": it.node, "result": it.result, "lastWords": it.log_tail} for it in change.failures]
+def _stage_json(stage: Stage) -> dict[str, Any]:
+    progress = {"nodes": stage.nodes, "upToDate": stage.up_to_date, "bakeUntil": time_json(stage.bake_until)}
+    return {"selector": stage.selector, "state": stage.state, **progress}
+
+
+def _failed_change_json(change: Verdict, fleet: Fleet) -> dict[str, Any]:
+    attempts = [it.attempt for it in fleet.state.failures if it.verdict is change]
+    failures = [{"node": it.node, "result": it.result, "lastWords": it.log_tail} for it in attempts]
     return {"pod": change.pod, "image": change.image, "failures": failures}
 
 

@@ -19,5 +19,8 @@ class Suggestions(NamedTuple):
     def kubectl(self, *words: str) -> str:
         return shlex.join(["kubectl", *self._flags(), *words])
 
+    def helm(self, *words: str) -> str:
+        return shlex.join(["helm", *words, *(it.replace("--context=", "--kube-context=", 1) for it in self._flags())])
+
     def _flags(self) -> list[str]:
         return [f"--{name}={value}" for name, value in self._asdict().items() if value]

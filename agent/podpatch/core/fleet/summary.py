@@ -1,23 +1,21 @@
 """What `status` and the hub say about the rollout as a whole."""
 
 from collections.abc import Iterator
+from itertools import groupby
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet.advice import after_a_failed_change
 from podpatch.core.fleet.status import UP_TO_DATE, Fleet
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.report import PodReport, State
-from podpatch.core.rollout.annotations import ChangeStatus
+from podpatch.core.rollout.annotations import AttemptResult, CanaryAttempt
+from podpatch.core.rollout.state import describe_failures
 from podpatch.core.terminal import counted, some_of
 
 SWITCH_WORDS = {Switch.PAUSE: "paused", Switch.REVERT: "reverted and paused", Switch.UNINSTALL: "being uninstalled"}
-_FAILURE_VERBS = {
-    "crashed": "crashed {}",
-    "unhealthy": "made {} fail its checks",
-    "not-started": "kept {} from starting",
-}
 
 
 class Halt(Struct, frozen=True, kw_only=True):
@@ -32,38 +30,37 @@ class Halt(Struct, frozen=True, kw_only=True):
 
 
 def halts(fleet: Fleet, suggest: Suggestions) -> Iterator[Halt]:
-    for key, verdict in fleet.verdicts.items():
-        if verdict.status != ChangeStatus.FAILED:
-            continue
+    """One for each change that has failed."""
+    for key, group in groupby(fleet.state.failures, key=lambda it: it.key):
+        first, *others = failures = list(group)
         pods = {node.name: pod for node in fleet.everywhere for pod in node.pods if pod.change == key}
-        first, *others = verdict.failures
-        pod = pods.get(first.node) or PodReport(pod=verdict.pod, state=State.HELD)
-        what = _FAILURE_VERBS.get(first.result, "failed for {}").format(verdict.pod)
-        also = f" It also failed on {some_of([it.node for it in others], 3)}." if others else ""
+        pod = pods.get(first.attempt.node) or PodReport(pod=first.verdict.pod, state=State.HELD)
+        # An older agent stores no patch names on the Lease.
+        named = first._replace(verdict=replace(first.verdict, names=first.verdict.names or pod.desired_patches))
+        sentences = [f"Rollout halted: {describe_failures([named])}{_health(pod, first.attempt)}."]
+        if others:
+            sentences.append(f"It also failed on {some_of([it.attempt.node for it in others], 3)}.")
         running = sum(it.state == State.PATCHED for it in pods.values())
-        total = counted(len(fleet.everywhere), "node")
-        failure = f"{_patch_names(pod.desired_patches)} {what} on {first.node}, {_health(pod)}"
+        sentences.append(f"{running:,} of {counted(len(fleet.everywhere), 'node')} run it.")
         yield Halt(
-            headline=f"Rollout halted: {failure}.{also} {running:,} of {total} run it.",
-            nodes=tuple(it.node for it in verdict.failures),
-            cause=pod.reason,
-            change_summary=pod.change_summary,
-            log_tail=next((it.log_tail for it in verdict.failures if it.log_tail), ""),
+            headline=" ".join(sentences),
+            nodes=tuple(it.attempt.node for it in failures),
+            cause=first.attempt.reason or pod.reason,
+            change_summary=first.verdict.summary or pod.change_summary,
+            log_tail=next((it.attempt.log_tail for it in failures if it.attempt.log_tail), ""),
             commands=after_a_failed_change(fleet, suggest),
         )
 
 
-def _patch_names(names: tuple[str, ...]) -> str:
-    quoted = some_of([f'"{name}"' for name in names], 3)
-    return "a change" if not names else f"patch {quoted}" if len(names) == 1 else f"a change to patches {quoted}"
-
-
-def _health(pod: PodReport) -> str:
+def _health(pod: PodReport, attempt: CanaryAttempt) -> str:
+    """From the node's latest report, since the Lease only knows how the attempt ended."""
+    if attempt.result in (AttemptResult.NOT_RECOVERED, AttemptResult.LOST, AttemptResult.FAILED_BAKE):
+        return f". {attempt.node} is healthy now" if pod.healthy else ""
     if pod.state == State.FAILED or pod.healthy is False:
-        return "which is still unhealthy"
+        return ", which is still unhealthy"
     if pod.state == State.ROLLED_BACK:
-        return "which rolled back and is healthy" if pod.healthy else "which rolled back"
-    return "whose health is not known yet"
+        return ", which rolled back and is healthy" if pod.healthy else ", which rolled back"
+    return ", whose health is not known yet"
 
 
 def summary(fleet: Fleet) -> str:
@@ -73,8 +70,8 @@ def summary(fleet: Fleet) -> str:
     good = sum(node.state in UP_TO_DATE for node in fleet.selected)
     none = f"the DaemonSet selects no node{' that matches' * bool(fleet.filtered_out)}"
     why = [f"{good:,} of {nodes} up to date" if fleet.selected else none]
-    if fleet.failed_changes:
-        why.append("the rollout is halted")
+    if fleet.state.halted:
+        why.append("the patches are rolled back" if fleet.state.rolled_back else "the rollout is halted")
     if fleet.refusals:
         why.append(f"the patches are refused on {counted(len(fleet.refusals), 'node')}")
     if fleet.switch != Switch.RUN:
