@@ -1,4 +1,4 @@
-# Turn on the API server's audit log on a kubeadm control plane. Use `podpatch apply` on one node at a time.
+# Turn on the API server's audit log on a kubeadm control plane. See docs/control-plane.md.
 apiVersion: podpatch/v1
 pod: kube-apiserver
 flags:

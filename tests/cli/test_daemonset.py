@@ -101,14 +101,12 @@ def test_a_risky_patch_is_printed_with_a_warning(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "words"),
     [
-        ("a.yaml", "apiVersion: podpatch/v1\npod: etcd\nflags: {log-level: debug}\n", "a.yaml:2: etcd must change one"),
-        ("kube-apiserver.yaml", "metadata: {labels: {a: b}}\n", "`podpatch apply` or `podpatch run`"),
         ("a.yaml", HEAD + "flags: {iptables-min-sync-period: 2}\n", "a.yaml:3: "),
         ("a.yaml", HEAD + "flags: {v: 2}\nhealth: {checks: ['tcp://kube-dns:53']}\n", "a.yaml:4: "),
         ("a.yaml", HEAD + "flag: {v: 2}\n", "Did you mean 'flags'?"),
         ("a.yaml", HEAD + "flags: {v: 2}\n#" + "$" * 33_000, "carries at most 65,536"),
     ],
-    ids=["etcd", "api-server", "flag", "check", "key", "size"],
+    ids=["flag", "check", "key", "size"],
 )
 def test_a_patch_that_would_fail_prints_nothing_to_apply(tmp_path, name, text, words):
     (tmp_path / name).write_text(text)

@@ -102,7 +102,7 @@ def test_an_unreachable_node_is_named_and_a_later_run_finishes(fleet):
 
 
 def test_nodes_whose_agent_cannot_do_it_get_revert_pods_in_turn(fleet, monkeypatch):
-    monkeypatch.setattr(removal, "agent_timeout", lambda spec: 0)
+    monkeypatch.setattr(removal, "agent_timeout", lambda spec, nodes: 0)
     fleet.node("crashing", agent="CrashLoopBackOff")
     fleet.node("cut-off", None)
     fleet.node("never-had-one", None, agent="ImagePullBackOff")

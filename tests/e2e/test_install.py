@@ -117,6 +117,7 @@ def test_an_agents_token_changes_only_what_is_podpatchs_on_its_own_node(cluster)
 
     assert created(annotations=dict.fromkeys(AGENT_ANNOTATIONS, "{}")) == "allowed"
     assert {created(annotations={key: "x"}) for key in OPERATOR_ANNOTATIONS} == {"refused"}
+    assert created(name="podpatch-control-plane") == "allowed"
     assert created(name="other") == created(ownerReferences=[OWNER]) == "refused"
     cluster.request("POST", LEASES, {"metadata": {"name": "podpatch"}})
     path = f"{LEASES}/podpatch"

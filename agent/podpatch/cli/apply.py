@@ -11,7 +11,7 @@ _force = click.option(
     "--force",
     is_flag=True,
     envvar="PODPATCH_FORCE",
-    help="Drop a one-way flag if need be, and include the pods that the DaemonSet manages.",
+    help="Drop a one-way flag if need be, restart with an etcd member down, and include the DaemonSet's pods.",
 )
 
 

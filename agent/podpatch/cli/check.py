@@ -13,7 +13,6 @@ from podpatch.cli.unified import echo_diff, summary_line, unified_diff
 from podpatch.core.fleet.forecast import PodForecast, forecast, unused_patches
 from podpatch.core.fleet.snapshot import BASES, MIRROR_NOTE
 from podpatch.core.terminal import counted, natural_key, printable, some_of
-from podpatch.install.control_plane import refuse_etcd_and_api_server
 from podpatch.manifest.pod import read_manifest
 from podpatch.node.patch_files import read_sources
 from podpatch.patch.document import load_patches
@@ -63,7 +62,6 @@ def check(
     """
     offline.refuse_stdin_twice(patch_paths, against)
     new, old = load_patches(read_sources(patch_paths)), load_patches(read_sources(against))
-    refuse_etcd_and_api_server(new)
     index = load_index(folder)
     named = {patch.pod for patch in (*new, *old)}
     files = {name: folder / BASES / name for group in index.groups for pod, name in group.pods.items() if pod in named}

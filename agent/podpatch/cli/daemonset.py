@@ -210,7 +210,6 @@ def daemonset(ctx: click.Context, /, patch_paths: tuple[Path, ...], **given: Any
       podpatch daemonset -p examples/faster-sync.yaml --image REGISTRY/podpatch:TAG | kubectl apply -f -
     """
     from podpatch.cli.offline import say
-    from podpatch.install.control_plane import refuse_etcd_and_api_server
     from podpatch.install.objects import install_yaml
     from podpatch.node.patch_files import read_sources
     from podpatch.patch.document import load_patches, skipped_files
@@ -220,7 +219,6 @@ def daemonset(ctx: click.Context, /, patch_paths: tuple[Path, ...], **given: Any
     _refuse_options_with_no_effect(ctx, settings)
     sources = read_sources(patch_paths)
     patches = load_patches(sources)
-    refuse_etcd_and_api_server(patches)
     text = install_yaml(sources, settings)
 
     for note in skipped_files(sources, patches):

@@ -97,6 +97,9 @@ def _run_to_the_end(agent: Agent) -> tuple[PodReport, ...]:
 
     def has_ended() -> bool:
         report, now = agent.loop.report, time.monotonic()
+        for pod in report.pods:
+            if pod.warning and (pod.pod not in last or last[pod.pod].warning != pod.warning):
+                say(f"Warning: {pod.warning}")
         last.update({pod.pod: pod for pod in report.pods})
         in_progress = [pod for pod in report.pods if pod.state in IN_PROGRESS]
         for pod in in_progress:

@@ -10,12 +10,16 @@ from podpatch.cli.unified import echo_diff, unified_diff
 from podpatch.core.cluster_view import ClusterView, Switch
 from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.changes import load
+from podpatch.core.pod.control_plane import is_one_node_at_a_time
 from podpatch.core.pod.desired import NodeConfig
+from podpatch.core.pod.etcd_status import EtcdStatus
+from podpatch.core.pod.listing import ManifestFile
 from podpatch.core.pod.preview import Preview, preview
 from podpatch.core.pod.state import NodeState
 from podpatch.core.report import State
 from podpatch.core.terminal import printable
 from podpatch.node import boot
+from podpatch.node.control_plane import wait_for_etcd_status
 from podpatch.node.folder import Folder
 from podpatch.node.store import Store
 from podpatch.patch.document import selects
@@ -56,10 +60,24 @@ def preview_node(settings: AgentSettings, sources: tuple[Source, ...], switch: S
         cluster=cluster,
         switch=switch,
         force=settings.force,
+        verify=settings.verify,
     )
+    folder = Folder(settings.manifests)
+    files = scan_pods(folder, state, config)
+    node = _preview_pods(files, state, config, {})
+    restarted = (it.file.manifest for it in node.pods.values() if it.restarts)
+    if settings.verify and not settings.force and any(map(is_one_node_at_a_time, restarted)):
+        etcd = wait_for_etcd_status(folder.manifests, lambda problem: say(f"Checking etcd's members: {problem}"))
+        return _preview_pods(files, state, config, etcd)
+    return node
+
+
+def _preview_pods(
+    files: Mapping[str, ManifestFile | Blocker], state: NodeState, config: NodeConfig, etcd: Mapping[str, EtcdStatus]
+) -> NodePreview:
     pods, blocked = {}, {}
-    for pod, file in scan_pods(Folder(settings.manifests), state, config).items():
-        result = file if isinstance(file, Blocker) else preview(state.pods.get(pod), file, config)
+    for pod, file in files.items():
+        result = file if isinstance(file, Blocker) else preview(state.pods.get(pod), file, config, etcd)
         if isinstance(result, Preview):
             pods[pod] = result
             continue

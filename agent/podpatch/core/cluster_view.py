@@ -32,6 +32,13 @@ class Approval(Struct, frozen=True):
     reason: str = ""
 
 
+class LockView(Struct, frozen=True):
+    """The control-plane lock, under which etcd and the API server restart."""
+
+    granted: bool = False
+    reason: str = "asking for the control-plane lock"  # why it is not
+
+
 class ClusterView(Struct, frozen=True, kw_only=True):
     labels: Mapping[str, str] | None = None  # None until the Node has been read; the loop then uses its cache
     allocatable: Mapping[str, str] | None = None  # the Node's status.allocatable
@@ -44,5 +51,6 @@ class ClusterView(Struct, frozen=True, kw_only=True):
     previous_patches: tuple[Source, ...] | None = None
     # Set while the rollout is rolled back: these replace the agent's own patches. Empty means no patches at all.
     rollback_patches: tuple[Source, ...] | None = None
+    lock: LockView = LockView()
     retries: str | None = None  # when this changes, the node forgets its failures
     resumed: str | None = None  # when this changes, a `revert` that was run on the node ends

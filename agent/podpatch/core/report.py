@@ -77,6 +77,8 @@ class PodReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     overrides: tuple[Override, ...] = ()
     since: str = ""  # when the manifest on disk was verified, in RFC 3339; for people only
     blocker: str = ""  # the name of the blocker that `reason` comes from
+    one_node_at_a_time: bool = False  # it runs etcd or an API server
+    warning: str = ""  # what the restart under way costs the cluster
     stable: bool = False  # no attempt is under way, and the pod works on the best patches that it may run now
     healthy: bool | None = None  # right now; None: not known yet, or the pod has no check
     change: str = ""  # the canary's key for the wanted patches on this pod and image

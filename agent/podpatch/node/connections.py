@@ -46,12 +46,13 @@ def connect(target: ProbeTarget) -> socket.socket:
 
 
 def http_get(target: ProbeTarget) -> tuple[int, bytes]:
-    """The status, and the body if that is kube-proxy's metrics or an error."""
+    """The status, and the body if that is a page of metrics or an error."""
     connection = http.client.HTTPConnection(target.host, target.port)
     with connect(target) as connection.sock:
         connection.request("GET", target.path, headers=dict(target.headers))
         with connection.getresponse() as response:
-            limit = MAX_ERROR_BODY if response.status >= 400 else MAX_METRICS if target.protocol == "sync" else 0
+            is_metrics = target.protocol in ("sync", "metrics")
+            limit = MAX_ERROR_BODY if response.status >= 400 else MAX_METRICS if is_metrics else 0
             return response.status, response.read(limit)
 
 

@@ -13,6 +13,7 @@ from podpatch.core.pod.actions import FileWrite
 from podpatch.core.pod.changes import parse
 from podpatch.core.pod.listing import BEING_WRITTEN, FolderEntry, ManifestFile, UnreadableFile
 from podpatch.errors import Refusal
+from podpatch.manifest.pod import Manifest
 from podpatch.node.atomic import replace_file
 
 KUBELET_LIMIT = 10 * 1024 * 1024
@@ -39,6 +40,11 @@ class Folder:
         self.link_folders: set[Path] = set()  # where symlinked manifests really are
         self._replaced: list[ReplacedFile] = []
         self._refused: dict[str, tuple[bytes, UnreadableFile]] = {}
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        """Those that the last scan could read."""
+        return [it.manifest for it in self.entries.values() if isinstance(it, ManifestFile)]
 
     def scan(self) -> dict[str, FolderEntry]:
         """Each file by name. Raises OSError if the folder can't be listed."""

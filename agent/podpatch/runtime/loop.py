@@ -6,13 +6,14 @@ import structlog
 from msgspec.structs import replace
 
 from podpatch.core.cluster_view import ClusterView, Switch
+from podpatch.core.control_plane_lock import LockNeed, lock_need
 from podpatch.core.pod.changes import parse
 from podpatch.core.pod.desired import NodeConfig
-from podpatch.core.pod.listing import ManifestFile
 from podpatch.core.pod.pod_report import node_report
 from podpatch.core.report import FAILURES, NodeReport, State
 from podpatch.errors import Refusal
 from podpatch.manifest.pod import Manifest
+from podpatch.node.control_plane import ControlPlaneMonitor
 from podpatch.node.folder import Folder
 from podpatch.node.store import FORCE
 from podpatch.patch.source import Source
@@ -31,6 +32,8 @@ class Loop:
         self.shared = SharedState(settings)
         self.report = NodeReport()
         self.has_run = False  # a pass has ended, so `report` says something
+        self.lock_need = LockNeed.ABSENT
+        self._control_plane = ControlPlaneMonitor(wake)
         self._wake = wake
         self._reconcilers: dict[str, PodReconciler] = {}
 
@@ -50,8 +53,7 @@ class Loop:
     def base_of(self, pod: str) -> Manifest | None:
         if state := self.shared.current.pods.get(pod):
             return parse(state.base, state.file)
-        files = (it for it in self.folder.entries.values() if isinstance(it, ManifestFile))
-        return next((it.manifest for it in files if it.manifest.name == pod), None)
+        return next((it for it in self.folder.manifests if it.name == pod), None)
 
     def close(self) -> None:
         self.folder.close()
@@ -88,7 +90,14 @@ class Loop:
             pod: self._reconcilers.get(pod) or PodReconciler(pod, self.settings, self.folder, self.shared, self._wake)
             for pod in files
         }
-        pods = tuple(self._reconcilers[pod].reconcile(file, config) for pod, file in files.items())
+        control_plane = self._control_plane
+        control_plane.follow(self.folder.manifests if config.verify else ())
+        pods = tuple(self._reconcilers[pod].reconcile(file, config, control_plane.etcd) for pod, file in files.items())
+        if control_plane.manifests:
+            control_plane.probe()
+            self.lock_need = lock_need(pods, self.shared.current.pods, works=control_plane.works)
+        else:
+            self.lock_need = LockNeed.ABSENT
         uninstalled = config.switch is Switch.UNINSTALL and all(it.state is State.REVERTED for it in pods)
         unsaved = self._save(forget=uninstalled)
         problem = (
@@ -99,7 +108,7 @@ class Loop:
         else:
             report = node_report(pods, problem, config, self.report)
             self._publish(replace(report, state_deleted=uninstalled and not unsaved))
-        return min([UNSETTLED if unsaved else IDLE, *(it.pause for it in self._reconcilers.values())])
+        return min([UNSETTLED if unsaved or self.lock_need is LockNeed.KEEP else IDLE, *(it.pause for it in self._reconcilers.values())])
 
     def _save(self, *, forget: bool) -> str:
         """Returns the error, if there is one. The pass still counts, since what is in memory stays."""

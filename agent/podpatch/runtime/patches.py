@@ -5,10 +5,9 @@ from pathlib import Path
 
 from podpatch.core.pod.changes import load
 from podpatch.errors import Refusal
-from podpatch.install.control_plane import refuse_etcd_and_api_server
 from podpatch.install.packing import unpack
 from podpatch.node import boot
-from podpatch.node.patch_files import read_sources
+from podpatch.node.patch_files import STDIN, read_sources
 from podpatch.patch.source import Source
 
 # An editor saves in several steps, and between them a patch is gone or half there.
@@ -17,10 +16,9 @@ RESCAN_SECONDS = 10
 
 
 class Patches:
-    def __init__(self, paths: Sequence[Path], packed: str = "", *, in_cluster: bool = False) -> None:
+    def __init__(self, paths: Sequence[Path], packed: str = "") -> None:
         self._paths = paths
         self._packed = packed
-        self._in_cluster = in_cluster
         self._sources: tuple[Source, ...] | Refusal = ()
         self.as_read: tuple[Source, ...] = ()  # good or bad
         self._rescan_at = 0.0
@@ -36,7 +34,7 @@ class Patches:
     @property
     def folders(self) -> set[Path]:
         """Where a change of the patches shows: beside a link, as in a mounted ConfigMap, and beside its target."""
-        places = {it for path in self._paths for it in (path.absolute(), path.resolve())}
+        places = {it for path in self._paths if path != STDIN for it in (path.absolute(), path.resolve())}
         return {path if path.is_dir() else path.parent for path in places}
 
     def touched(self) -> None:
@@ -47,13 +45,8 @@ class Patches:
             self.due = self._rescan_at = boot.uptime() + RESCAN_SECONDS if self._paths else float("inf")
             try:
                 self.as_read = read_sources(self._paths) if self._paths else unpack(self._packed)
-                self._sources = self._checked(self.as_read)
+                load(self.as_read)
+                self._sources = self.as_read
             except Refusal as refusal:
                 self._sources = refusal.with_traceback(None)
         return self._sources
-
-    def _checked(self, sources: tuple[Source, ...]) -> tuple[Source, ...]:
-        patches = load(sources)
-        if self._in_cluster:
-            refuse_etcd_and_api_server(patches)  # Helm and hand edits bypass the checks of `podpatch daemonset`
-        return sources

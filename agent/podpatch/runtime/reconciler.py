@@ -1,15 +1,19 @@
 """One pass over one pod: observe it, ask for the next action, save the state, and write the manifest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace as with_fields
 
+import structlog
 from msgspec.structs import replace
 
 from podpatch.core.pod import base
 from podpatch.core.pod.actions import Action
 from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.checks import check_in_force
+from podpatch.core.pod.control_plane import is_one_node_at_a_time, outage_warning
 from podpatch.core.pod.decide import after_internal_error, next_action
 from podpatch.core.pod.desired import NodeConfig, desired_for
+from podpatch.core.pod.etcd_status import EtcdStatus
 from podpatch.core.pod.listing import ManifestFile
 from podpatch.core.pod.observed import Observed
 from podpatch.core.pod.phases import Checking, Purpose, Soaking
@@ -22,6 +26,8 @@ from podpatch.node.folder import Folder
 from podpatch.node.monitor import Monitor
 from podpatch.runtime.node_state import SharedState, writing
 from podpatch.runtime.settings import AgentSettings
+
+log = structlog.get_logger()
 
 # Seconds until the next pass, unless something wakes the loop.
 JUST_STARTED = 0.01
@@ -46,13 +52,14 @@ class PodReconciler:
         self._boot = boot.boot_id()
         self._repairs = self._rollbacks = 0
         self._repair_cause = ""
+        self._warning = ""
         self._gap: float | None = None
         self._writable_for = ""  # the change for which this node has shown that it can write
 
-    def reconcile(self, file: ManifestFile | Blocker, config: NodeConfig) -> PodReport:
+    def reconcile(self, file: ManifestFile | Blocker, config: NodeConfig, etcd: Mapping[str, EtcdStatus | None]) -> PodReport:
         self.pause = UNSETTLED
         try:
-            report = self._without_manifest(file, config) if isinstance(file, Blocker) else self._act(file, config)
+            report = self._without_manifest(file, config) if isinstance(file, Blocker) else self._act(file, config, etcd)
         except Exception as error:  # one odd manifest must not stop the other pods, or keep the startup taint on
             reason = str(error) if isinstance(error, Refusal) else f"podpatch has failed on this manifest: {error!r}"
             report = blocked_report(self._pod, Blocker(State.UNREADABLE, reason), config)
@@ -75,18 +82,21 @@ class PodReconciler:
         self.pause = UNSETTLED if blocker.state in IN_PROGRESS else IDLE
         return blocked_report(self._pod, blocker, config)
 
-    def _act(self, file: ManifestFile, config: NodeConfig) -> PodReport:
+    def _act(self, file: ManifestFile, config: NodeConfig, etcd: Mapping[str, EtcdStatus | None]) -> PodReport:
         state = base.refresh(self._state, file, config, self._boot)
         if isinstance(state, Blocker):
             return self._blocked(state, config)
         desired = desired_for(state, config)
         check = check_in_force(file, state, desired)
-        observed = self._monitor.observe(file, state, check)
+        other_pods = self._shared.with_pod(self._pod, None).pods
+        observed = with_fields(self._monitor.observe(file, state, check), other_pods=other_pods, etcd=etcd)
         action = next_action(observed, desired)
         # The write comes first, so that working out the report does not delay a repair.
         failure = _write_error(lambda: self._apply(action, file))
         desired = desired_for(action.state, config) if action.state else desired
+        self._note_outage(action, observed)
         report = pod_report(observed, desired, action)
+        report = replace(report, one_node_at_a_time=is_one_node_at_a_time(file.manifest), warning=self._warning)
         if not failure and report.asks not in ("", REVERT, self._writable_for):
             failure = _write_error(lambda: self._check_writable(file))
         self._writable_for = "" if failure else report.asks or self._writable_for
@@ -95,6 +105,15 @@ class PodReconciler:
             attempt = action.state.attempt if action.state else None
             self._monitor.probe(check, attempt or state.attempt, every=max(0.1, self.pause * 0.9))
         return _blocked_by(failure, report)
+
+    def _note_outage(self, action: Action, observed: Observed) -> None:
+        """The warning is worked out at the write, since etcd says nothing of its members while it restarts."""
+        if not (self._state and self._state.attempt):
+            self._warning = ""
+        elif action.write and action.begins and not self._warning:
+            self._warning = outage_warning(observed.file.manifest, observed.etcd)
+            if self._warning:
+                log.warning("Possible outage", pod=self._pod, reason=self._warning)
 
     def _apply(self, action: Action, file: ManifestFile) -> None:
         if action.write:

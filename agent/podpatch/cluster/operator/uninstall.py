@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 from podpatch.cluster.operator import leftovers
@@ -11,7 +12,7 @@ from podpatch.cluster.operator.fleet import read_nodes
 from podpatch.cluster.operator.leftovers import NAMESPACE
 from podpatch.cluster.operator.polling import poll
 from podpatch.cluster.operator.switches import annotate_lease
-from podpatch.cluster.transport.api import DAEMONSET, PODS, Api
+from podpatch.cluster.transport.api import DAEMONSET, LEASES, PODS, Api
 from podpatch.cluster.transport.errors import ApiFailure, Conflict
 from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet import removal
@@ -21,7 +22,7 @@ from podpatch.core.rollout.operator_annotations import Pause, pause_patch
 from podpatch.core.terminal import counted, duration, one_line, some_of
 from podpatch.errors import Refusal
 from podpatch.install.objects import Settings, install_objects
-from podpatch.names import NAME, RELAY_ONLY
+from podpatch.names import CONTROL_PLANE_LEASE, NAME, RELAY_ONLY
 
 
 class Leftovers(NamedTuple):
@@ -64,8 +65,11 @@ class Uninstall:
         errors = {it.name: "no revert pod ran" if it.reachable else "the node is unreachable" for it in patched}
         if reachable := [it.name for it in patched if it.reachable]:
             say(f"Reverting {counted(len(reachable), 'node')} with a pod on each.")
+            holder = ((self._api.find(f"{LEASES}/{CONTROL_PLANE_LEASE}") or {}).get("spec") or {}).get("holderIdentity") or ""
+            control_plane = removal.control_plane_order(patched, holder)
+            others = [it for it in reachable if it not in control_plane]
             self._prepare_namespace()
-            for node, error in self._run_revert_pods(reachable):
+            for node, error in chain(self._revert_in_turn(control_plane, reachable), self._run_revert_pods(others)):
                 errors[node] = error
                 say(f"{node}: {one_line(error) or 'reverted'}")
         unreverted = {node: error for node, error in errors.items() if error}
@@ -82,7 +86,7 @@ class Uninstall:
         say(
             "Asked every node to revert. If this is interrupted, run it again, or go back with `podpatch resume --all`."
         )
-        shown, timeout = "", removal.agent_timeout(self._pod_spec)
+        shown, timeout = "", removal.agent_timeout(self._pod_spec, nodes)
         deadline = time.monotonic() + timeout
         for nodes in poll(self._nodes, timeout):
             if not (reverting := [it.name for it in nodes if removal.is_reverting(it, self._pause.force)]):
@@ -110,6 +114,18 @@ class Uninstall:
             self._api.create(NAMESPACE.rpartition("/")[0], self._defaults["Namespace"])
         with suppress(Conflict):  # a pod is refused until its service account exists
             self._api.create(f"{NAMESPACE}/serviceaccounts", {"metadata": {"name": "default"}})
+
+    def _revert_in_turn(self, nodes: Sequence[str], reachable: Sequence[str]) -> Iterator[tuple[str, str]]:
+        """Revert pods have no token to take the control-plane lock with, so this keeps its promise for them."""
+        failed = ""
+        for node in nodes:
+            if failed and not self._pause.force:
+                yield node, f"left patched, since etcd or the API server on {failed} may be down. --force reverts it"
+                continue
+            unreachable = [(node, "the node is unreachable")]
+            for _, error in self._run_revert_pods([node]) if node in reachable else unreachable:
+                failed = node if error else failed
+                yield node, error
 
     def _run_revert_pods(self, nodes: Sequence[str]) -> Iterator[tuple[str, str]]:
         """Yields each node with its error, or "". A tenth go at a time, since each loses its pod for a moment."""

@@ -1,5 +1,6 @@
 """The decisions of `uninstall`: which agents to wait for, which nodes need a revert pod, and what that pod is."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from podpatch.core.cluster_view import Switch
@@ -15,9 +16,20 @@ REVERT_SECONDS = 300  # for a node to restore its manifests and see the pods wor
 _CANNOT_START = ("ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")
 
 
-def agent_timeout(pod_spec: Json) -> float:
+def agent_timeout(pod_spec: Json, nodes: Sequence[ObservedNode]) -> float:
+    """Control-plane nodes revert one after another, and all others side by side."""
     spread = parse_duration(agent_option(pod_spec, "--spread"))
-    return UNINSTALL_WIDTH * (30 if spread is None else spread) + REVERT_SECONDS
+    return UNINSTALL_WIDTH * (30 if spread is None else spread) + max(1, sum(map(_restarts_alone, nodes))) * REVERT_SECONDS
+
+
+def control_plane_order(nodes: Sequence[ObservedNode], lock_holder: str) -> list[str]:
+    """Those that must revert one at a time. First the ones that may be down: the lock's holder and the unreachable."""
+    alone = (it for it in nodes if _restarts_alone(it) or it.name == lock_holder)
+    return [it.name for it in sorted(alone, key=lambda it: (it.reachable, it.name != lock_holder))]
+
+
+def _restarts_alone(node: ObservedNode) -> bool:
+    return node.annotation is not None and any(pod.one_node_at_a_time for pod in node.annotation.report.pods)
 
 
 def is_clean(node: ObservedNode) -> bool:

@@ -13,7 +13,8 @@ from podpatch.patch.target import flags_of
 from podpatch.programs.profiles import MetricsAddress, profile_of
 from podpatch.programs.values import last, parse_ip
 
-Protocol = Literal["sync", "http", "https", "tcp", "grpc"]  # sync: kube-proxy's metrics show a completed one
+# sync: kube-proxy's metrics show a completed one. metrics: etcd's, which are read but are not a check.
+Protocol = Literal["sync", "metrics", "http", "https", "tcp", "grpc"]
 
 # What a probe may find that a pod can do, beyond passing. If the old instance could, the new one must.
 SERVES_METRICS = "answer on its metrics port"

@@ -14,6 +14,7 @@ from podpatch.core.cluster_view import ApprovalStatus, Switch
 from podpatch.core.pod import blockers
 from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.changes import Candidate
+from podpatch.core.pod.control_plane import is_one_node_at_a_time
 from podpatch.core.pod.desired import Desired, NodeConfig
 from podpatch.core.pod.observed import Observed
 
@@ -101,4 +102,15 @@ def _kind(candidate: Candidate, observed: Observed, desired: Desired) -> Restart
         return RestartKind.NONE if in_force else RestartKind.IN_PLACE
     if must_leave_file(observed, desired.config) and (in_force or not is_target):
         return RestartKind.ROLLBACK
-    return RestartKind.REPAIR if in_force else RestartKind.CHANGE
+    return RestartKind.REPAIR if in_force or _may_bring_back(candidate, observed, desired) else RestartKind.CHANGE
+
+
+def _may_bring_back(candidate: Candidate, observed: Observed, desired: Desired) -> bool:
+    """The last verified patches on the new image of a control-plane pod that is down, as in a kubeadm upgrade.
+
+    They can't wait for a canary: an API server may need them to work at all, and the canary needs an API server.
+    """
+    approval = desired.config.approval_of(candidate)
+    halted = approval is not None and approval.status is ApprovalStatus.HALTED
+    was_good = observed.state.good is not None and candidate.change == desired.fallbacks[0].change != ""
+    return was_good and not halted and observed.is_down and is_one_node_at_a_time(observed.file.manifest)

@@ -1,14 +1,19 @@
 """What is true of one pod on its node right now, and the questions that the decisions ask about it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from podpatch.core.pod import base
 from podpatch.core.pod.changes import Candidate
 from podpatch.core.pod.checks import ProbeResult
+from podpatch.core.pod.etcd_status import EtcdStatus
 from podpatch.core.pod.ids import CandidateKey, Uid
 from podpatch.core.pod.listing import ManifestFile
 from podpatch.core.pod.state import Failure, PodState
+
+# Misses in a row, so that one slow answer does not pass for an outage.
+DOWN_MISSES = 3
 
 
 class PodInstance(NamedTuple):
@@ -39,6 +44,8 @@ class Observed:
     watched_since: float = 0  # by this process
     has_started: bool = False  # in this boot, so the kubelet is past its first moments
     unhealthy_since: float = 0  # when it last passed its checks, or its manifest last changed
+    other_pods: Mapping[str, PodState] = field(default_factory=dict)  # on this node, of either owner
+    etcd: Mapping[str, EtcdStatus | None] = field(default_factory=dict)  # of each member here; None until it is read
 
     # The file on disk.
 
@@ -104,6 +111,10 @@ class Observed:
     @property
     def any_problem(self) -> str | None:
         return self.problem or (self.probe and ("" if self.probe.passes else self.probe.detail))
+
+    @property
+    def is_down(self) -> bool:
+        return self.probe is not None and not self.probe.works and self.probe.misses >= DOWN_MISSES
 
     def is_unhealthy_for(self, seconds: float) -> bool:
         return bool(self.any_problem) and self.now - self.unhealthy_since >= seconds

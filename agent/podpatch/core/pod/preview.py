@@ -1,5 +1,6 @@
 """What `apply` or `revert` would do to a pod, worked out before anything is written."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from podpatch.core.pod import base
@@ -7,6 +8,7 @@ from podpatch.core.pod.actions import mode_of
 from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.changes import Candidate
 from podpatch.core.pod.desired import NodeConfig, desired_for
+from podpatch.core.pod.etcd_status import EtcdStatus
 from podpatch.core.pod.gate import blockers_of, restart_for
 from podpatch.core.pod.ids import Uid
 from podpatch.core.pod.listing import ManifestFile
@@ -24,7 +26,7 @@ class Preview(NamedTuple):
     removed: tuple[str, ...]  # the patches that are applied now, and would not be any more
 
 
-def preview(state: PodState | None, file: ManifestFile, config: NodeConfig) -> Preview | Blocker:
+def preview(state: PodState | None, file: ManifestFile, config: NodeConfig, etcd: Mapping[str, EtcdStatus]) -> Preview | Blocker:
     """Of the blockers, only a refusal is returned. The others are about the moment, and are waited for."""
     refreshed = base.refresh(state, file, config, state.boot if state else "")
     if isinstance(refreshed, Blocker):
@@ -33,7 +35,7 @@ def preview(state: PodState | None, file: ManifestFile, config: NodeConfig) -> P
     target = desired.target
     if isinstance(target, Blocker):
         return target
-    observed = Observed(now=0, state=refreshed, file=file, unused_uid=Uid(""))
+    observed = Observed(now=0, state=refreshed, file=file, unused_uid=Uid(""), etcd=etcd)
     blockers = blockers_of(restart_for(target, observed, desired))
     if refusal := next((it for it in blockers if it.state is State.REFUSED), None):
         return refusal

@@ -1,0 +1,77 @@
+"""Whether all members of an etcd cluster are up, from the metrics of one member, which need no client certificate.
+
+With one member of three down, /health still answers 200. Only the peer metrics show it, and it takes two of them:
+
+- etcd_network_active_peers is 0 for a peer that has gone. But it has no series for a peer that was down when this
+  member started, and it stays 0 for one that was removed from the cluster.
+- etcd_network_peer_round_trip_time_seconds counts the probes of each current member, up or down. The first is counted
+  5 s after the start, and the next ones at most 30 s apart.
+
+The flag --initial-cluster does not help: kubeadm lists only the members that existed when this one joined.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+# A disconnected peer that etcd has not probed for this long is not a member any more.
+REMOVED_SECONDS = 40
+# A problem that has lasted this long is not just a restart.
+LASTING_SECONDS = 60
+
+_HAS_LEADER = re.compile(r"^etcd_server_has_leader (\S+)$", re.MULTILINE)
+_ACTIVE = re.compile(r'^etcd_network_active_peers\{[^}\n]*Remote="(\w+)"[^}\n]*\} (\S+)$', re.MULTILINE)
+_PROBES = re.compile(r'^etcd_network_peer_round_trip_time_seconds_count\{[^}\n]*To="(\w+)"[^}\n]*\} (\S+)$', re.MULTILINE)
+
+
+class DisconnectedPeer(NamedTuple):
+    probes: str  # etcd's count of them
+    since: float  # when that count was first seen
+    still_probed: bool = False  # the count has moved, so the peer is a member
+
+
+class EtcdStatus(NamedTuple):
+    at: float
+    problem: str = ""  # empty if all members are up
+    lasting: bool = False  # waiting a little will not end the problem
+    problem_since: float = 0
+    has_leader: bool = False  # so this member counts towards the quorum
+    members: int = 0  # 0 if that is not known
+    disconnected: Mapping[str, DisconnectedPeer] = {}
+
+
+def read_etcd_status(metrics: str, now: float, last: EtcdStatus | None) -> EtcdStatus:
+    leader = _HAS_LEADER.search(metrics)
+    if leader is None:
+        return etcd_problem("this node's etcd serves no metrics of etcd's", now, last)
+    if leader[1] == "0":
+        return etcd_problem("this node's etcd member has no leader", now, last)
+    active, probes = dict(_ACTIVE.findall(metrics)), dict(_PROBES.findall(metrics))
+    connected = {peer for peer, value in active.items() if value != "0"}
+    if not connected <= probes.keys():
+        starting = etcd_problem("this node's etcd member has not probed all of its peers yet", now, last)
+        return starting._replace(has_leader=True)
+
+    before = last.disconnected if last else {}
+    disconnected = {
+        peer: _follow(before.get(peer), probes.get(peer, ""), now)
+        for peer in sorted((active.keys() | probes.keys()) - connected)
+    }
+    down = [peer for peer, it in disconnected.items() if now < it.since + REMOVED_SECONDS]
+    status = EtcdStatus(now)
+    if confirmed := [peer for peer in down if disconnected[peer].still_probed]:
+        status = etcd_problem(f"etcd member {confirmed[0]} is down", now, last)._replace(lasting=True)
+    elif down:
+        status = etcd_problem(f"etcd member {down[0]} is down, or was removed from the cluster", now, last)
+    return status._replace(has_leader=True, members=1 + len(connected) + len(down), disconnected=disconnected)
+
+
+def etcd_problem(problem: str, now: float, last: EtcdStatus | None) -> EtcdStatus:
+    since = last.problem_since if last and last.problem else now
+    return EtcdStatus(now, problem, now >= since + LASTING_SECONDS, since)
+
+
+def _follow(before: DisconnectedPeer | None, probes: str, now: float) -> DisconnectedPeer:
+    if before is None:
+        return DisconnectedPeer(probes, now)
+    return before if before.probes == probes else DisconnectedPeer(probes, now, still_probed=True)

@@ -1,0 +1,191 @@
+"""etcd and the API server as kubeadm runs them. A boot takes most of a minute, so each test is one long scenario.
+
+Each agent talks to the API server of its own node, which is the hardest case: it loses the API with every restart.
+"""
+
+import json
+import os
+import re
+import shlex
+import signal
+import socket
+import threading
+from contextlib import contextmanager, suppress
+
+from podpatch.cluster.agent.lock_client import LOCK_LEASE
+from tests.e2e.harness.agent import patch
+from tests.e2e.harness.kubeadm import KubeadmControlPlane, manifest_of, processes
+from tests.e2e.harness.outages import Outages
+from tests.e2e.harness.shell import PODPATCH, REPOSITORY, eventually, throughout
+
+ETCD, API_SERVER = PODS = ("etcd", "kube-apiserver")
+TIMES = {"timeout": "90s", "soak": "1s", "canary_soak": "1s"}
+SNAPSHOTS = patch(ETCD, name="snapshots", flags={"snapshot-count": 5000}, **TIMES)
+NO_PROFILING = patch(API_SERVER, name="no-profiling", flags={"profiling": False}, **TIMES)
+CRASHING = patch(API_SERVER, name="audit", flags={"audit-policy-file": "/etc/kubernetes/pki/absent.yaml"}, **TIMES)
+OPTIONS = ("--api-server=https://127.0.0.1:6443", "--max-unavailable=100%")
+
+
+def running(nodes):
+    return {(node.name, pod): set(processes(node, pod)) for node in nodes for pod in PODS}
+
+
+def runs(node, program, flag):
+    return any(flag in words for words in processes(node, program).values())
+
+
+def pod_status(node, pod):
+    return node.agent_status()["pods"].get(pod, {})
+
+
+def kill(node, program, how):
+    node.run("kill", f"-{how.name.removeprefix('SIG')}", *processes(node, program))
+
+
+def ask_any(plane, path):
+    """As a client with a list of all API servers would."""
+    for node in plane.nodes:
+        with suppress(OSError):
+            return json.loads(plane.request(node, path, timeout=5))
+    raise OSError(f"no API server answers {path}")
+
+
+def lock_holder(plane):
+    return ask_any(plane, LOCK_LEASE)["spec"].get("holderIdentity")
+
+
+def is_restarting(node):
+    try:
+        for port in (2379, 6443):
+            socket.create_connection((node.ip, port), timeout=10).close()
+    except OSError:
+        return True
+    return False
+
+
+@contextmanager
+def one_node_at_a_time(plane):
+    """Fails if two nodes restart at once, if one does without the lock, or if a client finds no API server."""
+    seen, ended = set(), threading.Event()
+
+    def watch():
+        while not ended.wait(0.25):
+            if restarting := tuple(node.name for node in plane.nodes if is_restarting(node)):
+                with suppress(OSError):
+                    seen.add((restarting, lock_holder(plane)))
+
+    def serves():
+        ended.wait(0.2)
+        return ask_any(plane, "/api/v1/namespaces/default")  # a quorum read from etcd
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    with Outages(serves) as outages:
+        watcher.start()
+        try:
+            yield seen
+        finally:
+            ended.set()
+            watcher.join()
+    assert all(restarting == (holder,) for restarting, holder in seen), seen
+    assert outages.answered
+    assert outages.lengths == []
+
+
+def test_three_control_plane_nodes_change_one_at_a_time(cluster):
+    plane = KubeadmControlPlane(cluster)
+    first, second, third = nodes = plane.nodes
+
+    # Nothing restarts while a member hangs, from `apply` or from the DaemonSet.
+    before = running(nodes)
+    kill(third, ETCD, signal.SIGSTOP)
+    eventually(lambda: re.search(r"active_peers\S+ 0", first.get("http://127.0.0.1:2381/metrics")), "a lost peer")
+    refused = first.apply(SNAPSHOTS, f"--state={first.folder}/state", check=False)
+    assert refused.returncode == 2, refused
+    assert re.search(r"etcd member \w+ is down", refused.stderr)
+    eventually(lambda: cluster.install([SNAPSHOTS, NO_PROFILING], *OPTIONS))
+
+    def all_blocked():
+        return all(pod_status(it, pod).get("blocker") == "etcd-member-down" for it in (first, second) for pod in PODS)
+
+    eventually(all_blocked)
+    throughout(4, lambda: running(nodes) == before, every=0.5)
+    kill(third, ETCD, signal.SIGCONT)
+    eventually(lambda: plane.request(third, "/readyz"))
+
+    # The rollout goes on by itself. The second node to restart its API server loses its agent in mid-change.
+    def with_new_api_manifest():
+        return [node for node in nodes if "--profiling=false" in manifest_of(node, API_SERVER).read_text()]
+
+    with one_node_at_a_time(plane) as restarts:
+        (canary,) = eventually(with_new_api_manifest, timeout=180)
+        (holder,) = eventually(lambda: set(with_new_api_manifest()) - {canary}, timeout=180)
+        kill(holder, "podpatch", signal.SIGSTOP)
+        others = [node for node in nodes if node is not holder]
+        before = running(others)
+        throughout(12, lambda: lock_holder(plane) == holder.name and running(others) == before, every=0.5)
+        kill(holder, "podpatch", signal.SIGKILL)
+        for node in nodes:
+            for pod in PODS:
+                node.wait_for("patched", pod=pod, timeout=180)
+    assert {holder for _, holder in restarts} == {node.name for node in nodes}
+    assert all(runs(it, ETCD, "--snapshot-count=5000") and runs(it, API_SERVER, "--profiling=false") for it in nodes)
+    cluster.rollout()
+
+    # A flag that crashes the API server stops at one node, which rolls back with no API and then reports.
+    before = running(nodes)
+    with one_node_at_a_time(plane):
+        cluster.install([SNAPSHOTS, NO_PROFILING, CRASHING], *OPTIONS)
+        eventually(
+            lambda: sorted(str(it.state(API_SERVER)) for it in nodes) == ["held", "held", "rolled-back"], timeout=180
+        )
+        eventually(lambda: not lock_holder(plane), "the lock's release")
+    (failed,) = (node for node in nodes if node.state(API_SERVER) == "rolled-back")
+    assert [key for key, ids in running(nodes).items() if ids != before[key]] == [(failed.name, API_SERVER)]
+    eventually(lambda: "absent.yaml" in cluster.podpatch("status", check=False).stdout)
+
+    # An upgrade's new manifest gets the last verified patches again, though the rollout is halted.
+    upgraded = next(node for node in nodes if node is not failed)
+    plane.upgrade_api_server(upgraded)
+
+    def is_patched_again():
+        status = pod_status(upgraded, API_SERVER)
+        return status["image"].endswith(plane.next_version) and status.get("patches") and status.get("stable")
+
+    eventually(is_patched_again, timeout=180)
+    assert plane.next_version in manifest_of(upgraded, API_SERVER).read_text()
+    assert runs(upgraded, API_SERVER, "--profiling=false")
+    eventually(lambda: not lock_holder(plane), "the lock's release")
+
+    with one_node_at_a_time(plane):
+        cluster.podpatch("uninstall", "--yes", timeout=400)
+    for node in nodes:
+        assert {pod: manifest_of(node, pod).read_text() for pod in PODS} == node.provided
+
+
+def test_a_single_control_plane_node_restarts_with_a_warning(cluster):
+    plane = KubeadmControlPlane(cluster, size=1)
+    (node,) = plane.nodes
+
+    # The example unit's command line, with the example modes.
+    unit = (REPOSITORY / "examples/deploy/podpatch.service").read_text()
+    command = shlex.split(re.search(r"^ExecStart=(.*)", unit, re.MULTILINE)[1])
+    manifest_of(node, API_SERVER).chmod(0o644)
+    before = running([node])
+    node.write("/etc/podpatch/mode.yaml", patch(API_SERVER, mode="0600", **TIMES))
+    node.write("/etc/podpatch/etcd.yaml", SNAPSHOTS)
+    service = node.start("agent", *command, env=os.environ | {"PATH": f"{PODPATCH.parent}:{os.environ['PATH']}"})
+    eventually(lambda: service.check() and node.get("http://127.0.0.1:19250/readyz"), timeout=120)
+    assert runs(node, ETCD, "--snapshot-count=5000")
+    assert "etcd has a single member" in service.output()
+    assert manifest_of(node, API_SERVER).stat().st_mode & 0o777 == 0o600
+    assert running([node])[node.name, API_SERVER] == before[node.name, API_SERVER]
+    assert service.stop() == 0
+
+    assert "Warning: etcd has a single member" in node.podpatch("revert", "--forget").stderr
+
+    # A patch that takes the only API server away, without a crash, is not excused by the outage that it causes.
+    eventually(lambda: cluster.get("/readyz"))
+    cluster.install(patch(API_SERVER, flags={"secure-port": 6444}, timeout="20s"), *OPTIONS)
+    node.wait_for("rolled-back", pod=API_SERVER, timeout=180)
+    eventually(lambda: "Rollout halted" in cluster.podpatch("status", check=False).stdout)
+    assert not runs(node, API_SERVER, "--secure-port=6444")
