@@ -80,9 +80,9 @@ spec:
   - {name: after, expression: dyn(object.metadata)}
   - {name: writable, expression: "['podpatch/verdicts', 'podpatch/rollouts']"}
   validations:
-  - message: A podpatch agent may write only the Lease podpatch.
+  - message: A podpatch agent may write only the Leases podpatch and podpatch-control-plane.
     reason: Forbidden
-    expression: object.metadata.name == 'podpatch'
+    expression: object.metadata.name in ['podpatch', 'podpatch-control-plane']
   # An owner reference would have the garbage collector delete the Lease, and the operator's annotations with it.
   - message: A podpatch agent may change no metadata but the annotations podpatch/verdicts and podpatch/rollouts.
     reason: Forbidden

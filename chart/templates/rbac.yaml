@@ -39,6 +39,8 @@ rules:
 # The canary's Lease. RBAC can't hold `create` to a name; the policy does.
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [podpatch], verbs: [get, list, watch, patch]}
+# The lock under which etcd and the API server restart.
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [podpatch-control-plane], verbs: [get, patch]}
 # The last good patches, for a node that joins during a halted rollout.
 - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
 ---

@@ -105,7 +105,9 @@ def test_nothing_restarts_while_a_member_is_down(node):
     node.sources = SNAPSHOTS + VERBOSE
     node.run(60)
     assert node.restarts == NONE
-    assert {it.reason for it in node.loop.report.pods} == {"waiting for all etcd members to be up: etcd member c3 is down"}
+    assert {it.reason for it in node.loop.report.pods} == {
+        "waiting for all etcd members to be up: etcd member c3 is down"
+    }
     assert not any(it.asks for it in node.loop.report.pods), "a canary that waits would hold up every other change"
     node.peers["c3"] = 1
     assert node.settle() == "patched"
@@ -140,7 +142,9 @@ def test_a_mode_needs_neither_the_lock_nor_all_members(node):
     for _ in range(40):
         node.tick()
         needs.add(node.loop.lock_need)
-    assert [(it.state, node.files[it.pod].stat().st_mode & 0o777) for it in node.loop.report.pods] == [("patched", 0o600)] * 2
+    assert [(it.state, node.files[it.pod].stat().st_mode & 0o777) for it in node.loop.report.pods] == [
+        ("patched", 0o600)
+    ] * 2
     assert (node.restarts, needs) == (NONE, {LockNeed.RELEASE})
 
 

@@ -144,7 +144,7 @@ def run(
     from podpatch.runtime.patches import Patches
     from podpatch.runtime.settings import AgentSettings
 
-    patches = Patches(patch_paths, os.environ.get(names.PATCHES_VARIABLE, ""), in_cluster=bool(node_name))
+    patches = Patches(patch_paths, os.environ.get(names.PATCHES_VARIABLE, ""))
     agent = Agent(AgentSettings(**settings, owner=Owner.DAEMONSET if node_name else Owner.LOCAL), patches)
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: agent.stop())

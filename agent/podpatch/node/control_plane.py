@@ -3,7 +3,8 @@
 import http.client
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from podpatch.core.pod.checks import ProbeTarget, check_for
@@ -21,7 +22,7 @@ STALE_SECONDS = 3
 class ControlPlaneHealth(NamedTuple):
     at: float = -STALE_SECONDS
     manifests: tuple[Manifest, ...] = ()
-    etcd: dict[str, EtcdStatus] = {}
+    etcd: Mapping[str, EtcdStatus] = MappingProxyType({})
     works: bool = False
 
 
@@ -55,7 +56,9 @@ class ControlPlaneMonitor:
         try:
             targets = {it.name: target for it in manifests if (target := etcd_metrics_of(it))}
             etcd = {pod: probe_etcd(target, last.etcd.get(pod)) for pod, target in targets.items()}
-            self._last = ControlPlaneHealth(at, manifests, etcd, all(run_check(check_for(it)).works for it in manifests))
+            self._last = ControlPlaneHealth(
+                at, manifests, etcd, all(run_check(check_for(it)).works for it in manifests)
+            )
         finally:
             self._probing = False
         if _summary(self._last) != _summary(last) or at > last.at + STALE_SECONDS:

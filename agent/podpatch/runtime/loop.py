@@ -108,7 +108,12 @@ class Loop:
         else:
             report = node_report(pods, problem, config, self.report)
             self._publish(replace(report, state_deleted=uninstalled and not unsaved))
-        return min([UNSETTLED if unsaved or self.lock_need is LockNeed.KEEP else IDLE, *(it.pause for it in self._reconcilers.values())])
+        return min(
+            [
+                UNSETTLED if unsaved or self.lock_need is LockNeed.KEEP else IDLE,
+                *(it.pause for it in self._reconcilers.values()),
+            ]
+        )
 
     def _save(self, *, forget: bool) -> str:
         """Returns the error, if there is one. The pass still counts, since what is in memory stays."""

@@ -56,10 +56,14 @@ class PodReconciler:
         self._gap: float | None = None
         self._writable_for = ""  # the change for which this node has shown that it can write
 
-    def reconcile(self, file: ManifestFile | Blocker, config: NodeConfig, etcd: Mapping[str, EtcdStatus | None]) -> PodReport:
+    def reconcile(
+        self, file: ManifestFile | Blocker, config: NodeConfig, etcd: Mapping[str, EtcdStatus | None]
+    ) -> PodReport:
         self.pause = UNSETTLED
         try:
-            report = self._without_manifest(file, config) if isinstance(file, Blocker) else self._act(file, config, etcd)
+            report = (
+                self._without_manifest(file, config) if isinstance(file, Blocker) else self._act(file, config, etcd)
+            )
         except Exception as error:  # one odd manifest must not stop the other pods, or keep the startup taint on
             reason = str(error) if isinstance(error, Refusal) else f"podpatch has failed on this manifest: {error!r}"
             report = blocked_report(self._pod, Blocker(State.UNREADABLE, reason), config)

@@ -102,9 +102,9 @@ spec:
   - {name: after, expression: dyn(object.metadata)}
   - {name: writable, expression: "['podpatch/verdicts', 'podpatch/rollouts']"}
   validations:
-  - message: A podpatch agent may write only the Lease podpatch.
+  - message: A podpatch agent may write only the Leases podpatch and podpatch-control-plane.
     reason: Forbidden
-    expression: object.metadata.name == 'podpatch'
+    expression: object.metadata.name in ['podpatch', 'podpatch-control-plane']
   # An owner reference would have the garbage collector delete the Lease, and the operator's annotations with it.
   - message: A podpatch agent may change no metadata but the annotations podpatch/verdicts and podpatch/rollouts.
     reason: Forbidden
@@ -164,6 +164,8 @@ rules:
 # The canary's Lease. RBAC can't hold `create` to a name; the policy does.
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [podpatch], verbs: [get, list, watch, patch]}
+# The lock under which etcd and the API server restart.
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [podpatch-control-plane], verbs: [get, patch]}
 # The last good patches, for a node that joins during a halted rollout.
 - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
 ---

@@ -13,8 +13,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from podpatch.cluster.agent.connection import Connection
+from podpatch.cluster.agent.lock_client import LockClient
 from podpatch.cluster.transport.access import SERVICE_ACCOUNT
+from podpatch.cluster.transport.api import connect_in_cluster
 from podpatch.core.cluster_view import ClusterView
+from podpatch.core.control_plane_lock import LockNeed
 from podpatch.core.report import NodeReport
 from podpatch.core.rollout.planner import Planner, PlannerInput, RolloutPlan
 from podpatch.core.rollout.views import AgentConfig
@@ -34,11 +37,13 @@ class ClusterClient:
         self._server = api_server
         self._account = account
         self._connection: Connection | None = None
+        self._control_plane_lock = LockClient(config.node, lambda: connect_in_cluster(self._server, account), wake)
 
     def start(self) -> None:
         self._connection = Connection(self._planner, self._update, self._server, self._account)
 
     def stop(self) -> None:
+        self._control_plane_lock.stop()
         if self._connection:
             self._connection.close()
             self._connection = None
@@ -46,13 +51,14 @@ class ClusterClient:
     def use_server(self, url: str) -> None:
         changed, self._server = url != self._server, url
         if changed and self._connection:
-            self.stop()
+            self._connection.close()
             self.start()
 
     def view(self) -> ClusterView:
-        return self._view
+        return replace(self._view, lock=self._control_plane_lock.view())
 
-    def publish(self, report: NodeReport) -> None:
+    def publish(self, report: NodeReport, lock_need: LockNeed = LockNeed.ABSENT) -> None:
+        self._control_plane_lock.update(lock_need, api_reachable=self._view.api_reachable is True)
         if report != self._inputs.report:
             with self._lock:
                 self._inputs = replace(self._inputs, report=report)

@@ -105,6 +105,8 @@ class LockClient:
             api.patch(LOCK_LEASE, {"metadata": {"resourceVersion": lease["metadata"]["resourceVersion"]}, "spec": spec})
         else:
             metadata = {"name": CONTROL_PLANE_LEASE, "labels": {"app.kubernetes.io/name": NAME}}
-            api.create(LEASES, {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec})
+            api.create(
+                LEASES, {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}
+            )
         log.info("acquired the control-plane lock" if wanted else "released the control-plane lock")
         return wanted

@@ -6,11 +6,11 @@ from podpatch.cluster.operator.description import NODE_EVENTS
 from podpatch.cluster.operator.fleet import AGENTS, read_agents
 from podpatch.cluster.operator.polling import poll
 from podpatch.cluster.operator.switches import annotate_node, on_each, remove_taint
-from podpatch.cluster.transport.api import DAEMONSET, LEASES, LEASE, NODES, PODS, Api, Query, node_path
+from podpatch.cluster.transport.api import DAEMONSET, LEASE, LEASES, NODES, PODS, Api, Query, node_path
 from podpatch.cluster.transport.errors import NotFound
 from podpatch.cluster.transport.objects import Node
 from podpatch.errors import Refusal
-from podpatch.names import CONTROL_PLANE_LEASE, CONDITION, NAME, REPORT_ANNOTATION
+from podpatch.names import CONDITION, CONTROL_PLANE_LEASE, NAME, REPORT_ANNOTATION
 
 NAMESPACE = f"/api/v1/namespaces/{NAME}"
 NAMESPACE_SECONDS = 120

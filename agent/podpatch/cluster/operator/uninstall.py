@@ -65,8 +65,8 @@ class Uninstall:
         errors = {it.name: "no revert pod ran" if it.reachable else "the node is unreachable" for it in patched}
         if reachable := [it.name for it in patched if it.reachable]:
             say(f"Reverting {counted(len(reachable), 'node')} with a pod on each.")
-            holder = ((self._api.find(f"{LEASES}/{CONTROL_PLANE_LEASE}") or {}).get("spec") or {}).get("holderIdentity") or ""
-            control_plane = removal.control_plane_order(patched, holder)
+            lock = self._api.find(f"{LEASES}/{CONTROL_PLANE_LEASE}") or {}
+            control_plane = removal.control_plane_order(patched, lock.get("spec", {}).get("holderIdentity", ""))
             others = [it for it in reachable if it not in control_plane]
             self._prepare_namespace()
             for node, error in chain(self._revert_in_turn(control_plane, reachable), self._run_revert_pods(others)):
@@ -86,7 +86,7 @@ class Uninstall:
         say(
             "Asked every node to revert. If this is interrupted, run it again, or go back with `podpatch resume --all`."
         )
-        shown, timeout = "", removal.agent_timeout(self._pod_spec, nodes)
+        shown, timeout = "", removal.agent_timeout(self._pod_spec, self._nodes())
         deadline = time.monotonic() + timeout
         for nodes in poll(self._nodes, timeout):
             if not (reverting := [it.name for it in nodes if removal.is_reverting(it, self._pause.force)]):

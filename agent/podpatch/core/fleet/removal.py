@@ -19,7 +19,9 @@ _CANNOT_START = ("ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "C
 def agent_timeout(pod_spec: Json, nodes: Sequence[ObservedNode]) -> float:
     """Control-plane nodes revert one after another, and all others side by side."""
     spread = parse_duration(agent_option(pod_spec, "--spread"))
-    return UNINSTALL_WIDTH * (30 if spread is None else spread) + max(1, sum(map(_restarts_alone, nodes))) * REVERT_SECONDS
+    return (
+        UNINSTALL_WIDTH * (30 if spread is None else spread) + max(1, sum(map(_restarts_alone, nodes))) * REVERT_SECONDS
+    )
 
 
 def control_plane_order(nodes: Sequence[ObservedNode], lock_holder: str) -> list[str]:

@@ -58,4 +58,8 @@ def _plain_http(url: str) -> ProbeTarget | None:
     except ValueError:
         return None
     # A variable, such as $(POD_IP), stands for one of the node's addresses.
-    return ProbeTarget("metrics", "" if "$" in host else host, port, "/metrics") if parts.scheme == "http" and port else None
+    return (
+        ProbeTarget("metrics", "" if "$" in host else host, port, "/metrics")
+        if parts.scheme == "http" and port
+        else None
+    )

@@ -21,7 +21,9 @@ LASTING_SECONDS = 60
 
 _HAS_LEADER = re.compile(r"^etcd_server_has_leader (\S+)$", re.MULTILINE)
 _ACTIVE = re.compile(r'^etcd_network_active_peers\{[^}\n]*Remote="(\w+)"[^}\n]*\} (\S+)$', re.MULTILINE)
-_PROBES = re.compile(r'^etcd_network_peer_round_trip_time_seconds_count\{[^}\n]*To="(\w+)"[^}\n]*\} (\S+)$', re.MULTILINE)
+_PROBES = re.compile(
+    r'^etcd_network_peer_round_trip_time_seconds_count\{[^}\n]*To="(\w+)"[^}\n]*\} (\S+)$', re.MULTILINE
+)
 
 
 class DisconnectedPeer(NamedTuple):

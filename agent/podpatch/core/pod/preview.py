@@ -26,7 +26,9 @@ class Preview(NamedTuple):
     removed: tuple[str, ...]  # the patches that are applied now, and would not be any more
 
 
-def preview(state: PodState | None, file: ManifestFile, config: NodeConfig, etcd: Mapping[str, EtcdStatus]) -> Preview | Blocker:
+def preview(
+    state: PodState | None, file: ManifestFile, config: NodeConfig, etcd: Mapping[str, EtcdStatus]
+) -> Preview | Blocker:
     """Of the blockers, only a refusal is returned. The others are about the moment, and are waited for."""
     refreshed = base.refresh(state, file, config, state.boot if state else "")
     if isinstance(refreshed, Blocker):
