@@ -6,7 +6,6 @@ import pytest
 from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Switch
-from podpatch.core.fleet.placement import Taint, belongs_on
 from podpatch.core.fleet.screen import WIDTH, screen
 from podpatch.core.fleet.status import (
     WORST_FIRST,
@@ -18,6 +17,7 @@ from podpatch.core.fleet.status import (
     node_status,
 )
 from podpatch.core.fleet.suggestions import Suggestions
+from podpatch.core.placement import Taint, belongs_on
 from podpatch.core.report import NodeReport, State
 from podpatch.core.rollout.annotations import CanaryAttempt, ReportAnnotation, Verdict
 from podpatch.core.rollout.views import LeaseView

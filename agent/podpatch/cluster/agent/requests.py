@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from podpatch.cluster.transport.api import LEASE, LEASES, NODES, Api, Json, node_path
 from podpatch.cluster.transport.objects import Node
-from podpatch.core.fleet.placement import belongs_on
+from podpatch.core.placement import belongs_on
 from podpatch.core.rollout.annotations import Rollouts, Verdicts, rfc3339, write_rollouts, write_verdicts
 from podpatch.core.rollout.canary import hold_seconds
 from podpatch.core.rollout.condition import NodeEvent

@@ -19,8 +19,8 @@ from podpatch.core.fleet.daemonset import (
     startup_taint,
     strategy_of,
 )
-from podpatch.core.fleet.placement import belongs_on
 from podpatch.core.fleet.status import AgentPod, DaemonSetStatus, Fleet, ObservedNode, fleet_status
+from podpatch.core.placement import belongs_on
 from podpatch.core.report import State
 from podpatch.core.rollout.annotations import read_report, sources_digest, switch_for
 from podpatch.core.rollout.operator_annotations import read_operator_state

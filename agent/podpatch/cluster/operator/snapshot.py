@@ -9,8 +9,8 @@ from podpatch.cluster.operator.switches import on_each
 from podpatch.cluster.transport.api import NODES, Api, Json
 from podpatch.cluster.transport.errors import NotFound
 from podpatch.cluster.transport.objects import Node
-from podpatch.core.fleet.placement import belongs_on
 from podpatch.core.fleet.snapshot import SnapshotBuilder
+from podpatch.core.placement import belongs_on
 from podpatch.errors import Refusal
 from podpatch.install.objects import Settings, install_objects
 from podpatch.names import NAME

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from podpatch.core.fleet.placement import Taint
+from podpatch.core.placement import Taint
 from podpatch.names import RELAY_ONLY
 
 OBJECT_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from podpatch.core.fleet.placement import AUTOPILOT_LABEL
+from podpatch.core.placement import AUTOPILOT_LABEL
 from podpatch.core.terminal import counted, some_of
 from podpatch.doctor.cluster.edits import do_edits_last, idle_daemonset
 from podpatch.doctor.cluster.kubectl_proxy import kubectl_proxies

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 from msgspec import Struct, field
 
 from podpatch.cluster.transport.objects import ApiStruct, Container, Node, ObjectMeta, OwnerReference, Pod, PodSpec
-from podpatch.core.fleet.placement import AUTOPILOT_LABEL
 from podpatch.core.fleet.suggestions import Suggestions
+from podpatch.core.placement import AUTOPILOT_LABEL
 from podpatch.doctor.finding import ReadFailure
 from podpatch.names import NAME, RELAY_ONLY
 from podpatch.patch.target import flags_of
