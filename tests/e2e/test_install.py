@@ -24,8 +24,8 @@ OPERATOR_ANNOTATIONS = {value for name, value in vars(operator_annotations).item
 
 
 def example(cluster, name):
-    text = (DEPLOY / name).read_text().replace("podpatch-ungate:0.1.0", "podpatch:0.1.0")
-    return text.replace("registry.invalid/podpatch:0.1.0", cluster.images.agent)
+    text = (DEPLOY / name).read_text().replace("podpatch-ungate:0.2.0", "podpatch:0.2.0")
+    return text.replace("registry.invalid/podpatch:0.2.0", cluster.images.agent)
 
 
 def outcome(cluster, token, method, path, body=None, kind="strategic-merge-patch+json"):
