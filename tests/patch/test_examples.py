@@ -16,7 +16,7 @@ from podpatch.patch.lint import patch_warnings
 from podpatch.patch.render import render
 from podpatch.patch.schema import HEALTH_KEYS, PATCH_KEYS
 from podpatch.patch.source import Source
-from tests.patch.samples import API_SERVER, ETCD, GKE, ROOT, control_plane, flags
+from tests.patch.samples import API_SERVER, ETCD, GKE, ROOT, control_plane, flags, patched
 
 BASES = [GKE, API_SERVER, ETCD, control_plane("kube-scheduler"), control_plane("kube-controller-manager")]
 
@@ -45,7 +45,11 @@ def test_a_shown_patch_does_what_it_says(source, validator):
     patch_warnings(patches)
     for patch in patches:
         (base,) = [base for base in BASES if base.name == patch.pod]
+        removed = [name for name, value in patch.flags.items() if value is None and name not in flags(base)]
+        for name in removed:  # so that there is something to remove
+            base = patched(f"flags: {{{name}: true}}", base=base).manifest
         result = render(base, [patch])
+        assert not flags(result.manifest).keys() & removed
         assert result.applied == (patch,)
         assert result.manifest.data != base.data or result.mode
         for name, value in patch.flags.items():

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 
 from podpatch.core.cluster_view import LockView
+from podpatch.core.pod.control_plane import LOCK_BLOCKER
 from podpatch.core.pod.phases import Purpose
 from podpatch.core.pod.state import PodState
 from podpatch.core.report import PodReport, State
@@ -16,8 +17,6 @@ from podpatch.names import CONTROL_PLANE_LEASE, NAME
 # A node keeps the lock for this long after its pods work and its API server answers. Load balancers take the server
 # back meanwhile, and a failure reaches the rollout's Lease before the next node can start.
 SETTLE_SECONDS = 5.0
-
-LOCK_BLOCKER = "control-plane-lock"
 
 
 class LockNeed(Enum):

@@ -122,6 +122,21 @@ def test_canary_for_earlier_patches_records_their_result():
     assert results(Me(lease=lease(me="trying"), report=fallback).first) == [("me", "passed")]
 
 
+@pytest.mark.parametrize("before", [{"me": "trying"}, {"canary": "passed"}])
+def test_first_failure_of_etcd_or_the_api_server_halts_the_rollout(before):
+    me = Me(lease=lease(**before), report=report(one_node_at_a_time=True))
+    failed = report(state=State.ROLLED_BACK, asks="", outcome=Outcome.UNHEALTHY, one_node_at_a_time=True)
+    written = me.at(5, report=failed).verdicts or me.at(10).verdicts
+    other = Me(AgentConfig("other"), lease=LeaseView(version="2", verdicts=written))
+    assert other.status(0) == ApprovalStatus.HALTED
+
+
+def test_canary_that_its_own_api_server_restart_cut_off_may_still_pass():
+    lost = LeaseView(version="1", verdicts={"k": replace(verdict(me="lost"), one_node_at_a_time=True)})
+    assert Me(AgentConfig("other"), lease=lost).status(0) == ApprovalStatus.WAIT
+    assert results(Me(lease=lost, report=report(PATCHED, one_node_at_a_time=True)).first) == [("me", "passed")]
+
+
 def test_node_that_was_given_up_on_may_explain_a_failure_but_not_claim_a_pass():
     assert Me(lease=lease(me="lost"), report=report(PATCHED)).at(30).verdicts is None
     crashed = report(state=State.ROLLED_BACK, asks="", outcome=Outcome.CRASHED, log_tail="oops")

@@ -74,6 +74,7 @@ class ClusterClient:
             inputs = self._inputs = replace(self._inputs, **changes)
             plan = self._planner.plan(inputs, time.monotonic(), datetime.now(UTC))
             changed, self._view = plan.view != self._view, plan.view
+            self._control_plane_lock.verdict_is_due = plan.verdicts is not None
         if changed:
             self._wake()
         return inputs, plan

@@ -34,6 +34,7 @@ class LockClient:
         self._holder = ""  # as last read while the lock was asked for
         self._error = ""
         self._may_hold = True  # an earlier agent may have taken it, or a write whose answer was lost
+        self.verdict_is_due = False  # the next node must not get the lock before it can see how the change went here
 
     def view(self) -> LockView:
         with self._mutex:
@@ -92,7 +93,9 @@ class LockClient:
         waits = self._need is LockNeed.ACQUIRE and holder not in ("", self._node)
         holder_exists = not waits or api.find(node_path(holder)) is not None
         with self._mutex:
-            settled = time.monotonic() >= self._idle_since + SETTLE_SECONDS
+            if self.verdict_is_due:
+                self._idle_since = max(self._idle_since, time.monotonic())
+            settled = not self.verdict_is_due and time.monotonic() >= self._idle_since + SETTLE_SECONDS
             wanted = next_holder(holder, self._node, self._need, settled=settled, holder_exists=holder_exists)
             if wanted == holder:
                 return holder

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.changes import Candidate
+from podpatch.core.pod.control_plane import LOCK_BLOCKER
 from podpatch.core.pod.desired import Desired
 from podpatch.core.pod.gate import Restart, first_blocker, must_leave_file, restart_for
 from podpatch.core.pod.observed import Observed
@@ -32,6 +33,9 @@ def choose(observed: Observed, desired: Desired) -> Choice:
     restart = restart_for(fallback, observed, desired)
     if (fallback_blocker := first_blocker(restart)) is None:
         return Choice(restart, blocker)
+    if blocker and fallback_blocker.name == LOCK_BLOCKER:
+        # The lock is requested by reporting its blocker, and a repair must not wait for the target's canary.
+        return Choice(None, fallback_blocker._replace(asks=fallback_blocker.asks or blocker.asks))
     # A node asks the cluster for one change at a time, and for the target as long as that may still come.
     if blocker and (blocker.asks or fallback_blocker.state is not State.WAITING):
         return Choice(None, blocker)

@@ -12,6 +12,8 @@ from podpatch.patch.fields import mappings
 from podpatch.patch.target import flags_of
 from podpatch.programs.values import last
 
+LOCK_BLOCKER = "control-plane-lock"
+
 
 @lru_cache(maxsize=32)  # each pass asks about every manifest on the node
 def is_one_node_at_a_time(manifest: Manifest) -> bool:

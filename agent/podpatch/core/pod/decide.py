@@ -7,11 +7,10 @@ from msgspec.structs import replace
 from podpatch.core.cluster_view import Switch
 from podpatch.core.pod import actions, base, handover, restore
 from podpatch.core.pod.actions import Action, FileWrite
-from podpatch.core.pod.blockers import kubelet_starting
 from podpatch.core.pod.changes import Candidate, parse, revert_target, revision_of
 from podpatch.core.pod.choose import choose
 from podpatch.core.pod.desired import Desired, desired_for
-from podpatch.core.pod.gate import Restart, RestartKind
+from podpatch.core.pod.gate import Restart, RestartKind, blockers_of
 from podpatch.core.pod.listing import ManifestFile
 from podpatch.core.pod.observed import LogTail, Observed
 from podpatch.core.pod.phases import (
@@ -29,7 +28,7 @@ from podpatch.core.pod.phases import (
 from podpatch.core.pod.results import record_failure, record_pass
 from podpatch.core.pod.state import PodState
 from podpatch.core.pod.transitions import next_phase
-from podpatch.core.report import Outcome
+from podpatch.core.report import Outcome, State
 from podpatch.manifest import stamp
 
 
@@ -130,8 +129,10 @@ def _converge(observed: Observed, desired: Desired, previous: bytes) -> Action:
     edit_is_ignored = observed.file_is_edited and base.has_generated_uid(observed.file, observed.state)
     if edit_is_ignored and desired.config.verify and not unverified:
         restart = Restart(RestartKind.REPAIR, desired.fallbacks[-1], observed, desired)
-        if not kubelet_starting.check(restart):
+        waits = next((it for it in blockers_of(restart) if it.state is State.WAITING), None)
+        if waits is None:
             return with_fields(actions.restart_for_edit(observed, desired), blocker=blocker)
+        blocker = waits
     return Action(observed.state, blocker=blocker)
 
 

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from podpatch.core.pod import restore
 from podpatch.core.pod.changes import parse
 from podpatch.core.pod.checks import ProbeResult, check_for
+from podpatch.core.pod.control_plane import is_one_node_at_a_time
 from podpatch.core.pod.observed import Observed, PodInstance
 from podpatch.core.pod.phases import (
     ActivePhase,
@@ -80,11 +81,16 @@ def _while_starting(
         return Checking(attempt, observed.now)
     if restore.is_handover(attempt):  # if the nudges don't help, the exact bytes are written all the same
         return Checking(attempt, observed.now) if observed.now >= deadline_of(phase) else phase
-    if api_reachable is False and (attempt.worked_before or attempt.passed_elsewhere or not attempt.change):
+    is_suspect = _may_cause_outage(attempt, observed)
+    known_good = attempt.worked_before or attempt.passed_elsewhere or not attempt.change
+    if api_reachable is False and known_good and not is_suspect:
         # While the API server hangs the kubelet starts no pod at all, so a rollback would gain nothing.
         phase = Starting(attempt)
     elif phase.old_stopped is None:
         phase = Starting(attempt, _when_old_instance_stops(attempt, observed))
+    elif api_reachable is False and is_suspect:
+        # The kubelet is late, but only this pod may be able to end the outage. So the wait has a limit.
+        phase = Starting(attempt, max(phase.old_stopped, min(observed.now, attempt.began + attempt.timeout)))
     if observed.now < max(deadline_of(phase), observed.watched_since + TAKEOVER_SECONDS):
         return phase
     why = "the node may not admit it (its requests or node selector), or the kubelet is stopped"
@@ -135,7 +141,7 @@ def _attribute(failed: Failed, attempt: Attempt, observed: Observed, api_reachab
     is_running = instance is not None and instance.started
     known_good = attempt.worked_before or not attempt.change
     first_time = observed.state.retried != attempt.key
-    if attempt.api_outage:
+    if attempt.api_outage and not _may_cause_outage(attempt, observed):
         if known_good and is_running:
             return Inconclusive("the API server was unreachable")
         # An untried change that runs may itself cut the node off, so it gets only one more attempt.
@@ -146,6 +152,11 @@ def _attribute(failed: Failed, attempt: Attempt, observed: Observed, api_reachab
     if api_reachable is None and worked_until_now and (is_running or first_time):
         return Inconclusive("the API server may be unreachable", None if is_running else failed)
     return failed
+
+
+def _may_cause_outage(attempt: Attempt, observed: Observed) -> bool:
+    """An outage of the API excuses no new change to etcd or the API server, since it may be that change's effect."""
+    return bool(attempt.change) and not attempt.worked_before and is_one_node_at_a_time(observed.file.manifest)
 
 
 def _is_overdue(phase: ActivePhase, observed: Observed) -> bool:

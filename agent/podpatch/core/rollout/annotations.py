@@ -191,6 +191,7 @@ class Verdict(Struct, frozen=True, kw_only=True, omit_defaults=True):
     image: str = ""
     patches: str = ""  # sources_digest() of the last agent to try it, unless that fell back on an earlier revision
     attempts: tuple[CanaryAttempt, ...] = ()  # oldest first; those after a pass are nodes that failed later
+    one_node_at_a_time: bool = False  # etcd or an API server. If an older agent drops it, a second node may try
     # For people only, since an older agent drops them.
     names: tuple[str, ...] = ()  # of the patches
     summary: tuple[str, ...] = ()  # after a failure: PodReport.change_summary
@@ -204,7 +205,7 @@ class Verdict(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def status(self) -> ChangeStatus:
-        if self._failed_as_canary or len(self.failures) >= 2:
+        if self._failed_as_canary or len(self.failures) >= 2 or self._failed_on_control_plane:
             return ChangeStatus.FAILED
         if any(attempt.result == AttemptResult.PASSED for attempt in self.attempts):
             return ChangeStatus.PASSED
@@ -218,6 +219,11 @@ class Verdict(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def _failed_as_canary(self) -> bool:
         failed = [attempt.result for attempt in self._canary_attempts if attempt.failed]
         return len(failed) >= 2 or AttemptResult.CRASHED in failed or AttemptResult.NOT_RECOVERED in failed
+
+    @property
+    def _failed_on_control_plane(self) -> bool:
+        """There, no second node is risked. A canary that went silent still holds the lock, and may yet pass."""
+        return self.one_node_at_a_time and any(it.result != AttemptResult.LOST for it in self.failures)
 
 
 Attempt = CanaryAttempt  # the former name

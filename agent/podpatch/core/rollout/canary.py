@@ -90,7 +90,9 @@ class Canary:
             result = _result(change, change in claimable) if change else None
             if change and result and result != own.result:
                 # A pass that comes after the node was given up on is not recorded: the change may have cut it off.
-                explains_loss = own.result == AttemptResult.LOST and change.failed
+                # etcd and the API server are the exception, since even a good restart of them can do that.
+                passed_late = change.pod.one_node_at_a_time and result == AttemptResult.PASSED
+                explains_loss = own.result == AttemptResult.LOST and (change.failed or passed_late)
                 if own.open or (explains_loss and result != AttemptResult.ROLLING_BACK):
                     return key, _swap(_described(verdict, change), own, _attempt(change, result, context))
             elif own.open and change and result:
@@ -218,6 +220,7 @@ def _with_attempt(change: ReportedChange, attempt: CanaryAttempt, context: Rollo
 
 def _described(verdict: Verdict, change: ReportedChange) -> Verdict:
     """Only a failure is worth the room that the flags take on the Lease."""
+    verdict = replace(verdict, one_node_at_a_time=change.pod.one_node_at_a_time)
     if not change.desired or (change.outcome == Outcome.PASSED and change.pod.healthy is not False):
         return verdict
     return replace(verdict, summary=tuple(clip(line, 120) for line in change.pod.change_summary[:5]))
