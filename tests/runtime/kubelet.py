@@ -89,6 +89,11 @@ class Kubelet:
         self.running, self._data, self._booted = None, b"", self.clock()
         self._free_at = self._retry_at = self.clock() + 2
 
+    def forget_old_pods(self):
+        """As the kubelet clears the log folders of pods that have ended."""
+        self.starts = [self.running]
+        self._runs = {self.running.uid: self._runs[self.running.uid]}
+
     @property
     def _crashes(self):
         return bool(self.running and (self.node_is_broken or CRASHES in self.running.command))

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from podpatch.runtime.metrics import CONTENT_TYPE, metrics_page
 from podpatch.runtime.server import Page, plain
 
 if TYPE_CHECKING:
@@ -30,8 +31,6 @@ def agent_pages(agent: "Agent", node_name: str) -> Pages:
         return Page(200, "application/json", json.dumps(body).encode() + b"\n")
 
     def metrics() -> Page:
-        from podpatch.runtime.metrics import CONTENT_TYPE, metrics_page  # only a node that is scraped pays for it
-
         return Page(200, CONTENT_TYPE, metrics_page(agent.loop.report, bool(agent.client and agent.client.tainted)))
 
     return {"/livez": livez, "/readyz": readyz, "/status": status, "/metrics": metrics}

@@ -1,62 +1,59 @@
-"""A node's report for Prometheus. The port is open to all, so no reason, log tail or manifest text appears here."""
+"""A node's report for Prometheus. The port is open to all, so no reason, log tail or manifest text appears here.
+
+The text format is written here because prometheus_client would take 1.5 MiB on every node. The tests read it back
+with that library's parser.
+"""
 
 from collections.abc import Iterator
-from typing import NamedTuple
-
-from prometheus_client.exposition import generate_latest
-from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from podpatch import __version__
 from podpatch.core.report import NodeReport, State
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
+# A name that ends in _total is a counter, and the others are gauges.
+HELP = {
+    "podpatch_build_info": "The agent's version.",
+    "podpatch_ready": "1 if the agent lets a rollout go on.",
+    "podpatch_problem": "1 if something stops the whole agent.",
+    "podpatch_gated": "1 if the node is under the startup taint.",
+    "podpatch_state": "1 for the state that the pod is in.",
+    "podpatch_blocked": "1 for the blocker that holds the pod's change back.",
+    "podpatch_healthy": "1 if the pod passes its check right now.",
+    "podpatch_contested": "1 if another writer keeps undoing the patches.",
+    "podpatch_repairs_total": "Times the manifest was patched again after drift.",
+    "podpatch_rollbacks_total": "Changes that failed and were undone.",
+    "podpatch_handover_gap_seconds": "From the last handover's first write until the pod worked.",
+}
+_LABEL_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
 
 def metrics_page(report: NodeReport, gated: bool) -> bytes:
-    return generate_latest(_Collector(report, gated))
+    lines = {
+        name: [f"# HELP {name} {text}\n", f"# TYPE {name} {'counter' if name.endswith('_total') else 'gauge'}\n"]
+        for name, text in HELP.items()
+    }
+    for name, labels, value in _samples(report, gated):
+        if value is not None:
+            pairs = ",".join(f'{key}="{text.translate(_LABEL_ESCAPES)}"' for key, text in sorted(labels.items()))
+            series = f"{name}{{{pairs}}}" if pairs else name
+            lines[name].append(f"{series} {float(value)}\n")
+    return "".join(line for family in lines.values() for line in family).encode()
 
 
-class _Collector(NamedTuple):
-    report: NodeReport
-    gated: bool
-
-    def collect(self) -> Iterator[Metric]:
-        build = GaugeMetricFamily("podpatch_build_info", "The agent's version.", labels=["version"])
-        build.add_metric([__version__], 1)
-        yield build
-        report = self.report
-        yield GaugeMetricFamily("podpatch_ready", "1 if the agent lets a rollout go on.", report.ready)
-        yield GaugeMetricFamily("podpatch_problem", "1 if something stops the whole agent.", bool(report.problem))
-        yield GaugeMetricFamily("podpatch_gated", "1 if the node is under the startup taint.", self.gated)
-
-        # Not `pod`, which a scrape adds for the agent's own.
-        by_pod = ["static_pod"]
-        state = GaugeMetricFamily("podpatch_state", "1 for the state that the pod is in.", labels=[*by_pod, "state"])
-        healthy = GaugeMetricFamily("podpatch_healthy", "1 if the pod passes its check right now.", labels=by_pod)
-        contested = GaugeMetricFamily(
-            "podpatch_contested", "1 if another writer keeps undoing the patches.", labels=by_pod
-        )
-        repairs = CounterMetricFamily(
-            "podpatch_repairs", "Times the manifest was patched again after drift.", labels=by_pod
-        )
-        rollbacks = CounterMetricFamily("podpatch_rollbacks", "Changes that failed and were undone.", labels=by_pod)
-        gap = GaugeMetricFamily(
-            "podpatch_handover_gap_seconds", "From the last handover's first write until the pod worked.", labels=by_pod
-        )
-        blocked = GaugeMetricFamily(
-            "podpatch_blocked", "1 for the blocker that holds the pod's change back.", labels=[*by_pod, "blocker"]
-        )
-        for pod in report.pods:
-            name = [pod.pod]
-            # One series, not one for each of the states, which on a large fleet would be most of the bill.
-            state.add_metric([*name, pod.state.value], 1)
-            contested.add_metric(name, pod.state == State.CONTESTED)
-            repairs.add_metric(name, pod.repairs)
-            rollbacks.add_metric(name, pod.rollbacks)
-            if pod.blocker:
-                blocked.add_metric([*name, pod.blocker], 1)
-            if pod.healthy is not None:
-                healthy.add_metric(name, pod.healthy)
-            if pod.gap_seconds is not None:
-                gap.add_metric(name, pod.gap_seconds)
-        yield from (state, blocked, healthy, contested, repairs, rollbacks, gap)
+def _samples(report: NodeReport, gated: bool) -> Iterator[tuple[str, dict[str, str], float | None]]:
+    """Each is a name, its labels, and its value or None for no series."""
+    yield "podpatch_build_info", {"version": __version__}, 1
+    yield "podpatch_ready", {}, report.ready
+    yield "podpatch_problem", {}, bool(report.problem)
+    yield "podpatch_gated", {}, gated
+    for pod in report.pods:
+        by_pod = {"static_pod": pod.pod}  # not `pod`, which a scrape adds for the agent's own
+        # One series, not one for each of the states, which on a large fleet would be most of the bill.
+        yield "podpatch_state", by_pod | {"state": pod.state.value}, 1
+        yield "podpatch_blocked", by_pod | {"blocker": pod.blocker}, 1 if pod.blocker else None
+        yield "podpatch_healthy", by_pod, pod.healthy
+        yield "podpatch_contested", by_pod, pod.state == State.CONTESTED
+        yield "podpatch_repairs_total", by_pod, pod.repairs
+        yield "podpatch_rollbacks_total", by_pod, pod.rollbacks
+        yield "podpatch_handover_gap_seconds", by_pod, pod.gap_seconds
