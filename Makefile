@@ -6,13 +6,14 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --generate-hashes --python-ver
 	--custom-compile-command "make lock"
 BENCHMARKS ?= $(filter-out _%,$(basename $(notdir $(sort $(wildcard benchmarks/*.py)))))
 
-.PHONY: help demo test lint e2e bench generate lock
+.PHONY: help demo test lint e2e chaos bench generate lock
 
 help:
 	@echo 'make demo      watch the agent at work in a temporary folder'
 	@echo 'make test      the quick tests'
 	@echo 'make lint      ruff, mypy and import-linter'
 	@echo 'make e2e       tests on a real cluster; needs root, Debian and micromamba. K8S=1.30 picks its version'
+	@echo 'make chaos     changes and faults at random on a real cluster; needs the same. SEED=1 MINUTES=30'
 	@echo 'make bench     the benchmarks; needs the same. BENCHMARKS=handover picks some'
 	@echo 'make generate  write the install files and the command reference anew'
 	@echo 'make lock      lock what pyproject.toml asks for. ARGS=--upgrade takes the newest'
@@ -32,6 +33,9 @@ lint: .venv/dev-installed
 
 e2e: .venv/dev-installed
 	K8S=$(K8S) $(BIN)/pytest tests/e2e $(ARGS)
+
+chaos: .venv/dev-installed
+	K8S=$(K8S) $(BIN)/python -m tests.chaos $(if $(SEED),--seed=$(SEED)) $(if $(MINUTES),--minutes=$(MINUTES))
 
 bench: .venv/dev-installed
 	@for name in $(BENCHMARKS); do K8S=$(K8S) $(BIN)/python -m benchmarks.$$name || exit; done
