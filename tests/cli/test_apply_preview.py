@@ -158,3 +158,10 @@ def test_a_one_way_flag_may_be_removed_by_name_with_a_warning():
 
 def test_a_label_that_deselects_a_patch_names_the_implied_selector():
     assert "node-role.kubernetes.io/control-plane" in apply("profiling", "--label=zone=a").stderr
+
+
+def test_apply_warns_from_the_real_manifest_and_guesses_nothing():
+    flags = "authorization-mode: AlwaysAllow, service-account-issuer: 'https://new.example'"
+    Path("risky.yaml").write_text(text("kube-apiserver", flags))
+    (warning,) = (line for line in apply("risky").stderr.splitlines() if line.startswith("Warning"))
+    assert "this adds 'AlwaysAllow' to 'authorization-mode'" in warning

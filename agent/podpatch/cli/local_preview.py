@@ -100,7 +100,9 @@ def note_unselected(sources: tuple[Source, ...], settings: AgentSettings) -> Non
 
 def announce(node: NodePreview, sources: tuple[Source, ...]) -> bool:
     """Prints the warnings and the removals. Returns whether a patch would be removed."""
-    warnings = [*patch_warnings(load(sources)), *(text for it in node.pods.values() for text in it.target.warnings)]
+    targets = [it.target for it in node.pods.values()]
+    rendered = [patch for it in targets for patch in it.patches]
+    warnings = [*patch_warnings(load(sources), rendered), *(text for it in targets for text in it.warnings)]
     for warning in dict.fromkeys(warnings):
         say(f"Warning: {warning}")
     removals = [f"'{name}' from {pod}" for pod, it in node.pods.items() for name in it.removed]

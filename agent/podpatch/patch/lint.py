@@ -53,15 +53,18 @@ def refuse_certain_conflicts(patches: Sequence[Patch]) -> None:
             raise conflict.refusal()
 
 
-def patch_warnings(patches: Sequence[Patch]) -> tuple[str, ...]:
-    """The warnings for patches that are about to be deployed, or a Refusal for what would fail on the nodes."""
+def patch_warnings(patches: Sequence[Patch], rendered: Sequence[Patch] = ()) -> tuple[str, ...]:
+    """The warnings for patches that are about to be deployed, or a Refusal for what would fail on the nodes.
+
+    Those in `rendered` were validated against a real manifest, so nothing is guessed about them.
+    """
     warnings = list(likely_mistakes(patches))
     for conflict in _conflicts(patches):
         one, other = conflict.earlier.patch.selector.requirements, conflict.later.patch.selector.requirements
         if one <= other or other <= one:
             raise conflict.refusal()
         warnings.append(str(conflict.refusal("As it is, a node that both select gets neither.")))
-    for patch in patches:
+    for patch in (it for it in patches if it not in rendered):
         _refuse_what_nodes_would(patch)
         profile = profile_named((patch.program or patch.container or patch.pod).rpartition("/")[2])
         for finding in _flag_findings(patch, profile):
