@@ -7,7 +7,7 @@ import pytest
 
 from podpatch.cluster.operator.description import NODE_EVENTS
 from podpatch.cluster.transport.api import NODES, node_path
-from podpatch.core.report import Override, State
+from podpatch.core.report import NodeReport, Override, State
 from podpatch.core.rollout.annotations import CanaryAttempt, Verdict
 from podpatch.core.rollout.operator_annotations import Freeze, freeze_patch
 from tests.cluster.fake_api import failure
@@ -106,6 +106,35 @@ def test_wait_ends_at_once_on_a_refusal(fleet):
     result = fleet.podpatch("status", "--wait", "30s")
     assert (result.exit_code, result.stderr) == (1, "Waiting: 1 applying (at most 30s more)\n")
     assert "the patches are refused on 1 node" in result.stdout
+
+
+def test_wait_ends_at_once_when_no_agent_can_read_the_first_patches(fleet):
+    fleet.node("a", NodeReport(problem="typo.yaml:3: unknown key 'flgs'", settled=True))
+    result = fleet.podpatch("status", "--wait", "5s")
+    assert (result.exit_code, result.stderr, "unknown key 'flgs'" in result.stdout) == (1, "", True)
+
+
+def test_wait_ends_when_a_change_has_failed_and_no_other_node_can_try_it_but_not_after_retry(fleet):
+    fleet.node("a", report_of(State.ROLLED_BACK))
+    fleet.verdicts(c1=Verdict(pod="kube-proxy", attempts=(CanaryAttempt(node="a", result="unhealthy"),)))
+    assert fleet.podpatch("status", "--wait", "5s").stderr == ""
+    fleet.podpatch("retry")
+    fleet.between_reads(lambda: fleet.report("a", report_of()))
+    assert fleet.podpatch("status", "--wait", "5s").exit_code == 0
+
+
+def test_wait_outlasts_the_refusal_of_a_revert_that_was_called_off(fleet):
+    fleet.node("a", report_of(State.REFUSED, switch="revert"))
+    fleet.between_reads(lambda: fleet.report("a", report_of()))
+    assert fleet.podpatch("status", "--wait", "5s").exit_code == 0
+
+
+def test_nodes_that_one_command_paused_share_a_line(fleet):
+    for name in "ab":
+        fleet.node(name)
+    fleet.podpatch("resume", "a")
+    fleet.podpatch("pause", "a", "b")
+    assert fleet.podpatch("status").stdout.startswith("Paused: a, b, by alice at ")
 
 
 @pytest.mark.parametrize("command", ["status", "status -o wide", "describe a", "status -o json", "describe a -o json"])

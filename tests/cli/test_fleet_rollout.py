@@ -96,6 +96,34 @@ def test_status_names_the_canary_and_counts_down(fleet):
     assert fleet.podpatch("status").stdout.startswith('Canary: a is trying patch "sync" on kube-proxy, 14m left.\n')
 
 
+def test_a_waiting_node_counts_down_and_its_reason_ends_with_the_wait(fleet):
+    def reason(node):
+        return json.loads(fleet.podpatch("describe", node, "-o", "json").stdout)["pods"][0]["reason"]
+
+    add_stages(fleet, bake_left=480, bake_until=datetime.now(UTC) + timedelta(minutes=8))
+    for node in "bc":
+        fleet.report(node, report_of(State.WAITING, reason="waiting for stage 2 of 3 (pool=web) to open"))
+    assert reason("b") == "waiting for stage 2 of 3 (pool=web) to open, 8m left"
+    assert reason("c") == "waiting for stage 3 of 3 (all other nodes) to open"
+    fleet.podpatch("freeze", "--all", "--for", "2h")
+    assert reason("b") == "frozen, 2h left"
+    fleet.podpatch("resume", "--all")
+    fleet.podpatch("promote")
+    assert reason("b") == "its wait has ended, and the agent has not reported since"
+
+    fleet.report("a", report_of(State.WAITING, reason="waiting for the canary (gone)"))
+    attempt = CanaryAttempt(node="node-7", result="trying", until=datetime.now(UTC) + timedelta(minutes=14))
+    fleet.verdicts(c1=replace(verdict(SOURCES), attempts=(attempt,)))
+    assert "kube-proxy: waiting for the canary (node-7), 14m left\n" in fleet.podpatch("status", "-o", "wide").stdout
+
+
+def test_a_halt_shows_its_cause_after_the_node_has_stopped_reporting_it(fleet):
+    fleet.node("a", HELD)
+    crash = CanaryAttempt(node="gone", result="crashed", reason="/healthz answers 503: [-]etcd failed")
+    fleet.verdicts(c1=replace(verdict(SOURCES), attempts=(crash,), summary=("v: 2 -> 4",)))
+    assert fleet.podpatch("status").stdout.splitlines()[1:3] == ["    Change: v: 2 -> 4", f"    Cause: {crash.reason}"]
+
+
 def test_promote_opens_one_stage_at_a_time_and_warns_of_an_unfinished_one(fleet):
     add_stages(fleet)
     first, second, third = (fleet.podpatch("promote") for _ in range(3))
@@ -158,7 +186,7 @@ def test_failures_in_a_bake_show_as_a_halt_and_a_rollback(fleet):
     ("metadata", "advice"),
     [
         ({}, "kubectl --context=fake -n podpatch rollout undo daemonset/podpatch --to-revision=1  #"),
-        ({"annotations": HELM}, "helm rollback patches -n kube-system --kube-context=fake  #"),
+        ({"annotations": HELM}, "helm history patches -n kube-system --kube-context=fake  # then `helm rollback`"),
         (
             {"annotations": {"argocd.argoproj.io/tracking-id": "x"}},
             "podpatch rollback --context=fake  # then revert or fix the commit that Argo",
@@ -174,6 +202,15 @@ def test_the_way_back_fits_how_podpatch_was_installed(fleet, metadata, advice):
     add_history(fleet, "crashed")
     fleet.node("a", report_of(State.ROLLED_BACK))
     assert commands(fleet, "--context", "fake")[0].startswith(advice)
+
+
+def test_a_plain_helm_rollback_is_advised_only_if_the_revision_before_was_good(fleet):
+    fleet.merge(DAEMONSET, {"metadata": {"annotations": HELM}})
+    fleet.node("a", report_of(State.ROLLED_BACK))
+    add_revision(fleet, 2, SOURCES)
+    assert "no earlier revision is left" in commands(fleet)[0]
+    add_revision(fleet, 1, sync("5s"))
+    assert commands(fleet)[0].startswith("helm rollback patches -n kube-system  #")
 
 
 def test_no_undo_is_advised_when_no_revision_is_left_and_a_plain_one_without_the_right_to_know(fleet):

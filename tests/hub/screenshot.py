@@ -1,13 +1,16 @@
 """Redraws docs/hub.png from a simulated fleet. Run it with: .venv/bin/python -m tests.hub.screenshot"""
 
+import copy
 import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from podpatch.cluster.transport.api import DAEMONSET
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.report import Outcome, Override, State
 from podpatch.core.rollout.annotations import CanaryAttempt, Verdict
 from podpatch.hub.pods import ProxyTarget
+from tests.cli.test_fleet_rollout import add_revision, sync
 from tests.cluster.fake_fleet import DIGEST, FakeFleet, report_of
 from tests.e2e.harness.shell import REPOSITORY
 from tests.e2e.harness.tools import Tools
@@ -22,17 +25,23 @@ def simulate(fleet):
     change = {
         "patches": ("faster-sync",),
         "desired_patches": ("faster-sync", "new-kubeconfig"),
-        "change_summary": ("--kubeconfig: /var/lib/kube-proxy/kubeconfig -> /etc/proxy.conf",),
+        "change_summary": ("kubeconfig: /var/lib/kube-proxy/kubeconfig -> /etc/proxy.conf",),
         "overrides": (Override(field="--iptables-min-sync-period", provider="10s", running="2s", patch="faster-sync"),),
     }
-    crashed = {"reason": "the new pod crashed 2s after it started", "outcome": Outcome.CRASHED, "log_tail": LOG_TAIL}
+    reason = 'with patches "faster-sync", "new-kubeconfig", the pod crashed; rolled back to patch "faster-sync"'
+    crashed = {"reason": f"{reason}, and the pod works", "outcome": Outcome.CRASHED, "log_tail": LOG_TAIL}
+    halted = f'the rollout is halted: patch set "faster-sync", "new-kubeconfig" crashed kube-proxy on {CANARY}'
+    daemonset = copy.deepcopy(fleet.objects[DAEMONSET])
+    daemonset["spec"]["template"]["spec"]["containers"][0]["args"].append("--stage=pool=web")
+    fleet.put(DAEMONSET, daemonset)
+    add_revision(fleet, 1, sync("5s"))
     fleet.node(CANARY, report_of(State.ROLLED_BACK, **crashed, **change), labels={"pool": "web"})
     for pool, suffixes in (
         ("web", ["bbdd", "e694"]),
         ("api", ["21c7", "7c21", "830b", "a3af", "ad49", "b37e", "df21"]),
     ):
         for suffix in suffixes:
-            held = report_of(State.HELD, reason=f"the change crashed on {CANARY}", **change)
+            held = report_of(State.HELD, reason=halted, **change)
             fleet.node(f"gke-shop-{pool}-5f3c91ab-{suffix}", held, labels={"pool": pool})
     fleet.node("gke-shop-win-5f3c91ab-1808", None, agent=None, labels={"kubernetes.io/os": "windows"})
     crash = CanaryAttempt(node=CANARY, result="crashed", log_tail=LOG_TAIL)

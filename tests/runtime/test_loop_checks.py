@@ -4,7 +4,7 @@ import pytest
 
 from podpatch.core.cluster_view import ApprovalStatus
 from tests.runtime.kubelet import NO_CLUSTER_IP, NO_IPV6
-from tests.runtime.world import FASTER, NO_SYNC, STOCK, TIMEOUT, TOO_BIG, container_patch, patch
+from tests.runtime.world import CRASH, FASTER, NO_SYNC, STOCK, TIMEOUT, TOO_BIG, container_patch, patch
 
 TWO = "--iptables-min-sync-period=2s"
 FLAGS = "flags: {iptables-min-sync-period: 2s}"
@@ -90,3 +90,18 @@ def test_a_pod_that_the_node_cannot_admit_is_refused_before_any_write(node, sour
     node.order(allocatable={"cpu": "1930m", "memory": "8Gi", "pods": "110"})
     assert (node.settle(sources), node.pod.asks, node.manifest.read_bytes()) == ("refused", "", STOCK)
     assert cause in node.pod.reason
+
+
+@pytest.mark.parametrize("next_patches", [(), CRASH])
+def test_the_reason_names_a_check_that_fails_later_for_as_long_as_it_does(world, next_patches):
+    good = patch(FLAGS, health=OPEN)
+    world.settle(good)
+    world.settle(next_patches or good)
+    reason = world.pod.reason
+    world.kubelet.open_ports = set()
+    world.until(lambda: world.pod.healthy is False)
+    assert world.pod.reason.startswith("the pod fails its check now: no answer at port 30080")
+    assert ("has synced" in world.pod.reason, "the pod works" in world.pod.reason) == (False, False)
+    world.kubelet.open_ports = {30080}
+    world.until(lambda: world.pod.healthy)
+    assert world.pod.reason == reason

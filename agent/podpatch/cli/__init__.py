@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from podpatch import __version__
+from podpatch.core.terminal import printable
 from podpatch.errors import Refusal, did_you_mean
 
 # Under each heading of --help: a command, and the module of this package that defines a function of that name.
@@ -74,7 +75,7 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except Refusal as refusal:
-            raise BadInput(str(refusal)) from None
+            raise BadInput(printable(str(refusal))) from None
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -16,7 +16,7 @@ from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.rollout.annotations import after_retry, read_switch, read_verdicts, sources_digest
 from podpatch.core.rollout.operator_annotations import Promotion, Rollback, promotion_patch, rollback_patch
 from podpatch.core.rollout.views import LeaseView
-from podpatch.core.terminal import some_of
+from podpatch.core.terminal import printable, some_of
 from podpatch.errors import Refusal
 from podpatch.install.packing import sources_in
 
@@ -69,7 +69,7 @@ def promote(api: Api, suggest: Suggestions, reason: str) -> None:
         return
     promotion = operator_action(api, Promotion(stage=current + 1, reason=reason))
     annotate_lease(api, lambda lease: promotion_patch(promotion, lease, fleet.rollout.patches))
-    click.echo(f"Opened {strategy.stage_name(current + 1)} in {api.name}.")
+    click.echo(printable(f"Opened {strategy.stage_name(current + 1)} in {api.name}."))
     if (stage := stages(fleet)[current]).up_to_date < stage.nodes:
         warn(f"{stage.name} is not finished: {stage.progress}.")
     if fleet.switch != Switch.RUN or fleet.operator.freeze:

@@ -93,6 +93,12 @@ class PodReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     rollbacks: int = 0  # since the agent started
     gap_seconds: float | None = None  # in the last handover, from the first write until the new instance worked
 
+    @property
+    def should_work(self) -> bool:
+        """Whether its state alone suggests a working pod. A "deferred" one is frozen, or its stage is not open."""
+        at_rest = UP_TO_DATE | LEFT_ALONE | {State.HELD, State.ROLLED_BACK}
+        return self.state in at_rest or self.blocker == "deferred"
+
 
 class NodeReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pods: tuple[PodReport, ...] = ()

@@ -4,17 +4,20 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from podpatch.core.fleet.advice import to_promote
 from podpatch.core.fleet.notices import notices
+from podpatch.core.fleet.stages import Stage, stages
 from podpatch.core.fleet.status import FAILURES, Fleet
 from podpatch.core.fleet.summary import Halt, halts, summary
 from podpatch.core.terminal import counted
 from podpatch.hub.groups import ListedNode, NodeGroup
 from podpatch.hub.markup import Content, Html, tag
 from podpatch.hub.overview import Overview
-from podpatch.hub.page import Body, Viewer, chips, commands, fields, log_tail, node_url, notice_card, pod_url
+from podpatch.hub.page import Body, Tone, Viewer, chips, commands, fields, log_tail, node_url, notice_card, pod_url
 from podpatch.hub.pods import ProxyTarget
 from podpatch.manifest.stamp import short_hash
 
+_STAGE_TONES: dict[str, Tone] = {"done": "good", "halted": "bad", "waiting": "idle"}
 _FILTER = tag(
     "div",
     tag("input", id="filter", type="search", aria_label="Filter", placeholder="Filter by node, state or patch ( / )"),
@@ -35,6 +38,7 @@ def front_page(overview: Overview, target: ProxyTarget, viewer: Viewer, root: st
         top = [
             [_halt(halt, viewer, root) for halt in failures] or _summary(fleet),
             [notice_card(notice, viewer) for notice in reminders],
+            _stages(stages(fleet), viewer),
         ]
         shown_above = {text for halt in failures for text in (halt.log_tail, *halt.commands)}
         shown_above |= {command for notice in reminders for command in notice.commands}
@@ -54,7 +58,28 @@ def front_page(overview: Overview, target: ProxyTarget, viewer: Viewer, root: st
 
 def _summary(fleet: Fleet) -> Html:
     tone = "good" if fleet.ok else "bad" if fleet.counts.keys() & FAILURES else "busy"
-    return tag("section", tag("h2", summary(fleet)), class_=f"card banner {tone}")
+    progress = None if fleet.ok else _progress(fleet.up_to_date, len(fleet.selected), "All nodes")
+    return tag("section", tag("h2", summary(fleet)), progress, class_=f"card banner {tone}")
+
+
+def _stages(all_stages: Sequence[Stage], viewer: Viewer) -> Html | None:
+    rows = [
+        tag(
+            "li",
+            tag("b", stage.title),
+            _progress(stage.up_to_date, stage.nodes, stage.title),
+            tag("span", stage.progress, class_="state"),
+            class_=_STAGE_TONES.get(stage.state, "busy"),
+        )
+        for stage in all_stages
+    ]
+    baking = any(stage.state == "baking" for stage in all_stages)
+    promote = fields(("Next", commands([to_promote(viewer.suggest)]))) if baking else None
+    return tag("section", tag("ol", rows), promote, class_="card stages", aria_label="Stages") if rows else None
+
+
+def _progress(done: int, total: int, label: str) -> Html:
+    return tag("progress", value=str(done), max=str(total or 1), aria_label=label)
 
 
 def _halt(halt: Halt, viewer: Viewer, root: str) -> Html:

@@ -40,7 +40,7 @@ _MEANINGS = {
     State.UNPATCHED: "up to date, with no patches",
     State.ROLLED_BACK: "the change failed here and was undone",
     State.FAILED: "the change failed here, and the pod has not been seen to work since",
-    State.HELD: "the change failed on another node, so it is not tried here",
+    State.HELD: "the rollout is halted or rolled back, so it runs the previous patches",
     State.SICK: "already unhealthy before any change",
     State.CONTESTED: "another writer keeps overwriting the manifest",
     DerivedState.GATED: "still has the startup taint",
@@ -103,5 +103,5 @@ def _keywords(node: NodeStatus) -> str:
     if node.state == DerivedState.EXCLUDED:
         return "not selected unselected"
     if node.state in FAILURES:
-        return "failed failing failures" + " rollback" * (node.state == State.ROLLED_BACK)
+        return "failed failing failures" + (" rollback" if node.state == State.ROLLED_BACK else "")
     return "up to date" if node.state in UP_TO_DATE else "in progress" if node.state in IN_PROGRESS else ""

@@ -1,6 +1,7 @@
 import pytest
+from msgspec.structs import replace
 
-from podpatch.core.report import NodeReport, PodReport, State
+from podpatch.core.report import NodeReport, Override, PodReport, State
 from podpatch.core.rollout.condition import condition_of, events_between
 
 
@@ -61,9 +62,23 @@ def test_failure_names_the_patch_the_flags_the_node_the_pods_health_and_the_next
 
 
 def test_each_change_has_an_event_of_its_own():
-    assert messages(State.PATCHED, patches=("a", "b"), change_summary=("--v: 2 -> 4",)) == [
-        'pod-0 on node-1 works with patch set "a", "b". Change: --v: 2 -> 4'
+    def running(verbosity):
+        overrides = Override(field="--v", provider="2", running=verbosity), Override(field="--same", running="1")
+        return {"patches": ("a", "b"), "overrides": overrides, "revision": verbosity}
+
+    works = 'pod-0 on node-1 works with patch set "a", "b". Change: '
+    assert messages(State.PATCHED, **running("4")) == [f"{works}v: 2 -> 4; same: (unset) -> 1"]
+    assert messages(State.PATCHED, report(State.PATCHED, **running("4")), **running("6")) == [f"{works}v: 4 -> 6"]
+    applying = report(State.APPLYING, change_summary=("v: 4 -> 6",), **running("6"))
+    assert messages(State.PATCHED, applying, **running("6")) == [f"{works}v: 4 -> 6"]
+
+
+def test_a_node_that_a_rollback_restarted_has_an_event():
+    back = replace(report(State.HELD, patches=("old",), healthy=True), rolled_back=True)
+    assert [it.message for it in events_between(report(State.APPLYING, patches=("old",)), back, "node-1")] == [
+        'the rollout was rolled back, so pod-0 on node-1 runs patch "old". The pod works now. See: podpatch status'
     ]
+    assert list(events_between(report(State.WAITING, patches=("old",)), back, "node-1")) == []
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The hub's pages in a real browser, on a simulated fleet."""
 
 import threading
+from datetime import UTC, datetime, timedelta
 from urllib.parse import quote
 
 import pytest
@@ -9,6 +10,7 @@ from podpatch.cluster.transport.api import NODES
 from podpatch.core.report import State
 from podpatch.hub import server
 from podpatch.hub.pods import ProxyTarget
+from tests.cli.test_fleet_rollout import add_stages
 from tests.cluster.fake_api import DROP, Answer, failure
 from tests.cluster.fake_fleet import FakeFleet, report_of
 from tests.e2e.harness.shell import eventually
@@ -182,6 +184,49 @@ def test_a_halted_rollout_is_red_and_no_page_is_wider_than_a_phone(browser, flee
     browser.click(".banner a")
     browser.wait_for("table", "runningxxx")
     assert browser.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_stages_show_their_progress_and_time_left_and_follow_a_promotion(browser, fleet):
+    add_stages(fleet, bake_left=480, bake_until=datetime.now(UTC) + timedelta(minutes=8))
+    browser.resize(360, 700)
+    browser.open(fleet.hub)
+    assert [it.split("\n") for it in browser.visible(".stages li")] == [
+        ["Stage 1 of 3 (pool=canary)", "baking, 8m left; 1 of 1 node up to date"],
+        ["Stage 2 of 3 (pool=web)", "waiting; 0 of 1 node up to date"],
+        ["Stage 3 of 3 (all other nodes)", "waiting; 0 of 1 node up to date"],
+    ]
+    bars = "[...document.querySelectorAll('progress')].map(it => [it.value, it.max])"
+    assert browser.evaluate(bars) == [[1, 3], [1, 1], [0, 1], [0, 1]]
+    assert browser.text(".stages kbd").startswith("podpatch promote")
+    assert browser.evaluate("document.documentElement.scrollWidth") == 360
+
+    fleet.podpatch("promote")
+    browser.skip(5)
+    browser.wait_for(".stages li.busy", "Stage 2 of 3 (pool=web)\nin progress")
+    assert (browser.text(".stages li.good").split("\n")[0], browser.visible("kbd")) == (
+        "Stage 1 of 3 (pool=canary)",
+        [],
+    )
+
+
+def test_a_crash_shows_its_patch_node_cause_log_tail_and_commands(browser, fleet):
+    halt(fleet)
+    browser.open(fleet.hub)
+    assert '"[new-patch]" crashed kube-proxy on canary, which rolled back and is healthy' in browser.text(".banner.bad")
+    assert browser.visible(".banner dd")[:4] == ["canary", "[change]", "[reason]", "[log]"]
+    assert browser.visible(".banner kbd")[-1].startswith("podpatch retry")
+
+
+def test_a_nodes_page_stays_a_page_while_its_agent_restarts(browser, fleet):
+    fleet.node("web-1", agent="ContainerCreating")
+    fleet.hooks.append(lambda request: failure(503, "no endpoints") if "/proxy/" in request.path else None)
+    browser.open(fleet.hub)
+    browser.click(NODE_NAMES)
+    browser.wait_for(".banner", "the agent is not running (ContainerCreating)")
+    assert browser.visible(".links a") == ["← All nodes"]
+    fleet.node("web-1")
+    browser.skip(5)
+    browser.wait_for(".links", "Metrics")
 
 
 def test_markup_terminal_escapes_and_direction_overrides_stay_text(browser, fleet):

@@ -12,9 +12,9 @@ from podpatch.cluster.transport.api import DAEMONSET, LEASE, NODES, PODS, Api, J
 from podpatch.cluster.transport.errors import NoRights, NotInstalled
 from podpatch.cluster.transport.objects import OBJECT_NAME, ContainerStatus, Node, Pod
 from podpatch.core.fleet.daemonset import (
-    agent_container,
     gitops_tool,
     helm_release,
+    is_relay_only,
     pod_spec_of,
     startup_taint,
     strategy_of,
@@ -28,7 +28,7 @@ from podpatch.core.rollout.views import LeaseView
 from podpatch.core.terminal import one_line
 from podpatch.errors import Refusal
 from podpatch.install.packing import sources_in
-from podpatch.names import NAME, RELAY_ONLY, STARTUP_TAINT
+from podpatch.names import NAME, STARTUP_TAINT
 from podpatch.patch.selector import Selector
 
 AGENTS = f"app.kubernetes.io/name={NAME}"
@@ -49,7 +49,7 @@ def read_fleet(api: Api, selector: Selector | None = None, only: Node | None = N
         observed=status.get("observedGeneration", 0) >= daemonset["metadata"].get("generation", 1),
         agents=status.get("currentNumberScheduled", 0),
         updated=status.get("updatedNumberScheduled", 0),
-        relay_only=RELAY_ONLY in agent_container(pod_spec).get("args", ()),
+        relay_only=is_relay_only(pod_spec),
         strategy=strategy_of(pod_spec),
         gitops_tool=gitops_tool(daemonset),
         helm_release=helm_release(daemonset),
@@ -60,8 +60,10 @@ def read_fleet(api: Api, selector: Selector | None = None, only: Node | None = N
     fleet = fleet_status(rollout, nodes, view, datetime.now(UTC))
     if fleet.state.halted or fleet.counts.keys() & {State.HELD, State.ROLLED_BACK}:
         with suppress(NoRights):  # the revisions only improve the advice
-            previous = previous_revision(read_revisions(api), daemonset, view)
-            return replace(fleet, rollout=replace(rollout, previous=previous.number if previous else None))
+            revisions = read_revisions(api)
+            previous = previous_revision(revisions, daemonset, view)
+            number, skips = previous.number if previous else None, previous not in revisions[-2:]
+            return replace(fleet, rollout=replace(rollout, previous=number, skips_revisions=skips))
     return fleet
 
 

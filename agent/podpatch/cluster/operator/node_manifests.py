@@ -7,12 +7,13 @@ import msgspec
 
 from podpatch.cluster.operator.fleet import read_agents, read_node
 from podpatch.cluster.operator.mirror_pods import mirror_manifests
-from podpatch.cluster.transport.api import DAEMONSET, Api, Json
+from podpatch.cluster.transport.api import DAEMONSET, Api
 from podpatch.cluster.transport.errors import NoRights
 from podpatch.cluster.transport.exec import run_in_agent
+from podpatch.core.fleet.daemonset import Json, is_relay_only, pod_spec_of
 from podpatch.core.terminal import one_line
 from podpatch.errors import Refusal
-from podpatch.names import NAME, RELAY_ONLY
+from podpatch.names import NAME
 
 
 class PodFiles(msgspec.Struct, frozen=True):
@@ -54,8 +55,7 @@ def _has_no_agents(api: Api) -> bool:
 def patching_pod_spec(api: Api) -> Json | None:
     """The agents' pod spec. None if there is no DaemonSet, or one that only relays metrics and sees no manifest."""
     daemonset = api.find(DAEMONSET)
-    pod_spec = daemonset["spec"]["template"]["spec"] if daemonset else None
-    return None if not pod_spec or any(RELAY_ONLY in it.get("args", ()) for it in pod_spec["containers"]) else pod_spec
+    return pod_spec_of(daemonset) if daemonset and not is_relay_only(pod_spec_of(daemonset)) else None
 
 
 def agent_manifests(api: Api, agent_pod: str) -> dict[str, PodFiles]:

@@ -6,9 +6,10 @@ from podpatch.cluster.operator.fleet import read_agents
 from podpatch.cluster.operator.mirror_pods import mirror_manifests
 from podpatch.cluster.operator.node_manifests import agent_manifests, patching_pod_spec
 from podpatch.cluster.operator.switches import on_each
-from podpatch.cluster.transport.api import NODES, Api, Json
+from podpatch.cluster.transport.api import NODES, Api
 from podpatch.cluster.transport.errors import NotFound
 from podpatch.cluster.transport.objects import Node
+from podpatch.core.fleet.daemonset import Json, pod_spec_of
 from podpatch.core.fleet.snapshot import SnapshotBuilder
 from podpatch.core.placement import belongs_on
 from podpatch.errors import Refusal
@@ -40,8 +41,7 @@ def collect(api: Api) -> tuple[SnapshotBuilder, dict[str, list[str]]]:
 def _default_pod_spec() -> Json:
     """That of the DaemonSet as it would be installed, which leaves out Windows and Autopilot nodes."""
     (daemonset,) = (it for it in install_objects((), Settings(image=NAME)) if it["kind"] == "DaemonSet")
-    pod_spec: Json = daemonset["spec"]["template"]["spec"]
-    return pod_spec
+    return pod_spec_of(daemonset)
 
 
 def _from_agents(api: Api, nodes: dict[str, Node]) -> NodeBases:

@@ -16,13 +16,13 @@ from podpatch.cluster.transport.api import DAEMONSET, LEASES, PODS, Api
 from podpatch.cluster.transport.errors import ApiFailure, Conflict
 from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet import removal
-from podpatch.core.fleet.daemonset import Json, agent_container, gitops_tool, pod_spec_of, startup_taint
+from podpatch.core.fleet.daemonset import Json, agent_container, gitops_tool, is_relay_only, pod_spec_of, startup_taint
 from podpatch.core.fleet.status import ObservedNode
 from podpatch.core.rollout.operator_annotations import Pause, pause_patch
 from podpatch.core.terminal import counted, duration, one_line, some_of
 from podpatch.errors import Refusal
 from podpatch.install.objects import Settings, install_objects
-from podpatch.names import CONTROL_PLANE_LEASE, NAME, RELAY_ONLY
+from podpatch.names import CONTROL_PLANE_LEASE, NAME
 
 
 class Leftovers(NamedTuple):
@@ -39,11 +39,10 @@ class Uninstall:
         self._defaults = {it["kind"]: it for it in install_objects((), Settings())}
         self.daemonset = api.find(DAEMONSET)
         installed = pod_spec_of(self.daemonset or self._defaults["DaemonSet"])
-        agent = agent_container(installed)
-        self._agents_patch = bool(self.daemonset) and RELAY_ONLY not in agent.get("args", ())
+        self._agents_patch = bool(self.daemonset) and not is_relay_only(installed)
         self._pod_spec = installed if self._agents_patch else pod_spec_of(self._defaults["DaemonSet"])
         self.taint = taint or startup_taint(installed)
-        self.image = image or (agent["image"] if self.daemonset else "")
+        self.image = image or (agent_container(installed)["image"] if self.daemonset else "")
         if self.daemonset and (tool := gitops_tool(self.daemonset)):
             raise Refusal(
                 f"{tool} manages the DaemonSet, and would put it back",

@@ -14,19 +14,25 @@ def after_a_failed_change(fleet: Fleet, suggest: Suggestions) -> tuple[str, ...]
     return _undo(fleet, suggest), f"{suggest.podpatch('retry')}  # {why}"
 
 
+def to_promote(suggest: Suggestions) -> str:
+    return f"{suggest.podpatch('promote')}  # to open the next stage now"
+
+
 def _undo(fleet: Fleet, suggest: Suggestions) -> str:
     """The way back that the tool which installed podpatch won't undo, or conflict with later."""
     rollout = fleet.rollout
     if rollout.first:
         return f"{suggest.podpatch('pause', '--all', '--revert')}  # or roll out a fixed patch"
-    if rollout.previous is None and not rollout.helm_release:  # Helm keeps a history of its own
+    if rollout.previous is None:
         return f"{suggest.podpatch('history')}  # no earlier revision is left to go back to, so roll out a fixed patch"
     if rollout.gitops_tool:
-        if fleet.state.rolled_back or rollout.previous is None:
-            return f"{suggest.podpatch('history')}  # then revert or fix the commit that {rollout.gitops_tool} applies"
-        return f"{suggest.podpatch('rollback')}  # then revert or fix the commit that {rollout.gitops_tool} applies"
-    if release := rollout.helm_release:
-        return f"{suggest.helm('rollback', release[0], '-n', release[1])}  # or upgrade to a fixed patch"
+        command = suggest.podpatch("history" if fleet.state.rolled_back else "rollback")
+        return f"{command}  # then revert or fix the commit that {rollout.gitops_tool} applies"
+    if rollout.helm_release:
+        release, namespace = rollout.helm_release
+        if rollout.skips_revisions:  # a plain `helm rollback` would bring back patches that failed too
+            return f"{suggest.helm('history', release, '-n', namespace)}  # then `helm rollback` to the last good one"
+        return f"{suggest.helm('rollback', release, '-n', namespace)}  # or upgrade to a fixed patch"
     to = [f"--to-revision={rollout.previous}"] if rollout.previous else []
     return f"{suggest.kubectl('-n', NAME, 'rollout', 'undo', f'daemonset/{NAME}', *to)}  # or roll out a fixed patch"
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from podpatch.core.rollout.strategy import Strategy
 from podpatch.errors import Refusal
-from podpatch.names import NAME, STARTUP_TAINT
+from podpatch.names import NAME, RELAY_ONLY, STARTUP_TAINT
 
 Json = Mapping[str, Any]
 
@@ -27,6 +27,10 @@ def agent_option(pod_spec: Json, name: str) -> str:
     args: Sequence[str] = agent_container(pod_spec).get("args", ())
     words = [part for arg in args for part in (arg.split("=", 1) if arg.startswith("--") else [arg])]
     return dict(pairwise(words)).get(name, "")
+
+
+def is_relay_only(pod_spec: Json) -> bool:
+    return RELAY_ONLY in agent_container(pod_spec).get("args", ())
 
 
 def startup_taint(pod_spec: Json) -> str:

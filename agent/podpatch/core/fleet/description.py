@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from podpatch.core.fleet.advice import next_commands
 from podpatch.core.fleet.notices import Notice, notices
@@ -32,11 +31,6 @@ class NodeDescription(Struct, frozen=True, kw_only=True):
     events_error: str  # why the Events could not be read
 
 
-def _own(notice: Notice) -> Notice:
-    """A rollback's headline ends in a count of nodes, which would be wrong with only one of them read."""
-    return replace(notice, headline=f"{notice.headline.rpartition(': ')[0]}.") if notice.kind == "rollback" else notice
-
-
 def describe_node(
     fleet: Fleet, events: Iterable[NodeEvent], events_error: str, suggest: Suggestions
 ) -> NodeDescription:
@@ -45,7 +39,7 @@ def describe_node(
     return NodeDescription(
         node=node,
         fleet=fleet,
-        notices=tuple(_own(it) for it in notices(fleet, suggest)),
+        notices=tuple(notices(fleet, suggest, count_nodes=False)),
         last_resume=max(resumes, key=lambda it: it.at or fleet.now, default=None),
         commands=tuple(it for it in next_commands([node], fleet, suggest) if not it.startswith("podpatch describe")),
         events=tuple(sorted(events, key=lambda it: it.time)[-MAX_EVENTS:]),

@@ -5,9 +5,9 @@ from typing import Any
 
 from podpatch.core.fleet.description import NodeDescription
 from podpatch.core.fleet.notices import who_and_when
-from podpatch.core.fleet.screen import INDENT, Line, colour_of, details, notice_lines
+from podpatch.core.fleet.screen import INDENT, Line, colour_of, details, indented_text, notice_lines
 from podpatch.core.fleet.status_json import JSON_VERSION, node_json, operator_json
-from podpatch.core.report import Override, PodReport
+from podpatch.core.report import UP_TO_DATE, Override, PodReport
 from podpatch.core.terminal import duration, one_line, printable, table
 
 Fields = tuple[tuple[str, str], ...]  # label and value; one with an empty value is not shown
@@ -46,7 +46,7 @@ def node_fields(description: NodeDescription) -> Fields:
         ("Reason", "" if node.pod else node.reason),
         ("Agent", f"{agent.pod}, {agent.trouble or ('Ready' if agent.ready else 'not Ready')}" if agent else "none"),
         ("Stage", strategy.stage_name(node.observed.stage).removeprefix("stage ") if strategy.stages else ""),
-        ("Startup taint", "still on the node" * node.observed.tainted),
+        ("Startup taint", "still on the node" if node.observed.tainted else ""),
         ("Last resumed", who_and_when(description.last_resume)),
     )
 
@@ -58,9 +58,9 @@ def pod_fields(pod: PodReport, old_agent: bool) -> Fields:
         ("Image", pod.image),
         ("Patches", ", ".join(pod.patches) or ("not reported" if old_agent else "none")),
         ("Since", pod.since),
-        ("Desired patches", (", ".join(pod.desired_patches) or "none") * (pod.desired_patches != pod.patches)),
-        ("Desired change", "; ".join(pod.change_summary) * (pod.state != "patched")),
-        ("Overrides", "this agent is too old to report them" * old_agent),
+        ("Desired patches", "" if pod.desired_patches == pod.patches else ", ".join(pod.desired_patches) or "none"),
+        ("Desired change", "" if pod.state in UP_TO_DATE else "; ".join(pod.change_summary)),
+        ("Overrides", "this agent is too old to report them" if old_agent else ""),
     )
 
 
@@ -84,7 +84,7 @@ def _field_lines(fields: Fields) -> Iterator[Line]:
 
 
 def _indented(rows: Iterable[Sequence[str]]) -> Iterator[Line]:
-    return (Line(INDENT + "\\" * row.lstrip().startswith(("$", "|")) + row) for row in table(rows))
+    return map(indented_text, table(rows))
 
 
 def description_json(description: NodeDescription) -> dict[str, Any]:

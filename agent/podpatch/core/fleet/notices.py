@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet.advice import after_a_failed_change
@@ -24,9 +25,10 @@ class Notice(Struct, frozen=True):
     commands: tuple[str, ...] = ()
 
 
-def notices(fleet: Fleet, suggest: Suggestions) -> Iterator[Notice]:
+def notices(fleet: Fleet, suggest: Suggestions, *, count_nodes: bool = True) -> Iterator[Notice]:
+    """`count_nodes` is False where only one node was read."""
     if fleet.state.rolled_back:
-        yield from _rollback(fleet, suggest)
+        yield from _rollback(fleet, suggest, count_nodes)
     if canary := fleet.state.canary:
         doing = "is trying" if canary.attempt.result == AttemptResult.TRYING else "is rolling back"
         what = f"{describe_patches(canary.verdict.names)} on {canary.verdict.pod}"
@@ -34,22 +36,31 @@ def notices(fleet: Fleet, suggest: Suggestions) -> Iterator[Notice]:
             "canary", f"Canary: {canary.attempt.node} {doing} {what}{time_left(canary.attempt.until, fleet.now)}."
         )
     yield from _pause_and_freeze("all nodes", fleet.operator, fleet.now, suggest.podpatch("resume", "--all"))
-    groups: dict[OperatorState, list[str]] = {}
-    for node in fleet.nodes:
-        groups.setdefault(node.observed.operator, []).append(node.name)
-    for state, names in groups.items():
-        resume = suggest.podpatch("resume", *names if len(names) <= 3 else ["NODE..."])
+    for state, names in _by_pause_and_freeze(fleet.nodes).items():
+        resume = suggest.podpatch("resume", *(names if len(names) <= 3 else ["NODE..."]))
         yield from _pause_and_freeze(some_of(names, 3), state, fleet.now, resume)
     frozen = [node for node in fleet.nodes if fleet.operator.freeze or node.observed.operator.freeze]
     if warning := old_agents_warning(frozen, "a freeze"):
         yield Notice("old-agents", f"Warning: {warning}")
 
 
-def _rollback(fleet: Fleet, suggest: Suggestions) -> Iterator[Notice]:
+def _by_pause_and_freeze(nodes: Sequence[NodeStatus]) -> dict[OperatorState, list[str]]:
+    """The nodes of one command stay together, although each has its own record of earlier resumes."""
+    groups: dict[OperatorState, list[str]] = {}
+    for node in nodes:
+        state = node.observed.operator
+        if state.switch != Switch.RUN or state.freeze:
+            shared = replace(state, resume=None, pause=state.pause and replace(state.pause, scope=""))
+            groups.setdefault(shared, []).append(node.name)
+    return groups
+
+
+def _rollback(fleet: Fleet, suggest: Suggestions, count_nodes: bool) -> Iterator[Notice]:
     rollback, nodes = fleet.state.rollback, fleet.everywhere
     back = sum(_is_back(node, rollback.to if rollback else None) for node in nodes)
     cause = who_and_when(rollback) if rollback else " after failures during the bake"
-    headline = f"Rolled back{cause}: {back:,} of {counted(len(nodes), 'node')} on the previous patches."
+    progress = f": {back:,} of {counted(len(nodes), 'node')} on the previous patches" if count_nodes else ""
+    headline = f"Rolled back{cause}{progress}."
     yield Notice("rollback", headline, rollback.reason if rollback else "", after_a_failed_change(fleet, suggest))
     if warning := old_agents_warning(fleet.updated, "a rollback"):
         yield Notice("old-agents", f"Warning: {warning}")
@@ -69,10 +80,10 @@ def _is_back(node: NodeStatus, target: str | None) -> bool:
 
 def old_agents_warning(nodes: Sequence[NodeStatus], ignored: str) -> str:
     names = [node.name for node in nodes if node.observed.has_old_agent]
+    if not names:
+        return ""
     where = f"{counted(len(names), 'node')} ({some_of(names, 3)})"
-    return f"the agent on {where} is too old to know {ignored}, and ignores it. Upgrade it, or use `pause`." * bool(
-        names
-    )
+    return f"the agent on {where} is too old to know {ignored}, and ignores it. Upgrade it, or use `pause`."
 
 
 def who_and_when(action: OperatorAction | None) -> str:
@@ -89,9 +100,8 @@ def freeze_end(freeze: Freeze, now: datetime) -> str:
 
 def _pause_and_freeze(nodes: str, state: OperatorState, now: datetime, resume: str) -> Iterator[Notice]:
     if state.switch != Switch.RUN:
-        headline = (
-            f"{SWITCH_WORDS[state.switch].capitalize()}: {nodes}{',' * bool(state.pause)}{who_and_when(state.pause)}."
-        )
+        record = f",{who_and_when(state.pause)}" if state.pause else ""
+        headline = f"{SWITCH_WORDS[state.switch].capitalize()}: {nodes}{record}."
         yield Notice("pause", headline, state.pause.reason if state.pause else "", (resume,))
     if freeze := state.freeze:
         headline = f"Frozen: {nodes},{who_and_when(freeze)} {freeze_end(freeze, now)}."

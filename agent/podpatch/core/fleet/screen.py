@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 from typing import NamedTuple
 
-from podpatch.core.fleet.advice import next_commands
+from podpatch.core.fleet.advice import next_commands, to_promote
 from podpatch.core.fleet.notices import Notice, notices
 from podpatch.core.fleet.stages import stages
 from podpatch.core.fleet.status import (
@@ -61,12 +61,15 @@ def tally(fleet: Fleet) -> str:
 def _rollout(fleet: Fleet, suggest: Suggestions) -> Iterator[Line]:
     for halt in islice(halts(fleet, suggest), DETAILED_GROUPS_PER_STATE):
         yield Line(one_line(halt.headline) + ".", "red")
-        yield from details("; ".join(halt.change_summary), halt.log_tail, halt.commands)
+        yield from details(f"Change: {'; '.join(halt.change_summary)}" if halt.change_summary else "")
+        if halt.cause and not any(halt.cause in node.reason for node in fleet.nodes):  # else it is shown below
+            yield from details(f"Cause: {halt.cause}")
+        yield from details("", halt.log_tail, halt.commands)
     yield from notice_lines(list(notices(fleet, suggest)))
     for stage in [] if fleet.ok else stages(fleet):
-        yield Line(printable(f"S{stage.name[1:]}: {stage.progress}"), "green" if stage.state == "done" else None)
+        yield Line(printable(f"{stage.title}: {stage.progress}"), "green" if stage.state == "done" else None)
         if stage.state == "baking":
-            yield from details("", "", [f"{suggest.podpatch('promote')}  # to open the next stage now"])
+            yield from details("", "", [to_promote(suggest)])
 
 
 def notice_lines(found: Sequence[Notice]) -> Iterator[Line]:
@@ -107,12 +110,17 @@ def _names(group: Sequence[NodeStatus]) -> str:
 
 
 def details(text: str, log_tail: str = "", commands: Sequence[str] = ()) -> Iterator[Line]:
-    """Indented under a heading. A `$` or `|` that starts a line of text is escaped, so that it can't pass for ours."""
+    """The lines under a heading."""
     for line in textwrap.wrap(one_line(text, 4 * WIDTH), WIDTH, break_long_words=False, break_on_hyphens=False):
-        yield Line(INDENT + "\\" * line.startswith(("$", "|")) + line)
+        yield indented_text(line)
     for line in [line for line in log_tail.split("\n") if line.strip()][-LOG_LINES:]:
         yield Line(f"{INDENT}| {one_line(line, 3 * WIDTH)}")
     yield from (Line(f"{INDENT}$ {printable(command)}", "cyan") for command in commands)
+
+
+def indented_text(line: str) -> Line:
+    """A `$` or `|` at its start is escaped, so that the line can't pass for a command or a log tail."""
+    return Line(INDENT + ("\\" if line.lstrip().startswith(("$", "|")) else "") + line)
 
 
 def wide(fleet: Fleet) -> list[Line]:
@@ -132,7 +140,7 @@ def _wide_row(node: NodeStatus) -> tuple[str, ...]:
         "no" if False in health else "yes" if health == {True} else "-",
         one_line(",".join(dict.fromkeys(name for pod in node.pods for name in pod.patches)), 60) or "-",
         one_line(max((pod.since for pod in node.pods), default=""), 25) or "-",
-        "" if node.state == State.PATCHED else one_line(node.pod_and_reason, WIDTH),
+        "" if node.state == State.PATCHED else one_line(node.pod_and_reason),
     )
 
 

@@ -17,6 +17,10 @@ class Stage(Struct, frozen=True, kw_only=True):
     bake_until: datetime | None
     progress: str  # in words: "baking, 8m left; 2 of 2 nodes up to date"
 
+    @property
+    def title(self) -> str:
+        return self.name[0].upper() + self.name[1:]
+
 
 def stages(fleet: Fleet) -> list[Stage]:
     """Empty unless the DaemonSet has stages."""

@@ -16,10 +16,11 @@ from msgspec.structs import replace
 
 from podpatch.core import report
 from podpatch.core.cluster_view import Switch
+from podpatch.core.fleet.waits import Waits
 from podpatch.core.report import NodeReport, PodReport, State
 from podpatch.core.rollout.annotations import ReportAnnotation, Verdict
 from podpatch.core.rollout.operator_annotations import OperatorState, read_operator_state
-from podpatch.core.rollout.state import RolloutState, rollout_state
+from podpatch.core.rollout.state import RolloutState, entries, rollout_state
 from podpatch.core.rollout.strategy import Strategy
 from podpatch.core.rollout.views import LeaseView
 from podpatch.core.terminal import natural_key
@@ -65,6 +66,7 @@ class DaemonSetStatus(Struct, frozen=True, kw_only=True):
     helm_release: tuple[str, str] | None = None
     first: bool = False  # the DaemonSet has never been changed
     previous: int | None = 0  # the revision to go back to. 0: not known. None: there is none
+    skips_revisions: bool = False  # `previous` is not the one just before the current one
 
 
 class AgentPod(Struct, frozen=True, kw_only=True):
@@ -93,6 +95,10 @@ class ObservedNode(Struct, frozen=True, kw_only=True):
     def current_report(self) -> NodeReport | None:
         """None unless the report was written since the node last booted."""
         return self.annotation.report if self.annotation and self.annotation.boot_id == self.boot_id else None
+
+    @property
+    def reported_switch(self) -> Switch:
+        return (self.current_report or NodeReport()).switch
 
     @property
     def has_old_agent(self) -> bool:
@@ -127,6 +133,7 @@ class Fleet(Struct, frozen=True, kw_only=True):
     filtered_out: tuple[NodeStatus, ...]  # by `status -l`; they still count toward a halt and the stages
     operator: OperatorState  # for all nodes
     state: RolloutState
+    failed_on: frozenset[str]  # the nodes on which a current change has failed since the last `retry`
     now: datetime
 
     @property
@@ -147,12 +154,18 @@ class Fleet(Struct, frozen=True, kw_only=True):
 
     @property
     def refusals(self) -> list[NodeStatus]:
-        return [node for node in self.updated if any(pod.state == State.REFUSED for pod in node.pods)]
+        """A report that answers an earlier pause or resume does not count."""
+        current = (it for it in self.updated if it.pods and it.observed.reported_switch == it.observed.switch)
+        return [node for node in current if any(pod.state == State.REFUSED for pod in node.pods)]
 
     @property
     def stopped(self) -> bool:
         """Whether the rollout can't finish until somebody acts."""
-        return self.state.halted or bool(self.refusals)
+        # One failure is not a halt, but a fleet may have no second node to try the change.
+        nothing_left_to_try = bool(self.failed_on) and self.counts.keys() <= UP_TO_DATE | FAILURES
+        reports = (node.observed.current_report or NodeReport() for node in self.updated)
+        has_error = any(it.problem and it.settled for it in reports)  # such as patches that no agent can read
+        return self.state.halted or bool(self.refusals) or has_error or nothing_left_to_try
 
     @property
     def failed_changes(self) -> tuple[Verdict, ...]:
@@ -165,6 +178,10 @@ class Fleet(Struct, frozen=True, kw_only=True):
     @property
     def selected(self) -> list[NodeStatus]:
         return [node for node in self.nodes if node.state != DerivedState.EXCLUDED]
+
+    @property
+    def up_to_date(self) -> int:
+        return sum(node.state in UP_TO_DATE for node in self.selected)
 
     @property
     def ok(self) -> bool:
@@ -182,23 +199,28 @@ class Fleet(Struct, frozen=True, kw_only=True):
 
 
 def fleet_status(rollout: DaemonSetStatus, nodes: Iterable[ObservedNode], lease: LeaseView, now: datetime) -> Fleet:
-    statuses = sorted(
-        (node_status(it, rollout) for it in nodes), key=lambda it: (_RANK[it.state], natural_key(it.name))
-    )
-    reports = [node.observed.annotation for node in statuses if node.observed.annotation]
+    nodes = list(nodes)
+    reports = [node.annotation for node in nodes if node.annotation]
     changes = {pod.change for it in reports if it.patches == rollout.patches for pod in it.report.pods}
     images = {pod.image for it in reports for pod in it.report.pods}
     state = rollout_state(lease, rollout.patches, rollout.strategy, changes)
+    operator = read_operator_state(lease.annotations, lease.annotations, now)
+    waits = Waits(rollout.strategy, state, operator.freeze, now)
+    statuses = [node_status(it, rollout, waits) for it in nodes]
+    statuses.sort(key=lambda it: (_RANK[it.state], natural_key(it.name)))
     # A failure on an image that no node runs any more is history, unless it still holds a node back.
     current = any(it.key in changes or it.verdict.image in images for it in state.failures)
     if not (current or state.rolled_back or any(node.state == State.HELD for node in statuses)):
         state = replace(state, failures=())
-    operator = read_operator_state(lease.annotations, lease.annotations, now)
+    attempts = entries(lease.verdicts or {})
+    failed_on = frozenset(it.attempt.node for it in attempts if it.attempt.failed and it.key in changes)
     shown, hidden = (tuple(it for it in statuses if it.observed.filtered_out is out) for out in (False, True))
-    return Fleet(rollout=rollout, nodes=shown, filtered_out=hidden, operator=operator, state=state, now=now)
+    return Fleet(
+        rollout=rollout, nodes=shown, filtered_out=hidden, operator=operator, state=state, failed_on=failed_on, now=now
+    )
 
 
-def node_status(node: ObservedNode, rollout: DaemonSetStatus) -> NodeStatus:
+def node_status(node: ObservedNode, rollout: DaemonSetStatus, waits: Waits | None = None) -> NodeStatus:
     pods: tuple[PodReport, ...] = ()
     unready = [] if node.agent and node.agent.ready else [_StateReason(State.WAITING, "the agent is not Ready yet")]
     if not node.selected and not (node.agent and node.agent.has_run) and not _left_patched(node):
@@ -209,9 +231,12 @@ def node_status(node: ObservedNode, rollout: DaemonSetStatus) -> NodeStatus:
         states = [_StateReason(DerivedState.RELAYING, "nothing is patched"), *unready]
     else:
         pods = node.annotation.report.pods
-        pods = tuple(map(_with_running_patches, pods)) if node.has_old_agent else pods
-        states = _reported_states(node.annotation.report)
-        if node.annotation.patches == rollout.patches:
+        pods = tuple(map(_from_old_agent, pods)) if node.has_old_agent else pods
+        is_updated = node.annotation.patches == rollout.patches
+        if waits and is_updated:
+            pods = tuple(waits.update(pod, node.name, node.stage, node.operator.freeze) for pod in pods)
+        states = _reported_states(replace(node.annotation.report, pods=pods))
+        if is_updated:
             states += _switch_states(node.switch, node.annotation.report) + unready
         else:
             states = [it._replace(reason=f"with earlier patches: {it.reason}") for it in states if it.state in FAILURES]
@@ -222,10 +247,11 @@ def node_status(node: ObservedNode, rollout: DaemonSetStatus) -> NodeStatus:
     return NodeStatus(name=node.name, pods=pods, observed=node, **worst._asdict())
 
 
-def _with_running_patches(pod: PodReport) -> PodReport:
-    """Agents of podpatch 0.1 list the desired patches as `patches`, whether or not they are on disk."""
+def _from_old_agent(pod: PodReport) -> PodReport:
+    """Agents of podpatch 0.1 list the desired patches as `patches`, and keep the reason of a success that is over."""
     on_disk = pod.state in (State.PATCHED, State.WRITTEN)
-    return replace(pod, patches=pod.patches if on_disk else (), desired_patches=pod.patches)
+    reason = "" if on_disk and pod.healthy is False else pod.reason
+    return replace(pod, patches=pod.patches if on_disk else (), desired_patches=pod.patches, reason=reason)
 
 
 def _left_patched(node: ObservedNode) -> bool:
@@ -251,7 +277,7 @@ def _reported_states(node: NodeReport) -> list[_StateReason]:
     for pod in node.pods:
         reason = ", ".join(pod.patches) if pod.state == State.PATCHED else pod.reason
         states.append(_StateReason(pod.state, reason, pod.pod, pod.log_tail))
-        if pod.healthy is False and pod.state not in report.FAILURES | report.IN_PROGRESS:
+        if pod.healthy is False and pod.should_work:
             reason = pod.reason or "it fails its health check"
             states.append(_StateReason(DerivedState.UNHEALTHY, reason, pod.pod, pod.log_tail))
     if not (node.settled and node.ready):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet.advice import after_a_failed_change
-from podpatch.core.fleet.status import UP_TO_DATE, Fleet
+from podpatch.core.fleet.status import Fleet
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.report import PodReport, State
 from podpatch.core.rollout.annotations import AttemptResult, CanaryAttempt
@@ -67,9 +67,8 @@ def summary(fleet: Fleet) -> str:
     nodes, rollout = counted(len(fleet.selected), "node"), fleet.rollout
     if fleet.ok:
         return f"Up to date on {nodes}."
-    good = sum(node.state in UP_TO_DATE for node in fleet.selected)
-    none = f"the DaemonSet selects no node{' that matches' * bool(fleet.filtered_out)}"
-    why = [f"{good:,} of {nodes} up to date" if fleet.selected else none]
+    none = "the DaemonSet selects no node" + (" that matches" if fleet.filtered_out else "")
+    why = [f"{fleet.up_to_date:,} of {nodes} up to date" if fleet.selected else none]
     if fleet.state.halted:
         why.append("the patches are rolled back" if fleet.state.rolled_back else "the rollout is halted")
     if fleet.refusals:

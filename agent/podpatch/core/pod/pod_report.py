@@ -26,6 +26,7 @@ _DOING = {
     Purpose.EDIT: "restarting the pod for a hand edit",
     Purpose.CONFIRM: "checking {} with no restart",
 }
+_POD_WORKS = ", and the pod works"
 
 
 def blocked_report(pod: str, blocker: Blocker, config: NodeConfig) -> PodReport:
@@ -64,6 +65,8 @@ def pod_report(observed: Observed, desired: Desired, action: Action) -> PodRepor
         healthy=_healthy(observed, running),
         stable=not (attempt or action.write) and _is_stable(observed, desired),
     )
+    if report.healthy is False and report.should_work:
+        report = _with_failing_check(report, observed)
     change = target.change if isinstance(target, Candidate) else ""
     # The fallback is the target itself when the last verified patches are still the desired ones, as on a new image.
     fallback = desired.fallbacks[0]
@@ -117,6 +120,12 @@ def _healthy(observed: Observed, running: Candidate | None) -> bool | None:
     return not observed.any_problem or 0 < probe.misses < threshold
 
 
+def _with_failing_check(report: PodReport, observed: Observed) -> PodReport:
+    """What the last verification saw is no longer true, so it leaves the reason."""
+    still_true = "" if report.state is State.PATCHED else report.reason.removesuffix(_POD_WORKS)
+    return replace(report, reason=_joined(f"the pod fails its check now: {observed.any_problem}", still_true))
+
+
 def _is_stable(observed: Observed, desired: Desired) -> bool:
     if isinstance(desired.target, Candidate) and observed.is_verified(desired.target):
         return True
@@ -168,7 +177,7 @@ def _after_failure(failure: Failure, target: Candidate, observed: Observed, desi
         return Blocker(State.UNVERIFIED, f"{failure.reason}; the change is tried again once the pod works")
     why, where = f"with {_named(target)}, {failure.reason}", _named(fallback)
     if not desired.config.verify or observed.is_verified(fallback):
-        return Blocker(State.ROLLED_BACK, f"{why}; rolled back to {where}, and the pod works")
+        return Blocker(State.ROLLED_BACK, f"{why}; rolled back to {where}{_POD_WORKS}")
     if unhealthy or observed.failure_of(fallback):
         return Blocker(State.FAILED, f"{why}; it fails with {where} too, so the cause may lie elsewhere")
     return Blocker(State.UNVERIFIED, f"{why}; rolled back to {where}, and waiting for the pod to work")

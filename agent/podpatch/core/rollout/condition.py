@@ -1,17 +1,19 @@
 """A node's report as Kubernetes' own tools show it: the node condition, and Events."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from podpatch.core.report import FAILURES, IN_PROGRESS, LEFT_ALONE, UP_TO_DATE, NodeReport, PodReport, State
+from podpatch.core.report import FAILURES, IN_PROGRESS, LEFT_ALONE, NodeReport, PodReport, State
 from podpatch.core.rollout.annotations import clip
 from podpatch.core.rollout.state import describe_patches
 from podpatch.core.rollout.views import Json
 from podpatch.core.terminal import one_line
 from podpatch.names import CONDITION
+from podpatch.patch.summary import Difference
 
 # The whole fleet enters these at once, and the cause is an Event or a command already.
 _NO_EVENT = IN_PROGRESS | {State.HELD, State.PAUSED}
+_HEALTH = {True: " The pod works now.", False: " The pod does not work now.", None: ""}
 
 
 class NodeCondition(NamedTuple):
@@ -65,7 +67,9 @@ def events_between(old: NodeReport, new: NodeReport, node: str) -> Iterator[Node
                 yield NodeEvent("Warning", _reason(pod.state), _failure(pod, node) + log_tail)
             else:
                 kind = "Warning" if pod.state == State.SKIPPED else "Normal"
-                yield NodeEvent(kind, _reason(pod.state), _sentence(pod, node) + _flags(pod))
+                yield NodeEvent(kind, _reason(pod.state), _sentence(pod, node) + _flags(_changes_since(was, pod)))
+        if new.rolled_back and pod.state == State.HELD and (was.state == State.APPLYING or was.patches != pod.patches):
+            yield NodeEvent("Normal", "Restored", _restored(pod, node))
         if pod.repairs > was.repairs:
             yield NodeEvent("Normal", "Repaired", _repair(pod, node))
         if _is_unhealthy(pod) and not _is_unhealthy(was):
@@ -73,7 +77,7 @@ def events_between(old: NodeReport, new: NodeReport, node: str) -> Iterator[Node
 
 
 def _is_unhealthy(pod: PodReport) -> bool:
-    return pod.state in UP_TO_DATE and pod.healthy is False
+    return pod.healthy is False and pod.should_work
 
 
 def _first(report: NodeReport, states: frozenset[State]) -> PodReport | None:
@@ -92,22 +96,36 @@ def _sentence(pod: PodReport, node: str) -> str:
     return one_line(f"{pod.pod} on {node} is {pod.state}{desired}" + (f": {pod.reason}" if pod.reason else ""), 600)
 
 
-def _flags(pod: PodReport) -> str:
-    return f". Change: {one_line('; '.join(pod.change_summary), 300)}" if pod.change_summary else ""
+def _flags(changes: Sequence[str]) -> str:
+    return f". Change: {one_line('; '.join(changes), 300)}" if changes else ""
+
+
+def _changes_since(was: PodReport, pod: PodReport) -> Sequence[str]:
+    """Once a change has passed, its own summary is against the provider's file, and not against what ran before."""
+    if was.state in IN_PROGRESS and was.change == pod.change and was.change_summary:
+        return was.change_summary
+    provider = {it.field: it.provider for it in (*was.overrides, *pod.overrides)}
+    before, after = (provider | {it.field: it.running for it in report.overrides} for report in (was, pod))
+    return [str(Difference(field, before[field], after[field])) for field in provider if before[field] != after[field]]
 
 
 def _failure(pod: PodReport, node: str) -> str:
-    works = {True: " The pod works now.", False: " The pod does not work now.", None: ""}[pod.healthy]
     command = "podpatch status" if pod.state == State.HELD else _describe_command(node)
-    return f"{_sentence(pod, node)}{_flags(pod)}.{works} See: {command}"
+    return f"{_sentence(pod, node)}{_flags(pod.change_summary)}.{_HEALTH[pod.healthy]} See: {command}"
 
 
 def _unhealthy(pod: PodReport, node: str) -> str:
-    running = describe_patches(pod.patches) if pod.patches else "the provider's manifest"
-    cause = f": {pod.reason}" if pod.reason else ""
-    return (
-        one_line(f"{pod.pod} on {node} now fails its check with {running}{cause}") + f". See: {_describe_command(node)}"
-    )
+    sentence = f"{pod.pod} on {node} runs {_running(pod)}, but {pod.reason or 'fails its check now'}"
+    return f"{one_line(sentence, 600)}. See: {_describe_command(node)}"
+
+
+def _restored(pod: PodReport, node: str) -> str:
+    sentence = one_line(f"the rollout was rolled back, so {pod.pod} on {node} runs {_running(pod)}")
+    return f"{sentence}.{_HEALTH[pod.healthy]} See: podpatch status"
+
+
+def _running(pod: PodReport) -> str:
+    return describe_patches(pod.patches) if pod.patches else "the provider's manifest"
 
 
 def _repair(pod: PodReport, node: str) -> str:

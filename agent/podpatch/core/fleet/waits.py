@@ -1,0 +1,52 @@
+"""What a waiting pod waits for right now, and for how long.
+
+To spare the API server, an agent's reason has no countdown, and may be a minute old. The Lease is current.
+"""
+
+from datetime import datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from podpatch.core.report import PodReport, State
+from podpatch.core.rollout.operator_annotations import Freeze
+from podpatch.core.rollout.state import RolloutState
+from podpatch.core.rollout.strategy import Strategy
+from podpatch.core.terminal import time_left
+
+# How the reasons of core/rollout/approvals.py begin.
+_KNOWN_FROM_THE_LEASE = ("frozen until ", "waiting for stage ", "waiting for the canary ")
+
+
+class Waits(Struct, frozen=True):
+    strategy: Strategy
+    rollout: RolloutState
+    freeze: Freeze | None  # of all nodes
+    now: datetime
+
+    def update(self, pod: PodReport, node: str, stage: int, own_freeze: Freeze | None) -> PodReport:
+        if pod.state != State.WAITING or pod.healthy is False or not pod.reason.startswith(_KNOWN_FROM_THE_LEASE):
+            return pod
+        reason = self._freeze(own_freeze) or self._stage(stage) or self._canary(node)
+        return replace(pod, reason=reason or "its wait has ended, and the agent has not reported since")
+
+    def _freeze(self, own: Freeze | None) -> str:
+        if not (ends := [it.until for it in (own, self.freeze) if it]):
+            return ""
+        if None in ends:
+            return "frozen until `podpatch resume`"
+        return f"frozen{time_left(max(filter(None, ends)), self.now)}"
+
+    def _stage(self, stage: int) -> str:
+        if stage <= self.rollout.stage:
+            return ""
+        is_next = stage == self.rollout.stage + 1 and not self.rollout.halted
+        left = time_left(self.rollout.bake_until, self.now) if is_next else ""
+        return f"waiting for {self.strategy.stage_name(stage)} to open{left}"
+
+    def _canary(self, node: str) -> str:
+        canary = self.rollout.canary
+        if canary is None:
+            return ""
+        what = "it is the canary" if canary.attempt.node == node else f"waiting for the canary ({canary.attempt.node})"
+        return what + time_left(canary.attempt.until, self.now)
