@@ -29,7 +29,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "A change to {{ $labels.static_pod }} has failed, and {{ $value }} node(s) run without it."
+          summary: "A change to {{ $labels.static_pod }} has failed or was rolled back, and {{ $value }} node(s) run without it."
           description: Run podpatch status, then fix the patch, undo the rollout, or run podpatch retry.
           runbook_url: docs/runbook.md#podpatchrollouthalted
 

@@ -100,7 +100,9 @@ def check_that_an_open_page_shows_a_crash(cluster, browser, hub):
     cluster.install([sync_every("2s", name="good"), crashing(name="wrong-path")])
     browser.wait_for(".totals", "1 rolled-back")
     (canary,) = (it["name"] for it in status(cluster)["nodes"] if it["state"] == "rolled-back")
-    browser.wait_for(".banner.bad h2", f'"wrong-path" crashed kube-proxy on {canary}, which rolled back and is healthy')
+    browser.wait_for(
+        ".banner.bad h2", f'patch "wrong-path" crashed kube-proxy on {canary}, which rolled back and is healthy'
+    )
     assert browser.text(".banner h2").startswith("Rollout halted")
     browser.wait_for(".banner samp", CRASH_WORDS)
     assert any("podpatch retry" in command for command in browser.visible(".banner kbd"))

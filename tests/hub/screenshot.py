@@ -25,12 +25,13 @@ def simulate(fleet):
     change = {
         "patches": ("faster-sync",),
         "desired_patches": ("faster-sync", "new-kubeconfig"),
+        "changed_patches": ("new-kubeconfig",),
         "change_summary": ("kubeconfig: /var/lib/kube-proxy/kubeconfig -> /etc/proxy.conf",),
         "overrides": (Override(field="--iptables-min-sync-period", provider="10s", running="2s", patch="faster-sync"),),
     }
-    reason = 'with patches "faster-sync", "new-kubeconfig", the pod crashed; rolled back to patch "faster-sync"'
+    reason = 'with patch "new-kubeconfig", the pod crashed; rolled back to patch "faster-sync"'
     crashed = {"reason": f"{reason}, and the pod works", "outcome": Outcome.CRASHED, "log_tail": LOG_TAIL}
-    halted = f'the rollout is halted: patch set "faster-sync", "new-kubeconfig" crashed kube-proxy on {CANARY}'
+    halted = f'the rollout is halted: patch "new-kubeconfig" crashed kube-proxy on {CANARY}'
     daemonset = copy.deepcopy(fleet.objects[DAEMONSET])
     daemonset["spec"]["template"]["spec"]["containers"][0]["args"].append("--stage=pool=web")
     fleet.put(DAEMONSET, daemonset)

@@ -105,3 +105,10 @@ def test_the_reason_names_a_check_that_fails_later_for_as_long_as_it_does(world,
     world.kubelet.open_ports = {30080}
     world.until(lambda: world.pod.healthy)
     assert world.pod.reason == reason
+
+
+def test_a_failure_names_only_the_patch_that_is_new(patched):
+    commented = (FASTER[0]._replace(text=f"{FASTER[0].text}# why\n"),)
+    patched.settle(commented + patch("flags: {kubeconfig: /crash}", name="metrics.yaml"))
+    assert (patched.pod.desired_patches, patched.pod.patches_on_trial) == (("patch", "metrics"), ("metrics",))
+    assert patched.pod.reason.startswith('with patch "metrics", the pod crashed; rolled back to patch "patch"')

@@ -73,6 +73,7 @@ class PodReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     image: str = ""
     patches: tuple[str, ...] = ()  # names of the patches that are in the manifest on disk
     desired_patches: tuple[str, ...] = ()  # names of those that the DaemonSet asks for on this node
+    changed_patches: tuple[str, ...] = ()  # those of them that are new or edited since the last verified ones
     change_summary: tuple[str, ...] = ()  # how `change` differs from what ran before it: "--v: 2 -> 4"
     overrides: tuple[Override, ...] = ()
     since: str = ""  # when the manifest on disk was verified, in RFC 3339; for people only
@@ -92,6 +93,11 @@ class PodReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     repair_cause: str = ""  # of the last repair: "reboot" or "drift"
     rollbacks: int = 0  # since the agent started
     gap_seconds: float | None = None  # in the last handover, from the first write until the new instance worked
+
+    @property
+    def patches_on_trial(self) -> tuple[str, ...]:
+        """Those to name in a message about the change. One that only removes a patch is named for what is left."""
+        return self.changed_patches or self.desired_patches
 
     @property
     def should_work(self) -> bool:

@@ -36,7 +36,7 @@ def halts(fleet: Fleet, suggest: Suggestions) -> Iterator[Halt]:
         pods = {node.name: pod for node in fleet.everywhere for pod in node.pods if pod.change == key}
         pod = pods.get(first.attempt.node) or PodReport(pod=first.verdict.pod, state=State.HELD)
         # An older agent stores no patch names on the Lease.
-        named = first._replace(verdict=replace(first.verdict, names=first.verdict.names or pod.desired_patches))
+        named = first._replace(verdict=replace(first.verdict, names=first.verdict.names or pod.patches_on_trial))
         sentences = [f"Rollout halted: {describe_failures([named])}{_health(pod, first.attempt)}."]
         if others:
             sentences.append(f"It also failed on {some_of([it.attempt.node for it in others], 3)}.")
@@ -45,7 +45,8 @@ def halts(fleet: Fleet, suggest: Suggestions) -> Iterator[Halt]:
         yield Halt(
             headline=" ".join(sentences),
             nodes=tuple(it.attempt.node for it in failures),
-            cause=first.attempt.reason or pod.reason,
+            # What the node did next is in the headline, and may have changed since.
+            cause=(first.attempt.reason or pod.reason).partition("; rolled back to ")[0],
             change_summary=first.verdict.summary or pod.change_summary,
             log_tail=next((it.attempt.log_tail for it in failures if it.attempt.log_tail), ""),
             commands=after_a_failed_change(fleet, suggest),

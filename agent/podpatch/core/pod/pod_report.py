@@ -1,6 +1,7 @@
 """A pod's state and reason as the node reports them, and what the reports of all pods make of the node."""
 
 from dataclasses import replace as with_fields
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -17,6 +18,7 @@ from podpatch.core.pod.phases import ActivePhase, Checking, Idle, Purpose, Soaki
 from podpatch.core.pod.state import Failure, PatchSet
 from podpatch.core.pod.transitions import START_SECONDS, grace_seconds
 from podpatch.core.report import IN_PROGRESS, LEFT_ALONE, UP_TO_DATE, NodeReport, Outcome, PodReport, State
+from podpatch.patch.document import Patch, digest
 
 _DOING = {
     Purpose.CHANGE: "applying {}",
@@ -78,6 +80,7 @@ def pod_report(observed: Observed, desired: Desired, action: Action) -> PodRepor
     return replace(
         report,
         desired_patches=target.names,
+        changed_patches=_changed_patches(target, desired),
         change=change,
         change_summary=change_summary(desired.fallbacks[-2] if fallback.change == change else fallback, target),
         outcome=_outcome(target, observed),
@@ -175,7 +178,10 @@ def _after_failure(failure: Failure, target: Candidate, observed: Observed, desi
         if unhealthy:
             return Blocker(State.SICK, f"the pod works neither with the patches nor without them: {failure.reason}")
         return Blocker(State.UNVERIFIED, f"{failure.reason}; the change is tried again once the pod works")
-    why, where = f"with {_named(target)}, {failure.reason}", _named(fallback)
+    why, where = (
+        f"with {_listed(_changed_patches(target, desired) or target.names)}, {failure.reason}",
+        _named(fallback),
+    )
     if not desired.config.verify or observed.is_verified(fallback):
         return Blocker(State.ROLLED_BACK, f"{why}; rolled back to {where}{_POD_WORKS}")
     if unhealthy or observed.failure_of(fallback):
@@ -207,8 +213,23 @@ def _waiting_for(phase: ActivePhase, config: NodeConfig) -> str:
             return f"it works, and must keep running for {attempt.soak:g}s"
 
 
+def _changed_patches(target: Candidate, desired: Desired) -> tuple[str, ...]:
+    return _added(desired.fallbacks[0].patches, target.patches)
+
+
+@lru_cache(maxsize=8)
+def _added(before: tuple[Patch, ...], after: tuple[Patch, ...]) -> tuple[str, ...]:
+    """By what they do, so that an edited comment makes no patch a suspect."""
+    known = {digest([patch]) for patch in before}
+    return tuple(dict.fromkeys(patch.name for patch in after if digest([patch]) not in known))
+
+
 def _named(candidate: Candidate | None) -> str:
-    names = tuple(dict.fromkeys(candidate.names)) if candidate else ()
+    return _listed(candidate.names if candidate else ())
+
+
+def _listed(names: tuple[str, ...]) -> str:
+    names = tuple(dict.fromkeys(names))
     if not names:
         return "the provider's file"
     return f"{'patches' if names[1:] else 'patch'} " + ", ".join(f'"{name}"' for name in names)

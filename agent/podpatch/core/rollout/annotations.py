@@ -114,6 +114,7 @@ def _clipped(pod: PodReport, limit: int, value_limit: int, most_overrides: int) 
         image=clip(pod.image, 400),
         patches=some(pod.patches),
         desired_patches=some(pod.desired_patches),
+        changed_patches=some(pod.changed_patches),
         change_summary=some(pod.change_summary),
         overrides=tuple(overrides),
     )

@@ -92,7 +92,7 @@ def _sentence(pod: PodReport, node: str) -> str:
     """Such as 'kube-proxy on node-1 works with patch "metrics"'."""
     if pod.state == State.PATCHED and pod.patches:
         return one_line(f"{pod.pod} on {node} works with {describe_patches(pod.patches)}")
-    desired = f" ({describe_patches(pod.desired_patches)})" if pod.desired_patches else ""
+    desired = f" ({describe_patches(pod.patches_on_trial)})" if pod.desired_patches else ""
     return one_line(f"{pod.pod} on {node} is {pod.state}{desired}" + (f": {pod.reason}" if pod.reason else ""), 600)
 
 
