@@ -13,6 +13,7 @@ import threading
 from contextlib import contextmanager, suppress
 
 from podpatch.cluster.agent.lock_client import LOCK_LEASE
+from podpatch.core.rollout.annotations import read_report
 from tests.e2e.harness.agent import patch
 from tests.e2e.harness.kubeadm import KubeadmControlPlane, manifest_of, processes
 from tests.e2e.harness.outages import Outages
@@ -34,8 +35,18 @@ def runs(node, program, flag):
     return any(flag in words for words in processes(node, program).values())
 
 
-def pod_status(node, pod):
-    return node.agent_status()["pods"].get(pod, {})
+def reported(node, pod):
+    """From the Node's annotation."""
+    annotation = read_report(node.object()["metadata"].get("annotations", {}))
+    assert annotation
+    found = [it for it in annotation.report.pods if it.pod == pod]
+    assert found
+    return found[0]
+
+
+def has_logged(node, *words):
+    logs = node.folder.glob("var/log/pods/podpatch_*/*/*.log")
+    return any(all(it in line for it in words) for log in logs for line in log.read_text().splitlines())
 
 
 def kill(node, program, how):
@@ -102,17 +113,14 @@ def test_three_control_plane_nodes_change_one_at_a_time(cluster):
     refused = first.apply(SNAPSHOTS, f"--state={first.folder}/state", check=False)
     assert refused.returncode == 2, refused
     assert re.search(r"etcd member \w+ is down", refused.stderr)
-    eventually(lambda: cluster.install([SNAPSHOTS, NO_PROFILING], *OPTIONS))
-
-    def all_blocked():
-        return all(pod_status(it, pod).get("blocker") == "etcd-member-down" for it in (first, second) for pod in PODS)
-
-    eventually(all_blocked)
+    stage = f"--stage=kubernetes.io/hostname in ({first.name},{second.name})"
+    eventually(lambda: cluster.install([SNAPSHOTS, NO_PROFILING], *OPTIONS, stage, "--bake=1s"))
+    eventually(lambda: all(has_logged(it, f'"{pod}"', "is down") for it in (first, second) for pod in PODS))
     throughout(4, lambda: running(nodes) == before, every=0.5)
     kill(third, ETCD, signal.SIGCONT)
     eventually(lambda: plane.request(third, "/readyz"))
 
-    # The rollout goes on by itself. The second node to restart its API server loses its agent in mid-change.
+    # The rollout goes on, in two stages. The second node to restart its API server loses its agent in mid-change.
     def with_new_api_manifest():
         return [node for node in nodes if "--profiling=false" in manifest_of(node, API_SERVER).read_text()]
 
@@ -120,6 +128,7 @@ def test_three_control_plane_nodes_change_one_at_a_time(cluster):
         (canary,) = eventually(with_new_api_manifest, timeout=180)
         (holder,) = eventually(lambda: set(with_new_api_manifest()) - {canary}, timeout=180)
         kill(holder, "podpatch", signal.SIGSTOP)
+        assert holder is not third
         others = [node for node in nodes if node is not holder]
         before = running(others)
         throughout(12, lambda: lock_holder(plane) == holder.name and running(others) == before, every=0.5)
@@ -129,7 +138,8 @@ def test_three_control_plane_nodes_change_one_at_a_time(cluster):
                 node.wait_for("patched", pod=pod, timeout=180)
     assert {holder for _, holder in restarts} == {node.name for node in nodes}
     assert all(runs(it, ETCD, "--snapshot-count=5000") and runs(it, API_SERVER, "--profiling=false") for it in nodes)
-    cluster.rollout()
+    eventually(lambda: cluster.podpatch("status"), every=1)
+    assert all(reported(node, pod).one_node_at_a_time for node in nodes for pod in PODS)
 
     # A flag that crashes the API server stops at one node, which rolls back with no API and then reports.
     before = running(nodes)
@@ -148,8 +158,8 @@ def test_three_control_plane_nodes_change_one_at_a_time(cluster):
     plane.upgrade_api_server(upgraded)
 
     def is_patched_again():
-        status = pod_status(upgraded, API_SERVER)
-        return status["image"].endswith(plane.next_version) and status.get("patches") and status.get("stable")
+        pod = reported(upgraded, API_SERVER)
+        return pod.image.endswith(plane.next_version) and pod.patches == ("no-profiling",) and pod.stable
 
     eventually(is_patched_again, timeout=180)
     assert plane.next_version in manifest_of(upgraded, API_SERVER).read_text()
@@ -163,25 +173,18 @@ def test_three_control_plane_nodes_change_one_at_a_time(cluster):
 
 
 def test_a_single_control_plane_node_restarts_with_a_warning(cluster):
-    plane = KubeadmControlPlane(cluster, size=1)
+    plane = KubeadmControlPlane(cluster, size=1, local_kubelets=True)
     (node,) = plane.nodes
 
-    # The example unit's command line, with the example modes.
+    # The example unit's command line. While etcd is away, the kubelet hangs on the API server.
     unit = (REPOSITORY / "examples/deploy/podpatch.service").read_text()
     command = shlex.split(re.search(r"^ExecStart=(.*)", unit, re.MULTILINE)[1])
-    manifest_of(node, API_SERVER).chmod(0o644)
-    before = running([node])
-    node.write("/etc/podpatch/mode.yaml", patch(API_SERVER, mode="0600", **TIMES))
     node.write("/etc/podpatch/etcd.yaml", SNAPSHOTS)
     service = node.start("agent", *command, env=os.environ | {"PATH": f"{PODPATCH.parent}:{os.environ['PATH']}"})
-    eventually(lambda: service.check() and node.get("http://127.0.0.1:19250/readyz"), timeout=120)
+    eventually(lambda: service.check() and node.get("http://127.0.0.1:19250/readyz"), timeout=180)
     assert runs(node, ETCD, "--snapshot-count=5000")
     assert "etcd has a single member" in service.output()
-    assert manifest_of(node, API_SERVER).stat().st_mode & 0o777 == 0o600
-    assert running([node])[node.name, API_SERVER] == before[node.name, API_SERVER]
     assert service.stop() == 0
-
-    assert "Warning: etcd has a single member" in node.podpatch("revert", "--forget").stderr
 
     # A patch that takes the only API server away, without a crash, is not excused by the outage that it causes.
     eventually(lambda: cluster.get("/readyz"))

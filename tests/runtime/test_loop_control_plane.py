@@ -6,8 +6,10 @@ from click.testing import CliRunner
 from podpatch.cli import main
 from podpatch.core.cluster_view import ApprovalStatus, Switch
 from podpatch.core.control_plane_lock import LockNeed
+from podpatch.core.pod.transitions import START_SECONDS
 from podpatch.node import control_plane
 from tests.runtime.control_plane_world import API, ETCD, METRICS_FLAG, ControlPlaneWorld, manifest, patch
+from tests.runtime.world import TIMEOUT
 
 SNAPSHOTS = patch(ETCD, "flags: {snapshot-count: 5000}")
 VERBOSE = patch(API, "flags: {v: 2}")
@@ -56,10 +58,17 @@ def test_the_lock_is_needed_from_before_the_write_until_the_pod_is_verified(node
     assert node.restarts[pod] == 1
 
 
-def test_a_node_asks_for_the_lock_only_once_its_change_is_approved(node):
-    node.sources, node.approves = VERBOSE, ApprovalStatus.WAIT
+@pytest.mark.parametrize(
+    ("status", "blocker"),
+    [(ApprovalStatus.WAIT, "not-approved"), (ApprovalStatus.DEFERRED, "deferred"), (ApprovalStatus.HALTED, "halted")],
+)
+def test_a_node_that_the_rollout_holds_back_gives_the_lock_up(node, status, blocker):
+    """Or it could keep the lock from the canary, or from the open stage, that it waits for."""
+    node.sources = VERBOSE
+    node.until(lambda: node.loop.lock_need is LockNeed.ACQUIRE)
+    node.approves = status
     node.run(5)
-    assert (node.report(API).blocker, node.loop.lock_need) == ("not-approved", LockNeed.RELEASE)
+    assert (node.report(API).blocker, node.loop.lock_need) == (blocker, LockNeed.RELEASE)
 
 
 def test_the_lock_is_kept_while_an_api_server_with_no_patch_does_not_work(node):
@@ -165,10 +174,24 @@ def test_an_outage_that_the_patch_causes_is_no_excuse(node, approval, sources, o
     assert (node.report(API).outcome, node.pods[API].works) == (outcome, True)
 
 
-@pytest.mark.parametrize("approves", [ApprovalStatus.APPROVED, ApprovalStatus.WAIT])
+@pytest.mark.parametrize("in_cluster", [True, False])
+def test_a_kubelet_that_hangs_on_the_api_server_gets_the_timeout_to_start_etcd(local, in_cluster):
+    if in_cluster:
+        local.join_cluster()
+        local.grant_lock()
+    local.sources, local.api_is_own = SNAPSHOTS, True
+    local.pods[ETCD].stopped = True
+    local.until(lambda: local.files[ETCD].read_bytes() != manifest(ETCD))
+    local.pods[API].is_ready = lambda command: False
+    local.run(START_SECONDS + TIMEOUT / 2)
+    local.pods[ETCD].stopped, local.pods[API].is_ready = False, lambda command: True
+    assert (local.settle(), local.restarts[ETCD]) == ("patched", 1)
+
+
+@pytest.mark.parametrize("approves", sorted(set(ApprovalStatus) - {ApprovalStatus.CANARY}))
 def test_drift_of_a_pod_that_works_is_repaired_under_the_lock(patched, approves):
-    """Also while a newer change waits for the canary."""
-    if approves is ApprovalStatus.WAIT:
+    """Also while a newer change waits for the canary or a stage, is frozen, or has failed."""
+    if approves is not ApprovalStatus.APPROVED:
         patched.sources, patched.approves = SNAPSHOTS + patch(API, "flags: {v: 3}"), approves
     patched.pods[API].stopped = True  # so the pod keeps working
     patched.drift(API, manifest(API))

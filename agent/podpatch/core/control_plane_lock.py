@@ -27,7 +27,7 @@ class LockNeed(Enum):
 
 
 def lock_need(pods: Iterable[PodReport], states: Mapping[str, PodState], *, works: bool) -> LockNeed:
-    """Of a control-plane node. A restart that needs no lock, such as a rollback, still takes it if it is free."""
+    """For a control-plane node. A restart that does not wait for the lock, such as a rollback, takes it if free."""
     for pod in pods:
         if (pod.state, pod.blocker) == (State.WAITING, LOCK_BLOCKER):
             return LockNeed.ACQUIRE
@@ -38,7 +38,7 @@ def lock_need(pods: Iterable[PodReport], states: Mapping[str, PodState], *, work
 
 
 def next_holder(holder: str, node: str, need: LockNeed, *, settled: bool, holder_exists: bool) -> str:
-    """Who should hold the lock, as far as `node` has a say. Empty is nobody."""
+    """Who should hold the lock, as `node` decides it: it only takes or releases it for itself. Empty is nobody."""
     if holder == node:
         return "" if need is LockNeed.RELEASE and settled else node
     return node if need is LockNeed.ACQUIRE and not (holder and holder_exists) else holder

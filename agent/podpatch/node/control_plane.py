@@ -15,7 +15,7 @@ from podpatch.node import addresses, boot, connections
 from podpatch.node.probes import run_check
 
 EVERY_SECONDS = 0.9
-# An older result woke nobody and satisfies no blocker, so the loop is woken for the next one.
+# A blocker waits for a fresh result. So after a gap this long, even an unchanged one wakes the loop.
 STALE_SECONDS = 3
 
 

@@ -18,7 +18,7 @@ SECTIONS = ("types", "defaults", "choices", "gates")
 
 
 class FlagTable(NamedTuple):
-    version: tuple[int, ...]  # of the program that was asked
+    version: tuple[int, ...]  # of the program that the table was generated from
     types: Mapping[str, str]  # by flag, as --help names them
     defaults: Mapping[str, str]  # only those that validation needs
     choices: Mapping[str, Sequence[str]]
@@ -43,6 +43,6 @@ def tables_of(program: str) -> tuple[FlagTable, ...]:
 
 
 def nearest_table(program: str, version: tuple[int, ...] | None) -> FlagTable:
-    """The newest table, unless there is one for this version or a later one."""
+    """The table for this minor version, or else the next newer one, or else the newest."""
     tables = tables_of(program)
     return next((it for it in tables if version and len(version) > 1 and it.minor >= version[:2]), tables[-1])

@@ -62,7 +62,7 @@ ChangeTest = Callable[[Sequence[str], Sequence[str]], str]
 
 
 class Harm(NamedTuple):
-    """A change that the program accepts, but that weakens or breaks the cluster. Of a flag's rows, the first counts."""
+    """A change that the program accepts, but that weakens or breaks the cluster. A flag gets its first match only."""
 
     flag: str
     change: ChangeTest
@@ -88,9 +88,9 @@ class Profile(NamedTuple):
     config_file: tuple[str, str] = ("", "")
     # Environment variables with this prefix set flags, as ETCD_SNAPSHOT_COUNT sets --snapshot-count.
     env_prefix: str = ""
-    # If so, a flag that the table lacks is refused only when it looks like a typo.
+    # If true, a flag that the table lacks is refused only when it looks like a typo.
     adds_flags_in_patch_releases: bool = False
-    # With no manifest, a patch is compared with these: kubeadm's values of flags that have a risk.
+    # With no manifest, a patch is compared with these: kubeadm's values of the flags in `harms`.
     usual_flags: Mapping[str, str] = {}
     # The program's own validation, beyond the names, types and choices in its table.
     rules: tuple[Rule, ...] = ()

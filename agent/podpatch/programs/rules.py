@@ -1,4 +1,4 @@
-"""What profiles are written with: the kinds of change that a Harm row tests for, and the common kinds of rule."""
+"""Building blocks for profiles: tests of how a flag changes, for Harm rows, and common validation rules."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,6 +1,7 @@
 """Validates a change of flags against a program's flag table and its profile.
 
-Only what the change brings is reported: providers' builds have flags and gates of their own, and their manifests run.
+Only problems that the change introduces are reported. The provider's manifest is known to run, and its build of the
+program may have flags and feature gates that the table lacks.
 """
 
 import re
@@ -28,7 +29,7 @@ from podpatch.programs.variables import references
 
 _UNSIGNED = "a whole number from 0 up, with no unit"
 _URL = r"\s*(https?://[^/,]*:[0-9]*|unixs?://[^,]+)\s*"
-# For each type of flag: whether a value fits, and what would.
+# For each type of flag: a test of a value, and a description of the valid ones.
 _TYPES: Mapping[str, tuple[Callable[[str], object], str]] = {
     "bool": (lambda text: parse_boolean(text) is not None, "true or false"),
     "duration": (
@@ -64,7 +65,7 @@ def validate_flags(
     *,
     complete: bool = True,
 ) -> list[FlagFinding]:
-    """What the change brings, errors first, each with the one flag to blame.
+    """The problems that the change introduces, errors first. Each names the one changed flag that causes it.
 
     With no manifest, `complete` is False, `after` is one patch's flags, and `version` is the oldest that it is for.
     """
@@ -226,7 +227,10 @@ def _gate_rules(given: FlagSet) -> Iterator[FlagFinding]:
 
 
 def _surely_lacks(given: FlagSet, gate: str) -> bool:
-    """--help omits gates that have graduated, and patch releases and providers' builds add some: few cases are sure."""
+    """Whether a feature gate that is not in the table is certain to be refused.
+
+    Often it is not: --help omits gates that have graduated, and patch releases and providers' builds add some.
+    """
     if having := [table.minor for table in tables_of(given.program) if gate in table.gates]:
         return having[0] < given.table.minor or (given.version or ()) <= given.table.version
     return not gate.isalnum() or _is_typo(gate, given.table.gates)

@@ -4,7 +4,7 @@ One text has three forms:
 
     written   in the manifest: `$$` is one dollar, and `$(VAR)` a reference if the container has that variable
     passed    what the kubelet hands on, with each reference as MARK VAR MARK, since only the node knows its value
-    typed     in a patch: a dollar is a dollar, but for `$(VAR)`, a reference, and `$$(VAR)`, which is that very text
+    typed     in a patch: `$(VAR)` is a reference, `$$(VAR)` the literal text `$(VAR)`, and any other dollar is literal
 """
 
 import re

@@ -31,7 +31,8 @@ ETCD_FLAGS = {"election-timeout": "5000", "heartbeat-interval": "250"}
 
 
 class KubeadmControlPlane:
-    def __init__(self, cluster, size=3):
+    def __init__(self, cluster, size=3, *, local_kubelets=False):
+        """With `local_kubelets`, each kubelet talks to its own node's API server, and not to the load balancer."""
         self._cluster, self._control, self._tools = cluster, cluster.control, cluster.tools
         self.etcd_version = run(self._tools.path("etcd"), "--version").stdout.split()[2]
         self.next_version = re.sub(r"\d+$", lambda it: str(int(it[0]) + 1), self._tools.version)
@@ -48,6 +49,9 @@ class KubeadmControlPlane:
         backends = [node.ip for node in self.nodes]
         self._control.start("load-balancer", sys.executable, load_balancer.__file__, control_plane.ADDRESS, *backends)
         for node in self.nodes:
+            if local_kubelets:
+                kubeconfig = node.path("/etc/kubernetes/kubelet.kubeconfig")
+                kubeconfig.write_text(kubeconfig.read_text().replace(control_plane.ADDRESS, node.ip))
             node.start_kubelet()
         for node in self.nodes:
             eventually(lambda node=node: self.request(node, "/readyz"), f"the API server on {node.name}", timeout=180)

@@ -88,8 +88,8 @@ def _while_starting(
         phase = Starting(attempt)
     elif phase.old_stopped is None:
         phase = Starting(attempt, _when_old_instance_stops(attempt, observed))
-    elif api_reachable is False and is_suspect:
-        # The kubelet is late, but only this pod may be able to end the outage. So the wait has a limit.
+    elif is_suspect and not api_reachable:
+        # An API server that has lost its etcd holds the kubelet up. Only this pod ends that, so the wait has a limit.
         phase = Starting(attempt, max(phase.old_stopped, min(observed.now, attempt.began + attempt.timeout)))
     if observed.now < max(deadline_of(phase), observed.watched_since + TAKEOVER_SECONDS):
         return phase

@@ -27,7 +27,7 @@ class ShellWord(NamedTuple):
     gap: int  # where the blanks before it start
     start: int
     end: int
-    computed: bool  # the shell makes something else of it, which only the node knows
+    computed: bool  # it has a variable, substitution or pattern, so its value is known only at run time
 
 
 def simple_commands(script: str) -> list[list[ShellWord]]:
@@ -69,7 +69,7 @@ def _outline(script: str) -> tuple[list[int], dict[int, int]]:
 
 
 def _masked(script: str) -> str:
-    """One byte for each character, so that the parser's offsets are ours, and without what only a shell can read."""
+    """The script with what tree-sitter can't parse masked out. Each character is one byte, so offsets carry over."""
     masked = re.sub(rf"{REFERENCE.pattern}|{_PLAIN_DOLLAR}|[^\t\n -~]", lambda found: "x" * len(found[0]), script)
     masked = _BACKTICK_COMMENT.sub(lambda found: "`:".ljust(len(found[0]) - 1) + "`", masked)
     return re.sub(r"(?<!\\)\\(?=\n\s*\Z)", " ", masked)  # a last line that is continued

@@ -25,7 +25,7 @@ class Span(NamedTuple):
 
 class Word(NamedTuple):
     text: str  # what the program gets, in the passed form (programs/variables.py)
-    source: str  # the same before the shell has taken its quotes off
+    source: str  # the same, with the shell's quotes still on
     item: int  # counted through command, then args
     span: Span | None = None  # None: the word is the whole item
     computed: bool = False
@@ -40,11 +40,11 @@ class WordEdit(NamedTuple):
 
     source: str | None  # None removes the word
     following: tuple[tuple[str, ...], ...] = ()  # flags to add after it, each as its words
-    like: Word | None = None  # whose line break, if it has one, each added flag takes
+    like: Word | None = None  # if this word is on a line of its own, each added flag gets one too
 
 
 def variables(container: Container) -> dict[str, str]:
-    """The container's env; a value that only the node knows is empty."""
+    """The container's env; a value from `valueFrom` is empty."""
     env = container.get("env") or []
     if not isinstance(env, list) or not all(isinstance(it, dict) and isinstance(it.get("name"), str) for it in env):
         raise Refusal("the container's env must be a list of names and values", "Write `- {name: A, value: b}`.")
