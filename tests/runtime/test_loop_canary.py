@@ -121,3 +121,18 @@ def test_an_attempt_is_not_begun_again_after_a_reboot_once_its_change_has_failed
     world.reboot()
     assert world.settle() == "held"
     assert (world.kubelet.works, world.pod.outcome) == (True, None)
+
+
+def test_a_canary_keeps_the_lease_for_its_second_attempt_after_an_outage(world, cluster):
+    """Any other node would be one more that a bad change reaches, on top of the two that a verdict may take."""
+    cluster.deploy(NO_SYNC)
+    world.until(lambda: "waiting for the pod to work" in world.pod.reason)
+    world.kubelet.api_hangs, cluster.reachable = True, False
+    world.run(40)
+    assert (world.pod.trying, cluster.results) == ("", ["trying"])
+    cluster.reachable, kubelet_recovers_at = True, world.now + 10
+    while not world.pod.trying:
+        assert cluster.results == ["trying"]
+        world.kubelet.api_hangs = world.now < kubelet_recovers_at
+        world.tick()
+    world.until(lambda: cluster.results == ["unhealthy"])

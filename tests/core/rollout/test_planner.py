@@ -196,7 +196,10 @@ def test_attempt_that_ends_with_no_outcome_is_no_failure():
     me.at(3, lease=LeaseView(version="2", verdicts=me.at(3).verdicts), report=report(asks="", trying="k"))
     assert (me.at(4, report=report()).verdicts, me.status(4)) == (None, ApprovalStatus.CANARY)
     me.at(5, report=report(state=State.UNVERIFIED, asks=""))
-    assert me.at(10).verdicts == {}
+    assert me.at(10).verdicts is None  # it may yet ask again
+    (renewed,) = me.at(20).verdicts["k"].attempts
+    assert renewed.result == "trying"
+    assert me.at(35).verdicts == {}
 
 
 def test_reason_of_a_failure_is_never_stored_as_its_log_tail():

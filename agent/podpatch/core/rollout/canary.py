@@ -32,6 +32,7 @@ FAILURE_SECONDS = 1.0  # to volunteer a failure after a pass: short, since other
 TERM_SECONDS = 45.0
 RENEW_SECONDS = 15.0
 GRACE_SECONDS = 10.0  # on top of an attempt's own time limit
+ASK_AGAIN_SECONDS = 30.0  # for a canary to finish the rollback of an attempt that had no outcome
 UNHEALTHY_SECONDS = 20.0  # in a bake: longer than a pod's check needs to recover from an outage of the API server
 LONGEST_HOLD_SECONDS = 24 * 3600.0
 
@@ -101,6 +102,8 @@ class Canary:
             elif own.open and self._has_ended(LeaseEntry(key, verdict, own), context):
                 failed = own.result == AttemptResult.ROLLING_BACK
                 return key, _swap(verdict, own, _closed(own, AttemptResult.UNHEALTHY) if failed else None)
+            elif change and self._will_try_again(own, change) and (renewed := self._renewed(own, change, context)):
+                return key, _swap(verdict, own, renewed)
         return None
 
     def _renewed(self, own: CanaryAttempt, change: ReportedChange, context: RolloutContext) -> CanaryAttempt | None:
@@ -111,6 +114,10 @@ class Canary:
         renewed = replace(own, at=rfc3339(context.wall_time), seconds=TERM_SECONDS)
         return renewed if due and not overdue and renewed != own else None
 
+    def _will_try_again(self, own: CanaryAttempt, change: ReportedChange) -> bool:
+        """After an outage the canary rolls back and asks again. Another canary would be one more node at risk."""
+        return own.result == AttemptResult.TRYING and own not in (self._inherited or ()) and change.may_start_soon
+
     def _has_ended(self, own: LeaseEntry, context: RolloutContext) -> bool:
         """With no outcome, so it counts neither way. If the change has rebooted the node, though, it must count."""
         report, change = context.report, context.changes.get(own.key)
@@ -118,6 +125,8 @@ class Canary:
             change and (change.asked or change.pod.state == State.HELD or context.freeze)
         ):
             return True
+        if change and self._will_try_again(own.attempt, change):
+            return context.reachable and context.timers.lasted("not asking", ASK_AGAIN_SECONDS)
         if change:
             return own.attempt not in (self._inherited or ()) and context.timers.lasted("ended", GRACE_SECONDS / 2)
         return report.settled or any(pod.pod == own.verdict.pod and (pod.change or pod.asks) for pod in report.pods)
