@@ -1,6 +1,7 @@
 """`describe`, `status -o wide` and `status -l`."""
 
 import json
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -21,7 +22,7 @@ OVERRIDES = (
 
 
 def add_event(fleet, name, node="a", component="podpatch", minutes=3, **fields):
-    time = datetime.now(UTC) - timedelta(minutes=minutes, seconds=-30)
+    time = datetime.now(UTC) - timedelta(minutes=minutes, seconds=10)
     event = {"type": "Normal", "reason": "Patched", "message": name, "lastTimestamp": time.isoformat()} | fields
     about = {"involvedObject": {"kind": "Node", "name": node}, "source": {"component": component}}
     fleet.put(f"{NODE_EVENTS}/{name}", event | about)
@@ -104,7 +105,8 @@ def test_wait_ends_at_once_on_a_refusal(fleet):
     fleet.node("a", report_of(State.APPLYING))
     fleet.between_reads(lambda: fleet.report("a", report_of(State.REFUSED, reason="cpu: 64 does not fit")))
     result = fleet.podpatch("status", "--wait", "30s")
-    assert (result.exit_code, result.stderr) == (1, "Waiting: 1 applying (at most 30s more)\n")
+    assert result.exit_code == 1
+    assert re.fullmatch(r"Waiting: 1 applying \(at most \d+s more\)\n", result.stderr)
     assert "the patches are refused on 1 node" in result.stdout
 
 

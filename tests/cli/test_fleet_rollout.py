@@ -114,7 +114,16 @@ def test_a_waiting_node_counts_down_and_its_reason_ends_with_the_wait(fleet):
     fleet.report("a", report_of(State.WAITING, reason="waiting for the canary (gone)"))
     attempt = CanaryAttempt(node="node-7", result="trying", until=datetime.now(UTC) + timedelta(minutes=14))
     fleet.verdicts(c1=replace(verdict(SOURCES), attempts=(attempt,)))
-    assert "kube-proxy: waiting for the canary (node-7), 14m left\n" in fleet.podpatch("status", "-o", "wide").stdout
+    fleet.node("d", report_of(State.WAITING, blocker="not-approved", reason="waiting for a canary"))
+    assert reason("a") == reason("d") == "waiting for the canary (node-7), 14m left"
+
+
+def test_a_canary_whose_last_report_is_from_before_the_crash_is_shown_as_rolling_back(fleet):
+    fleet.node("a", report_of(State.APPLYING, reason="waiting for the kubelet", trying="c1", healthy=False))
+    fleet.verdicts(c1=verdict(SOURCES, "crashed"))
+    shown = fleet.podpatch("status").stdout
+    assert "crashed kube-proxy on a, which is rolling back." in shown
+    assert 'applying: 1 node (a)\n    kube-proxy: patch "sync" failed here, so it is rolling back\n' in shown
 
 
 def test_a_halt_shows_its_cause_after_the_node_has_stopped_reporting_it(fleet):
@@ -159,7 +168,9 @@ def test_rollback_skips_a_failed_revision_and_shows_in_status_until_retry(fleet)
         r"Rolled back by alice at .*: 1 of 2 nodes on the previous patches\.\n    Reason: Node", result.stdout
     )
     assert (result.exit_code, result.stderr) == (1, "")
-    assert re.search(r"(?m)^Rolled back by alice at .* UTC\.$", fleet.podpatch("describe", "a").stdout)
+    described = fleet.podpatch("describe", "a").stdout
+    assert re.search(r"(?m)^Rolled back by alice at .* UTC\.$", described)
+    assert described.count("$ podpatch retry") == 1
     assert "rolled-back" in fleet.podpatch("history").stdout
 
     fleet.podpatch("retry")
@@ -239,12 +250,18 @@ def test_history_shows_each_revisions_flags_and_result(fleet):
     assert fleet.writes() == []
 
 
+def test_history_compares_the_revision_after_an_invalid_one_with_the_last_valid_one(fleet):
+    for number, sources in enumerate([sync("5s"), (Source("typo.yaml", "{"),), SOURCES], 1):
+        add_revision(fleet, number, sources)
+    assert "iptables-min-sync-period: 5s -> 2s" in fleet.podpatch("history").stdout.splitlines()[-1]
+
+
 def test_history_hides_secrets_escapes_text_and_survives_patches_that_cannot_be_read(fleet):
     flags = '{api-token: hunter2, name: "\\e[2J\\u202e"}'
     add_revision(fleet, 7, (Source("odd.yaml", f"apiVersion: podpatch/v1\npod: other\nflags: {flags}\n"),))
     add_revision(fleet, 8, (Source("broken.yaml", "{"),))
     shown = fleet.podpatch("history", color=True).stdout
     assert all(line.isprintable() for line in shown.split("\n"))
-    for words in ("--api-token changed", "202e", "no earlier revision is left", "can't be read", "unknown"):
+    for words in ("--api-token changed", "202e", "no earlier revision is left", "invalid   broken.yaml:1", "unknown"):
         assert words in shown
     assert "hunter2" not in shown + fleet.podpatch("history", "-o", "json").stdout

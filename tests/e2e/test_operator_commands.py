@@ -2,9 +2,12 @@
 
 import json
 import re
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from tests.e2e.harness.agent import sync_every
-from tests.e2e.harness.shell import eventually
+from tests.e2e.harness.shell import REPOSITORY, eventually
 
 
 def as_json(cluster, *words):
@@ -59,9 +62,62 @@ def test_a_rollback_outlasts_a_new_apply_and_a_reader_sees_it_all(cluster, node)
     eventually(lambda: back in cluster.podpatch("status", *reader, check=False).stdout, "the rollback", every=1)
     assert node.kube_proxy.works_with("3s")
     assert re.search(r"period +10s +3s", cluster.podpatch("describe", node.name, *reader).stdout)
+    eventually(lambda: "Restored" in cluster.podpatch("describe", node.name, *reader).stdout, "the Event")
     revisions = as_json(cluster, "history", *reader)["revisions"]
     assert [(it["result"], it["changes"][0]["after"]) for it in revisions] == [("passed", "3s"), ("rolled-back", "2s")]
 
     cluster.podpatch("retry")
     cluster.podpatch("status", "--wait", "100s")
     assert node.kube_proxy.works_with("2s")
+
+
+@contextmanager
+def web_server(node):
+    """On the node's loopback. Yields the server, whose `status` it answers with."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response_only(server.status)
+            self.end_headers()
+            self.wfile.write("[+]ping ok\n[-]backend failed: \x1b[2J\u202e\n".encode())
+
+    with node.network():
+        server = HTTPServer(("127.0.0.1", 8099), Handler)
+    server.status = 200
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    with server:
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+def test_each_message_gives_the_real_cause(cluster, node):
+    def shows(text, *command):
+        eventually(lambda: text in cluster.podpatch(*command, check=False).stdout, repr(text), every=1)
+
+    # Helm can't validate a patch, so the agents are the first to refuse it.
+    def helm(text):
+        values = {"image": cluster.images.agent, "spread": "0s", "patches": {"sync.yaml": text}}
+        arguments = ["upgrade", "--install", "podpatch", REPOSITORY / "chart", "--namespace=kube-system", "--values=-"]
+        cluster.helm(*arguments, input=json.dumps(values))
+
+    helm("apiVersion: podpatch/v1\npod: kube-proxy\nflgs: {v: 3}\n")
+    refused = cluster.podpatch("status", "--wait=100s", check=False)
+    assert ("unknown key 'flgs'" in refused.stdout, "Gave up" in refused.stderr) == (True, False)
+
+    with web_server(node) as server:
+        helm(sync_every("2s", health={"checks": ["http://127.0.0.1:8099/healthz"], "failureThreshold": 1}))
+        cluster.podpatch("status", "--wait=100s")
+        server.status = 503
+        shows(r"healthz answers 503: [-]backend failed: \x1b[2J\u202e", "status", "--output=wide")
+        server.status = 200
+        shows("Up to date on 1 node", "status")
+
+    node.stock = node.stock.replace(b"min-sync-period=10s", b"min-sync-period=5s")
+    node.reboot(wait=False)
+    with web_server(node):
+        shows("The provider changed --iptables-min-sync-period from 10s to 5s", "describe", node.name)
+        shows(f"{node.name} rebooted onto the provider's manifest", "describe", node.name)
+    assert "another writer" not in cluster.podpatch("describe", node.name).stdout
+    assert [it["result"] for it in as_json(cluster, "history")["revisions"]] == ["invalid", "passed"]

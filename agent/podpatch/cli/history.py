@@ -25,7 +25,7 @@ def history(api: Api, _: object, output: str) -> None:
     Example:
       podpatch history
     """
-    read_daemonset(api)
+    read_daemonset(api)  # for its error if podpatch is not installed
     entries = list(model.history(read_revisions(api), LeaseView.from_annotations(lease_annotations(api))))
     if output == "json":
         click.echo(json.dumps(model.history_json(entries), indent=2))

@@ -103,7 +103,7 @@ def rollback(api: Api, suggest: Suggestions, reason: str, force: bool) -> None:
     record = operator_action(api, Rollback(to=sources_digest(target.sources), reason=reason, force=force))
     annotate_lease(api, lambda lease: rollback_patch(record, lease, sources_digest(sources)))
     click.echo(f"Asked every node in {api.name} to go back to the patches of revision {target.number}.")
-    for change in changes_between(sources, target.sources) or ():
+    for change in changes_between(sources, target.sources):
         click.echo(f"    {change_text(change)}")
     if warning := old_agents_warning(fleet.updated, "a rollback"):
         warn(warning)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -55,17 +56,14 @@ def status(
     shown, deadline = "", time.monotonic() + (wait or 0)
     for fleet in _follow(api, selector, wait) if watch or wait is not None else [read_fleet(api, selector)]:
         waiting = wait is not None and not (fleet.ok or fleet.stopped)
-        left = duration(max(deadline - time.monotonic(), min(60, wait or 0)))  # in minutes, to print few lines
-        text = render(fleet) if watch else f"{tally(fleet)} (at most {left} more)"
-        if text != shown and watch:
-            if output != "json" and sys.stdout.isatty():
-                click.clear()
-            elif output != "json" and shown:
-                click.echo("---")
-            click.echo(text)
-        elif text != shown and waiting:
-            click.echo(f"Waiting: {text}", err=True)
-        shown = text
+        if watch and (text := render(fleet)) != shown:
+            if output != "json":
+                _start_next_screen(is_first=not shown)
+            click.echo(shown := text)
+        elif waiting and not watch:
+            line = f"Waiting: {tally(fleet)} (at most {duration(deadline - time.monotonic())} more)"
+            if _without_seconds(line) != _without_seconds(shown):
+                click.echo(shown := line, err=True)
         if wait is not None and not waiting:
             break
     if not watch:
@@ -73,6 +71,18 @@ def status(
     if waiting:
         click.echo(f"Gave up waiting after {duration(wait or 0)}.", err=True)
     sys.exit(0 if fleet.ok else 1)
+
+
+def _start_next_screen(is_first: bool) -> None:
+    if sys.stdout.isatty():
+        click.clear()
+    elif not is_first:
+        click.echo("---")
+
+
+def _without_seconds(line: str) -> str:
+    """So that the last minute of a countdown does not print a line each second."""
+    return re.sub(r"\b([0-9]+s|1m) (left|more)", "", line)
 
 
 def _follow(api: Api, selector: Selector | None, wait: float | None) -> Iterator[Fleet]:

@@ -46,6 +46,13 @@ def time_left(until: datetime | None, now: datetime) -> str:
     return f", {duration((until - now).total_seconds())} left" if until and until > now else ""
 
 
+def ago(time: datetime, now: datetime) -> str:
+    """Rounded down, as kubectl's ages are."""
+    seconds = (now - time).total_seconds()
+    unit = 1 if seconds < 60 else 60 if seconds < 48 * 3600 else 24 * 3600
+    return f"{duration(seconds // unit * unit)} ago"
+
+
 def timestamp(time: datetime) -> str:
     return time.strftime("%Y-%m-%d %H:%M %Z").strip()
 

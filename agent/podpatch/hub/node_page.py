@@ -6,7 +6,7 @@ from datetime import datetime
 from podpatch.core.fleet.description import NodeDescription
 from podpatch.core.fleet.description_text import node_fields, override_row, pod_fields, provider_changes
 from podpatch.core.report import PodReport
-from podpatch.core.terminal import duration
+from podpatch.core.terminal import ago
 from podpatch.hub.markup import Content, Html, tag
 from podpatch.hub.page import Body, Viewer, chips, commands, fields, log_tail, notice_card, pod_url, tone_of
 
@@ -71,7 +71,7 @@ def _code(cells: Iterable[str]) -> list[Html]:
 def _events(description: NodeDescription, viewer: Viewer) -> Html:
     rows = [
         (
-            f"{duration((description.fleet.now - event.time).total_seconds())} ago",
+            ago(event.time, description.fleet.now),
             tag("span", f"{event.type}: {event.reason}", class_="state bad" if event.type == "Warning" else None),
             viewer.private(event.message) or "(hidden)",
         )

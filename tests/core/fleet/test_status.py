@@ -179,10 +179,10 @@ def test_reasons_that_differ_only_in_names_and_numbers_are_one_group():
 
 def test_a_summary_is_cut_only_where_the_line_is_full():
     def summary(reason):
-        return text(fleet(node(report_of(State.APPLYING, reason=reason)))).splitlines()[0]
+        return text(fleet(node(report_of(State.WRITTEN, reason=reason)))).splitlines()[0]
 
-    usual = "applying the patches: waiting for the kubelet to start the new pod"
-    assert summary(usual) == f"applying: 1 node (kube-proxy: {usual})"
+    usual = "not verified, as --no-verify asks; conntrack is skipped: it is not for 1.35"
+    assert summary(usual) == f"written: 1 node (kube-proxy: {usual})"
     assert len(summary(usual * 2)) == WIDTH
 
 

@@ -61,6 +61,14 @@ def test_failure_names_the_patch_the_flags_the_node_the_pods_health_and_the_next
     ]
 
 
+def test_invalid_patches_make_one_event():
+    problem = "typo.yaml:3: unknown key 'flgs'. Did you mean 'flags'?"
+    refused = replace(report(State.REFUSED, reason=problem, healthy=True), problem=problem)
+    assert [it.message for it in events_between(NodeReport(), refused, "node-1")] == [
+        f"pod-0 on node-1 is refused: {problem} The pod works now. See: podpatch describe node-1"
+    ]
+
+
 def test_each_change_has_an_event_of_its_own():
     def running(verbosity):
         overrides = Override(field="--v", provider="2", running=verbosity), Override(field="--same", running="1")

@@ -36,12 +36,14 @@ def describe_node(
 ) -> NodeDescription:
     (node,) = fleet.nodes
     resumes = [it for it in (fleet.operator.resume, node.observed.operator.resume) if it and it.at]
+    found = tuple(notices(fleet, suggest, count_nodes=False))
+    shown = {suggest.podpatch("describe", node.name), *(command for it in found for command in it.commands)}
     return NodeDescription(
         node=node,
         fleet=fleet,
-        notices=tuple(notices(fleet, suggest, count_nodes=False)),
+        notices=found,
         last_resume=max(resumes, key=lambda it: it.at or fleet.now, default=None),
-        commands=tuple(it for it in next_commands([node], fleet, suggest) if not it.startswith("podpatch describe")),
+        commands=tuple(it for it in next_commands([node], fleet, suggest) if it not in shown),
         events=tuple(sorted(events, key=lambda it: it.time)[-MAX_EVENTS:]),
         events_error=events_error,
     )

@@ -7,8 +7,8 @@ from podpatch.core.fleet.description import NodeDescription
 from podpatch.core.fleet.notices import who_and_when
 from podpatch.core.fleet.screen import INDENT, Line, colour_of, details, indented_text, notice_lines
 from podpatch.core.fleet.status_json import JSON_VERSION, node_json, operator_json
-from podpatch.core.report import UP_TO_DATE, Override, PodReport
-from podpatch.core.terminal import duration, one_line, printable, table
+from podpatch.core.report import UP_TO_DATE, Outcome, Override, PodReport
+from podpatch.core.terminal import ago, one_line, printable, table
 
 Fields = tuple[tuple[str, str], ...]  # label and value; one with an empty value is not shown
 
@@ -34,7 +34,7 @@ def description_lines(description: NodeDescription) -> Iterator[Line]:
     yield Line("")
     yield Line("Events:" if description.events else f"Events: {one_line(description.events_error) or 'none'}")
     yield from _indented(
-        (f"{duration((description.fleet.now - it.time).total_seconds())} ago", it.type, it.reason, one_line(it.message))
+        (ago(it.time, description.fleet.now), it.type, it.reason, one_line(it.message, 1500))
         for it in description.events
     )
 
@@ -52,6 +52,7 @@ def node_fields(description: NodeDescription) -> Fields:
 
 
 def pod_fields(pod: PodReport, old_agent: bool) -> Fields:
+    runs_desired = pod.state in UP_TO_DATE or (pod.outcome == Outcome.PASSED and pod.patches == pod.desired_patches)
     return (
         (f"Blocked ({one_line(pod.blocker)})" if pod.blocker else "Reason", pod.reason),
         ("Health", _HEALTH[pod.healthy]),
@@ -59,7 +60,7 @@ def pod_fields(pod: PodReport, old_agent: bool) -> Fields:
         ("Patches", ", ".join(pod.patches) or ("not reported" if old_agent else "none")),
         ("Since", pod.since),
         ("Desired patches", "" if pod.desired_patches == pod.patches else ", ".join(pod.desired_patches) or "none"),
-        ("Desired change", "" if pod.state in UP_TO_DATE else "; ".join(pod.change_summary)),
+        ("Desired change", "" if runs_desired else "; ".join(pod.change_summary)),
         ("Overrides", "this agent is too old to report them" if old_agent else ""),
     )
 

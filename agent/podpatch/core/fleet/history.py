@@ -12,6 +12,8 @@ from podpatch.core.rollout.state import describe_failures, rollout_state
 from podpatch.core.rollout.strategy import Strategy
 from podpatch.core.rollout.views import LeaseView
 from podpatch.core.terminal import one_line, table, timestamp
+from podpatch.errors import Refusal
+from podpatch.patch.document import load_patches
 from podpatch.patch.summary import Difference, patch_set_differences
 
 MAX_CHANGES = 10  # of one revision, in the table
@@ -29,26 +31,33 @@ class HistoryEntry(NamedTuple):
     revision: DaemonSetRevision
     changes: tuple[Difference, ...]
     note: str  # what `changes` can't tell
-    result: str  # passed, failed, rolled-back, in-progress, unfinished or unknown
+    result: str  # passed, failed, rolled-back, in-progress, unfinished, invalid or unknown
     detail: str
 
 
 def history(revisions: Sequence[DaemonSetRevision], lease: LeaseView) -> Iterator[HistoryEntry]:
     """`revisions` are oldest first."""
+    last_valid: Sources = ()  # what the nodes kept running while the DaemonSet's patches were invalid
     for before, revision in zip([None, *revisions], revisions, strict=False):
-        changes = changes_between(before.sources if before else (), revision.sources)
-        notes = ["the patches of this revision or the one before can't be read"] if changes is None else []
+        try:
+            load_patches(revision.sources)
+        except Refusal as refusal:
+            yield HistoryEntry(revision, (), "", "invalid", one_line(str(refusal)))
+            continue
+        changes, last_valid = changes_between(last_valid, revision.sources), revision.sources
+        notes = []
         if before is None and revision.number > 1:
             notes.append("no earlier revision is left, so all of its settings are listed")
         if before and before.image != revision.image:
             notes.append(f"agent image: {before.image} -> {revision.image}")
         note = "; ".join(notes) or ("" if changes else "no change to the patches")
-        yield HistoryEntry(revision, changes or (), note, *_result(revision, lease, revision is revisions[-1]))
+        yield HistoryEntry(revision, changes, note, *_result(revision, lease, revision is revisions[-1]))
 
 
-def changes_between(before: Sources, after: Sources) -> tuple[Difference, ...] | None:
+def changes_between(before: Sources, after: Sources) -> tuple[Difference, ...]:
+    """Empty if either is invalid."""
     old, new = parse_revision(before), parse_revision(after)
-    return patch_set_differences(old.patches, new.patches) if old and new else None
+    return patch_set_differences(old.patches, new.patches) if old and new else ()
 
 
 def change_text(change: Difference) -> str:
@@ -76,9 +85,11 @@ def _result(revision: DaemonSetRevision, lease: LeaseView, current: bool) -> tup
 def history_table(entries: Sequence[HistoryEntry]) -> list[str]:
     rows = [("REVISION", "CREATED", "RESULT", "CHANGES")]
     for entry in entries:
-        more = [f"... and {len(entry.changes) - MAX_CHANGES:,} more; see -o json"] * (len(entry.changes) > MAX_CHANGES)
-        first, *rest = filter(None, [*map(change_text, entry.changes[:MAX_CHANGES]), *more, entry.note, entry.detail])
-        number, created = f"{entry.revision.number}{' (current)' * (entry is entries[-1])}", entry.revision.created
+        shown, left_out = entry.changes[:MAX_CHANGES], entry.changes[MAX_CHANGES:]
+        more = f"... and {len(left_out):,} more; see -o json" if left_out else ""
+        first, *rest = filter(None, [*map(change_text, shown), more, entry.note, entry.detail])
+        number = f"{entry.revision.number} (current)" if entry is entries[-1] else str(entry.revision.number)
+        created = entry.revision.created
         rows.append((number, timestamp(created) if created else "-", entry.result, first))
         rows += [("", "", "", line) for line in rest]
     return table(rows)

@@ -10,7 +10,6 @@ from podpatch.core.fleet.notices import Notice, notices
 from podpatch.core.fleet.stages import stages
 from podpatch.core.fleet.status import (
     FAILURES,
-    IN_PROGRESS,
     UP_TO_DATE,
     DerivedState,
     DisplayState,
@@ -85,8 +84,8 @@ def _states(fleet: Fleet, suggest: Suggestions) -> Iterator[Line]:
     for state, of_state in groupby(group_similar(fleet.nodes), key=lambda group: group[0].state):
         groups = list(of_state)
         colour = colour_of(state)
-        needs_no_action = state in UP_TO_DATE or (state in IN_PROGRESS and state != DerivedState.GATED)
-        detailed = 0 if needs_no_action else min(room, DETAILED_GROUPS_PER_STATE, len(groups))
+        count_is_enough = state in UP_TO_DATE or state == DerivedState.OUTDATED
+        detailed = 0 if count_is_enough else min(room, DETAILED_GROUPS_PER_STATE, len(groups))
         room -= detailed
         for group in groups[:detailed]:
             yield Line(f"{state}: {counted(len(group), 'node')} ({_names(group)})", colour)

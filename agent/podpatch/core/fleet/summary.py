@@ -57,6 +57,8 @@ def _health(pod: PodReport, attempt: CanaryAttempt) -> str:
     """From the node's latest report, since the Lease only knows how the attempt ended."""
     if attempt.result in (AttemptResult.NOT_RECOVERED, AttemptResult.LOST, AttemptResult.FAILED_BAKE):
         return f". {attempt.node} is healthy now" if pod.healthy else ""
+    if pod.state in (State.APPLYING, State.UNVERIFIED):
+        return ", which is rolling back"
     if pod.state == State.FAILED or pod.healthy is False:
         return ", which is still unhealthy"
     if pod.state == State.ROLLED_BACK:

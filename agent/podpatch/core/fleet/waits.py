@@ -10,12 +10,13 @@ from msgspec.structs import replace
 
 from podpatch.core.report import PodReport, State
 from podpatch.core.rollout.operator_annotations import Freeze
-from podpatch.core.rollout.state import RolloutState
+from podpatch.core.rollout.state import RolloutState, describe_patches
 from podpatch.core.rollout.strategy import Strategy
 from podpatch.core.terminal import time_left
 
-# How the reasons of core/rollout/approvals.py begin.
+# How the agents' reasons begin. Most are in core/rollout/approvals.py.
 _KNOWN_FROM_THE_LEASE = ("frozen until ", "waiting for stage ", "waiting for the canary ")
+_UNTIL_A_CANARY_STARTS = ("waiting for a canary", "starting stage ", "reading the state of the rollout")
 
 
 class Waits(Struct, frozen=True):
@@ -25,10 +26,20 @@ class Waits(Struct, frozen=True):
     now: datetime
 
     def update(self, pod: PodReport, node: str, stage: int, own_freeze: Freeze | None) -> PodReport:
-        if pod.state != State.WAITING or pod.healthy is False or not pod.reason.startswith(_KNOWN_FROM_THE_LEASE):
+        if pod.state == State.APPLYING and self._has_failed(pod, node):
+            return replace(pod, reason=f"{describe_patches(pod.patches_on_trial)} failed here, so it is rolling back")
+        if pod.state != State.WAITING or pod.healthy is False:
+            return pod
+        if pod.blocker == "not-approved" and self.rollout.canary and pod.reason.startswith(_UNTIL_A_CANARY_STARTS):
+            return replace(pod, reason=self._canary(node))
+        if not pod.reason.startswith(_KNOWN_FROM_THE_LEASE):
             return pod
         reason = self._freeze(own_freeze) or self._stage(stage) or self._canary(node)
         return replace(pod, reason=reason or "its wait has ended, and the agent has not reported since")
+
+    def _has_failed(self, pod: PodReport, node: str) -> bool:
+        """Only while the report is from before the failure. A later repair of the earlier patches is `applying` too."""
+        return any((it.attempt.node, it.key) == (node, pod.trying) for it in self.rollout.failures)
 
     def _freeze(self, own: Freeze | None) -> str:
         if not (ends := [it.until for it in (own, self.freeze) if it]):

@@ -56,7 +56,7 @@ def condition_of(report: NodeReport, node: str) -> NodeCondition:
 
 def events_between(old: NodeReport, new: NodeReport, node: str) -> Iterator[NodeEvent]:
     """`old` is what the Node says, so an agent that restarts repeats nothing."""
-    if new.problem and not old.problem:
+    if new.problem and not old.problem and all(pod.reason != new.problem for pod in new.pods):
         yield NodeEvent("Warning", "AgentProblem", _problem(new, node))
     before = {pod.pod: pod for pod in old.pods}
     for pod in new.pods:
@@ -92,7 +92,8 @@ def _sentence(pod: PodReport, node: str) -> str:
     """Such as 'kube-proxy on node-1 works with patch "metrics"'."""
     if pod.state == State.PATCHED and pod.patches:
         return one_line(f"{pod.pod} on {node} works with {describe_patches(pod.patches)}")
-    desired = f" ({describe_patches(pod.patches_on_trial)})" if pod.desired_patches else ""
+    unnamed = [name for name in pod.patches_on_trial if f'"{name}"' not in pod.reason]
+    desired = f" ({describe_patches(pod.patches_on_trial)})" if unnamed else ""
     return one_line(f"{pod.pod} on {node} is {pod.state}{desired}" + (f": {pod.reason}" if pod.reason else ""), 600)
 
 
@@ -111,7 +112,8 @@ def _changes_since(was: PodReport, pod: PodReport) -> Sequence[str]:
 
 def _failure(pod: PodReport, node: str) -> str:
     command = "podpatch status" if pod.state == State.HELD else _describe_command(node)
-    return f"{_sentence(pod, node)}{_flags(pod.change_summary)}.{_HEALTH[pod.healthy]} See: {command}"
+    health = "" if pod.reason.endswith("the pod works") else _HEALTH[pod.healthy]
+    return f"{_ended(_sentence(pod, node) + _flags(pod.change_summary))}{health} See: {command}"
 
 
 def _unhealthy(pod: PodReport, node: str) -> str:
@@ -137,7 +139,11 @@ def _repair(pod: PodReport, node: str) -> str:
 
 
 def _problem(report: NodeReport, node: str) -> str:
-    return f"{one_line(report.problem)}. See: {_describe_command(node)}"
+    return f"{_ended(one_line(report.problem))} See: {_describe_command(node)}"
+
+
+def _ended(sentence: str) -> str:
+    return sentence if sentence.endswith("?") else f"{sentence}."
 
 
 def _describe_command(node: str) -> str:
