@@ -23,7 +23,9 @@ ETCD, API_SERVER = PODS = ("etcd", "kube-apiserver")
 TIMES = {"timeout": "90s", "soak": "1s", "canary_soak": "1s"}
 SNAPSHOTS = patch(ETCD, name="snapshots", flags={"snapshot-count": 5000}, **TIMES)
 NO_PROFILING = patch(API_SERVER, name="no-profiling", flags={"profiling": False}, **TIMES)
-CRASHING = patch(API_SERVER, name="audit", flags={"audit-policy-file": "/etc/kubernetes/pki/absent.yaml"}, **TIMES)
+AUDIT = (REPOSITORY / "examples/audit-policy.yaml").read_text() + "  soak: 1s\n  canarySoak: 1s\nname: audit\n"
+HARDENING = [SNAPSHOTS, NO_PROFILING, AUDIT]
+CRASHING = patch(API_SERVER, flags={"admission-control-config-file": "/etc/kubernetes/pki/absent.yaml"}, **TIMES)
 OPTIONS = ("--api-server=https://127.0.0.1:6443", "--max-unavailable=100%")
 
 
@@ -114,7 +116,7 @@ def test_three_control_plane_nodes_change_one_at_a_time(cluster):
     assert refused.returncode == 2, refused
     assert re.search(r"etcd member \w+ is down", refused.stderr)
     stage = f"--stage=kubernetes.io/hostname in ({first.name},{second.name})"
-    eventually(lambda: cluster.install([SNAPSHOTS, NO_PROFILING], *OPTIONS, stage, "--bake=1s"))
+    eventually(lambda: cluster.install(HARDENING, *OPTIONS, stage, "--bake=1s"))
     eventually(lambda: all(has_logged(it, f'"{pod}"', "is down") for it in (first, second) for pod in PODS))
     throughout(4, lambda: running(nodes) == before, every=0.5)
     kill(third, ETCD, signal.SIGCONT)
@@ -138,13 +140,14 @@ def test_three_control_plane_nodes_change_one_at_a_time(cluster):
                 node.wait_for("patched", pod=pod, timeout=180)
     assert {holder for _, holder in restarts} == {node.name for node in nodes}
     assert all(runs(it, ETCD, "--snapshot-count=5000") and runs(it, API_SERVER, "--profiling=false") for it in nodes)
+    assert all(node.path("/var/log/kubernetes/audit/audit.log").stat().st_size for node in nodes)
     eventually(lambda: cluster.podpatch("status"), every=1)
     assert all(reported(node, pod).one_node_at_a_time for node in nodes for pod in PODS)
 
     # A flag that crashes the API server stops at one node, which rolls back with no API and then reports.
     before = running(nodes)
     with one_node_at_a_time(plane):
-        cluster.install([SNAPSHOTS, NO_PROFILING, CRASHING], *OPTIONS)
+        cluster.install([*HARDENING, CRASHING], *OPTIONS)
         eventually(
             lambda: sorted(str(it.state(API_SERVER)) for it in nodes) == ["held", "held", "rolled-back"], timeout=180
         )
@@ -159,7 +162,7 @@ def test_three_control_plane_nodes_change_one_at_a_time(cluster):
 
     def is_patched_again():
         pod = reported(upgraded, API_SERVER)
-        return pod.image.endswith(plane.next_version) and pod.patches == ("no-profiling",) and pod.stable
+        return pod.image.endswith(plane.next_version) and set(pod.patches) == {"audit", "no-profiling"} and pod.stable
 
     eventually(is_patched_again, timeout=180)
     assert plane.next_version in manifest_of(upgraded, API_SERVER).read_text()

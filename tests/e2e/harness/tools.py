@@ -25,6 +25,7 @@ DEBIAN_PACKAGES = {
     "/usr/bin/inotifywait": "inotify-tools",
     "/usr/bin/mmdebstrap": "mmdebstrap",
     "/usr/bin/openssl": "openssl",
+    "/usr/bin/systemd-analyze": "systemd",
     "/usr/include/unistd.h": "libc6-dev",
     "/usr/lib/cni/bridge": "containernetworking-plugins",
     "/usr/sbin/conntrack": "conntrack",

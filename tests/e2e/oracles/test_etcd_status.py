@@ -69,7 +69,7 @@ def test_a_member_that_was_never_seen_is_down_and_a_removed_one_is_not(members, 
     throughout(2, lambda: members.status().problem)
     status = eventually(is_confirmed_down)
     listed = json.loads(members.etcdctl("member", "list", "--write-out=json"))["members"]
-    (absent,) = (f"{it['ID']:x}" for it in listed if not it.get("name"))
+    (absent,) = (f"{it['ID']:x}" for it in listed if it["name"] == "m2")
     assert (status.problem, status.members) == (f"etcd member {absent} is down", 3)
 
     members.start(2)
