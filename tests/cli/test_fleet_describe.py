@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from podpatch.cluster.operator.description import NODE_EVENTS
-from podpatch.cluster.transport.api import NODES, node_path
+from podpatch.cluster.transport.api import DAEMONSET, NODES, node_path
 from podpatch.core.report import NodeReport, Override, State
 from podpatch.core.rollout.annotations import CanaryAttempt, Verdict
 from podpatch.core.rollout.operator_annotations import Freeze, freeze_patch
@@ -111,7 +111,7 @@ def test_wait_ends_at_once_on_a_refusal(fleet):
 
 
 def test_wait_ends_at_once_when_no_agent_can_read_the_first_patches(fleet):
-    fleet.node("a", NodeReport(problem="typo.yaml:3: unknown key 'flgs'", settled=True))
+    fleet.node("a", NodeReport(problem="sync.yaml:3: unknown key 'flgs'", settled=True))
     result = fleet.podpatch("status", "--wait", "5s")
     assert (result.exit_code, result.stderr, "unknown key 'flgs'" in result.stdout) == (1, "", True)
 
@@ -122,6 +122,17 @@ def test_wait_ends_when_a_change_has_failed_and_no_other_node_can_try_it_but_not
     assert fleet.podpatch("status", "--wait", "5s").stderr == ""
     fleet.podpatch("retry")
     fleet.between_reads(lambda: fleet.report("a", report_of()))
+    assert fleet.podpatch("status", "--wait", "5s").exit_code == 0
+
+
+def test_wait_outlasts_a_lost_canary_and_the_error_of_an_agent_that_is_being_replaced(fleet):
+    fleet.node("a", NodeReport(problem="can't write the state in /var/lib/podpatch", settled=True))
+    fleet.verdicts(c1=Verdict(pod="kube-proxy", attempts=(CanaryAttempt(node="gone", result="lost"),)))
+    fleet.merge(DAEMONSET, {"status": {"currentNumberScheduled": 1}})
+    fleet.between_reads(
+        lambda: fleet.report("a", report_of()),
+        lambda: fleet.merge(DAEMONSET, {"status": {"updatedNumberScheduled": 1}}),
+    )
     assert fleet.podpatch("status", "--wait", "5s").exit_code == 0
 
 

@@ -32,7 +32,7 @@ from podpatch.patch.selector import Selector
     "--wait",
     metavar="DURATION",
     callback=options.seconds,
-    help="Wait until all is up to date. Ends at once on a failed change, a refusal, an error or a rollback.",
+    help="Wait until all is up to date. Ends at once on a failed change, a refusal or a rollback.",
 )
 @connected
 def status(

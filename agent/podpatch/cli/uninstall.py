@@ -53,7 +53,8 @@ def uninstall(api: Api, suggest: Suggestions, yes: bool, image: str | None, forc
     if left.namespace:
         click.echo(f"The namespace is still terminating: {suggest.kubectl('describe', 'namespace', NAME)}")
     if left.unreverted or left.uncleaned:
-        again = ["--image", job.image or "IMAGE", *[f"--startup-taint={job.taint}"] * (job.taint != STARTUP_TAINT)]
+        custom_taint = [] if job.taint == STARTUP_TAINT else [f"--startup-taint={job.taint}"]
+        again = ["--image", job.image or "IMAGE", *custom_taint]
         click.echo(printable(f"To finish later: {suggest.podpatch('uninstall', *again)}"))
     if any(left):
         sys.exit(1)

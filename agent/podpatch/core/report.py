@@ -8,11 +8,11 @@ from podpatch.core.cluster_view import Switch
 
 
 class State(StrEnum):
-    # As wanted.
+    # Up to date.
     PATCHED = "patched"  # every patch runs, and that was seen
     WRITTEN = "written"  # on disk, and not checked since --no-verify said so
     UNPATCHED = "unpatched"  # no patch selects the pod any more, and the provider's file is back
-    # On the way.
+    # In progress.
     WAITING = "waiting"  # for the pod's first start, the node's labels, the canary, the spread or the API server
     APPLYING = "applying"
     UNVERIFIED = "unverified"  # on disk, but not yet seen to work
@@ -20,7 +20,7 @@ class State(StrEnum):
     SKIPPED = "skipped"  # `versions` leaves the pod with no patch at all
     PAUSED = "paused"
     REVERTED = "reverted"  # paused, on the provider's file
-    # Not as wanted.
+    # Failures.
     ROLLED_BACK = "rolled-back"  # the change failed here, and the pod works without it
     FAILED = "failed"  # the change failed here, and what replaced it has not been seen to work either
     HELD = "held"  # the change failed on another node
@@ -49,7 +49,7 @@ class Outcome(StrEnum):
     NOT_STARTED = "not-started"  # the kubelet refused it, or was stuck
 
 
-# What a node asks leave for in place of a change's key, when it only goes back to the provider's file.
+# What a node asks approval for in place of a change's key, when it only goes back to the provider's file.
 REVERT = "revert"
 
 
@@ -82,9 +82,9 @@ class PodReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     warning: str = ""  # what the restart under way costs the cluster
     stable: bool = False  # no attempt is under way, and the pod works on the best patches that it may run now
     healthy: bool | None = None  # right now; None: not known yet, or the pod has no check
-    change: str = ""  # the canary's key for the wanted patches on this pod and image
+    change: str = ""  # the canary's key for the desired patches on this pod and image
     outcome: Outcome | None = None  # of `change` on this node; None while untried or in its trial
-    fallback: str = ""  # the key of the earlier patches that stand in for a condemned `change`
+    fallback: str = ""  # the key of the earlier patches that stand in for a failed `change`
     fallback_outcome: Outcome | None = None
     asks: str = ""  # the change key (or REVERT) that the node is ready to start, once ClusterView.approvals lets it
     trying: str = ""  # the change key of the trial under way, unless that is a rollback

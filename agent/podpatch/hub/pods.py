@@ -58,12 +58,12 @@ def port_of(target: ProxyTarget, pod: Pod) -> int:
         fitting = {port for port in probed if isinstance(port, int) and port}
     if len(fitting) == 1:
         return fitting.pop()
-    wanted = f"no port named '{target.port}'" if target.port else "several ports" if fitting else "no port"
+    problem = f"no port named '{target.port}'" if target.port else "several ports" if fitting else "no port"
     known = ", ".join(
         f"{port.name} ({port.container_port})" if port.name else str(port.container_port) for port in declared
     )
     raise Refusal(
-        f"the pods of {target} declare {wanted}",
+        f"the pods of {target} declare {problem}",
         f"Choose one with --port: {known}." if known else "Give its number with --port.",
     )
 

@@ -12,8 +12,6 @@ from podpatch.install.template import render
 from podpatch.names import STARTUP_TAINT
 from podpatch.patch.source import Source
 
-__all__ = ["Settings", "install_objects", "install_yaml"]
-
 _HEADING = """\
 # Printed by `podpatch daemonset`, for `kubectl apply`. The image and the patches are in the DaemonSet, below.
 # Deleting these objects reverts nothing: `podpatch uninstall` does.

@@ -44,8 +44,10 @@ def read_fleet(api: Api, selector: Selector | None = None, only: Node | None = N
     daemonset = read_daemonset(api)
     lease = lease_annotations(api)
     pod_spec, status = pod_spec_of(daemonset), daemonset.get("status", {})
+    sources = sources_in(daemonset) or ()
     rollout = DaemonSetStatus(
-        patches=sources_digest(sources_in(daemonset) or ()),
+        patches=sources_digest(sources),
+        patch_files=tuple(source.name for source in sources),
         observed=status.get("observedGeneration", 0) >= daemonset["metadata"].get("generation", 1),
         agents=status.get("currentNumberScheduled", 0),
         updated=status.get("updatedNumberScheduled", 0),

@@ -13,7 +13,8 @@ from podpatch.core.fleet.daemonset import Json, pod_spec_of
 from podpatch.core.fleet.snapshot import SnapshotBuilder
 from podpatch.core.placement import belongs_on
 from podpatch.errors import Refusal
-from podpatch.install.objects import Settings, install_objects
+from podpatch.install.objects import install_objects
+from podpatch.install.settings import Settings
 from podpatch.names import NAME
 
 NodeBases = Iterable[tuple[str, dict[str, bytes] | Refusal]]

@@ -21,7 +21,8 @@ from podpatch.core.fleet.status import ObservedNode
 from podpatch.core.rollout.operator_annotations import Pause, pause_patch
 from podpatch.core.terminal import counted, duration, one_line, some_of
 from podpatch.errors import Refusal
-from podpatch.install.objects import Settings, install_objects
+from podpatch.install.objects import install_objects
+from podpatch.install.settings import Settings
 from podpatch.names import CONTROL_PLANE_LEASE, NAME
 
 

@@ -19,7 +19,6 @@ from podpatch.core.terminal import counted, duration, some_of, time_left, timest
 
 
 class Notice(Struct, frozen=True):
-    kind: str  # pause, freeze, rollback, canary or old-agents
     headline: str
     reason: str = ""  # the operator's own text
     commands: tuple[str, ...] = ()
@@ -32,16 +31,14 @@ def notices(fleet: Fleet, suggest: Suggestions, *, count_nodes: bool = True) -> 
     if canary := fleet.state.canary:
         doing = "is trying" if canary.attempt.result == AttemptResult.TRYING else "is rolling back"
         what = f"{describe_patches(canary.verdict.names)} on {canary.verdict.pod}"
-        yield Notice(
-            "canary", f"Canary: {canary.attempt.node} {doing} {what}{time_left(canary.attempt.until, fleet.now)}."
-        )
+        yield Notice(f"Canary: {canary.attempt.node} {doing} {what}{time_left(canary.attempt.until, fleet.now)}.")
     yield from _pause_and_freeze("all nodes", fleet.operator, fleet.now, suggest.podpatch("resume", "--all"))
     for state, names in _by_pause_and_freeze(fleet.nodes).items():
         resume = suggest.podpatch("resume", *(names if len(names) <= 3 else ["NODE..."]))
         yield from _pause_and_freeze(some_of(names, 3), state, fleet.now, resume)
     frozen = [node for node in fleet.nodes if fleet.operator.freeze or node.observed.operator.freeze]
     if warning := old_agents_warning(frozen, "a freeze"):
-        yield Notice("old-agents", f"Warning: {warning}")
+        yield Notice(f"Warning: {warning}")
 
 
 def _by_pause_and_freeze(nodes: Sequence[NodeStatus]) -> dict[OperatorState, list[str]]:
@@ -61,9 +58,9 @@ def _rollback(fleet: Fleet, suggest: Suggestions, count_nodes: bool) -> Iterator
     cause = who_and_when(rollback) if rollback else " after failures during the bake"
     progress = f": {back:,} of {counted(len(nodes), 'node')} on the previous patches" if count_nodes else ""
     headline = f"Rolled back{cause}{progress}."
-    yield Notice("rollback", headline, rollback.reason if rollback else "", after_a_failed_change(fleet, suggest))
+    yield Notice(headline, rollback.reason if rollback else "", after_a_failed_change(fleet, suggest))
     if warning := old_agents_warning(fleet.updated, "a rollback"):
-        yield Notice("old-agents", f"Warning: {warning}")
+        yield Notice(f"Warning: {warning}")
 
 
 def _is_back(node: NodeStatus, target: str | None) -> bool:
@@ -102,7 +99,7 @@ def _pause_and_freeze(nodes: str, state: OperatorState, now: datetime, resume: s
     if state.switch != Switch.RUN:
         record = f",{who_and_when(state.pause)}" if state.pause else ""
         headline = f"{SWITCH_WORDS[state.switch].capitalize()}: {nodes}{record}."
-        yield Notice("pause", headline, state.pause.reason if state.pause else "", (resume,))
+        yield Notice(headline, state.pause.reason if state.pause else "", (resume,))
     if freeze := state.freeze:
         headline = f"Frozen: {nodes},{who_and_when(freeze)} {freeze_end(freeze, now)}."
-        yield Notice("freeze", headline, freeze.reason, (resume,))
+        yield Notice(headline, freeze.reason, (resume,))

@@ -105,7 +105,7 @@ def _names(group: Sequence[NodeStatus]) -> str:
     names = [node.name for node in group[:NODE_NAMES]]
     while len(names) > 1 and len(", ".join(names)) > WIDTH - 30:
         names.pop()
-    return ", ".join(names + ["..."] * (len(group) > len(names)))
+    return ", ".join([*names, "..."] if len(group) > len(names) else names)
 
 
 def details(text: str, log_tail: str = "", commands: Sequence[str] = ()) -> Iterator[Line]:

@@ -57,6 +57,7 @@ _RANK = {state: rank for rank, state in enumerate(WORST_FIRST)}
 
 class DaemonSetStatus(Struct, frozen=True, kw_only=True):
     patches: str  # as ReportAnnotation.patches
+    patch_files: tuple[str, ...] = ()  # their names
     observed: bool = True  # by the controller; until then its counts are about an earlier DaemonSet
     agents: int = 0
     updated: int = 0
@@ -95,10 +96,6 @@ class ObservedNode(Struct, frozen=True, kw_only=True):
     def current_report(self) -> NodeReport | None:
         """None unless the report was written since the node last booted."""
         return self.annotation.report if self.annotation and self.annotation.boot_id == self.boot_id else None
-
-    @property
-    def reported_switch(self) -> Switch:
-        return (self.current_report or NodeReport()).switch
 
     @property
     def has_old_agent(self) -> bool:
@@ -154,18 +151,15 @@ class Fleet(Struct, frozen=True, kw_only=True):
 
     @property
     def refusals(self) -> list[NodeStatus]:
-        """A report that answers an earlier pause or resume does not count."""
-        current = (it for it in self.updated if it.pods and it.observed.reported_switch == it.observed.switch)
-        return [node for node in current if any(pod.state == State.REFUSED for pod in node.pods)]
+        return [node for node in self.updated if _refuses(node, self.rollout.patch_files)]
 
     @property
     def stopped(self) -> bool:
         """Whether the rollout can't finish until somebody acts."""
-        # One failure is not a halt, but a fleet may have no second node to try the change.
-        nothing_left_to_try = bool(self.failed_on) and self.counts.keys() <= UP_TO_DATE | FAILURES
-        reports = (node.observed.current_report or NodeReport() for node in self.updated)
-        has_error = any(it.problem and it.settled for it in reports)  # such as patches that no agent can read
-        return self.state.halted or bool(self.refusals) or has_error or nothing_left_to_try
+        # One failure is not a halt, but there may be no second node to try the change.
+        has_failed = any(node.state in FAILURES and node.name in self.failed_on for node in self.nodes)
+        all_are_done = len(self.updated) >= len(self.selected) and self.counts.keys() <= UP_TO_DATE | FAILURES
+        return self.state.halted or bool(self.refusals) or (has_failed and all_are_done)
 
     @property
     def failed_changes(self) -> tuple[Verdict, ...]:
@@ -245,6 +239,15 @@ def node_status(node: ObservedNode, rollout: DaemonSetStatus, waits: Waits | Non
         states.append(_StateReason(DerivedState.GATED, "it still has the startup taint"))
     worst = min(states, key=lambda it: _RANK[it.state])
     return NodeStatus(name=node.name, pods=pods, observed=node, **worst._asdict())
+
+
+def _refuses(node: NodeStatus, patch_files: Iterable[str]) -> bool:
+    current = node.observed.current_report
+    if not current or node.state == DerivedState.UNKNOWN or current.switch != node.observed.switch:
+        return False  # such as the refusal of a revert that `resume` has called off
+    # An agent that can't read its first patches knows of no pod, and has only its error, which names the file.
+    unreadable = current.problem.startswith(tuple(f"{name}:" for name in patch_files))
+    return unreadable or any(pod.state == State.REFUSED for pod in node.pods)
 
 
 def _from_old_agent(pod: PodReport) -> PodReport:
