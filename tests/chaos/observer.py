@@ -1,5 +1,6 @@
 """Twice a second, compares what `status` and the Lease say with what the kube-proxy processes do."""
 
+import json
 import re
 import threading
 import time
@@ -15,6 +16,7 @@ from tests.chaos.invariants import KubeProxyFacts
 
 # `status` reads reports, so it can't know at once that a node has lost power or that its pod was overwritten.
 REPORT_LAG_SECONDS = 15
+_COUNTDOWN = re.compile(r", \w+ left")
 
 
 class Observer:
@@ -58,7 +60,7 @@ class Observer:
 
     def _look(self):
         before = {node.name: _working(node) for node in list(self._cluster.nodes)}
-        status = fleet_json(read_fleet(self._api))
+        status = json.loads(json.dumps(fleet_json(read_fleet(self._api))))  # as `status -o json` prints it
         proxies = self.proxies(list(self._cluster.nodes), before)
         lease = self._api.find(LEASE) or {"metadata": {}}
         verdicts = read_verdicts(lease["metadata"].get("annotations", {}))
@@ -75,7 +77,9 @@ class Observer:
         self.status = status
 
     def _note_changes(self, status, verdicts, proxies):
-        said = {f"{it['name']} is": f"{it['state']}: {it['reason'][:200]}" for it in status["nodes"]}
+        said = {
+            f"{it['name']} is": f"{it['state']}: {_COUNTDOWN.sub('', it['reason'])[:200]}" for it in status["nodes"]
+        }
         said |= {f"{name} works with": ", ".join(sorted(it.working)) or "nothing" for name, it in proxies.items()}
         for verdict in verdicts.values():
             attempts = ", ".join(f"{it.node} {it.result}" for it in verdict.attempts)
