@@ -44,6 +44,13 @@ def test_a_file_from_windows_reads_the_same(tmp_path, data):
     assert [source.text for source in read_sources([tmp_path])] == [TEXT]
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_file_that_begins_with_a_comment_is_not_empty(tmp_path, newline):
+    text = f"# why\n{TEXT}".replace("\n", newline)
+    (tmp_path / "a.yaml").write_bytes(text.encode())
+    assert [source.text for source in read_sources([tmp_path])] == [text]
+
+
 def test_an_empty_folder_is_no_patches_but_an_empty_or_missing_file_is_refused(tmp_path):
     assert read_sources([tmp_path]) == ()
     with pytest.raises(Refusal, match="no such file"):

@@ -19,7 +19,6 @@ from podpatch.patch.source import Source
 
 STDIN = Path("-")
 
-_CONTENT = re.compile(r"(?m)^(?!---\s*$)[ \t]*+[^#\s]")  # a line that is not blank, a comment or a separator
 _PATCH_SUFFIXES = (".yaml", ".yml", ".json")
 # Copies that editors and people leave, such as sync.yaml~ and sync.yaml.old, and notes. Notepad adds .txt to the file
 # itself, so that one counts.
@@ -98,7 +97,8 @@ def _has_api_version(data: bytes) -> bool:
 
 def _sources_in(file: Source, *, in_kubeadm_folder: bool = False) -> Sequence[Source]:
     """The file itself, or the files that a DaemonSet or a values file holds."""
-    if not _CONTENT.search(file.text) and not kubeadm.may_be_empty(file.name, in_kubeadm_folder=in_kubeadm_folder):
+    is_empty = all(line.partition("#")[0].strip() in ("", "---") for line in file.text.splitlines())
+    if is_empty and not kubeadm.may_be_empty(file.name, in_kubeadm_folder=in_kubeadm_folder):
         raise kubeadm.empty_file_refusal(file)
     if "DaemonSet" in file.text or "patches" in file.text:
         from podpatch.install.packing import sources_in
