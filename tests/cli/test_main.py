@@ -1,9 +1,11 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
+import podpatch
 from podpatch import __version__
 from podpatch.cli import LISTED, main
 from tools import cli_reference
@@ -15,17 +17,29 @@ def test_every_command_is_listed_and_its_help_has_an_example(command):
     assert f"podpatch {command}" in CliRunner().invoke(main, [command, "--help"]).output.partition("Example")[2]
 
 
+def without_unix(statements):
+    script = f"import sys; sys.modules['fcntl'] = None; {statements}"
+    return subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+
+
 def test_help_needs_no_module_that_only_unix_has():
-    script = "import sys; sys.modules['fcntl'] = None; from podpatch.cli import main; main(['--help'])"
-    shown = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    shown = without_unix("from podpatch.cli import main; main(['--help'])")
     assert (shown.returncode, "On a node:" in shown.stdout) == (0, True), shown.stderr
 
 
-@pytest.mark.parametrize("words", ["apply -p x", "run -p x", "revert", "demo"])
-def test_off_linux_the_agents_commands_say_so(words, monkeypatch):
-    monkeypatch.setattr(sys, "platform", "darwin")
-    result = CliRunner().invoke(main, words)
-    assert (result.exit_code, "needs Linux" in result.stderr) == (2, True)
+def test_the_offline_and_cluster_commands_need_no_module_that_only_unix_has():
+    folders = ("cluster/operator", "cluster/transport", "core/fleet", "doctor/cluster", "hub", "install", "patch")
+    package = Path(podpatch.__file__).parent
+    modules = [f"podpatch/{folder}/{it.stem}" for folder in folders for it in (package / folder).glob("[!_]*.py")]
+    result = without_unix(f"import {', '.join(modules).replace('/', '.')}")
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("words", ["apply -p x", "run -p x", "revert", "demo", "doctor --local"])
+def test_off_linux_the_commands_for_a_node_say_so_in_one_line(words):
+    result = without_unix(f"from podpatch.cli import main; sys.platform = 'darwin'; main({words.split()})")
+    [line] = result.stderr.splitlines()
+    assert (result.returncode, "needs Linux" in line) == (2, True)
 
 
 def test_version():

@@ -1,6 +1,7 @@
 """`podpatch doctor`."""
 
 import json
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,7 @@ import click
 
 from podpatch.cli import options
 from podpatch.core.fleet.suggestions import Suggestions
+from podpatch.errors import Refusal
 
 if TYPE_CHECKING:
     from podpatch.doctor.finding import Diagnosis
@@ -52,6 +54,8 @@ def _of_cluster(kubeconfig: Path | None, context: str | None) -> "Diagnosis":
 
 
 def _of_this_node() -> "Diagnosis":
+    if sys.platform != "linux":
+        raise Refusal("--local needs Linux", "Run it on a node, or from `kubectl debug node`.")
     from podpatch.doctor.local.diagnosis import diagnose
     from podpatch.doctor.local.survey import PROC, host_root, survey
 

@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import threading
 import time
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
@@ -44,10 +45,10 @@ class _ExecCredential(msgspec.Struct):
 
 
 def load_client_certificate(tls: ssl.SSLContext, certificate: bytes, key: bytes) -> None:
-    with tempfile.NamedTemporaryFile() as pem:  # the ssl module reads a key only from a file
-        pem.write(certificate + b"\n" + key)
-        pem.flush()
-        tls.load_cert_chain(pem.name, password="")  # without a password, an encrypted key would prompt for one
+    with tempfile.TemporaryDirectory() as folder:  # the ssl module reads a key only from a file
+        pem = Path(folder, "client.pem")
+        pem.write_bytes(certificate + b"\n" + key)
+        tls.load_cert_chain(pem, password="")  # without a password, an encrypted key would prompt for one
 
 
 class ExecPlugin(Credentials):
