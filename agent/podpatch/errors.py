@@ -21,7 +21,7 @@ class Refusal(Exception):
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A fix that names the known word nearest to a misspelt one, or nothing if none is near."""
-    import difflib  # only a mistake pays for this import
+    import difflib  # slow to import, and needed only for an error
 
     by_lower_case = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.7)

@@ -17,12 +17,12 @@ STARTUP_TAINT = "startup-taint.cluster-autoscaler.kubernetes.io/podpatch"
 REVISION_ANNOTATION = "podpatch/revision"
 NUDGE_ANNOTATION = "podpatch/nudge"
 
-# Written by agents: the first on their own Node, the others on the Lease.
-REPORT_ANNOTATION = "podpatch/report"
-VERDICTS_ANNOTATION = "podpatch/verdicts"
-ROLLOUTS_ANNOTATION = "podpatch/rollouts"
+# Written by agents.
+REPORT_ANNOTATION = "podpatch/report"  # on the agent's own Node: the state of its pods
+VERDICTS_ANNOTATION = "podpatch/verdicts"  # on the Lease: which changes passed or failed on a canary
+ROLLOUTS_ANNOTATION = "podpatch/rollouts"  # on the Lease: the progress of rollouts
 
-# Written by operators, never by agents: the first two on a Node or the Lease, the last on the Lease.
-SWITCH_ANNOTATION = "podpatch/switch"
-RESUMED_ANNOTATION = "podpatch/resumed"
-RETRIES_ANNOTATION = "podpatch/retries"
+# Written by operators, never by agents.
+SWITCH_ANNOTATION = "podpatch/switch"  # on a Node or the Lease: `pause`
+RESUMED_ANNOTATION = "podpatch/resumed"  # on a Node or the Lease: `resume`
+RETRIES_ANNOTATION = "podpatch/retries"  # on the Lease: counts `retry`

@@ -1,4 +1,4 @@
-"""Claims about the kubelet. Quick tests hold podpatch to them, and tests/e2e holds the real programs to them."""
+"""What the kubelet accepts and refuses. The quick tests run podpatch on these, and tests/e2e the real programs."""
 
 import json
 

@@ -65,12 +65,6 @@ def test_removing_what_an_untouched_field_needs_is_a_new_problem():
     assert message.startswith("spec.containers[main].volumeMounts[/v].name is 'v', but the pod has no such volume")
 
 
-@pytest.mark.parametrize("changed", [pod("other"), pod(metadata={"namespace": "other"}), {**pod(), "kind": "Job"}])
-def test_a_change_cannot_rename_the_pod(changed):
-    [message] = said(new_problems(pod(), changed))
-    assert "can't rename the pod" in message
-
-
 def test_a_merge_patch_is_checked_for_names_and_types_only():
     container = {"name": "a", "$retainKeys": ["name"], "env": [{"$patch": "replace"}], "args": None, "gone": None}
     assert shape_problems({"spec": {"$setElementOrder/containers": [], "containers": [container]}}) == []

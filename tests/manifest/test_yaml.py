@@ -91,7 +91,7 @@ def test_text_is_read_as_windows_saves_it(encoding):
         ("```yaml\na: 1\n```", "f.yaml:1: ``` is not part of YAML or JSON"),
         ("a:\xa01\nb: 2\n", "f.yaml:1: this line has U+00A0"),
         ('{\n  "a": 1,\n  // note\n  "b": 2\n}', "f.yaml:3: // is not part of YAML or JSON"),
-        ("a: !!int one", "f.yaml:1: 'one' is no !!int"),
+        ("a: !!int one", "f.yaml:1: 'one' is not a !!int"),
         ("a: !!binary a", "f.yaml:1: this !!binary value is not base64"),
         ('a: "\\UFFFFFFFF"', "f.yaml:1: this is not valid YAML"),
         ("%YAML 1.3\n---\na: 1", "f.yaml:1: this is not valid YAML"),

@@ -48,11 +48,27 @@ OPERATIONS = {
     "files": (PLAIN, lambda n: {"files": {f"/etc/app/{it}": "x" for it in range(n)}}, 1000),
 }
 
+# name: the patch with a given number, in a set whose patches do not make the pod larger
+PATCH_SETS = {
+    "patches, one for each pool": lambda n: {"nodes": f"pool=p{n}", "flags": {"v": str(n)}},
+    "patches that agree": lambda n: {"flags": {"v": "3"}, "health": {"timeout": "30s"}},
+}
+
+
+def sources(base, bodies):
+    head = {"apiVersion": "podpatch/v1", "pod": base.name}
+    return [Source(f"{number}.json", json.dumps(head | body)) for number, body in enumerate(bodies)]
+
+
+def _summary(base, bodies):
+    return patch_differences(base.pod, render(base, load_patches(sources(base, bodies)), {"pool": "p1"}).applied)
+
+
+def preview_set(kind, count):
+    return _summary(PLAIN, map(PATCH_SETS[kind], range(count)))
+
 
 def preview(operation, count):
     """What `diff --summary` does. The second patch makes it look for conflicts."""
     base, body, _ = OPERATIONS[operation]
-    head = {"apiVersion": "podpatch/v1", "pod": base.name}
-    other = {"merge": {"spec": {"hostPID": True}}}
-    sources = [Source(f"{name}.json", json.dumps(head | it)) for name, it in (("a", body(count)), ("b", other))]
-    return patch_differences(base.pod, render(base, load_patches(sources)).applied)
+    return _summary(base, [body(count), {"merge": {"spec": {"hostPID": True}}}])

@@ -80,7 +80,7 @@ def test_a_mistake_is_refused_with_its_line(body, line, words):
         ("kube-proxy.yaml", "pod: kube-proxy\nflags: {v: 2}\n", "has no apiVersion"),
         ("kube-proxy.yaml", "apiVersion: apps/v1\nkind: DaemonSet\n", "'DaemonSet' object, not a patch"),
         ("a.yaml", "spec: {}\n", "nor named as one of kubeadm's"),
-        ("etcd+jsn.yaml", "[]", "no kind of patch"),
+        ("etcd+jsn.yaml", "[]", "not a kind of patch"),
         ("etcd.yaml", "- {op: remove, path: /a}", "+json.yaml"),
     ],
 )
@@ -117,7 +117,7 @@ def test_kubeadms_files_for_what_is_no_pod_are_skipped_with_a_note():
     sources = [Source("kubeletconfiguration.yaml", "kind: KubeletConfiguration\n"), Source("etcd+json.yaml", "")]
     assert load_patches(sources) == ()
     assert skipped_files(sources, ()) == (
-        "kubeletconfiguration.yaml: skipped: kubeletconfiguration is no pod",
+        "kubeletconfiguration.yaml: skipped: kubeletconfiguration is not a pod",
         "etcd+json.yaml: skipped: it is empty",
     )
 

@@ -2,24 +2,34 @@
 
 import cProfile
 import pstats
+from functools import partial
 
 import pytest
 
-from tests.patch.large_patches import OPERATIONS, preview
+from tests.patch.large_patches import OPERATIONS, PATCH_SETS, preview, preview_set
 from tests.patch.samples import refusal
 
 
-def calls(operation, count):
+def calls(work, count):
     profile = cProfile.Profile()
-    profile.runcall(preview, operation, count)
+    profile.runcall(work, count)
     return pstats.Stats(profile).total_calls
+
+
+def assert_linear(work):
+    work(2)  # imports and caches
+    small, medium, large = (calls(work, count) for count in (20, 80, 140))
+    assert 0 < large - medium < 1.1 * (medium - small)
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_each_further_entry_costs_the_same(operation):
-    preview(operation, 1)  # imports and caches
-    small, medium, large = (calls(operation, count) for count in (20, 80, 140))
-    assert 0 < large - medium < 1.1 * (medium - small)
+    assert_linear(partial(preview, operation))
+
+
+@pytest.mark.parametrize("kind", PATCH_SETS)
+def test_each_further_patch_costs_the_same(kind):
+    assert_linear(partial(preview_set, kind))
 
 
 @pytest.mark.parametrize(

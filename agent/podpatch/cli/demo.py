@@ -1,4 +1,4 @@
-"""`demo`: the real commands, run one after another in a temporary folder. Each step is checked, not just told."""
+"""`podpatch demo`: runs the real commands in a temporary folder, and checks the result of each step."""
 
 import os
 import re
@@ -19,7 +19,7 @@ from podpatch.errors import Refusal
 
 FOLDERS = ("--manifests", "manifests", "--state", "state", "--no-verify")
 PATCHED = b"--iptables-min-sync-period=2s"
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 
 
 @click.command()
@@ -76,10 +76,10 @@ def _start(folder: Path, *arguments: str, log: IO[str] | None = None) -> subproc
 
 
 def _show_when(manifest: Path, is_right: Callable[[bytes], bool], agent: subprocess.Popen[bytes]) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not is_right(data := manifest.read_bytes()):
         if agent.poll() is not None or time.monotonic() > deadline:
-            raise Refusal("the agent did not do its work", "Its log is above.")
+            raise Refusal("the agent did not change the manifest as expected", "Its log is above.")
         time.sleep(0.005)
     _show(data)
 

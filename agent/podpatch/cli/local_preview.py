@@ -23,7 +23,7 @@ from podpatch.node.control_plane import wait_for_etcd_status
 from podpatch.node.folder import Folder
 from podpatch.node.store import Store
 from podpatch.patch.document import selects
-from podpatch.patch.render import patch_warnings
+from podpatch.patch.lint import patch_warnings
 from podpatch.patch.source import Source
 from podpatch.runtime.node_state import writing
 from podpatch.runtime.scan import scan_pods

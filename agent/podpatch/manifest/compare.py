@@ -5,21 +5,21 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
-Path = tuple[str | int, ...]
+FieldPath = tuple[str | int, ...]  # keys and list indexes, as in ("spec", "containers", 0)
 
 
 def same(old: Any, new: Any) -> bool:
     """Like ==, but true is not 1."""
-    return next(differences(old, new), None) is None
+    return next(differing_paths(old, new), None) is None
 
 
-def differences(old: Any, new: Any, path: Path = ()) -> Iterator[Path]:
+def differing_paths(old: Any, new: Any, path: FieldPath = ()) -> Iterator[FieldPath]:
     if isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys():
         for key in old:
-            yield from differences(old[key], new[key], (*path, key))
+            yield from differing_paths(old[key], new[key], (*path, key))
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, item in enumerate(old):
-            yield from differences(item, new[index], (*path, index))
+            yield from differing_paths(item, new[index], (*path, index))
     elif old is not new and (old != new or isinstance(old, bool) or isinstance(new, bool)):
         yield path
 
@@ -37,7 +37,7 @@ def changed_ranges(before: Sequence[Hashable], after: Sequence[Hashable]) -> lis
     old, new = before[head : len(before) - tail], after[head : len(after) - tail]
     if min(len(old), len(new)) <= 1:
         return [(head, head + len(old), head, head + len(new))]
-    import difflib  # most edits are in one place, and need not pay for this import
+    import difflib  # slow to import, and most edits are in one place
 
     steps = difflib.SequenceMatcher(None, old, new).get_opcodes()
     return [(head + a, head + b, head + c, head + d) for step, a, b, c, d in steps if step != "equal"]
@@ -77,7 +77,6 @@ def _is_flag(item: Any) -> bool:
 
 def _name(item: Any) -> str | None:
     if isinstance(item, dict):
-        return next(
-            (f"{key}={item[key]}" for key in ("mountPath", "name", "containerPort", "key") if key in item), None
-        )
+        keys = ("mountPath", "name", "containerPort", "key")
+        return next((f"{key}={item[key]}" for key in keys if key in item), None)
     return item.partition("=")[0] if isinstance(item, str) else None

@@ -55,7 +55,7 @@ def resolve_tagged(text: str, tag: str) -> Scalar:
     if kinds is None:
         return text
     if type(value := resolve(text)) not in kinds:
-        raise Refusal(f"{text!r} is no !!{tag.removeprefix(_TAG)}", "Remove the tag.")
+        raise Refusal(f"{text!r} is not a !!{tag.removeprefix(_TAG)}", "Remove the tag.")
     return value
 
 

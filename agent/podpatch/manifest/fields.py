@@ -1,4 +1,4 @@
-"""What Kubernetes asks of single fields, for those that a patch may plausibly set. Keys are (struct, field)."""
+"""Kubernetes' rules for the single fields that a patch may plausibly set. Keys are (struct, field)."""
 
 import ipaddress
 import re
@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from podpatch.errors import did_you_mean
-from podpatch.manifest.compare import Path
-from podpatch.manifest.shape import Problem, shown
+from podpatch.manifest.compare import FieldPath
+from podpatch.manifest.shape import Problem, describe_value
 
 
 class Format(NamedTuple):
@@ -53,7 +53,7 @@ _PORT_OR_NAME = Format(
     lambda value: (_PORT_NAME if isinstance(value, str) else _PORT).fits(value),
     "Use a number from 1 to 65535, with no quotes, or the name of one of the container's ports.",
 )
-# The API server takes any printable name, but the kubelet holds a static pod to the older rule.
+# The API server takes any printable name, but for a static pod the kubelet applies the older, stricter rule.
 _VARIABLE = _pattern(
     "a variable's name", "[-._a-zA-Z][-._a-zA-Z0-9]*", "Use letters, digits, _, - and ., no digit first."
 )
@@ -119,7 +119,7 @@ _FORMATS = {
 }
 
 
-def field_problems(struct: str, value: dict[str, Any], path: Path) -> Iterator[Problem]:
+def field_problems(struct: str, value: dict[str, Any], path: FieldPath) -> Iterator[Problem]:
     for name in _REQUIRED.get(struct, ()):
         if not value.get(name):
             # A merge that names no existing container adds one, so a typo in the name ends up here.
@@ -130,11 +130,11 @@ def field_problems(struct: str, value: dict[str, Any], path: Path) -> Iterator[P
             continue
         if (choices := _CHOICES.get((struct, name), "").split()) and item not in choices:
             fix = did_you_mean(item, choices) or f"Use one of {', '.join(choices)}."
-            yield Problem((*path, name), f"can't be {shown(item)}", fix)
+            yield Problem((*path, name), f"can't be {describe_value(item)}", fix)
         if form := _FORMATS.get((struct, name)):
             yield from format_problems(form, item, (*path, name))
 
 
-def format_problems(form: Format, value: Any, path: Path) -> Iterator[Problem]:
+def format_problems(form: Format, value: Any, path: FieldPath) -> Iterator[Problem]:
     if not form.fits(value):
-        yield Problem(path, f"must be {form.name}, not {shown(value)}", form.fix)
+        yield Problem(path, f"must be {form.name}, not {describe_value(value)}", form.fix)

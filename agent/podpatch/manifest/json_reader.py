@@ -47,8 +47,8 @@ class _JsonReader:
         while (token := self.take())[0] not in ("}", "]"):
             node = self.node(token, depth + 1)
             if word == "{":
-                slot = self.take().end()
-                entries.append(Entry(node.start, slot, self.node(self.take(), depth + 1), node, node.value))
+                value_at = self.take().end()
+                entries.append(Entry(node.start, value_at, self.node(self.take(), depth + 1), node, node.value))
             else:
                 entries.append(Entry(node.start, node.start, node))
         return collection(word == "{", word, start, start, token.end(), entries)

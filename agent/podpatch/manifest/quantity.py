@@ -8,7 +8,7 @@ _POWERS_OF_TEN = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P
 
 
 def parse_quantity(value: object) -> Decimal | None:
-    """None if it is no quantity. Like Kubernetes, this takes a unit with no number as zero."""
+    """None if it is not a quantity. Like Kubernetes, this takes a unit with no number as zero."""
     if isinstance(value, bool) or not isinstance(value, str | int | float) or not (text := str(value).strip()):
         return None
     if not (found := _QUANTITY.fullmatch(text)):

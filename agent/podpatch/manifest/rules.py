@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from podpatch.errors import did_you_mean
-from podpatch.manifest.compare import Path
+from podpatch.manifest.compare import FieldPath
 from podpatch.manifest.fields import KEY, LABEL_VALUE, field_problems, format_problems
 from podpatch.manifest.quantity import parse_quantity
 from podpatch.manifest.schema import POD, STRUCTS, Field
-from podpatch.manifest.shape import Problem, shown
+from podpatch.manifest.shape import Problem, describe_value
 
 Struct = dict[str, Any]
 
@@ -52,7 +52,7 @@ def api_references(fragment: Struct) -> Iterator[Problem]:
                 yield Problem((*path, name), cause, "Use a plain value, `files`, or a hostPath volume.")
 
 
-def _structs(value: Any, field: Field = POD, path: Path = ()) -> Iterator[tuple[str, Struct, Path]]:
+def _structs(value: Any, field: Field = POD, path: FieldPath = ()) -> Iterator[tuple[str, Struct, FieldPath]]:
     """Every struct with its type and path, except the pod's status, which the kubelet writes."""
     if field.type in STRUCTS and isinstance(value, dict) and value.get("$patch") != "delete" and path != ("status",):
         yield field.type, value, path
@@ -63,7 +63,7 @@ def _structs(value: Any, field: Field = POD, path: Path = ()) -> Iterator[tuple[
             yield from _structs(item, field.child(index), (*path, index))
 
 
-def _metadata(metadata: Struct, path: Path) -> Iterator[Problem]:
+def _metadata(metadata: Struct, path: FieldPath) -> Iterator[Problem]:
     yield from _labels(metadata, "labels", path)
     annotations = metadata.get("annotations", {})
     for key in annotations:
@@ -72,13 +72,13 @@ def _metadata(metadata: Struct, path: Path) -> Iterator[Problem]:
         yield Problem((*path, "annotations"), "hold more than 256 KiB", "Mount large files from the host instead.")
 
 
-def _labels(owner: Struct, name: str, path: Path) -> Iterator[Problem]:
+def _labels(owner: Struct, name: str, path: FieldPath) -> Iterator[Problem]:
     for key, value in owner.get(name, {}).items():
         yield from format_problems(KEY, key, (*path, name, key))
         yield from format_problems(LABEL_VALUE, value, (*path, name, key))
 
 
-def _spec(spec: Struct, path: Path) -> Iterator[Problem]:
+def _spec(spec: Struct, path: FieldPath) -> Iterator[Problem]:
     if not spec.get("containers"):
         yield Problem((*path, "containers"), "is empty", "Leave the pod at least one container.")
     for name in ("ephemeralContainers", "schedulingGates"):
@@ -97,7 +97,7 @@ def _spec(spec: Struct, path: Path) -> Iterator[Problem]:
         for mount_path, mount in _items(container, "volumeMounts", where):
             if (name := mount.get("name", "")) and name not in volumes:
                 fix = did_you_mean(name, filter(str.isprintable, volumes)) or "Add it to spec.volumes."
-                yield Problem((*mount_path, "name"), f"is {shown(name)}, but the pod has no such volume", fix)
+                yield Problem((*mount_path, "name"), f"is {describe_value(name)}, but the pod has no such volume", fix)
     yield from _host_ports(spec, path)
     for where, container in _items(spec, "initContainers", path):
         for name in ("livenessProbe", "readinessProbe", "startupProbe", "lifecycle"):
@@ -105,7 +105,7 @@ def _spec(spec: Struct, path: Path) -> Iterator[Problem]:
                 yield Problem((*where, name), "is not for init containers", "Remove it, or set restartPolicy: Always.")
 
 
-def _host_ports(spec: Struct, path: Path) -> Iterator[Problem]:
+def _host_ports(spec: Struct, path: FieldPath) -> Iterator[Problem]:
     taken = set()
     for where, container in _items(spec, "containers", path):
         for port_path, port in _items(container, "ports", where):
@@ -120,7 +120,7 @@ def _host_ports(spec: Struct, path: Path) -> Iterator[Problem]:
             taken.add(socket)
 
 
-def _container(container: Struct, path: Path) -> Iterator[Problem]:
+def _container(container: Struct, path: FieldPath) -> Iterator[Problem]:
     yield from _repeats(_items(container, "ports", path), "name")
     yield from _repeats(_items(container, "volumeMounts", path), "mountPath")
     security = container.get("securityContext", {})
@@ -136,7 +136,7 @@ def _container(container: Struct, path: Path) -> Iterator[Problem]:
             yield Problem((*path, name, "successThreshold"), "must be 1", "Remove it.")
 
 
-def _resources(resources: Struct, path: Path) -> Iterator[Problem]:
+def _resources(resources: Struct, path: FieldPath) -> Iterator[Problem]:
     for part in ("requests", "limits"):
         for name, amount in resources.get(part, {}).items():
             if "/" not in name and name not in _RESOURCES and not name.startswith("hugepages-"):
@@ -151,27 +151,27 @@ def _resources(resources: Struct, path: Path) -> Iterator[Problem]:
             yield Problem((*path, "requests", name), cause, "Lower the request, or raise the limit.")
 
 
-def _variable(variable: Struct, path: Path) -> Iterator[Problem]:
+def _variable(variable: Struct, path: FieldPath) -> Iterator[Problem]:
     if variable.get("value") and "valueFrom" in variable:
         yield Problem(path, "has both value and valueFrom", "Set the one that should go to null.")
     yield from _field_reference(variable.get("valueFrom", {}), _VARIABLE_FIELDS, (*path, "valueFrom"))
 
 
-def _field_reference(owner: Struct, known: tuple[str, ...], path: Path) -> Iterator[Problem]:
+def _field_reference(owner: Struct, known: tuple[str, ...], path: FieldPath) -> Iterator[Problem]:
     name = owner.get("fieldRef", {}).get("fieldPath")
     if name and name not in known and not re.fullmatch(r"metadata\.(labels|annotations)\['.+'\]", name):
         fix = did_you_mean(name, known) or f"Use one of {', '.join(known)}."
-        yield Problem((*path, "fieldRef", "fieldPath"), f"can't be {shown(name)}", fix)
+        yield Problem((*path, "fieldRef", "fieldPath"), f"can't be {describe_value(name)}", fix)
 
 
-def _probe(probe: Struct, path: Path) -> Iterator[Problem]:
+def _probe(probe: Struct, path: FieldPath) -> Iterator[Problem]:
     handlers = [name for name in ("exec", "grpc", "httpGet", "tcpSocket") if name in probe]
     if not handlers:
         yield Problem(path, "has nothing to check", "Give it exec, grpc, httpGet or tcpSocket.")
     yield from _at_most_one(handlers, path)
 
 
-def _toleration(toleration: Struct, path: Path) -> Iterator[Problem]:
+def _toleration(toleration: Struct, path: FieldPath) -> Iterator[Problem]:
     exists = toleration.get("operator") == "Exists"
     if exists and toleration.get("value"):
         yield Problem((*path, "value"), "can't be combined with operator: Exists", "Remove one of the two.")
@@ -181,25 +181,25 @@ def _toleration(toleration: Struct, path: Path) -> Iterator[Problem]:
         yield Problem((*path, "tolerationSeconds"), "needs effect: NoExecute", "Set that, or remove this.")
 
 
-def _at_most_one(names: Sequence[str], path: Path) -> Iterator[Problem]:
+def _at_most_one(names: Sequence[str], path: FieldPath) -> Iterator[Problem]:
     if len(names) > 1:
         cause = f"has {' and '.join(sorted(names))}, but may have only one of them"
         yield Problem(path, cause, "A merge keeps what is there: set the one that should go to null.")
 
 
-def _items(owner: Struct, name: str, path: Path) -> list[tuple[Path, Struct]]:
+def _items(owner: Struct, name: str, path: FieldPath) -> list[tuple[FieldPath, Struct]]:
     return [((*path, name, index), item) for index, item in enumerate(owner.get(name, []))]
 
 
-def _repeats(items: list[tuple[Path, Struct]], key: str) -> Iterator[Problem]:
+def _repeats(items: list[tuple[FieldPath, Struct]], key: str) -> Iterator[Problem]:
     seen = set()
     for path, item in items:
         if item.get(key) and item[key] in seen:
-            yield Problem((*path, key), f"is {shown(item[key])} a second time", "Make each one different.")
+            yield Problem((*path, key), f"is {describe_value(item[key])} a second time", "Make each one different.")
         seen.add(item.get(key))
 
 
-_RULES: dict[str, Callable[[Struct, Path], Iterator[Problem]]] = {
+_RULES: dict[str, Callable[[Struct, FieldPath], Iterator[Problem]]] = {
     "Container": _container,
     "DownwardAPIVolumeFile": lambda file, path: _field_reference(file, _VOLUME_FIELDS, path),
     "EnvVar": _variable,

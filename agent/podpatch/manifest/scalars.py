@@ -30,7 +30,7 @@ def can_be_literal(text: str) -> bool:
     return bool(text.strip()) and not _needs_escape(text)
 
 
-def one_line(value: Scalar, quote: str, *, in_flow: bool) -> str:
+def inline_scalar(value: Scalar, quote: str, *, in_flow: bool) -> str:
     """With the quote that is asked for, or none, wherever that can hold the value."""
     if not isinstance(value, str):
         return json.dumps(value)

@@ -6,18 +6,18 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from podpatch.errors import did_you_mean
-from podpatch.manifest.compare import Path
+from podpatch.manifest.compare import FieldPath
 from podpatch.manifest.quantity import parse_quantity
 from podpatch.manifest.schema import POD, SCHEMA_VERSION, STRUCTS, Field, structs_of
 from podpatch.manifest.strategic import is_directive
 
-_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d?:\d\d:\d\d([.,]\d+)?(Z|[-+]\d\d:\d\d)")
+_TIME = r"\d{4}-\d\d-\d\dT\d\d?:\d\d:\d\d([.,]\d+)?(Z|[-+]\d\d:\d\d)"
 
 
 class Problem(NamedTuple):
     """What is wrong with one value. validate.py puts the value's path in front of the cause."""
 
-    path: Path
+    path: FieldPath
     cause: str
     fix: str
     unknown_field: bool = False  # the kubelet drops it rather than refuse the file, and a newer one may know it
@@ -42,23 +42,23 @@ _SCALARS = {
     "int64": _Kind("a whole number", lambda value: _is_integer(value, 64), 0),
     "int-or-string": _Kind("a number or a name", lambda value: isinstance(value, str) or _is_integer(value, 32), 0),
     "quantity": _Kind("a quantity", lambda value: parse_quantity(value) is not None, 0),
-    "time": _Kind("an RFC 3339 time", lambda value: isinstance(value, str) and bool(_TIME.fullmatch(value)), ""),
+    "time": _Kind("an RFC 3339 time", lambda value: isinstance(value, str) and bool(re.fullmatch(_TIME, value)), ""),
     "any": _Kind("anything", lambda value: True, None),
 }
 
 
 def check_shape(pod: Any, minor: tuple[int, ...] | None = None, *, is_patch: bool = False) -> tuple[Any, list[Problem]]:
-    """The pod with only what is well typed, for the other rules to work on, and what was wrong with the rest."""
+    """The pod without its unknown and mistyped fields, for the other rules to work on, and a Problem for each."""
     found: list[Problem] = []
 
-    def checked(value: Any, field: Field, path: Path) -> Any:
+    def checked(value: Any, field: Field, path: FieldPath) -> Any:
         kind = _LIST if field.type.startswith("[]") else _SCALARS.get(field.type, _MAPPING)
         if is_patch and isinstance(value, dict) and value and all(map(is_directive, value)) and kind is not _LIST:
             return kind.zero
         if value is None:
             return kind.zero
         if not kind.fits(value):
-            found.append(Problem(path, f"must be {kind.name}, not {shown(value)}", _fix(value, field, kind)))
+            found.append(Problem(path, f"must be {kind.name}, not {describe_value(value)}", _fix(value, field, kind)))
             return kind.zero
         if kind is _LIST:
             return [checked(item, field.child(index), (*path, index)) for index, item in enumerate(value)]
@@ -71,9 +71,8 @@ def check_shape(pod: Any, minor: tuple[int, ...] | None = None, *, is_patch: boo
                 continue
             if known is not None and key not in known:
                 if item is not None:
-                    found.append(
-                        Problem((*path, key), "is not a field of a Pod", _unknown_fix(key, field, minor), True)
-                    )
+                    fix = _unknown_fix(key, field, minor)
+                    found.append(Problem((*path, key), "is not a field of a Pod", fix, unknown_field=True))
             elif item is not None or known is None:
                 result[key] = checked(item, field.child(key), (*path, key))
         return result
@@ -81,7 +80,7 @@ def check_shape(pod: Any, minor: tuple[int, ...] | None = None, *, is_patch: boo
     return checked(pod, POD, ()), found
 
 
-def shown(value: Any) -> str:
+def describe_value(value: Any) -> str:
     if isinstance(value, dict | list):
         return "a mapping" if isinstance(value, dict) else "a list"
     if isinstance(value, str):
@@ -110,8 +109,8 @@ def _unknown_fix(key: str, field: Field, minor: tuple[int, ...] | None) -> str:
     version = ".".join(map(str, min(minor or SCHEMA_VERSION, SCHEMA_VERSION)))
     if key in known:
         return f"Kubernetes {version} does not have it: keep the patch to other versions with `versions`."
-    homes = [name for name in known if key in STRUCTS.get(field.child(name).type.removeprefix("[]"), ())]
+    parents = [name for name in known if key in STRUCTS.get(field.child(name).type.removeprefix("[]"), ())]
     ignored = f"The kubelet of Kubernetes {version} would ignore it: check its indentation."
-    guess = f"Does it belong under '{homes[0]}'?" if homes else ignored
+    guess = f"Does it belong under '{parents[0]}'?" if parents else ignored
     directives = ("$patch", "$retainKeys") if key.startswith("$") else ()
     return did_you_mean(key, [*known, *directives]) or guess

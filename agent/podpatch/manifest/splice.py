@@ -1,7 +1,7 @@
 """Make a manifest read as another pod by changing as little of its text as possible.
 
 No YAML library writes a file back as it found it, so the old text is copied wherever the data is the same. The result
-is parsed again and compared with the pod that was asked for: a wrong splice ends in a Refusal, never in a file.
+is parsed again and compared with the pod that was asked for: a wrong edit raises a Refusal, and is never written.
 """
 
 from collections import Counter
@@ -10,10 +10,10 @@ from types import MappingProxyType
 from typing import Any
 
 from podpatch.errors import Refusal
-from podpatch.manifest.compare import Path, differences, same
+from podpatch.manifest.compare import FieldPath, differing_paths, same
 from podpatch.manifest.entries import join_block, join_flow, plan
 from podpatch.manifest.pod import Manifest, Pod, check_is_pod, first_document
-from podpatch.manifest.scalars import one_line
+from podpatch.manifest.scalars import inline_scalar
 from podpatch.manifest.style import Placement, Style, column_of, own_margin, style_of
 from podpatch.manifest.text import encode
 from podpatch.manifest.tree import Entry, YamlNode, line_end, skip_blank, walk
@@ -26,15 +26,15 @@ def rewrite(manifest: Manifest, pod: Pod, comments: Mapping[tuple[str, ...], str
     """`comments` go at the end of the lines of scalars that are written, in block style and if there is none yet."""
     if same(manifest.pod, pod):
         return manifest
-    # What a block scalar holds depends on what follows it: a comment, a blank line, the end of the file. One that
-    # reads back wrong is rewritten in the next attempt, then quoted. The last attempt quotes all new text.
-    misread = Counter[Path]()
+    # The value of a block scalar (| or >) depends on what follows it, so an edit nearby can change it. If one reads
+    # back wrong, the next attempt rewrites it, and the one after that quotes it. The last quotes all new text.
+    misread = Counter[FieldPath]()
     try:
         for _ in range(_ATTEMPTS):
             text = _Splicer(manifest.document, style_of(manifest.document, comments, misread)).document(pod)
             data = encode(text, like=manifest.data)
             document = first_document(data, manifest.file)
-            if not (wrong := list(differences(pod, document.value))):
+            if not (wrong := list(differing_paths(pod, document.value))):
                 check_is_pod(document, manifest.file)
                 return Manifest(manifest.file, data, document)
             misread.update(wrong)
@@ -47,7 +47,7 @@ def rewrite(manifest: Manifest, pod: Pod, comments: Mapping[tuple[str, ...], str
 
 
 class _Splicer:
-    """Each method returns the new text of one part. Parts are visited in the order of the new text."""
+    """Each method returns the new text of one part. Parts are written in the order of the new text."""
 
     def __init__(self, document: Document, style: Style) -> None:
         self.text = document.text
@@ -55,7 +55,7 @@ class _Splicer:
         self.style = style
         self.anchors: dict[str, Any] = {}  # what each anchor means in the new text so far
         self.has_anchors = any(node.anchor for node in walk(document.root))
-        self.to_visit = {path[:length] for path in style.misread for length in range(len(path) + 1)}
+        self.to_rewrite = {path[:length] for path in style.misread for length in range(len(path) + 1)}
 
     def document(self, pod: Pod) -> str:
         text, root = self.text, self.root
@@ -64,11 +64,11 @@ class _Splicer:
         entries = self.block_entries(root, root.body, pod, Placement())
         return text[: root.body] + entries.lstrip() + text[line_end(text, root.end) :]
 
-    def stays(self, node: YamlNode, new: Any, place: Placement) -> bool:
+    def can_copy(self, node: YamlNode, new: Any, place: Placement) -> bool:
         """Whether the node's text can be copied. An alias can only while its anchor still means the right thing."""
         if node.kind == "alias":
             return node.anchor in self.anchors and same(self.anchors[node.anchor], new)
-        if place.path in self.to_visit or (node.entries and self.has_anchors) or not same(node.value, new):
+        if place.path in self.to_rewrite or (node.entries and self.has_anchors) or not same(node.value, new):
             return False
         self.keep_anchor(node, new)
         return True
@@ -94,20 +94,20 @@ class _Splicer:
         if entry is None:
             return self.style.block_entry(new, place)
         text, node = self.text, entry.node
-        if self.stays(node, new, place):
+        if self.can_copy(node, new, place):
             return text[entry.start : line_end(text, node.end)]
-        if entry.slot is None:
+        if entry.value_at is None:
             return self.style.block_entry(new, place)
         if _is_edited_inside(node, new):
             if node.style:
                 flow = self.flow_node(node, new, place._replace(in_flow=True))
                 return text[entry.start : node.start] + flow + text[node.end : line_end(text, node.end)]
-            start = min(node.body, line_end(text, entry.slot))  # the first entry may share the dash's line
+            start = min(node.body, line_end(text, entry.value_at))  # the first entry may share the dash's line
             entries = self.block_entries(node, start, new, place)
             return text[entry.start : start] + (entries.lstrip() if start == node.body else entries)
         if node.kind == "scalar" and node.end > node.body and not isinstance(new, dict | list):
             return text[entry.start : node.start] + self.keep_anchor(node, new) + self.block_scalar(node, new, place)
-        return text[entry.start : entry.slot] + self.style.block_value(new, place, self.comment(entry))
+        return text[entry.start : entry.value_at] + self.style.block_value(new, place, self.comment(entry))
 
     def block_scalar(self, node: YamlNode, new: Any, place: Placement) -> str:
         text = self.text
@@ -127,8 +127,8 @@ class _Splicer:
     def comment(self, entry: Entry) -> str:
         """The comment beside the key of a value that is replaced."""
         text, node = self.text, entry.node
-        assert entry.slot is not None
-        after_key = text[entry.slot : line_end(text, entry.slot)]
+        assert entry.value_at is not None
+        after_key = text[entry.value_at : line_end(text, entry.value_at)]
         if skip_blank(after_key, 0) == len(after_key):
             return after_key if "#" in after_key else ""
         if node.is_block_collection or node.is_block_scalar:
@@ -140,7 +140,7 @@ class _Splicer:
         if not (isinstance(node.value, str) and isinstance(new, str)) or place.path in self.style.misread:
             return None
         source = self.text[node.body : node.end]
-        if source in (node.value, one_line(node.value, node.style, in_flow=place.in_flow)):
+        if source in (node.value, inline_scalar(node.value, node.style, in_flow=place.in_flow)):
             return None
         from podpatch.manifest.strings import edit_string, reads_as  # few manifests have such a string
 
@@ -152,9 +152,9 @@ class _Splicer:
     def flow_entry(self, entry: Entry | None, new: Any, place: Placement) -> str:
         if entry is None:
             return self.style.flow_entry(new, place)
-        if self.stays(entry.node, new, place):
+        if self.can_copy(entry.node, new, place):
             return self.text[entry.start : entry.node.end]
-        if entry.slot is None or entry.node.body == entry.node.end:
+        if entry.value_at is None or entry.node.body == entry.node.end:
             return self.style.flow_entry(new, place)
         return self.text[entry.start : entry.node.start] + self.flow_node(entry.node, new, place)
 

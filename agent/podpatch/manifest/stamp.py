@@ -21,8 +21,8 @@ def annotations(pod: Pod) -> dict[str, Any]:
 def without_identity(pod: Pod) -> Pod:
     """The pod without its uid and our annotations: what two manifests share if they run the same thing."""
     metadata = {key: value for key, value in pod["metadata"].items() if key not in ("uid", "annotations")}
-    theirs = {k: v for k, v in annotations(pod).items() if k not in (REVISION_ANNOTATION, NUDGE_ANNOTATION)}
-    return {**pod, "metadata": {**metadata, "annotations": theirs} if theirs else metadata}
+    others = {k: v for k, v in annotations(pod).items() if k not in (REVISION_ANNOTATION, NUDGE_ANNOTATION)}
+    return {**pod, "metadata": {**metadata, "annotations": others} if others else metadata}
 
 
 def with_identity_of(base: Pod, pod: Pod) -> Pod:

@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from podpatch.errors import Refusal, did_you_mean
-from podpatch.manifest.compare import Path
+from podpatch.manifest.compare import FieldPath
 from podpatch.manifest.pod import Pod
 from podpatch.manifest.schema import BY_VALUE, POD, Field, path_text
 
@@ -22,7 +22,7 @@ _ORDER = "$setElementOrder/"
 class BadMerge(Refusal):
     """`path` is the faulty part of the patch. The caller knows the file, and adds its name and the line."""
 
-    def __init__(self, path: Path, cause: str, fix: str) -> None:
+    def __init__(self, path: FieldPath, cause: str, fix: str) -> None:
         super().__init__(cause, fix)
         self.path = path
 
@@ -39,7 +39,7 @@ def strategic_merge(pod: Pod, patch: dict[str, Any]) -> Pod:
         raise BadMerge(error.path, f"{path_text(patch, error.path)} {error.cause}", error.fix) from None
 
 
-def _merge(old: Any, patch: Any, field: Field, path: Path) -> Any:
+def _merge(old: Any, patch: Any, field: Field, path: FieldPath) -> Any:
     if isinstance(patch, dict):
         return _merge_mapping(old if isinstance(old, dict) else {}, patch, field, path)
     if isinstance(patch, list):
@@ -47,7 +47,7 @@ def _merge(old: Any, patch: Any, field: Field, path: Path) -> Any:
     return patch
 
 
-def _merge_mapping(old: dict[str, Any], patch: dict[str, Any], field: Field, path: Path) -> dict[str, Any]:
+def _merge_mapping(old: dict[str, Any], patch: dict[str, Any], field: Field, path: FieldPath) -> dict[str, Any]:
     action = _action(patch, path)
     if action == "delete":
         return {}
@@ -75,7 +75,7 @@ def _merge_mapping(old: dict[str, Any], patch: dict[str, Any], field: Field, pat
     return merged
 
 
-def _action(patch: Any, path: Path) -> str | None:
+def _action(patch: Any, path: FieldPath) -> str | None:
     if not isinstance(patch, dict) or _PATCH not in patch:
         return None
     if patch[_PATCH] not in ("delete", "replace"):
@@ -84,7 +84,7 @@ def _action(patch: Any, path: Path) -> str | None:
     return str(patch[_PATCH])
 
 
-def _retained(old: dict[str, Any], patch: dict[str, Any], path: Path) -> dict[str, Any]:
+def _retained(old: dict[str, Any], patch: dict[str, Any], path: FieldPath) -> dict[str, Any]:
     if _RETAIN not in patch:
         return dict(old)
     keys = _list_at(patch, _RETAIN, path)
@@ -94,13 +94,13 @@ def _retained(old: dict[str, Any], patch: dict[str, Any], path: Path) -> dict[st
     return {key: value for key, value in old.items() if key in keys}
 
 
-def _list_at(patch: dict[str, Any], key: str, path: Path) -> list[Any]:
+def _list_at(patch: dict[str, Any], key: str, path: FieldPath) -> list[Any]:
     if not isinstance(found := patch[key], list):
         raise BadMerge((*path, key), "must be a list", "Put its items in [brackets].")
     return found
 
 
-def _merge_list(old: list[Any], patch: list[Any], order: list[Any] | None, field: Field, path: Path) -> list[Any]:
+def _merge_list(old: list[Any], patch: list[Any], order: list[Any] | None, field: Field, path: FieldPath) -> list[Any]:
     key = field.merge_key
     actions = [_action(item, (*path, index)) for index, item in enumerate(patch)]
     items = {index: item for index, item in enumerate(patch) if actions[index] is None}
@@ -134,12 +134,12 @@ def _merge_list(old: list[Any], patch: list[Any], order: list[Any] | None, field
     remaining = iter(wanted)
     if wanted and not all(name in remaining for name in names.values()):
         raise BadMerge(path, f"has items that {_ORDER[:-1]} lacks, or has in another order", "Make the two agree.")
-    # Here Kubernetes lets new items take the room that deleted ones left at the end of the old list.
+    # Kubernetes edits the old list in place, so as many new items as were deleted count as old ones here.
     return _ordered(_ordered(merged, list(names.values()), merged[:survivors], key), wanted, merged[: len(old)], key)
 
 
 def _ordered(merged: list[Any], wanted: list[Hashable], old: list[Any], key: str) -> list[Any]:
-    """The items in `wanted` take its order. Any other goes before the first of those that it was in front of."""
+    """The items in `wanted` take its order. Each other item stays in front of those that it was in front of."""
     rank, was = _first_places(wanted), _first_places([_key_of(item, key) for item in old])
     named = sorted((item for item in merged if _key_of(item, key) in rank), key=lambda item: rank[_key_of(item, key)])
     unnamed = (item for item in merged if _key_of(item, key) not in rank)
@@ -161,7 +161,7 @@ def _key_of(item: Any, key: str) -> Hashable:
     return name if isinstance(name, Hashable) else None
 
 
-def _identity(item: Any, key: str, path: Path) -> Hashable:
+def _identity(item: Any, key: str, path: FieldPath) -> Hashable:
     if (name := _key_of(item, key)) is not None:
         return name
     if key == BY_VALUE:

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from podpatch.manifest.compare import Path
-from podpatch.manifest.scalars import can_be_literal, can_be_plain, literal, one_line
+from podpatch.manifest.compare import FieldPath
+from podpatch.manifest.scalars import can_be_literal, can_be_plain, inline_scalar, literal
 from podpatch.manifest.tree import Entry, YamlNode, line_start
 from podpatch.manifest.yaml import Document
 
@@ -14,7 +14,7 @@ from podpatch.manifest.yaml import Document
 class Placement(NamedTuple):
     """Where a value goes, and what its neighbours look like."""
 
-    path: Path = ()
+    path: FieldPath = ()
     column: int = 0  # of its key or dash
     in_flow: bool = False
     margin: str | None = None  # in flow style, its line's indentation; None where entries share a line
@@ -36,15 +36,15 @@ class Style(NamedTuple):
     step: int  # how far a mapping is indented under its key
     list_step: int
     flow_step: str
-    colon: str  # these two as in flow style
-    comma: str
+    colon: str  # in flow style, with or without a space after it
+    comma: str  # likewise
     comments: Mapping[tuple[str, ...], str]
-    misread: Counter[Path]  # how many attempts have got each value wrong
+    misread: Counter[FieldPath]  # how many attempts have got each value wrong
 
     def block_entry(self, value: Any, place: Placement) -> str:
         """A key or a dash with its value, from the key or dash to the end of its last line."""
         step = place.path[-1]
-        lead = "-" if isinstance(step, int) else one_line(step, place.key_quote, in_flow=False) + ":"
+        lead = "-" if isinstance(step, int) else inline_scalar(step, place.key_quote, in_flow=False) + ":"
         return lead + self.block_value(value, place)
 
     def block_value(self, value: Any, place: Placement, comment: str = "") -> str:
@@ -60,8 +60,8 @@ class Style(NamedTuple):
 
     def block_scalar(self, value: Any, place: Placement, comment: str, *, literal_step: int = 0) -> str:
         comment = self.comment(place, comment)
-        gave_up = self.misread[place.path] > 1 or max(self.misread.values(), default=0) > 2
-        if isinstance(value, str) and can_be_literal(value) and not gave_up and (literal_step or "\n" in value):
+        must_quote = self.misread[place.path] > 1 or max(self.misread.values(), default=0) > 2
+        if isinstance(value, str) and can_be_literal(value) and not must_quote and (literal_step or "\n" in value):
             header, lines = literal(value, place.column, min(literal_step or self.step, 9), self.newline)
             return header + comment.replace("\t", " ") + lines
         return self.flow_value(value, place) + comment
@@ -80,7 +80,7 @@ class Style(NamedTuple):
 
     def flow_value(self, value: Any, place: Placement) -> str:
         if not isinstance(value, dict | list):
-            return one_line(value, '"' if self.is_json else place.quote, in_flow=place.in_flow)
+            return inline_scalar(value, '"' if self.is_json else place.quote, in_flow=place.in_flow)
         opening, closing = "{}" if isinstance(value, dict) else "[]"
         if place.margin is None or not value:
             return opening + self.comma.join(self.flow_entry(v, place.down(k)) for k, v in _items(value)) + closing
@@ -89,7 +89,7 @@ class Style(NamedTuple):
         return opening + ",".join(lines) + self.newline + place.margin + closing
 
 
-def style_of(document: Document, comments: Mapping[tuple[str, ...], str], misread: Counter[Path]) -> Style:
+def style_of(document: Document, comments: Mapping[tuple[str, ...], str], misread: Counter[FieldPath]) -> Style:
     text, root = document.text, document.root
     ending = re.search(r"\r\n|\r|\n", text)
     first = root.entries[0]
@@ -136,5 +136,5 @@ def _steps(text: str, node: YamlNode, kind: str) -> Iterator[int]:
 def _usual_quote(nodes: Iterable[YamlNode], default: str, in_flow: bool) -> str:
     """The most common quote among the strings that need none, since only those show a preference."""
     strings = (node for node in nodes if node.kind == "scalar" and isinstance(node.value, str))
-    votes = Counter(n.style for n in strings if not n.is_block_scalar and can_be_plain(n.value, in_flow=in_flow))
-    return votes.most_common(1)[0][0] if votes else default
+    counts = Counter(n.style for n in strings if not n.is_block_scalar and can_be_plain(n.value, in_flow=in_flow))
+    return counts.most_common(1)[0][0] if counts else default

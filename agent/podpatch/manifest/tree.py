@@ -39,7 +39,7 @@ class Entry(NamedTuple):
     """A key with its value, or an item of a list."""
 
     start: int  # of the key or the dash
-    slot: int | None  # just past the colon or the dash; None for a key with no colon
+    value_at: int | None  # just past the colon or the dash; None for a key with no colon
     node: YamlNode
     key: YamlNode | None = None
     name: str = ""  # the key as the kubelet reads it
@@ -68,14 +68,14 @@ def inherited(merge: Entry) -> dict[str, Entry]:
     return members(entry for source in reversed(sources) for entry in source.resolved.entries)
 
 
-def data(node: YamlNode, *, as_typed: bool = False) -> Any:
+def plain_value(node: YamlNode, *, as_typed: bool = False) -> Any:
     """Fresh dicts and lists: nothing is shared, so a change to an alias's value stays in one place."""
     node = node.resolved
     if node.kind == "list":
-        return [data(entry.node, as_typed=as_typed) for entry in node.entries]
+        return [plain_value(entry.node, as_typed=as_typed) for entry in node.entries]
     if node.kind == "mapping":
         return {
-            entry.key.resolved.typed if as_typed and entry.key else name: data(entry.node, as_typed=as_typed)
+            entry.key.resolved.typed if as_typed and entry.key else name: plain_value(entry.node, as_typed=as_typed)
             for name, entry in members(node.entries).items()
         }
     return node.typed if as_typed and node.value is not None else node.value
@@ -85,7 +85,7 @@ def collection(is_mapping: bool, style: str, start: int, body: int, end: int, en
     if is_mapping:
         mapping = {entry.name: entry.node.value for entry in entries}
         node = YamlNode("mapping", style, start, body, end, mapping, entries=tuple(entries))
-        return node._replace(value=data(node)) if any(entry.merges for entry in entries) else node
+        return node._replace(value=plain_value(node)) if any(entry.merges for entry in entries) else node
     return YamlNode("list", style, start, body, end, [entry.node.value for entry in entries], entries=tuple(entries))
 
 

@@ -3,22 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
 
-from podpatch.manifest.compare import Path
 from podpatch.manifest.pod import Pod
 from podpatch.manifest.rules import api_references, rule_problems
 from podpatch.manifest.schema import path_text
 from podpatch.manifest.shape import Problem, check_shape
 
-__all__ = ["Problem", "new_problems", "problems", "reference_problems", "shape_problems"]
-
-_INDEX = re.compile(r"\[\d+\]")
-
 
 def problems(pod: Pod, minor: tuple[int, ...] | None = None) -> list[Problem]:
     typed, found = check_shape(pod, minor)
-    # A value of the wrong type is left out of `typed`: that it is missing there is no second problem.
+    # A value of the wrong type is left out of `typed`. It must not be reported a second time, as missing.
     mistyped = {problem.path for problem in found}
     for problem in rule_problems({"spec": {}, **typed}):
         path = problem.path
@@ -29,12 +23,12 @@ def problems(pod: Pod, minor: tuple[int, ...] | None = None) -> list[Problem]:
 
 
 def new_problems(base: Pod, pod: Pod, minor: tuple[int, ...] | None = None) -> list[Problem]:
-    """Only what the change brings. What the provider's file already has passes, even if it moves within a list."""
+    """The problems that the provider's file does not already have, even at another position in a list."""
     found = problems(pod, minor)
-    inherited = Counter(_INDEX.sub("", problem.cause) for problem in (problems(base, minor) if found else ()))
-    fresh = _described(pod, _renamings(base, pod))
+    inherited = Counter(map(_without_indexes, problems(base, minor) if found else ()))
+    fresh = []
     for problem in found:
-        inherited[key := _INDEX.sub("", problem.cause)] -= 1
+        inherited[key := _without_indexes(problem)] -= 1
         if inherited[key] < 0:
             fresh.append(problem)
     return fresh
@@ -49,18 +43,8 @@ def reference_problems(fragment: Pod) -> list[Problem]:
     return _described(fragment, api_references(fragment))
 
 
-def _renamings(base: Pod, pod: Pod) -> list[Problem]:
-    def identity(of: Any) -> dict[Path, Any]:
-        metadata = of["metadata"] if isinstance(of.get("metadata"), dict) else {}
-        return {
-            ("apiVersion",): of.get("apiVersion"),
-            ("kind",): of.get("kind"),
-            ("metadata", "name"): metadata.get("name"),
-            ("metadata", "namespace"): metadata.get("namespace") or "default",
-        }
-
-    before, fix = identity(base), "A patch can't rename the pod: leave it as it is."
-    return [Problem(path, "can't be changed", fix) for path, value in identity(pod).items() if value != before[path]]
+def _without_indexes(problem: Problem) -> str:
+    return re.sub(r"\[\d+\]", "", problem.cause)
 
 
 def _described(pod: Pod, found: Iterable[Problem]) -> list[Problem]:

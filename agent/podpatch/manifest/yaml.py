@@ -9,7 +9,7 @@ from typing import Any
 from podpatch.errors import Refusal
 from podpatch.manifest.json_reader import read_json
 from podpatch.manifest.limits import check_size
-from podpatch.manifest.tree import Entry, YamlNode, data, line_number, line_start, members, walk
+from podpatch.manifest.tree import Entry, YamlNode, line_number, line_start, members, plain_value, walk
 from podpatch.manifest.yaml_reader import read_yaml, unicode_space_refusal
 
 
@@ -28,7 +28,7 @@ class Document:
     @cached_property
     def as_typed(self) -> Any:
         """The same shape, with every key and scalar as the text that was typed. Null stays None."""
-        return data(self.root, as_typed=True)
+        return plain_value(self.root, as_typed=True)
 
     def line(self, *path: str | int) -> int:
         """The line of that key or item, else of its nearest parent."""
@@ -110,7 +110,7 @@ def _check_commas(node: YamlNode, text: str, file: str) -> None:
         if first.node.style or not first.node.typed:
             continue
         rest = text[second.start : second.node.end]
-        is_key_alone = second.key is not None and second.slot is None
+        is_key_alone = second.key is not None and second.value_at is None
         is_rest_of_flag = re.match(r"--\S+=", first.node.typed) and second.start == first.node.end + 1
         if is_key_alone or (is_rest_of_flag and not second.key and not rest.startswith(("-", "'", '"'))):
             cause = f"inside brackets the comma ends the value {first.node.typed!r}, so {rest!r} is not part of it"

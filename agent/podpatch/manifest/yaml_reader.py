@@ -17,20 +17,20 @@ from podpatch.manifest.tree import (
     YamlNode,
     check_characters,
     collection,
-    data,
     line_end,
     line_number,
     line_start,
+    plain_value,
     skip_blank,
 )
 
-_PROPERTY = re.compile(r"&[^\s,\[\]{}]*|!\S*")
+_ANCHOR_OR_TAG = re.compile(r"&[^\s,\[\]{}]*|!\S*")
 _UNICODE_SPACE = r"(?m)^[ -]*+(?:[\w./-]+:)?([\xa0\u2000-\u200b\u202f\u3000])"
 # Unicode's own line breaks, and a byte order mark in mid-file: we could not be sure to read them as the kubelet does.
 _READ_DIFFERENTLY = r"[\x85\u2028\u2029\ufeff]"
 # Values that begin or end with a YAML indicator: >=1.30, [::]:10249, ::, *,-ttl, @daily and sso:.
 _NEEDS_QUOTES = r": +((?:>=|>[0-9]+\.|\[[0-9a-fA-F]*:[0-9a-fA-F:]*\]|::(?!\S)|\*(?![\w-])|[@%`])\S*|\S+:(?=\s*$|\s+#))"
-_KEEPS_BLANK_LINES = re.compile(r"[|>][1-9]?\+")
+_KEEPS_BLANK_LINES = r"[|>][1-9]?\+"
 
 
 def read_yaml(text: str, file: str) -> Iterator[YamlNode]:
@@ -99,6 +99,10 @@ class _Scanner(Scanner):
 
     scanner_processing_version = (1, 1)
 
+    def need_more_tokens(self) -> bool:
+        """Called ten times a token. This skips the library's searches when there is no pending key to search for."""
+        return super().need_more_tokens() if self.possible_simple_keys else not (self.done or self.tokens)
+
     def scan_to_next_token(self) -> None:
         super().scan_to_next_token()
         while self.reader.peek() == "\t" and not self.allow_simple_key:
@@ -149,7 +153,7 @@ class _YamlReader:
             raise Refusal(f"the alias {'*' + event.anchor!r} has no anchor before it", "If it is text, quote it.")
         self.count_expanded(target, depth)
         start, end = event.start_mark.index, event.end_mark.index
-        return YamlNode("alias", "", start, start, end, data(target), anchor=event.anchor, target=target)
+        return YamlNode("alias", "", start, start, end, plain_value(target), anchor=event.anchor, target=target)
 
     def count_expanded(self, node: YamlNode, depth: int) -> None:
         self.budget.spend(depth, len(node.typed))
@@ -161,10 +165,10 @@ class _YamlReader:
         typed, style, start, end = event.value, event.style or "", event.start_mark.index, event.end_mark.index
         self.budget.spend(depth, len(typed))
         check_characters(typed)
-        body = min(self.past_properties(start), end) if event.anchor or event.tag else start
+        body = min(self.past_anchor_and_tag(start), end) if event.anchor or event.tag else start
         if style in ("|", ">"):  # the parser's end is past the blank lines that follow
             source = self.text[body:end]
-            if _KEEPS_BLANK_LINES.match(source):
+            if re.match(_KEEPS_BLANK_LINES, source):
                 end = body + len(source.removesuffix("\n").removesuffix("\r"))
             else:
                 end = line_end(self.text, body + len(source.rstrip(" \r\n")))
@@ -179,7 +183,7 @@ class _YamlReader:
             bracketed = body >= start and self.text[body] in "[{"
             style, body = (self.text[body], body) if bracketed else (":", start)  # the pair in [a: b] has no braces
         else:
-            style, body = "", event.end_mark.index if is_mapping else self.past_properties(start)
+            style, body = "", event.end_mark.index if is_mapping else self.past_anchor_and_tag(start)
         entries: list[Entry] = []
         position = body + (style in ("[", "{"))
         while not isinstance(first := next(self.stream), events.CollectionEndEvent):
@@ -190,8 +194,8 @@ class _YamlReader:
             if is_mapping:
                 entries.append(self.pair(position, node, depth))
             else:
-                slot = position if style else position + 1
-                entries.append(Entry(position, slot, _placed(node, slot)))
+                value_at = position if style else position + 1
+                entries.append(Entry(position, value_at, _placed(node, value_at)))
             position = entries[-1].node.end
         end = first.end_mark.index if style in ("[", "{") else position
         return collection(is_mapping, style, start, body, end, entries)
@@ -202,15 +206,15 @@ class _YamlReader:
         node = self.node(next(self.stream), depth + 1)
         merges = name == "<<" and key.kind == "scalar" and not key.style
         has_colon = self.text.startswith(":", colon) and colon < node.start  # else it starts the next key
-        slot = colon + 1 if has_colon else None
-        return Entry(start, slot, _placed(node, slot or key.end), key, name, merges)
+        value_at = colon + 1 if has_colon else None
+        return Entry(start, value_at, _placed(node, value_at or key.end), key, name, merges)
 
-    def past_properties(self, position: int) -> int:
-        while found := _PROPERTY.match(self.text, position):
+    def past_anchor_and_tag(self, position: int) -> int:
+        while found := _ANCHOR_OR_TAG.match(self.text, position):
             position = skip_blank(self.text, found.end())
         return position
 
 
-def _placed(node: YamlNode, slot: int) -> YamlNode:
+def _placed(node: YamlNode, value_at: int) -> YamlNode:
     """The parser puts a value that is left out at whatever comes next, which may be lines away."""
-    return node._replace(start=slot, body=slot, end=slot) if node.start == node.end else node
+    return node._replace(start=value_at, body=value_at, end=value_at) if node.start == node.end else node

@@ -6,15 +6,15 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from podpatch.errors import Refusal
-from podpatch.manifest.compare import Path, same
+from podpatch.manifest.compare import FieldPath, same
 from podpatch.manifest.strategic import is_directive
-from podpatch.patch.fields import Address, Item, address_of, canonical, leaves, shown
+from podpatch.patch.fields import Address, Item, address_of, address_text, canonical, leaves
 from podpatch.patch.merges import follow
 from podpatch.patch.model import Patch
 from podpatch.patch.steps import Step, merge_key_for
 from podpatch.patch.target import all_containers, flags_of, program_for
 
-WORDS = ("command", "args")
+COMMAND_FIELDS = ("command", "args")
 
 
 class FlagPart(NamedTuple):
@@ -27,9 +27,9 @@ class Setting(NamedTuple):
     what: FlagPart | Address | str  # a flag, a field of the pod, a file, or the mode
     value: Any  # None: it must not be there
     patch: Patch
-    key: Path | Callable[[], Path]  # a search is put off until a message needs the line
+    key: FieldPath | Callable[[], FieldPath]  # a search is put off until a message needs the line
 
-    def find_key(self) -> Path:
+    def find_key(self) -> FieldPath:
         return self.key() if callable(self.key) else self.key
 
 
@@ -42,7 +42,7 @@ class PatchConflict(NamedTuple):
         if isinstance(what, FlagPart):
             subject = f"--{what.name}" + (f" ({what.part})" if what.part else "")
         else:
-            subject = what if isinstance(what, str) else shown(what)
+            subject = what if isinstance(what, str) else address_text(what)
         cause = (
             f"{other.name!r} and {one.name!r} ({one.place(*self.earlier.find_key())}) give {subject} different values"
         )
@@ -128,25 +128,25 @@ def _merge_settings(patch: Patch) -> Iterator[Setting]:
 
 def _operation_settings(step: Step) -> Iterator[Setting]:
     """What an `add` or `replace` has put at its path, if no later operation has moved or changed it."""
-    known_labels: dict[int, list[Item]] = {}
+    item_cache: dict[int, list[Item]] = {}
     for index in step.operations:
         operation = step.patch.json_patch[index]
         path, value = follow(step.after, operation["path"])
         is_there = len(path) == operation["path"].count("/") and same(value, operation.get("value"))
         if is_there and operation["op"] in ("add", "replace"):
-            for address, leaf in leaves(value, address_of(step.after, path, known_labels), whole_lists=True):
-                if not _is_word(address):
+            for address, leaf in leaves(value, address_of(step.after, path, item_cache), whole_lists=True):
+                if not _is_command_item(address):
                     yield Setting(address, leaf, step.patch, ("jsonPatch", index))
 
 
 def _changes(step: Step, patches: Sequence[Patch]) -> Iterator[Setting]:
     before, after = dict(leaves(step.before)), dict(leaves(step.after))
     for address in before | after:
-        if before.get(address) != after.get(address) and not _is_word(address):
+        if before.get(address) != after.get(address) and not _is_command_item(address):
             yield Setting(address, after.get(address), step.patch, partial(step.key_for, address))
     earlier = all_containers(step.before)
     for name, container in all_containers(step.after).items():
-        if name in earlier and not all(same(earlier[name].get(words), container.get(words)) for words in WORDS):
+        if name in earlier and not all(same(earlier[name].get(it), container.get(it)) for it in COMMAND_FIELDS):
             program = program_for(name, patches)
             old, new = flags_of(earlier[name], program) or {}, flags_of(container, program) or {}
             for flag in old | new:
@@ -156,6 +156,6 @@ def _changes(step: Step, patches: Sequence[Patch]) -> Iterator[Setting]:
                     yield Setting(FlagPart(name, flag), values, step.patch, partial(step.key_for_flag, flag))
 
 
-def _is_word(address: Address) -> bool:
+def _is_command_item(address: Address) -> bool:
     """A container's command and args are compared as flags, since one word may be a whole shell line."""
-    return len(address) == 5 and address[3] in WORDS and isinstance(address[4], Item)
+    return len(address) == 5 and address[3] in COMMAND_FIELDS and isinstance(address[4], Item)

@@ -22,7 +22,8 @@ def load_patches(sources: Sequence[Source]) -> tuple[Patch, ...]:
     empty = []
     for source in dict.fromkeys(sources):
         documents = read_documents(source.text, source.name)
-        empty += [] if documents else [source]
+        if not documents:
+            empty.append(source)
         patches += filter(None, (read_patch(source, *numbered) for numbered in enumerate(documents)))
     kubeadm_folders = {PurePath(patch.source.name).parent for patch in patches if patch.kubeadm}
     for source in empty:
@@ -43,7 +44,7 @@ def skipped_files(sources: Sequence[Source], patches: Sequence[Patch]) -> tuple[
     names = [(source.name, kubeadm.read_name(source.name)) for source in sources if source not in used]
     return tuple(
         f"{file}: skipped: "
-        + (f"{name.target} is no pod" if name and name.target in kubeadm.NOT_PODS else "it is empty")
+        + (f"{name.target} is not a pod" if name and name.target in kubeadm.NOT_PODS else "it is empty")
         for file, name in names
     )
 
@@ -59,7 +60,7 @@ def digest(patches: Sequence[Patch]) -> str:
 
 
 def _effect(patch: Patch) -> dict[str, object]:
-    # Flags and files are added in order, so theirs counts. What is unset is left out, so that new keys can be added.
+    # Flags and files are lists, since their order matters. Unset keys are left out, so that new ones can be added.
     effect = {
         "pod": patch.pod,
         "kubeadm": patch.kubeadm,

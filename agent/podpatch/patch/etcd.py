@@ -67,6 +67,6 @@ def _immutable_parts(pod: Pod, name: str, program: str | None) -> dict[str, Any]
 
 def _holds_data(mount: str, folders: list[str], *, writable: bool) -> bool:
     if not folders or any("$" in folder or not folder.startswith("/") for folder in folders):
-        return writable  # any of them may
+        return writable  # the data folder is not known, so it may be in any writable mount
     one, others = f"{posixpath.normpath(mount).rstrip('/')}/", [f"{posixpath.normpath(it)}/" for it in folders]
     return any(other.startswith(one) or one.startswith(other) for other in others)

@@ -4,14 +4,14 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from podpatch.manifest.compare import Path
+from podpatch.manifest.compare import FieldPath
 from podpatch.manifest.schema import field_at
 
 
 class Item(NamedTuple):
-    """An item of a list, by the value of its merge key, or by its whole content where the list has none."""
+    """Names an item of a list by the value of its merge key, or by its whole content where the list has none."""
 
-    label: str
+    key: str
 
 
 Address = tuple[str | Item, ...]
@@ -34,6 +34,7 @@ def mappings(value: Any, *keys: str) -> list[dict[str, Any]]:
 
 
 def is_keyed(address: Address, items: list[Any]) -> bool:
+    """Whether the list has a merge key, and each item a different value of it."""
     key = merge_key(address)
     return bool(key) and len({str(item[key]) for item in items if isinstance(item, dict) and key in item}) == len(items)
 
@@ -42,7 +43,7 @@ def merge_key(address: Address) -> str:
     return field_at(0 if isinstance(step, Item) else step for step in address).merge_key
 
 
-def labels(address: Address, items: list[Any]) -> list[Item]:
+def item_keys(address: Address, items: list[Any]) -> list[Item]:
     if is_keyed(address, items):
         key = merge_key(address)
         return [Item(str(item[key])) for item in items]
@@ -50,30 +51,30 @@ def labels(address: Address, items: list[Any]) -> list[Item]:
 
 
 def leaves(value: Any, address: Address = (), *, whole_lists: bool = False) -> Iterator[tuple[Address, Any]]:
-    """Every scalar with its address. A list with no merge key gives each item, and with `whole_lists` itself too."""
+    """Every scalar with its address. A list with no merge key yields its items, and itself too with `whole_lists`."""
     if isinstance(value, dict):
         for key, child in value.items():
             yield from leaves(child, (*address, key), whole_lists=whole_lists)
     elif not isinstance(value, list):
         yield address, value
     elif is_keyed(address, value):
-        for label, item in zip(labels(address, value), value, strict=True):
-            yield from leaves(item, (*address, label), whole_lists=whole_lists)
+        for key, item in zip(item_keys(address, value), value, strict=True):
+            yield from leaves(item, (*address, key), whole_lists=whole_lists)
     else:
         if whole_lists:
             yield address, value
-        yield from (((*address, label), True) for label in labels(address, value))
+        yield from (((*address, key), True) for key in item_keys(address, value))
 
 
-def address_of(root: Any, path: Sequence[str | int], known_labels: dict[int, list[Item]] | None = None) -> Address:
-    """The address of the part of a path that exists. `known_labels` is a cache, for many calls on one root."""
-    known_labels = {} if known_labels is None else known_labels
+def address_of(root: Any, path: Sequence[str | int], item_cache: dict[int, list[Item]] | None = None) -> Address:
+    """The address of the part of a path that exists. Many calls on one root should share an `item_cache`."""
+    item_cache = {} if item_cache is None else item_cache
     address: Address = ()
     for step in path:
         if isinstance(root, list) and isinstance(step, int) and step < len(root):
-            if id(root) not in known_labels:
-                known_labels[id(root)] = labels(address, root)
-            address += (known_labels[id(root)][step],)
+            if id(root) not in item_cache:
+                item_cache[id(root)] = item_keys(address, root)
+            address += (item_cache[id(root)][step],)
         elif isinstance(root, dict) and isinstance(step, str) and step in root:
             address += (step,)
         else:
@@ -82,11 +83,11 @@ def address_of(root: Any, path: Sequence[str | int], known_labels: dict[int, lis
     return address
 
 
-def find(root: Any, address: Address) -> tuple[Path, Any]:
+def find(root: Any, address: Address) -> tuple[FieldPath, Any]:
     """The part of the address that exists, as a path; and the value, which is None unless all of it exists."""
-    path: Path = ()
+    path: FieldPath = ()
     for depth, step in enumerate(address):
-        if isinstance(root, list) and step in (items := labels(address[:depth], root)):
+        if isinstance(root, list) and step in (items := item_keys(address[:depth], root)):
             path += (items.index(step),)
         elif isinstance(root, dict) and isinstance(step, str) and step in root:
             path += (step,)
@@ -96,5 +97,5 @@ def find(root: Any, address: Address) -> tuple[Path, Any]:
     return path, root
 
 
-def shown(address: Address) -> str:
-    return "".join(f"[{step.label}]" if isinstance(step, Item) else f".{step}" for step in address).lstrip(".")
+def address_text(address: Address) -> str:
+    return "".join(f"[{step.key}]" if isinstance(step, Item) else f".{step}" for step in address).lstrip(".")

@@ -17,12 +17,10 @@ from podpatch.programs.images import image_version
 from podpatch.programs.profiles import executable_of
 from podpatch.programs.variables import MARK, references
 
-__all__ = ["FlagValue", "Items", "check_flag", "edit_flags", "flag_name", "new_values", "read_flags"]
-
 FlagValue = str | tuple[str, ...] | Mapping[str, str | None] | None  # set | exactly these | keys of k=v,k=v | remove
 
-_MENTION = re.compile(r"""(?:^|(?<=[\s"'(])|(?<=:[-+]))--?([A-Za-z][\w./-]*)(?=[\s"'=)}]|$)""")  # of a flag, in text
-_ASSIGNED = re.compile(r"""(?:^|[\s;])\w+\+?=("[^"]*"|'[^']*'|\([^)]*\)|\S*)""")  # what a script puts in variables
+_FLAG_IN_TEXT = r"""(?:^|(?<=[\s"'(])|(?<=:[-+]))--?([A-Za-z][\w./-]*)(?=[\s"'=)}]|$)"""
+_ASSIGNED = r"""(?:^|[\s;])\w+\+?=("[^"]*"|'[^']*'|\([^)]*\)|\S*)"""  # what a script puts in variables
 
 
 class Items(NamedTuple):
@@ -46,25 +44,25 @@ def edit_flags(
     invocation = invocation_of(container, program)
     before = _values(invocation)
     # One entry for each occurrence of the flag, None to remove it; further entries are new.
-    places: dict[str, Sequence[str | None]] = {}
+    occurrences: dict[str, Sequence[str | None]] = {}
     table = _table_for(container) if items or any(isinstance(it, Mapping) for it in flags.values()) else None
     hidden, env = _hidden_flags(container, invocation), variables(container)
-    unquotable = _holding_quotes(env) if any(word.span for word in invocation.words) else set()
+    unquotable = _variables_with_quotes(env) if any(word.span for word in invocation.words) else set()
     for key, change in (*flags.items(), *items.items()):
         check_flag(key, change)
         name = flag_name(key)
-        current = places.get(name, before.get(name, []))
-        places[name] = new_values(name, current, change, table)
-        for own_word, refusal in hidden.get(name, ()):
-            if not (own_word and same_values(places[name], before.get(name, []))):
+        current = occurrences.get(name, before.get(name, []))
+        occurrences[name] = new_values(name, current, change, table)
+        for begins_item, refusal in hidden.get(name, ()):
+            if not (begins_item and same_values(occurrences[name], before.get(name, []))):
                 raise refusal
         kept = set(current)
-        for value in places[name]:
+        for value in occurrences[name]:
             if value is not None and value not in kept:
                 _check_references(name, value, env, unquotable)
 
-    edited = with_changes(container, changes_for(invocation, places))
-    wanted = before | {name: [value for value in values if value is not None] for name, values in places.items()}
+    edited = with_changes(container, changes_for(invocation, occurrences))
+    wanted = before | {name: [value for value in values if value is not None] for name, values in occurrences.items()}
     _check_result(edited, program, invocation, wanted)
     return edited
 
@@ -156,21 +154,21 @@ def _with_items(
 
 
 def _hidden_flags(container: Container, invocation: Invocation) -> dict[str, list[tuple[bool, Refusal]]]:
-    """The flags that are, or may be, where an edit of whole words would miss them.
+    """Flags that can't be edited, because they share a list item with other words or may come from a variable.
 
-    Each comes with the reason, and with whether that place is the flag's own word, which is fine if it doesn't change.
+    Each has its error, and whether it begins that list item. If so, a patch may still repeat its present value.
     """
     hidden: dict[str, list[tuple[bool, Refusal]]] = {}
     for word in invocation.words:
         if not word.span and re.match(r"-[^=\s]+\s|-.*\s--?[a-zA-Z]", word.text, re.DOTALL):
-            for name in map(flag_name, _MENTION.findall(word.text)):
-                cause = f"flag '{name}' shares one list item with other words, and so is no flag of its own"
+            for name in map(flag_name, re.findall(_FLAG_IN_TEXT, word.text)):
+                cause = f"flag '{name}' shares one list item with other words, so it is not a flag of its own"
                 refusal = Refusal(
                     f"{cause}: {word.source[:200]!r}", "Give each flag its own item, with merge or jsonPatch."
                 )
                 hidden.setdefault(name, []).append((flag_name(word.text.partition("=")[0]) == name, refusal))
     for text in _indirect_texts(container, invocation):
-        for name in map(flag_name, _MENTION.findall(text)):
+        for name in map(flag_name, re.findall(_FLAG_IN_TEXT, text)):
             cause = f"flag '{name}' reaches the program through a variable or a command's output"
             refusal = Refusal(cause, "Change it where it is set, with merge or jsonPatch.")
             hidden.setdefault(name, []).append((False, refusal))
@@ -178,7 +176,7 @@ def _hidden_flags(container: Container, invocation: Invocation) -> dict[str, lis
 
 
 def _indirect_texts(container: Container, invocation: Invocation) -> list[str]:
-    """What may end up in those of the program's words that only the node knows."""
+    """The texts that a shell or the kubelet may substitute into the command, such as the values of variables."""
     unknown = [word for word in invocation.others if word.computed or word.text.startswith(MARK)]
     if not unknown:
         return []
@@ -186,8 +184,8 @@ def _indirect_texts(container: Container, invocation: Invocation) -> list[str]:
     if in_script := next((word for word in unknown if word.span), None):
         items = items_of(container)
         script = items[in_script.item]
-        texts += _ASSIGNED.findall(script)
-        if re.search(r"\$\{?[@*0-9]", script):  # the script's own arguments, but for those that we edit in their list
+        texts += re.findall(_ASSIGNED, script)
+        if re.search(r"\$\{?[@*0-9]", script):  # the script's arguments, except those that can be edited in place
             editable = {word.item for word in invocation.words}
             texts += [items[at] for at in range(in_script.item, len(items)) if at not in editable]
             texts += re.findall(r"\bset +-- ((?:\\\n|[^;\n])*)", script)
@@ -209,7 +207,7 @@ def _check_references(name: str, value: str, known: Mapping[str, str], unquotabl
             )
 
 
-def _holding_quotes(known: Mapping[str, str]) -> set[str]:
+def _variables_with_quotes(known: Mapping[str, str]) -> set[str]:
     quoted: set[str] = set()
     for name, value in known.items():  # a variable may refer to those before it
         if "'" in value or quoted.intersection(references(value)):

@@ -49,7 +49,8 @@ def combined_health(patches: Sequence[Patch]) -> Health:
 
 def _not_overridden(patches: Sequence[Patch], key: str) -> list[Patch]:
     setting = [patch for patch in patches if key in patch.health]
-    return [it for it in setting if not any(it.name in other.overrides for other in setting if other is not it)]
+    overriding = [patch for patch in setting if patch.overrides]
+    return [it for it in setting if not any(it.name in other.overrides for other in overriding if other is not it)]
 
 
 def parse_check(url: str, *, allow_link_local: bool = False) -> CheckAddress:

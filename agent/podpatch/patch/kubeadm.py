@@ -25,7 +25,7 @@ def read_name(file: str) -> KubeadmFile | None:
 
 
 def may_be_empty(file: str, *, in_kubeadm_folder: bool) -> bool:
-    """kubeadm skips an empty file. But etcd.yaml could be a half-written podpatch patch, which must revert nothing."""
+    """kubeadm skips an empty file. But a lone etcd.yaml may be a half-written patch, and skipping it reverts etcd."""
     name = read_name(file)
     if name is None:
         return False

@@ -14,7 +14,7 @@ from podpatch.patch.risks import pod_risks
 from podpatch.patch.selector import can_all_hold
 from podpatch.patch.steps import IDENTITY_FIX, OWN_PREFIX, merged
 from podpatch.patch.target import all_containers
-from podpatch.patch.versions import Range
+from podpatch.patch.versions import VersionRange
 from podpatch.programs.command.words import PROBES
 from podpatch.programs.flag_table import nearest_table, tables_of
 from podpatch.programs.profile import FlagFinding
@@ -33,12 +33,10 @@ def validate_patch(patch: Patch) -> None:
     for problem in shape_problems(patch.merge):
         if not problem.unknown_field:
             raise patch.refusal(problem.cause, problem.fix, "merge", *problem.path)
-    merged({}, patch)  # for its directives
-    for address, value in ((("kind",), "Pod"), (("apiVersion",), "v1"), (("metadata", "name"), patch.pod)):
+    merged({}, patch)  # refuses a bad directive, such as $patch: remove
+    for address, value in (_known_identity(patch) | {("metadata", "uid"): ""}).items():
         if get(patch.merge, *address) not in (None, value):
             raise patch.refusal(f"a patch can't change {'.'.join(address)}", IDENTITY_FIX, "merge", *address)
-    if get(patch.merge, "metadata", "uid"):
-        raise patch.refusal("a patch can't change metadata.uid", IDENTITY_FIX, "merge", "metadata", "uid")
     annotations = get(patch.merge, "metadata", "annotations")
     for key in annotations if isinstance(annotations, dict) else ():
         if key.startswith(OWN_PREFIX):
@@ -47,9 +45,12 @@ def validate_patch(patch: Patch) -> None:
 
 
 def refuse_certain_conflicts(patches: Sequence[Patch]) -> None:
-    for conflict in _conflicts(patches):
-        one, other = conflict.earlier.patch, conflict.later.patch
-        if (one.selector.requirements, one.versions) == (other.selector.requirements, other.versions):
+    """Refuse a conflict between patches that are for the very same nodes and versions."""
+    by_scope: dict[object, list[Patch]] = {}
+    for patch in patches:
+        by_scope.setdefault((patch.selector.requirements, patch.versions), []).append(patch)
+    for group in by_scope.values():
+        for conflict in _conflicts(group):
             raise conflict.refusal()
 
 
@@ -65,7 +66,7 @@ def patch_warnings(patches: Sequence[Patch], rendered: Sequence[Patch] = ()) -> 
             raise conflict.refusal()
         warnings.append(str(conflict.refusal("As it is, a node that both select gets neither.")))
     for patch in (it for it in patches if it not in rendered):
-        _refuse_what_nodes_would(patch)
+        _refuse_what_every_node_refuses(patch)
         profile = profile_named((patch.program or patch.container or patch.pod).rpartition("/")[2])
         for finding in _flag_findings(patch, profile):
             refusal = patch.refusal(finding.cause, finding.fix, *patch.flag_key(finding.flags[0]))
@@ -78,7 +79,7 @@ def patch_warnings(patches: Sequence[Patch], rendered: Sequence[Patch] = ()) -> 
 
 
 def likely_mistakes(patches: Sequence[Patch]) -> Iterator[str]:
-    """What is valid, but seldom meant."""
+    """Warnings about what is valid, but seldom meant."""
     names = {patch.name for patch in patches}
     for patch in patches:
         yield from _blank_flags(patch)
@@ -126,24 +127,28 @@ def _blank_flags(patch: Patch) -> Iterator[str]:
 
 
 def _conflicts(patches: Sequence[Patch]) -> Iterator[PatchConflict]:
-    """Between patches that could meet on one node."""
+    """The conflicts between patches that could meet on one node."""
     for pod in dict.fromkeys(patch.pod for patch in patches):
         for conflict in conflicts(it for patch in patches if patch.pod == pod for it in stated_settings(patch)):
             one, other = conflict.earlier.patch, conflict.later.patch
-            versions = Range(tuple(bound for it in (one, other) if it.versions for bound in it.versions.bounds))
+            versions = VersionRange(tuple(bound for it in (one, other) if it.versions for bound in it.versions.bounds))
             if versions.lowest() and can_all_hold(one.selector.requirements | other.selector.requirements):
                 yield conflict
 
 
-def _refuse_what_nodes_would(patch: Patch) -> None:
+def _refuse_what_every_node_refuses(patch: Patch) -> None:
     for problem in reference_problems(patch.merge):
         raise patch.refusal(problem.cause, problem.fix, "merge", *problem.path)
-    known = {"/apiVersion": "v1", "/kind": "Pod", "/metadata/name": patch.pod}
+    known = _known_identity(patch)
     for index, operation in enumerate(patch.json_patch):
-        pointer, address = operation["path"], tuple(operation["path"].split("/")[1:])
+        address = tuple(operation["path"].split("/")[1:])
         changes = operation["op"] == "remove" or ("value" in operation and operation["op"] != "test")
-        if changes and pointer in known and operation.get("value") != known[pointer]:
+        if changes and address in known and operation.get("value") != known[address]:
             raise patch.refusal(f"a patch can't change {'.'.join(address)}", IDENTITY_FIX, "jsonPatch", index)
+
+
+def _known_identity(patch: Patch) -> dict[tuple[str, ...], str]:
+    return {("kind",): "Pod", ("apiVersion",): "v1", ("metadata", "name"): patch.pod}
 
 
 def _oldest_version(patch: Patch) -> tuple[int, ...]:
@@ -151,7 +156,7 @@ def _oldest_version(patch: Patch) -> tuple[int, ...]:
 
 
 def _flag_findings(patch: Patch, profile: Profile) -> list[FlagFinding]:
-    """As if the manifest had the usual values of the flags that the patch names, and no other flag."""
+    """Validate the flags as if the manifest had only those that the patch names, at their usual values."""
     changes = (*patch.flags.items(), *patch.items.items())
     if not changes or not tables_of(profile.program):
         return []

@@ -49,8 +49,8 @@ def check_operation(operation: Any) -> Operation:
 
 
 def apply_operations(document: Any, operations: Mapping[int, Operation], *, kubeadm: bool = False) -> Any:
-    """The operations come by their index in the patch, which is the path of any BadMerge."""
-    import jsonpatch  # only a JSON Patch pays for this import
+    """`operations` are keyed by their index in the patch. A BadMerge has the index of the failed one as its path."""
+    import jsonpatch  # slow to import, and most patches have no JSON Patch
 
     # Copied through JSON, since the library edits in place, and two places that share a value would both change.
     text = json.dumps(document)
@@ -101,8 +101,8 @@ def _with_kubeadm_replace(document: Any, operation: Operation) -> Operation:
     return operation
 
 
-def appends_already_made(base: Any, operations: Sequence[Operation]) -> set[int]:
-    """Which operations append what the base has, as it does where kubeadm has applied the same file.
+def appends_already_present(base: Any, operations: Sequence[Operation]) -> set[int]:
+    """The operations that append something that the base already has, as after kubeadm has applied the same file.
 
     A flag and the words that follow it count as one, since a value such as `true` may stand after any other flag.
     """
@@ -114,14 +114,14 @@ def appends_already_made(base: Any, operations: Sequence[Operation]) -> set[int]
                 runs[-1].append(index)
             else:
                 runs.append([index])
-    made = set()
+    present = set()
     for run in runs:
         pointer, values = operations[run[0]]["path"], [operations[index]["value"] for index in run]
         path, items = follow(base, pointer)
         is_list = isinstance(items, list) and len(path) == pointer.count("/") - 1
         if is_list and any(items[at : at + len(run)] == values for at in range(len(items))):
-            made.update(run)
-    return made
+            present.update(run)
+    return present
 
 
 def _is_value_of(flag: Any, word: Any) -> bool:
@@ -133,7 +133,7 @@ def _parts(pointer: str) -> list[str]:
 
 
 def _explain(document: Any, operation: Operation) -> Refusal:
-    """The library's own messages quote the whole document."""
+    """Why an operation failed. The library's own messages are no use, since they quote the whole document."""
     op, target = operation["op"], operation["path"]
     for member in ("from", "path") if OPERATIONS[op] == "from" else ("path",):
         parts, (path, found) = _parts(operation[member]), follow(document, operation[member])

@@ -7,11 +7,12 @@ from typing import Any
 
 from podpatch.errors import Refusal
 from podpatch.manifest.yaml import Document
-from podpatch.patch.flags import FlagValue, Items, flag_name
+from podpatch.patch.flags import FlagValue, Items
 from podpatch.patch.kubeadm import CONTROL_PLANE
 from podpatch.patch.selector import Requirement, Selector
 from podpatch.patch.source import Source
-from podpatch.patch.versions import Range
+from podpatch.patch.versions import VersionRange
+from podpatch.programs.command.invocation import flag_name
 
 API_VERSION = "podpatch/v1"
 
@@ -34,7 +35,7 @@ class Patch:
     container: str = ""
     program: str | None = None
     nodes: Selector | None = None
-    versions: Range | None = None
+    versions: VersionRange | None = None
     overrides: tuple[str, ...] = ()
 
     merge: dict[str, Any] = field(default_factory=dict)
@@ -76,7 +77,7 @@ class Patch:
         return str(self.refusal(cause, fix, *path))
 
     def flag_key(self, name: str) -> tuple[str, ...]:
-        """Where this patch names a flag, in whichever spelling. Nothing if it doesn't."""
+        """The path of the key that names a flag, in whichever spelling. Empty if the patch has none."""
         return self._flag_keys.get(name, ())
 
     @cached_property

@@ -35,7 +35,7 @@ def read_patch(source: Source, position: int, document: Document) -> Patch | Non
         raise root.refusal("this is neither a podpatch patch nor named as one of kubeadm's", fix)
     kind = "strategic" if file.kind is None else file.kind
     if kind not in kubeadm.KINDS:
-        raise root.refusal(f"{kind!r} in the file's name is no kind of patch", "Use +strategic, +merge or +json.")
+        raise root.refusal(f"{kind!r} in the file's name is not a kind of patch", "Use +strategic, +merge or +json.")
     if kind == "json":
         return Patch(name, file.target, source, position, document, kind, json_patch=root.read(read_operations))
     if not isinstance(document.value, dict):

@@ -9,8 +9,8 @@ from podpatch.manifest.pod import Manifest, Pod
 from podpatch.manifest.splice import rewrite
 from podpatch.manifest.stamp import with_identity_of, without_identity
 from podpatch.manifest.validate import new_problems
-from podpatch.patch.conflicts import WORDS, FlagPart, applied_settings
-from podpatch.patch.fields import Address, Item, is_keyed, labels, leaves, shown
+from podpatch.patch.conflicts import COMMAND_FIELDS, FlagPart, applied_settings
+from podpatch.patch.fields import Address, Item, address_text, is_keyed, item_keys, leaves
 from podpatch.patch.flags import FlagValue, Items, edit_flags, read_flags
 from podpatch.patch.model import Patch
 from podpatch.patch.spelling import ShellText
@@ -23,16 +23,16 @@ _FIX = "Run `podpatch revert`, make the edit in the provider's file, and apply t
 
 
 def rebase(base: Manifest, output: Manifest, edited: Manifest, patches: Sequence[Patch]) -> Manifest:
-    """The base with what `edited` changed in `output`, outside the `patches` that made it. `base` itself if nothing."""
-    theirs, ours, wanted = without_identity(base.pod), without_identity(output.pod), without_identity(edited.pod)
+    """`patches` turned `base` into `output`, and someone turned that into `edited`. Returns the base with that edit."""
+    original, patched, changed = (without_identity(it.pod) for it in (base, output, edited))
     try:
-        pod = _ThreeWayMerge(base.pod, patches).merge((), theirs, ours, wanted)
-        if same(pod, theirs):
+        pod = _ThreeWayMerge(base.pod, patches).merge((), original, patched, changed)
+        if same(pod, original):
             return base
         # `revert` gives the base, so it must not depend on what only the patches add, such as a volume.
-        brought = {problem.cause for problem in new_problems(ours, wanted)}
-        for problem in new_problems(theirs, pod):
-            if problem.cause not in brought:
+        from_edit = {problem.cause for problem in new_problems(patched, changed)}
+        for problem in new_problems(original, pod):
+            if problem.cause not in from_edit:
                 raise Refusal(f"without the patches, {problem.cause}")
         return rewrite(base, with_identity_of(base.pod, pod))
     except Refusal as refusal:
@@ -41,7 +41,7 @@ def rebase(base: Manifest, output: Manifest, edited: Manifest, patches: Sequence
 
 
 class _ThreeWayMerge:
-    """In each method `base` is the provider's value, `ours` the patched one, and None is absence."""
+    """In each method `base` is the provider's value and `ours` the patched one. None means that it is not set."""
 
     def __init__(self, base: Pod, patches: Sequence[Patch]) -> None:
         self.patches = patches
@@ -83,36 +83,37 @@ class _ThreeWayMerge:
             return base if all(leaf in self.patched for leaf, _ in leaves(ours, address)) else None
         if len(address) != 3 or address[1] not in CONTAINER_LISTS:
             return self.mapping(address, base, ours, edited)
-        words = self.words(address, base, ours, edited)
-        merged = self.mapping(address, base, _without_words(ours), _without_words(edited))
-        return {key: value for key, value in (merged | _words(words)).items() if key not in WORDS or key in words}
+        command = self.command(address, base, ours, edited)
+        merged = self.mapping(address, base, _without_command(ours), _without_command(edited))
+        merged |= _command_fields(command)
+        return {key: value for key, value in merged.items() if key not in COMMAND_FIELDS or key in command}
 
     def sequence(self, address: Address, base: list[Any], ours: list[Any], edited: list[Any]) -> list[Any]:
         keyed = {is_keyed(address, items) for items in (base, ours, edited) if items}
         if False in keyed and same(base, ours):
             return edited
         if len(keyed) > 1:
-            raise Refusal(f"{shown(address)} has two items of one name")
-        old, made, new = (dict(zip(labels(address, it), it, strict=True)) for it in (base, ours, edited))
-        kept = {it: self.merge((*address, it), old.get(it), made.get(it), new.get(it)) for it in old | new}
+            raise Refusal(f"{address_text(address)} has two items of one name")
+        old, patched, new = (dict(zip(item_keys(address, it), it, strict=True)) for it in (base, ours, edited))
+        kept = {it: self.merge((*address, it), old.get(it), patched.get(it), new.get(it)) for it in old | new}
         # The base's order, unless the edit changed it. Any other item stays behind the one that it followed.
-        reordered = [it for it in new if it in made] != [it for it in made if it in new]
+        reordered = [it for it in new if it in patched] != [it for it in patched if it in new]
         order, others = (list(new), list(old)) if reordered else (list(old), list(new))
-        for index, label in enumerate(others):
-            if label not in order:
-                order.insert(order.index(others[index - 1]) + 1 if index else 0, label)
-        return [kept[label] for label in order if kept[label] is not None]
+        for index, key in enumerate(others):
+            if key not in order:
+                order.insert(order.index(others[index - 1]) + 1 if index else 0, key)
+        return [kept[key] for key in order if kept[key] is not None]
 
-    def words(self, address: Address, base: Container, ours: Container, edited: Container) -> Container:
+    def command(self, address: Address, base: Container, ours: Container, edited: Container) -> Container:
         """The base container with the edit's command and args."""
         name = base["name"]
-        replaced = [key for key in WORDS if (*address, key) in self.patched]
+        replaced = [key for key in COMMAND_FIELDS if (*address, key) in self.patched]
         edited = {key: value for key, value in edited.items() if key not in replaced}
         edited |= {key: ours[key] for key in replaced if key in ours}
-        if same(_words(ours), _words(edited)):
+        if same(_command_fields(ours), _command_fields(edited)):
             return base
         patched = [flag for flag in self.patched if isinstance(flag, FlagPart) and flag.container == name]
-        if not patched and same(_words(base), _words(ours)):
+        if not patched and same(_command_fields(base), _command_fields(ours)):
             return edited
         program = program_for(name, self.patches)
         was, before, after = (read_flags(it, program) for it in (base, ours, edited))
@@ -130,19 +131,19 @@ class _ThreeWayMerge:
         return edit_flags({**base, "env": edited.get("env")}, flags, items, program)
 
 
-def _words(container: Container) -> Container:
-    return {key: container[key] for key in WORDS if key in container}
+def _command_fields(container: Container) -> Container:
+    return {key: container[key] for key in COMMAND_FIELDS if key in container}
 
 
-def _without_words(container: Container) -> Container:
-    return {key: value for key, value in container.items() if key not in WORDS}
+def _without_command(container: Container) -> Container:
+    return {key: value for key, value in container.items() if key not in COMMAND_FIELDS}
 
 
 def words_around_flags(container: Container, program: str | None) -> list[str]:
     """The command's words other than its flags. A placeholder flag keeps the command from becoming empty."""
     flags = read_flags(container, program)
     bare = edit_flags(container, {**dict.fromkeys(flags), "podpatch-placeholder": "x"}, {}, program)
-    words = " ".join(str(word) for key in WORDS for word in bare.get(key) or ()).split()
+    words = " ".join(str(word) for key in COMMAND_FIELDS for word in bare.get(key) or ()).split()
     return [word for word in words if "podpatch-placeholder" not in word and word != "\\"]
 
 

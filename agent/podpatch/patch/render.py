@@ -7,22 +7,20 @@ from itertools import chain
 from typing import NamedTuple
 
 from podpatch.errors import Refusal
-from podpatch.manifest.compare import Path, same
+from podpatch.manifest.compare import FieldPath, same
 from podpatch.manifest.pod import Manifest
 from podpatch.manifest.splice import rewrite
 from podpatch.manifest.stamp import with_revision
 from podpatch.manifest.validate import shape_problems
 from podpatch.patch.conflicts import applied_settings, conflicts, mode_setting
-from podpatch.patch.document import Patch, selects
+from podpatch.patch.document import selects
 from podpatch.patch.health import Health, combined_health
-from podpatch.patch.lint import patch_warnings
+from podpatch.patch.model import Patch
 from podpatch.patch.steps import Step, apply_patches
 from podpatch.patch.target import image_for, is_named
 from podpatch.patch.validate import validate_steps
 from podpatch.patch.versions import Version, dotted
 from podpatch.programs.images import image_version
-
-__all__ = ["Rendered", "patch_warnings", "render"]
 
 
 class Rendered(NamedTuple):
@@ -37,7 +35,7 @@ class Rendered(NamedTuple):
 def render(
     base: Manifest, patches: Sequence[Patch], labels: Mapping[str, str] | None = None, *, version: Version | None = None
 ) -> Rendered:
-    """Apply the patches for this pod, all or none. `version` stands in for the image's.
+    """Apply the patches for this pod, all or none. `version` overrides that in the image's tag.
 
     An unchanged pod gives `base` itself; a changed one carries its revision.
     """
@@ -61,10 +59,10 @@ def _patched(
     pod, warnings = (steps[-1].after, validate_steps(steps, version)) if steps else (base.pod, ())
     if (faults := _type_errors(base)) and not all(it.unknown_field for it in shape_problems(pod)):
         warnings += tuple(str(refusal) for _, refusal in faults)
-    return base if same(pod, base.pod) else _written(base, steps[-1]), warnings
+    return base if same(pod, base.pod) else _stamped_manifest(base, steps[-1]), warnings
 
 
-def _type_errors(base: Manifest) -> list[tuple[Path, Refusal]]:
+def _type_errors(base: Manifest) -> list[tuple[FieldPath, Refusal]]:
     """Values of the wrong type in the provider's file itself. For one of them the kubelet ignores the whole file."""
     errors = []
     for path, cause, fix, unknown_field in shape_problems(base.pod):
@@ -77,7 +75,10 @@ def _type_errors(base: Manifest) -> list[tuple[Path, Refusal]]:
 
 
 def _likelier_cause(base: Manifest, patches: Sequence[Patch], version: Version | None, file: str) -> Refusal | None:
-    """For two mistakes whose error, which is in `file`, would point to the wrong place."""
+    """A better error for two mistakes that otherwise show up elsewhere. `file` is where the first error pointed.
+
+    One is a command in the provider's file that YAML misreads. The other is a +merge patch that should be +strategic.
+    """
     for path, refusal in _type_errors(base) if any(it.flags or it.items for it in patches) else ():
         if "command" in path or "args" in path:
             return refusal
@@ -108,7 +109,7 @@ def _refuse_conflicts(patches: Sequence[Patch], steps: Sequence[Step], labels: M
         raise conflict.refusal("If no node has both, give one node's labels with --label." if guessed else "")
 
 
-def _written(base: Manifest, last: Step) -> Manifest:
+def _stamped_manifest(base: Manifest, last: Step) -> Manifest:
     try:
         return rewrite(base, with_revision(last.after))
     except Refusal as refusal:

@@ -15,7 +15,7 @@ from podpatch.programs.profile import FlagFinding
 from podpatch.programs.values import Flags
 from podpatch.programs.variables import references
 
-_PATH_FLAG = re.compile("(file|config|path|certificate|key|authority)$")
+_PATH_FLAG_ENDINGS = ("file", "config", "path", "certificate", "key", "authority")
 _HOST_PATH = re.compile("/(?!dev/|proc/|sys/|etc/ssl/certs/)[^,]*$")  # those four are in every container
 _PLACEMENT = (
     lambda value: True,
@@ -113,7 +113,7 @@ def _env(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
     above: set[str] = set()
     for name, value in values.items():
         for other in references(str(value)) if value != inherited.get(name) else ():
-            if other not in above and not re.fullmatch(r"\w+_(SERVICE_HOST|PORT)(_\w+)?", other):  # a Service's
+            if other not in above and not re.fullmatch(r"\w+_(SERVICE_HOST|PORT)(_\w+)?", other):  # set for Services
                 cause = f"$({other}) in the variable {name} stays as text, since {other} is not defined above it"
                 fix = "Write the whole value: a merge replaces the old one, and puts new variables first."
                 yield PodRisk(("env", Item(name), "value"), cause, fix, error=other in values)
@@ -123,7 +123,7 @@ def _env(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
 def unmounted_paths(old: dict[str, Any], new: dict[str, Any], before: Flags, after: Flags) -> Iterator[FlagFinding]:
     """Flags that name a file which the container will not find, or a log that will not reach the node."""
     old_mounts, mounts = mounts_by_path(old), mounts_by_path(new)
-    for flag in filter(_PATH_FLAG.search, after):
+    for flag in (name for name in after if name.endswith(_PATH_FLAG_ENDINGS)):
         inherited = set(before.get(flag, ()))
         for path in filter(_HOST_PATH.match, after[flag]):
             mount, is_log = mount_holding(mounts, path), flag.endswith(("log-path", "log-file"))

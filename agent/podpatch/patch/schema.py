@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from podpatch.errors import Refusal, did_you_mean
-from podpatch.patch.flags import FlagValue, Items, check_flag, flag_name
+from podpatch.patch.flags import FlagValue, Items, check_flag
 from podpatch.patch.health import parse_check
 from podpatch.patch.merges import OPERATIONS, POINTER, check_operation
 from podpatch.patch.model import API_VERSION
 from podpatch.patch.selector import parse_selector
 from podpatch.patch.value import Value
 from podpatch.patch.versions import parse_range
+from podpatch.programs.command.invocation import flag_name
 from podpatch.programs.durations import parse_duration
 from podpatch.programs.flag_table import tables_of
 from podpatch.programs.profiles import profile_named
@@ -35,7 +36,7 @@ def read_keys(value: Value, keys: Mapping[str, Key], example: str = "") -> dict[
     given = value.mapping(example)
     for name, unknown in given.items():
         if name not in keys:
-            fix = (keys is PATCH_KEYS and _where_it_goes(name)) or did_you_mean(name, keys)
+            fix = (keys is PATCH_KEYS and _misplaced_key_hint(name)) or did_you_mean(name, keys)
             fix = fix or f"The keys here are {', '.join(keys)}."
             raise unknown.refusal(f"unknown key {name!r}", fix)
     found = {key.attribute: given[name].read(key.read) for name, key in keys.items() if name in given}
@@ -53,7 +54,7 @@ def read_operations(value: Value) -> tuple[dict[str, Any], ...]:
     return tuple(operation.read(lambda it: check_operation(it.parsed)) for operation in value.items())
 
 
-def _where_it_goes(key: str) -> str:
+def _misplaced_key_hint(key: str) -> str:
     if key in ("spec", "metadata", "env", "image", "resources", "labels", "annotations", "volumes", "volumeMounts"):
         return "A pod's fields go under 'merge'."
     if key in ("nodeSelector", "selector", "nodeName"):
@@ -105,7 +106,7 @@ def _flag(value: Value) -> FlagValue:
 
 
 def _refuse_misplaced_mapping(value: Value) -> None:
-    """A mapping under a flag edits k=v,k=v. These are written like one, and mean something else."""
+    """A mapping under a flag edits its k=v,k=v items. Refuse one that was meant as flagItems or as nested settings."""
     if value.typed and value.typed.keys() <= _ITEM_KEYS.keys():
         raise Refusal("'add' and 'remove' go under 'flagItems', not 'flags'", f"Move {value.key!r} there.")
     patch = value.document.as_typed

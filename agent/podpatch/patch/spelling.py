@@ -1,6 +1,5 @@
 """Writes a flag in the style of its neighbours: one dash or two, `=` or a separate word, and quotes."""
 
-import re
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
@@ -14,13 +13,13 @@ from podpatch.programs.variables import MARK, from_typed, to_typed
 
 
 class ShellText(str):
-    """A value that the shell computes, such as ${HOST_IP}. Written back, it stays shell text; typed text never does."""
+    """A value that the shell computes, such as ${HOST_IP}. It is written back as it is, while a patch's is quoted."""
 
 
 class _Style(NamedTuple):
     separate: bool = False  # --name value
-    mark: str = ""  # the quotation mark
-    whole: bool = False  # the marks enclose the name too
+    quote_mark: str = ""
+    whole: bool = False  # the quotes enclose the name too
 
 
 def value_of(flag: Flag) -> str:
@@ -39,24 +38,24 @@ def same_values(these: Sequence[str | None], those: Sequence[str | None]) -> boo
     ]
 
 
-def changes_for(invocation: Invocation, places: Mapping[str, Sequence[str | None]]) -> dict[Word, WordEdit]:
+def changes_for(invocation: Invocation, new_values: Mapping[str, Sequence[str | None]]) -> dict[Word, WordEdit]:
     """What becomes of each word, given for each flag the new value of each occurrence (None removes it)."""
     changes = {word: WordEdit(word.source) for word in invocation.words}
     occurrences: dict[str, list[Flag]] = {}
-    for flag in invocation.flags:
-        occurrences.setdefault(flag.name, []).append(flag)
+    for existing in invocation.flags:
+        occurrences.setdefault(existing.name, []).append(existing)
     added: dict[Word, list[tuple[str, ...]]] = {}
     end, usual = _end_of_flags(invocation), _usual_style(invocation.flags)
     dashes, joiner = _usual_spelling(invocation.flags)
-    for name, values in places.items():
+    for name, values in new_values.items():
         own = occurrences.get(name, [])
-        for place, value in zip_longest(own, values):
-            if place and not same_values([value], [value_of(place)]):
-                sources = () if value is None else _spell(place.head, value, _style_of(place), place.word)
-                for word, source in zip_longest((place.word, place.value_word), sources):
+        for flag, value in zip_longest(own, values):
+            if flag and not same_values([value], [value_of(flag)]):
+                sources = () if value is None else _spell(flag.head, value, _style_of(flag), flag.word)
+                for word, source in zip_longest((flag.word, flag.value_word), sources):
                     if word:
                         changes[word] = WordEdit(source)
-            elif not place and value is not None:
+            elif not flag and value is not None:
                 if own:
                     after, head, style = own[-1].last_word, own[-1].head, _style_of(own[-1])
                 else:
@@ -84,15 +83,15 @@ def _end_of_flags(invocation: Invocation) -> Word:
 
 def _style_of(flag: Flag) -> _Style:
     word = flag.last_word
-    opening = re.match(rf"""(["'])|{re.escape(flag.head)}(["'])""", word.source) if word.span else None
-    mark = (opening[1] or opening[2]) if opening else ""
-    return _Style(bool(flag.value_word), mark, whole=bool(opening and opening[1] and not flag.value_word))
+    first = word.source.removeprefix(flag.head)[:1]
+    mark = first if word.span and first in ("'", '"') else ""
+    return _Style(bool(flag.value_word), mark, whole=bool(mark and word.source[0] == mark and not flag.value_word))
 
 
 def _usual_style(flags: Sequence[Flag]) -> _Style:
-    """A separate word if the last flag with a value is, and in quotes if all are."""
+    """The value is a separate word if that of the last flag is, and is quoted if those of all flags are."""
     styles = [_style_of(flag) for flag in flags if not flag.is_bare] or [_Style()]
-    return styles[-1] if len({style.mark for style in styles}) == 1 else _Style(styles[-1].separate)
+    return styles[-1] if len({style.quote_mark for style in styles}) == 1 else _Style(styles[-1].separate)
 
 
 def _usual_spelling(flags: Sequence[Flag]) -> tuple[str, str]:
@@ -111,14 +110,14 @@ def _new_flag(name: str, value: str, dashes: str, joiner: str, usual: _Style) ->
 
 
 def _spell(head: str, value: str, style: _Style, near: Word) -> tuple[str, ...]:
-    """The words of one flag, as sources for the place of the word `near`."""
+    """The words of one flag, quoted for a shell if the word `near`, beside which they go, is in a script."""
     text, name = from_typed(value), head.removesuffix("=")
     if isinstance(value, ShellText):
         if not near.span:
             raise Refusal(f"the value of {name} needs a shell, and the command has none", "Type the value itself.")
         return (name, text) if style.separate else (f"{name}={text}",)
     if style.separate and is_value_word(text):
-        return name, quote(text, style.mark) if near.span else text
+        return name, quote(text, style.quote_mark) if near.span else text
     if not near.span:
         return (f"{name}={text}",)
-    return (quote(f"{name}={text}", style.mark) if style.whole else f"{name}={quote(text, style.mark)}",)
+    return (quote(f"{name}={text}", style.quote_mark) if style.whole else f"{name}={quote(text, style.quote_mark)}",)

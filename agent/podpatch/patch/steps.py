@@ -6,14 +6,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from podpatch.errors import Refusal
-from podpatch.manifest.compare import Path
+from podpatch.manifest.compare import FieldPath
 from podpatch.manifest.pod import Pod
 from podpatch.manifest.stamp import annotations
 from podpatch.manifest.strategic import BadMerge, strategic_merge
 from podpatch.patch.fields import Address, find, get, mappings
 from podpatch.patch.files import with_files
 from podpatch.patch.flags import edit_flags
-from podpatch.patch.merges import appends_already_made, apply_operations, json_merge
+from podpatch.patch.merges import appends_already_present, apply_operations, json_merge
 from podpatch.patch.model import Patch
 from podpatch.patch.target import CONTAINER_LISTS, all_containers, container_at, flags_of, with_container
 
@@ -24,19 +24,19 @@ OWN_PREFIX = "podpatch/"
 
 class Step(NamedTuple):
     patch: Patch
-    key: Path  # the part of the patch: ("merge",), ("jsonPatch",), ("jsonPatch", index), ("files",) or ("flags",)
+    key: FieldPath  # the part of the patch: ("merge",), ("jsonPatch",), ("jsonPatch", index), ("files",) or ("flags",)
     before: Pod
     after: Pod
     container: str = ""  # for files and flags
     operations: tuple[int, ...] = ()  # for a whole jsonPatch, the indexes of those that were applied
 
-    def key_for(self, address: Address) -> Path:
+    def key_for(self, address: Address) -> FieldPath:
         """The key of the patch that is nearest to a field."""
         if self.key == ("merge",):
             return merge_key_for(self.patch, address)
         return last_to_change([self], lambda pod: find(pod, address)[1]).key
 
-    def key_for_flag(self, name: str) -> Path:
+    def key_for_flag(self, name: str) -> FieldPath:
         if self.key == ("merge",):
             for kind in CONTAINER_LISTS:
                 for index, container in enumerate(mappings(self.patch.merge, "spec", kind)):
@@ -48,7 +48,7 @@ class Step(NamedTuple):
         return last_to_change([self], partial(_flag_in_each_container, name, self.patch.program)).key
 
 
-def merge_key_for(patch: Patch, address: Address) -> Path:
+def merge_key_for(patch: Patch, address: Address) -> FieldPath:
     return ("merge", *find(patch.merge, address)[0])
 
 
@@ -63,7 +63,7 @@ def last_to_change(steps: Sequence[Step], view: Callable[[Pod], object]) -> Step
     """The last step that changed what `view` returns for the pod."""
     result = view(steps[-1].after)
     step = next((step for step in reversed(steps) if view(step.before) != result), steps[-1])
-    return _operation_that(step, lambda pod: not _broken_rule(step.before, pod) and view(pod) == result)
+    return _operation_that(step, lambda pod: not _violation(step.before, pod) and view(pod) == result)
 
 
 def _operation_that(step: Step, has_effect: Callable[[Pod], bool]) -> Step:
@@ -96,8 +96,8 @@ def _steps(base: Pod, pod: Pod, patch: Patch) -> Iterator[Step]:
     if patch.merge:
         yield (step := _checked(Step(patch, ("merge",), pod, _with_name_of(pod, merged(pod, patch), patch))))
         pod = step.after
-    made = appends_already_made(base, patch.json_patch) if patch.kubeadm else set()
-    if indexes := tuple(index for index in range(len(patch.json_patch)) if index not in made):
+    present = appends_already_present(base, patch.json_patch) if patch.kubeadm else set()
+    if indexes := tuple(index for index in range(len(patch.json_patch)) if index not in present):
         yield (step := _checked(Step(patch, ("jsonPatch",), pod, _with_operations(pod, patch, indexes), "", indexes)))
         pod = step.after
     if not (patch.files or patch.flags or patch.items or patch.container):
@@ -130,7 +130,7 @@ def _with_flags(container: dict[str, Any], patch: Patch) -> dict[str, Any]:
     try:
         return edit_flags(container, patch.flags, patch.items, patch.program)
     except Refusal as refusal:
-        key: Path = ("flags" if patch.flags else "flagItems",)
+        key: FieldPath = ("flags" if patch.flags else "flagItems",)
         for name in (*patch.flags, *patch.items):  # find the flag that causes it, for its line
             flags = {name: patch.flags[name]} if name in patch.flags else {}
             try:
@@ -143,14 +143,14 @@ def _with_flags(container: dict[str, Any], patch: Patch) -> dict[str, Any]:
 
 
 def _checked(step: Step) -> Step:
-    if broken := _broken_rule(step.before, step.after):
-        cause, fix, address = broken
-        step = _operation_that(step, lambda pod: _broken_rule(step.before, pod) == broken)
+    if violation := _violation(step.before, step.after):
+        cause, fix, address = violation
+        step = _operation_that(step, lambda pod: _violation(step.before, pod) == violation)
         raise step.patch.refusal(cause, fix, *(step.key_for(address) if step.key == ("merge",) else step.key))
     return step
 
 
-def _broken_rule(before: Pod, after: Pod) -> tuple[str, str, Address] | None:
+def _violation(before: Pod, after: Pod) -> tuple[str, str, Address] | None:
     """The cause, fix and field, if this is no longer the same pod or has no containers for the next step to patch."""
     for address in IDENTITY:
         if get(after, *address) != get(before, *address):

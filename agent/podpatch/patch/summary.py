@@ -12,7 +12,7 @@ from podpatch.errors import Refusal
 from podpatch.manifest.compare import same
 from podpatch.manifest.pod import Pod
 from podpatch.manifest.stamp import without_identity
-from podpatch.patch.fields import Address, Item, is_keyed, labels, merge_key, shown
+from podpatch.patch.fields import Address, Item, address_text, is_keyed, item_keys, merge_key
 from podpatch.patch.files import without_files
 from podpatch.patch.flags import read_flags
 from podpatch.patch.model import Patch
@@ -52,7 +52,7 @@ class Difference(NamedTuple):
 def differences(before: Pod, after: Pod, patches: Sequence[Patch] = ()) -> tuple[Difference, ...]:
     """Flags first, then other fields. The uid and podpatch's annotations don't count.
 
-    `patches` are only asked which `program` takes a container's flags.
+    `patches` are used only for their `program`, to find a container's flags.
     """
     (old, old_files), (new, new_files) = without_files(without_identity(before)), without_files(without_identity(after))
     found = list(_changed(old_files, new_files, "files[{}]"))
@@ -62,7 +62,7 @@ def differences(before: Pod, after: Pod, patches: Sequence[Patch] = ()) -> tuple
     found += _field_differences((), old, new, commands)
     for address, (one, other) in commands.items():
         name = str(other.get("name"))
-        prefix = "" if name == main else f"{shown(address)} "
+        prefix = "" if name == main else f"{address_text(address)} "
         found += _command_differences(address, one, other, prefix, program_for(name, patches))
     return tuple(sorted(found, key=lambda it: not it.field.startswith("--")))
 
@@ -70,20 +70,20 @@ def differences(before: Pod, after: Pod, patches: Sequence[Patch] = ()) -> tuple
 def patch_differences(base: Pod, applied: Sequence[Patch]) -> tuple[Difference, ...]:
     """What `Rendered.applied` changes in the base, each with the last patch that changed it."""
     steps = apply_patches(base, applied)
-    authors: dict[str, str] = {}
+    patch_by_field: dict[str, str] = {}
     for patch, group in groupby(steps if len(applied) > 1 else (), key=lambda step: step.patch):
         own = list(group)
-        authors |= {it.field: patch.name for it in differences(own[0].before, own[-1].after, applied)}
+        patch_by_field |= {it.field: patch.name for it in differences(own[0].before, own[-1].after, applied)}
     total = differences(base, steps[-1].after, applied) if steps else ()
-    return tuple(it._replace(patch=authors.get(it.field, steps[-1].patch.name)) for it in total)
+    return tuple(it._replace(patch=patch_by_field.get(it.field, steps[-1].patch.name)) for it in total)
 
 
 def pending_differences(running: Pod, base: Pod, applied: Sequence[Patch]) -> tuple[Difference, ...]:
     """What changes in a pod that may have other patches now. A value that goes back to the base's has no patch."""
     steps = apply_patches(base, applied)
-    authors = {it.field: it.patch for it in patch_differences(base, applied)}
+    patch_by_field = {it.field: it.patch for it in patch_differences(base, applied)}
     found = differences(running, steps[-1].after if steps else base, applied)
-    return tuple(it._replace(patch=authors.get(it.field, "")) for it in found)
+    return tuple(it._replace(patch=patch_by_field.get(it.field, "")) for it in found)
 
 
 def mode_difference(before: int | None, applied: Sequence[Patch]) -> tuple[Difference, ...]:
@@ -126,17 +126,17 @@ def _field_differences(address: Address, old: Any, new: Any, commands: dict[Addr
         return
     old_parts, new_parts = _parts(address, old), _parts(address, new)
     if old_parts is None or new_parts is None or not (old_parts or new_parts):
-        yield Difference(shown(address), _text(old), _text(new))
+        yield Difference(address_text(address), _text(old), _text(new))
         return
     if len(address) == 3 and address[1] in CONTAINER_LISTS and old and new:
         commands[address] = (old, new)
         old_parts, new_parts = ({k: v for k, v in it.items() if k not in ("command", "args")} for it in (old, new))
     for key in old_parts | new_parts:
         yield from _field_differences((*address, key), old_parts.get(key), new_parts.get(key), commands)
-    old_order = [key.label for key in old_parts if isinstance(key, Item) and key in new_parts]
-    new_order = [key.label for key in new_parts if isinstance(key, Item) and key in old_parts]
+    old_order = [item.key for item in old_parts if isinstance(item, Item) and item in new_parts]
+    new_order = [item.key for item in new_parts if isinstance(item, Item) and item in old_parts]
     if old_order != new_order:
-        yield Difference(f"{shown(address)} (order)", ", ".join(old_order), ", ".join(new_order))
+        yield Difference(f"{address_text(address)} (order)", ", ".join(old_order), ", ".join(new_order))
 
 
 def _parts(address: Address, value: Any) -> dict[Any, Any] | None:
@@ -145,7 +145,7 @@ def _parts(address: Address, value: Any) -> dict[Any, Any] | None:
         in_address = merge_key(address[:-1]) if address and isinstance(address[-1], Item) and len(value) > 1 else None
         return {key: child for key, child in value.items() if key != in_address}
     if isinstance(value, list) and is_keyed(address, value):
-        return dict(zip(labels(address, value), value, strict=True))
+        return dict(zip(item_keys(address, value), value, strict=True))
     return {} if value is None else None
 
 
@@ -154,7 +154,7 @@ def _command_differences(
 ) -> list[Difference]:
     """The flags that changed; and the whole command or args, if the flags don't account for the change."""
     whole = [
-        Difference(shown((*address, key)), _text(old.get(key)), _text(new.get(key)))
+        Difference(address_text((*address, key)), _text(old.get(key)), _text(new.get(key)))
         for key in ("command", "args")
         if not same(old.get(key), new.get(key))
     ]
@@ -201,4 +201,4 @@ def _merge_settings(address: Address, value: Any) -> Iterator[tuple[str, str]]:
         for key, child in parts.items():
             yield from _merge_settings((*address, key), child)
     else:
-        yield shown(address), REMOVED if value is None else str(_text(value))
+        yield address_text(address), REMOVED if value is None else str(_text(value))

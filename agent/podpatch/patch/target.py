@@ -13,7 +13,7 @@ CONTAINER_LISTS = ("containers", "initContainers")
 
 
 def is_named(pod: Pod, name: str) -> bool:
-    """Whether this is the static pod `name`, or its mirror pod `name-NODE`, however much a person has trimmed."""
+    """Whether this is the static pod `name`, or its mirror pod `name-NODE`, even with spec.nodeName removed."""
     own: str = pod["metadata"]["name"]
     if own == name or not own.startswith(f"{name}-"):
         return own == name

@@ -10,8 +10,9 @@ from typing import Any
 from podpatch.errors import Refusal, did_you_mean
 from podpatch.manifest.pod import Pod
 from podpatch.manifest.schema import SCHEMA_VERSION
-from podpatch.manifest.validate import Problem, new_problems
-from podpatch.patch.conflicts import WORDS
+from podpatch.manifest.shape import Problem
+from podpatch.manifest.validate import new_problems
+from podpatch.patch.conflicts import COMMAND_FIELDS
 from podpatch.patch.etcd import refuse_irreversible_changes
 from podpatch.patch.fields import Address, Item, address_of, find
 from podpatch.patch.files import VOLUME
@@ -41,7 +42,7 @@ def validate_steps(steps: Sequence[Step], version: Version | None) -> tuple[str,
     refuse_irreversible_changes(steps)
     warnings = list(_pod_problems(steps, version))
     for name in all_containers(steps[-1].after):
-        warnings += _flags(steps, name, version)
+        warnings += _flag_problems(steps, name, version)
     for risk in pod_risks(steps[0].before, steps[-1].after):
         step = last_to_change(steps, partial(_value_at, risk.address))
         refusal = step.patch.refusal(risk.cause, risk.fix, *step.key_for(risk.address))
@@ -49,7 +50,10 @@ def validate_steps(steps: Sequence[Step], version: Version | None) -> tuple[str,
             raise refusal
         warnings.append(str(refusal))
     for step in steps:
-        warnings += _flags_step(step) if step.key == ("flags",) else _files_step(step) if step.key == ("files",) else ()
+        if step.key == ("flags",):
+            warnings += _flags_step(step)
+        elif step.key == ("files",):
+            warnings += _files_step(step)
     return tuple(dict.fromkeys(warnings))
 
 
@@ -59,37 +63,38 @@ def _value_at(address: Address, pod: Pod) -> object:
 
 def _pod_problems(steps: Sequence[Step], version: Version | None) -> Iterator[str]:
     base, pod = steps[0].before, steps[-1].after
-    # Only Kubernetes' own images, whose versions begin with 1, tell what the kubelet beside them knows.
+    # The kubelet's version is guessed from the image's, if that is one of Kubernetes' own and so begins with 1.
     running = version or image_version(image_for(base, steps[0].patch)) or ()
     minor = running[:2] if (1, 0) <= running < (2,) else None
     for problem in new_problems(base, pod, minor):
         address = address_of(pod, problem.path)
-        step = last_to_change(steps, partial(_state_of, problem, address, base, minor))
-        refusal = step.patch.refusal(problem.cause, _misspelt(base, address) or problem.fix, *step.key_for(address))
+        step = last_to_change(steps, partial(_field_state, problem, address, base, minor))
+        fix = _misspelt_container(base, address) or problem.fix
+        refusal = step.patch.refusal(problem.cause, fix, *step.key_for(address))
         if not (problem.unknown_field and minor and minor > SCHEMA_VERSION):
             raise refusal
         yield str(refusal)
 
 
-def _state_of(problem: Problem, address: Address, base: Pod, minor: Version | None, pod: Pod) -> object:
-    """A step is to blame if it wrote the field, or broke it from afar, as by removing a mount's volume."""
+def _field_state(problem: Problem, address: Address, base: Pod, minor: Version | None, pod: Pod) -> object:
+    """Whether the field has the problem, and its value. A step can break a mount by only removing its volume."""
     found = new_problems(base, pod, minor)
     broken = any(address_of(pod, it.path) == address and it.fix == problem.fix for it in found)
     return broken, (find(pod, address)[1] if len(address) == len(problem.path) else None)
 
 
-def _misspelt(base: Pod, address: Address) -> str:
+def _misspelt_container(base: Pod, address: Address) -> str:
     """A merge adds a container whose name it doesn't know, and the new one then lacks an image."""
     known = all_containers(base)
     if len(address) == 3 and address[1] in CONTAINER_LISTS and isinstance(item := address[2], Item):
-        near = "" if item.label in known else did_you_mean(item.label, known)
+        near = "" if item.key in known else did_you_mean(item.key, known)
         return near and f"A merge adds a container that has a new name. {near}"
     return ""
 
 
-def _flags(steps: Sequence[Step], name: str, version: Version | None) -> Iterator[str]:
+def _flag_problems(steps: Sequence[Step], name: str, version: Version | None) -> Iterator[str]:
     old, new = (all_containers(pod).get(name, {}) for pod in (steps[0].before, steps[-1].after))
-    if _settings(old) == _settings(new):
+    if _flag_inputs(old) == _flag_inputs(new):
         return
     profile = profile_of(new)
     if executable_of(new) != profile.program or has_no_program(new):  # a supervisor's flags are not in the table
@@ -97,24 +102,24 @@ def _flags(steps: Sequence[Step], name: str, version: Version | None) -> Iterato
     program = program_for(name, (step.patch for step in steps))
     with suppress(Refusal):  # a patch's `program` may name a wrapper, whose flags are not in the table either
         program = profile.program if program and programs_run(new, [profile.program]) else program
-    rewriter = last_to_change(steps, lambda pod: _settings(all_containers(pod).get(name, {})))
+    last_step = last_to_change(steps, lambda pod: _flag_inputs(all_containers(pod).get(name, {})))
     before = flags_of(old, program)
     try:
         after = read_flags(new, program)
     except Refusal as unreadable:
-        refusal = rewriter.patch.refusal(unreadable.cause, unreadable.fix, *rewriter.key_for_flag(""))
+        refusal = last_step.patch.refusal(unreadable.cause, unreadable.fix, *last_step.key_for_flag(""))
         if before is not None and profile.sync_metrics:  # the built-in check needs the flags
             raise refusal from None
-        if _words(old) != _words(new):
+        if any(old.get(field) != new.get(field) for field in COMMAND_FIELDS):
             yield str(refusal)
         return
-    if after == before and rewriter.key != ("flags",) and (field := _ignored_words(old, new)):
+    if after == before and last_step.key != ("flags",) and (field := _field_ignored_by_shell(old, new)):
         cause = f"this changes the container's {field}, but not {profile.program}'s flags"
-        yield rewriter.patch.warning(cause, "To set a flag, use 'flags'.", *rewriter.key_for_flag(""))
-    if rewriter.key == ("merge",) and len(lost := [it for it in before or () if it not in after]) > len(after):
+        yield last_step.patch.warning(cause, "To set a flag, use 'flags'.", *last_step.key_for_flag(""))
+    if last_step.key == ("merge",) and len(lost := [it for it in before or () if it not in after]) > len(after):
         cause = f"this replaces the container's flags, and drops {', '.join(lost)}"
         fix = "A merge replaces command and args as a whole. To set a flag, use 'flags'."
-        yield rewriter.patch.warning(cause, fix, *rewriter.key_for_flag(""))
+        yield last_step.patch.warning(cause, fix, *last_step.key_for_flag(""))
     # `version` is that of Kubernetes, which says nothing about etcd's.
     version = (profile.program.startswith("kube-") and version) or image_version(str(new.get("image")))
     old_container = {} if before is None else old
@@ -124,7 +129,7 @@ def _flags(steps: Sequence[Step], name: str, version: Version | None) -> Iterato
     found += (*map(profile.one_way_warning, dropped), *unmounted_paths(old, new, before, after))
     changed_by = _last_to_change_each_flag(steps, name, program) if found else {}
     for finding in found:
-        step = changed_by.get(finding.flags[0], rewriter)
+        step = changed_by.get(finding.flags[0], last_step)
         refusal = step.patch.refusal(finding.cause, finding.fix, *step.key_for_flag(finding.flags[0]))
         if finding.error:
             raise refusal
@@ -142,7 +147,7 @@ def _last_to_change_each_flag(steps: Sequence[Step], name: str, program: str | N
     }
 
 
-def _ignored_words(old: dict[str, Any], new: dict[str, Any]) -> str:
+def _field_ignored_by_shell(old: dict[str, Any], new: dict[str, Any]) -> str:
     """The field with changes that a shell line would not pass on: args, or items after the last of command."""
     before, after = old.get("command") or [], new.get("command") or []
     if before == after:
@@ -150,13 +155,9 @@ def _ignored_words(old: dict[str, Any], new: dict[str, Any]) -> str:
     return "command" if after[: len(before)] == before else ""
 
 
-def _settings(container: dict[str, Any]) -> list[Any]:
+def _flag_inputs(container: dict[str, Any]) -> list[Any]:
     """All that the validation of flags depends on."""
-    return [container.get(field) for field in (*WORDS, "env", "volumeMounts")]
-
-
-def _words(container: dict[str, Any]) -> list[Any]:
-    return [container.get(words) for words in WORDS]
+    return [container.get(field) for field in (*COMMAND_FIELDS, "env", "volumeMounts")]
 
 
 def _flags_step(step: Step) -> Iterator[str]:
@@ -175,7 +176,7 @@ def _files_step(step: Step) -> Iterator[str]:
     for path in step.patch.files:
         mount = mount_holding(mounts, posixpath.dirname(path))
         if mount.get("name") == VOLUME:
-            cause = f"{path} can't be a file, since {mount['mountPath']} is one too and no folder"
+            cause = f"{path} can't be a file, since {mount['mountPath']} is a file too"
             raise step.patch.refusal(cause, "Give each file its own whole path.", "files", path)
         if mount.get("readOnly"):
             cause = f"{path} lies in the read-only mount {mount['mountPath']}"

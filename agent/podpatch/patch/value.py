@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from podpatch.errors import Refusal
-from podpatch.manifest.compare import Path
+from podpatch.manifest.compare import FieldPath
 from podpatch.manifest.yaml import Document
 
 Result = TypeVar("Result")
@@ -13,7 +13,7 @@ Result = TypeVar("Result")
 class Value(NamedTuple):
     file: str
     document: Document
-    path: Path
+    path: FieldPath
     typed: Any  # with scalars as they were typed, so that 1.10, 010 and no are text
 
     @property

@@ -11,7 +11,7 @@ Version = tuple[int, ...]
 _COMPARE = {">=": ge, "<=": le, ">": gt, "<": lt, "==": eq, "!=": ne}
 
 
-class Range(NamedTuple):
+class VersionRange(NamedTuple):
     bounds: tuple[tuple[str, Version], ...]
 
     def __str__(self) -> str:
@@ -30,7 +30,7 @@ def dotted(version: Version) -> str:
     return ".".join(map(str, version))
 
 
-def parse_range(text: str) -> Range:
+def parse_range(text: str) -> VersionRange:
     bounds = []
     for term in re.split(r",|(?<=[0-9])\s+(?=[<>=!])", text):
         match = re.fullmatch(r"(>=|<=|==?|!=|<|>|)\s*v?([0-9]{1,9}(?:\.[0-9]{1,9}){0,2})", term.strip())
@@ -40,7 +40,7 @@ def parse_range(text: str) -> Range:
                 'Write a range such as ">=1.30,<1.36", or one version such as "1.34".',
             )
         bounds.append((match[1] if match[1] in _COMPARE else "==", tuple(map(int, match[2].split(".")))))
-    versions = Range(tuple(sorted(bounds, key=lambda bound: bound[::-1])))
+    versions = VersionRange(tuple(sorted(bounds, key=lambda bound: bound[::-1])))
     if versions.lowest() is None:
         raise Refusal(f"no version is in the range '{versions}'", "A comma means 'and'. For 'or', write two patches.")
     return versions

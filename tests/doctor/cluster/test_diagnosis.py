@@ -23,7 +23,7 @@ needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="there is no corpu
 NOW = datetime(2030, 1, 1, 12, tzinfo=UTC)
 
 
-def findings(*objects, nodes=None, **seen):
+def findings(*objects, nodes=None, **surveyed):
     def all_of(struct):
         return tuple(msgspec.convert(it, struct) for it in objects if struct.__name__.endswith(it["kind"]))
 
@@ -36,7 +36,7 @@ def findings(*objects, nodes=None, **seen):
         pods=tuple(filter(None, map(KubeProxyPod.of, all_of(Pod)))),
         daemonsets=all_of(InspectedDaemonSet),
         config_maps={(it.metadata.namespace, it.metadata.name): it for it in all_of(ConfigMap)},
-        **seen,
+        **surveyed,
     )
     return by_id(msgspec.json.decode(msgspec.json.encode(diagnose(cluster))))
 
@@ -93,11 +93,11 @@ def test_a_password_in_a_flag_is_not_shown():
     assert "hunter2" not in json.dumps(findings(mirror(flags="--master=https://u:hunter2@10.0.0.1 --token=hunter2")))
 
 
-@pytest.mark.parametrize("seen", [[samples.agent()], []])
-def test_no_command_would_replace_the_patches_of_an_installed_agent(seen):
-    found = findings(mirror(), samples.proxy_daemonset(metadata={"labels": RECONCILE}), *seen)
+@pytest.mark.parametrize("agents", [[samples.agent()], []])
+def test_no_command_would_replace_the_patches_of_an_installed_agent(agents):
+    found = findings(mirror(), samples.proxy_daemonset(metadata={"labels": RECONCILE}), *agents)
     applying = [it for finding in found.values() for it in steps(finding, "command") if "apply -f" in it]
-    assert len(applying) == (0 if seen else 2)
+    assert len(applying) == (0 if agents else 2)
 
 
 def test_commands_name_the_cluster_that_was_asked():
@@ -123,6 +123,15 @@ def test_a_nodes_own_name_and_address_are_no_difference():
         for name, ip in (("a", "10.0.0.1"), ("b", "10.0.0.2"))
     ]
     assert list(findings(*pods)) == ["static-pods"]
+
+
+@pytest.mark.parametrize(
+    ("label", "command"),
+    [("eks.amazonaws.com/nodegroup", "aws eks update-addon"), ("kubernetes.azure.com/agentpool", "az aks update")],
+)
+def test_eks_and_aks_are_sent_to_their_own_settings(label, command):
+    found = findings(samples.proxy_daemonset(), nodes=[node(labels={label: "web"})])
+    assert steps(found["platform-setting"], "command")[-1].startswith(command)
 
 
 def test_kops_and_rke2_are_sent_to_their_own_settings():
@@ -195,7 +204,7 @@ K3S_WITHOUT = node(annotations={"k3s.io/node-args": '["server","--disable-kube-p
 
 
 @pytest.mark.parametrize(
-    ("objects", "seen", "ids"),
+    ("objects", "surveyed", "ids"),
     [
         ([samples.daemonset("anetd", {})], {"version": "v1.34.0-gke.1"}, ["dataplane-v2"]),
         ([samples.daemonset("anetd", {}), samples.idle_daemonset()], {}, ["dataplane-v2", "idle-daemonset"]),
@@ -209,8 +218,8 @@ K3S_WITHOUT = node(annotations={"k3s.io/node-args": '["server","--disable-kube-p
         ([samples.proxy_daemonset(nodes=0)], {"nodes": []}, ["no-nodes"]),
     ],
 )
-def test_a_cluster_with_no_kube_proxy_is_told_what_it_has(objects, seen, ids):
-    assert list(findings(*objects, **seen)) == ids
+def test_a_cluster_with_no_kube_proxy_is_told_what_it_has(objects, surveyed, ids):
+    assert list(findings(*objects, **surveyed)) == ids
 
 
 FILE = "/host/etc/kubernetes/manifests/kube-proxy.manifest"

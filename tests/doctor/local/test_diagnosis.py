@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from podpatch.cli import main
 from podpatch.doctor.local import survey
-from podpatch.doctor.local.rooted import ProcessRoot
+from podpatch.doctor.local.process_root import ProcessRoot
 from podpatch.manifest.pod import read_manifest
 from podpatch.patch.document import load_patches
 from podpatch.patch.render import render
@@ -81,8 +81,8 @@ def node(tmp_path, monkeypatch):
     monkeypatch.setattr(survey, "PROC", node.proc)
     monkeypatch.setattr(survey, "host_root", lambda: node.host)
     owners = node.owners = {"uid": 0, "gid": 0}  # whoever runs the tests can't give files away
-    seen = survey._file
-    monkeypatch.setattr(survey, "_file", lambda *args, **options: seen(*args, **options)._replace(**owners))
+    real_file = survey._file
+    monkeypatch.setattr(survey, "_file", lambda *args, **options: real_file(*args, **options)._replace(**owners))
     return node
 
 

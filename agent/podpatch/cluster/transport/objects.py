@@ -11,7 +11,6 @@ from typing import Any
 from msgspec import Struct, field
 
 from podpatch.core.placement import Taint
-from podpatch.names import RELAY_ONLY
 
 OBJECT_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 
@@ -132,7 +131,3 @@ class DaemonSetSpec(ApiStruct, frozen=True):
 
 class DaemonSet(ApiStruct, frozen=True):
     spec: DaemonSetSpec = field(default_factory=DaemonSetSpec)
-
-    @property
-    def only_relays(self) -> bool:
-        return any(RELAY_ONLY in container.args for container in self.spec.template.spec.containers)

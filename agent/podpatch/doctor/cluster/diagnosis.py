@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from podpatch.core.placement import AUTOPILOT_LABEL
 from podpatch.core.terminal import counted, some_of
-from podpatch.doctor.cluster.edits import do_edits_last, idle_daemonset
+from podpatch.doctor.cluster.edits import idle_daemonset, kube_proxy_daemonset
 from podpatch.doctor.cluster.kubectl_proxy import kubectl_proxies
 from podpatch.doctor.cluster.objects import ClusterSurvey
 from podpatch.doctor.cluster.other_writers import other_writers
@@ -39,7 +39,7 @@ def _what_runs_kube_proxy(cluster: ClusterSurvey) -> Iterator[Finding]:
 
     mirrors = [pod for pod in pods if pod.is_mirror and pod.node not in autopilot]
     found = list(static_pods(cluster, mirrors)) if mirrors else []
-    found += [do_edits_last(cluster, it) for it in cluster.daemonsets or () if it.kube_proxy and it.nodes]
+    found += [kube_proxy_daemonset(cluster, it) for it in cluster.daemonsets or () if it.kube_proxy and it.nodes]
     if not found and any(pod.is_mirror for pod in pods):
         return  # all of them are on Autopilot nodes
     if not found and pods:

@@ -41,7 +41,7 @@ BY_TRACKING_KEY = {"argocd.argoproj.io/tracking-id": ARGO, "kustomize.toolkit.fl
 MANUAL_TOOLS = ("kubectl", "kubeadm", "before-first-apply", "k9s")  # these write only when a person runs them
 
 
-def do_edits_last(cluster: ClusterSurvey, daemonset: InspectedDaemonSet) -> Finding:
+def kube_proxy_daemonset(cluster: ClusterSurvey, daemonset: InspectedDaemonSet) -> Finding:
     container = daemonset.kube_proxy or daemonset.pod.containers[0]
     config_name = _config_map_name(daemonset, last(container_flags(container) or {}, "config"))
     config_map = cluster.config_maps.get((daemonset.metadata.namespace, config_name))
@@ -51,7 +51,7 @@ def do_edits_last(cluster: ClusterSurvey, daemonset: InspectedDaemonSet) -> Find
     managed = {str(it): found for it in (daemonset, config_map) if it and (found := next(_managers(it.metadata), None))}
 
     if managed:
-        evidence += [f"{name} {sign}" for name, (_, sign) in managed.items()]
+        evidence += [f"{name} {proof}" for name, (_, proof) in managed.items()]
         managers = dict.fromkeys(manager for manager, _ in managed.values())
         verb = "are undone" if any(it.always_reverts for it in managers) else "may be undone"
         title = f"kube-proxy is a DaemonSet, and edits {verb} by {' and '.join(it.name for it in managers)}"

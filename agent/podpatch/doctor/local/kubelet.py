@@ -12,7 +12,8 @@ from podpatch.doctor.local.objects import FileInfo, KubeletInfo
 from podpatch.errors import Refusal
 from podpatch.manifest import fields
 from podpatch.manifest.pod import Manifest, read_manifest
-from podpatch.manifest.validate import Problem, problems
+from podpatch.manifest.shape import Problem
+from podpatch.manifest.validate import problems
 from podpatch.names import MANIFESTS_FOLDER
 from podpatch.patch.kubeadm import CONTROL_PLANE
 

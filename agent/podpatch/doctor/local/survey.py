@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from podpatch.doctor.finding import ReadFailure
 from podpatch.doctor.local.objects import FileInfo, KubeletInfo, NodeSurvey, ProxyInfo
-from podpatch.doctor.local.rooted import MountEntry, ProcessRoot, other_paths, parse_mounts
+from podpatch.doctor.local.process_root import MountEntry, ProcessRoot, other_paths, parse_mounts
 from podpatch.errors import Refusal
 from podpatch.manifest.pod import first_document
+from podpatch.patch.fields import get
 from podpatch.patch.flags import read_flags
 from podpatch.programs.values import last
 
@@ -87,9 +88,7 @@ class _NodeReader:
         programs = {process.program for process in processes}
         k3s = any(re.fullmatch(r"k3s([- ](server|agent))?", program) for program in programs)
         if "kubelet" not in programs and not k3s:
-            why = (
-                "no such process is visible. This is not a node, or it is a container without the host's PID namespace"
-            )
+            why = "no such process is visible. This is not a node, or is a container without the host's PID namespace"
             self.unseen.append(ReadFailure("The kubelet and its static pods", why))
         return NodeSurvey(tuple(proxies), kubelet, k3s, tuple(self.unseen))
 
@@ -180,9 +179,7 @@ def _file(path: str, host_path: str, status: os.stat_result, *, linked: bool) ->
 
 
 def _setting(root: ProcessRoot, file: str | PurePosixPath, *path: str) -> str | None:
-    value = first_document(root.read(file), str(file)).value
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
+    value = get(first_document(root.read(file), str(file)).value, *path)
     return value if isinstance(value, str) and "\0" not in value else None
 
 

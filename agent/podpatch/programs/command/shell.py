@@ -6,6 +6,7 @@ one at a continued line, and gives those after a redirection to the redirection)
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from podpatch.errors import Refusal
@@ -30,6 +31,7 @@ class ShellWord(NamedTuple):
     computed: bool  # it has a variable, substitution or pattern, so its value is known only at run time
 
 
+@lru_cache(maxsize=4)  # one render reads the same script many times. Callers must not change the result
 def simple_commands(script: str) -> list[list[ShellWord]]:
     """In the script's order, without assignments and redirections, and without those inside a substitution."""
     starts, substitutions = ([0], {}) if _PLAIN_EXEC.fullmatch(script) else _outline(script)

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from podpatch.doctor.local.rooted import ProcessRoot
+from podpatch.doctor.local.process_root import ProcessRoot
 
 
 def test_an_absolute_link_is_followed_from_the_process_root(tmp_path):
