@@ -37,6 +37,16 @@ def runs(node, program, flag):
     return any(flag in words for words in processes(node, program).values())
 
 
+def manifests(node):
+    return {pod: manifest_of(node, pod).read_text() for pod in PODS}
+
+
+def wait_until_patched(nodes):
+    for node in nodes:
+        for pod in PODS:
+            node.wait_for("patched", pod=pod, timeout=180)
+
+
 def reported(node, pod):
     """From the Node's annotation."""
     annotation = read_report(node.object()["metadata"].get("annotations", {}))
@@ -107,38 +117,38 @@ def one_node_at_a_time(plane):
 def test_three_control_plane_nodes_change_one_at_a_time(cluster):
     plane = KubeadmControlPlane(cluster)
     first, second, third = nodes = plane.nodes
+    rest = second, third
+
+    # The first stage is one node, whose two pods restart one after another.
+    with one_node_at_a_time(plane) as restarts:
+        cluster.install(HARDENING, *OPTIONS, f"--stage=kubernetes.io/hostname={first.name}", "--bake=1h")
+        wait_until_patched([first])
+    assert {holder for _, holder in restarts} == {first.name}
 
     # Nothing restarts while a member hangs, from `apply` or from the DaemonSet.
     before = running(nodes)
-    kill(third, ETCD, signal.SIGSTOP)
-    eventually(lambda: re.search(r"active_peers\S+ 0", first.get("http://127.0.0.1:2381/metrics")), "a lost peer")
-    refused = first.apply(SNAPSHOTS, f"--state={first.folder}/state", check=False)
+    kill(first, ETCD, signal.SIGSTOP)
+    eventually(lambda: re.search(r"active_peers\S+ 0", second.get("http://127.0.0.1:2381/metrics")), "a lost peer")
+    eventually(lambda: all(plane.request(it, "/readyz") for it in rest), "a leader")
+    refused = second.apply(SNAPSHOTS, f"--state={second.folder}/state", check=False)
     assert refused.returncode == 2, refused
     assert re.search(r"etcd member \w+ is down", refused.stderr)
-    stage = f"--stage=kubernetes.io/hostname in ({first.name},{second.name})"
-    eventually(lambda: cluster.install(HARDENING, *OPTIONS, stage, "--bake=1s"))
-    eventually(lambda: all(has_logged(it, f'"{pod}"', "is down") for it in (first, second) for pod in PODS))
-    throughout(4, lambda: running(nodes) == before, every=0.5)
-    kill(third, ETCD, signal.SIGCONT)
-    eventually(lambda: plane.request(third, "/readyz"))
+    eventually(lambda: cluster.podpatch("promote"), every=1)
+    eventually(lambda: all(has_logged(it, f'"{pod}"', "is down") for it in rest for pod in PODS))
+    throughout(3, lambda: running(nodes) == before, every=0.5)
+    kill(first, ETCD, signal.SIGCONT)
+    eventually(lambda: plane.request(first, "/readyz"))
 
-    # The rollout goes on, in two stages. The second node to restart its API server loses its agent in mid-change.
-    def with_new_api_manifest():
-        return [node for node in nodes if "--profiling=false" in manifest_of(node, API_SERVER).read_text()]
-
+    # The rollout goes on. The lock's holder loses its agent in mid-change, and the other node keeps waiting.
     with one_node_at_a_time(plane) as restarts:
-        (canary,) = eventually(with_new_api_manifest, timeout=180)
-        (holder,) = eventually(lambda: set(with_new_api_manifest()) - {canary}, timeout=180)
+        (holder,) = eventually(lambda: [it for it in rest if manifests(it) != it.provided], every=0.05)
         kill(holder, "podpatch", signal.SIGSTOP)
-        assert holder is not third
-        others = [node for node in nodes if node is not holder]
-        before = running(others)
-        throughout(12, lambda: lock_holder(plane) == holder.name and running(others) == before, every=0.5)
+        waiting = second if holder is third else third
+        eventually(lambda: has_logged(waiting, f"waiting for {holder.name}, which holds the control-plane lock"))
+        throughout(5, lambda: lock_holder(plane) == holder.name and manifests(waiting) == waiting.provided, every=0.5)
         kill(holder, "podpatch", signal.SIGKILL)
-        for node in nodes:
-            for pod in PODS:
-                node.wait_for("patched", pod=pod, timeout=180)
-    assert {holder for _, holder in restarts} == {node.name for node in nodes}
+        wait_until_patched(rest)
+    assert {holder for _, holder in restarts} == {second.name, third.name}
     assert all(runs(it, ETCD, "--snapshot-count=5000") and runs(it, API_SERVER, "--profiling=false") for it in nodes)
     assert all(node.path("/var/log/kubernetes/audit/audit.log").stat().st_size for node in nodes)
     eventually(lambda: cluster.podpatch("status"), every=1)
@@ -172,7 +182,7 @@ def test_three_control_plane_nodes_change_one_at_a_time(cluster):
     with one_node_at_a_time(plane):
         cluster.podpatch("uninstall", "--yes", timeout=400)
     for node in nodes:
-        assert {pod: manifest_of(node, pod).read_text() for pod in PODS} == node.provided
+        assert manifests(node) == node.provided
 
 
 def test_a_single_control_plane_node_restarts_with_a_warning(cluster):

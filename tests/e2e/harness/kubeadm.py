@@ -168,7 +168,7 @@ def processes(node, program):
             words = file.read_text().split("\0")
         except OSError:
             continue
-        if any(Path(word).name == program for word in words[:2]):
+        if any(Path(word).name == program for word in words[:3]):  # an interpreter and its options come first
             found[file.parent.name] = words
     return found
 
