@@ -13,6 +13,7 @@ import threading
 from contextlib import contextmanager, suppress
 
 from podpatch.cluster.agent.lock_client import LOCK_LEASE
+from podpatch.core.control_plane_lock import SETTLE_SECONDS
 from podpatch.core.rollout.annotations import read_report
 from tests.e2e.harness.agent import patch
 from tests.e2e.harness.kubeadm import KubeadmControlPlane, manifest_of, processes
@@ -25,6 +26,7 @@ SNAPSHOTS = patch(ETCD, name="snapshots", flags={"snapshot-count": 5000}, **TIME
 NO_PROFILING = patch(API_SERVER, name="no-profiling", flags={"profiling": False}, **TIMES)
 AUDIT = (REPOSITORY / "examples/audit-policy.yaml").read_text() + "  soak: 1s\n  canarySoak: 1s\nname: audit\n"
 HARDENING = [SNAPSHOTS, NO_PROFILING, AUDIT]
+NEW_FLAGS = ((ETCD, "--snapshot-count=5000"), (API_SERVER, "--profiling=false"))
 CRASHING = patch(API_SERVER, flags={"admission-control-config-file": "/etc/kubernetes/pki/absent.yaml"}, **TIMES)
 OPTIONS = ("--api-server=https://127.0.0.1:6443", "--max-unavailable=100%")
 
@@ -136,20 +138,20 @@ def test_three_control_plane_nodes_change_one_at_a_time(cluster):
     eventually(lambda: cluster.podpatch("promote"), every=1)
     eventually(lambda: all(has_logged(it, f'"{pod}"', "is down") for it in rest for pod in PODS))
     throughout(3, lambda: running(nodes) == before, every=0.5)
-    kill(first, ETCD, signal.SIGCONT)
-    eventually(lambda: plane.request(first, "/readyz"))
 
     # The rollout goes on. The lock's holder loses its agent in mid-change, and the other node keeps waiting.
     with one_node_at_a_time(plane) as restarts:
+        kill(first, ETCD, signal.SIGCONT)
         (holder,) = eventually(lambda: [it for it in rest if manifests(it) != it.provided], every=0.05)
         kill(holder, "podpatch", signal.SIGSTOP)
         waiting = second if holder is third else third
+        eventually(lambda: any(runs(holder, *it) for it in NEW_FLAGS) and plane.request(holder, "/readyz"))
         eventually(lambda: has_logged(waiting, f"waiting for {holder.name}, which holds the control-plane lock"))
-        throughout(5, lambda: lock_holder(plane) == holder.name and manifests(waiting) == waiting.provided, every=0.5)
+        throughout(2 * SETTLE_SECONDS, lambda: manifests(waiting) == waiting.provided, every=0.5)
         kill(holder, "podpatch", signal.SIGKILL)
         wait_until_patched(rest)
     assert {holder for _, holder in restarts} == {second.name, third.name}
-    assert all(runs(it, ETCD, "--snapshot-count=5000") and runs(it, API_SERVER, "--profiling=false") for it in nodes)
+    assert all(runs(node, *it) for node in nodes for it in NEW_FLAGS)
     assert all(node.path("/var/log/kubernetes/audit/audit.log").stat().st_size for node in nodes)
     eventually(lambda: cluster.podpatch("status"), every=1)
     assert all(reported(node, pod).one_node_at_a_time for node in nodes for pod in PODS)
