@@ -13,24 +13,31 @@ INTERVAL_PER_READ_SECOND = 3  # so a list of 5,000 nodes keeps the API server bu
 
 
 def poll(
-    read: Callable[[], T], seconds: float, on_outage: Callable[[ApiFailure], None] = lambda _: None
+    read: Callable[[], T],
+    seconds: float,
+    on_outage: Callable[[ApiFailure], None] = lambda _: None,
+    *,
+    expect_outage: bool = False,
 ) -> Iterator[T]:
-    """What `read` returns, now and until the time is up. Only the first and the last read raise for an outage."""
+    """What `read` returns, now and until the time is up.
+
+    An outage is raised only on the last read, and on the first unless `expect_outage` is set.
+    """
     deadline = time.monotonic() + seconds
-    first = True
+    must_answer = not expect_outage
     while True:
         began = time.monotonic()
         try:
             result = read()
         except (NoCluster, Busy, Gone) as outage:
-            if first or time.monotonic() >= deadline:
+            if must_answer or time.monotonic() >= deadline:
                 raise
             interval = MIN_INTERVAL_SECONDS
             on_outage(outage)
         else:
             interval = max(MIN_INTERVAL_SECONDS, INTERVAL_PER_READ_SECOND * (time.monotonic() - began))
             yield result
-        first = False
+        must_answer = False
         if began >= deadline:
             return
         time.sleep(max(0, min(interval, deadline - time.monotonic())))

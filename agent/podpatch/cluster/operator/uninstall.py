@@ -82,13 +82,13 @@ class Uninstall:
         return list(read_nodes(self._api, self._pod_spec, {}))
 
     def _let_agents_revert(self, say: Callable[[str], None]) -> list[ObservedNode]:
+        shown, timeout = "", removal.agent_timeout(self._pod_spec, self._nodes())
         annotate_lease(self._api, lambda lease: pause_patch(Switch.UNINSTALL, self._pause, lease, lease))
         say(
             "Asked every node to revert. If this is interrupted, run it again, or go back with `podpatch resume --all`."
         )
-        shown, timeout = "", removal.agent_timeout(self._pod_spec, self._nodes())
         deadline = time.monotonic() + timeout
-        for nodes in poll(self._nodes, timeout):
+        for nodes in poll(self._nodes, timeout, expect_outage=True):  # an API server may restart at once
             if not (reverting := [it.name for it in nodes if removal.is_reverting(it, self._pause.force)]):
                 break
             done, left = sum(map(removal.is_clean, nodes)), duration(max(60, deadline - time.monotonic()))
@@ -138,7 +138,7 @@ class Uninstall:
             return {it["metadata"]["name"]: it for it in self._api.list(PODS, query=query)}
 
         limit = (math.ceil(len(nodes) / at_once) + 1) * (removal.REVERT_SECONDS + 60)  # reached only in an outage
-        for pods in poll(list_pods, limit):
+        for pods in poll(list_pods, limit, expect_outage=True):
             for name, (node, deadline) in list(running.items()):
                 error = removal.revert_pod_error(pods[name]) if name in pods else "the revert pod was deleted"
                 if error is not None or time.monotonic() >= deadline:

@@ -55,6 +55,7 @@ def pod_fields(pod: PodReport, old_agent: bool) -> Fields:
     runs_desired = pod.state in UP_TO_DATE or (pod.outcome == Outcome.PASSED and pod.patches == pod.desired_patches)
     return (
         (f"Blocked ({one_line(pod.blocker)})" if pod.blocker else "Reason", pod.reason),
+        ("Warning", pod.warning),
         ("Health", _HEALTH[pod.healthy]),
         ("Image", pod.image),
         ("Patches", ", ".join(pod.patches) or ("not reported" if old_agent else "none")),

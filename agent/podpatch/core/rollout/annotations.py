@@ -111,6 +111,7 @@ def _clipped(pod: PodReport, limit: int, value_limit: int, most_overrides: int) 
         pod=clip(pod.pod, 253),
         reason=clip(pod.reason, limit),
         log_tail=clip(pod.log_tail, limit),
+        warning=clip(pod.warning, limit),
         image=clip(pod.image, 400),
         patches=some(pod.patches),
         desired_patches=some(pod.desired_patches),
