@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 from podpatch.manifest.compare import origins, same
 from podpatch.manifest.tree import YamlNode, inherited, line_end, skip_blank
 
-_LAST_LINE = re.compile(r"(?:\r\n|\r|\n)[ \t]*\Z")
-
 
 class PlannedEntry(NamedTuple):
     origin: int | None  # the index of the old entry, if there is one
@@ -82,7 +80,7 @@ def join_flow(text: str, node: YamlNode, written: list[tuple[int | None, str]], 
 
 
 def _last_line(gap: str) -> str:
-    found = _LAST_LINE.search(gap)
+    found = re.search(r"(?:\r\n|\r|\n)[ \t]*\Z", gap)
     return found[0] if found else ""
 
 
