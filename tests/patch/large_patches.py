@@ -20,6 +20,10 @@ def _env(count):
     return [{"name": f"V{it}", "value": "x"} for it in range(count)]
 
 
+def _sidecar(number):
+    return {"name": f"c{number}", "image": "a", "resources": {"requests": {"cpu": "1"}}}
+
+
 def _appends(path, values):
     return [{"op": "add", "path": f"{path}/-", "value": value} for value in values]
 
@@ -48,6 +52,17 @@ OPERATIONS = {
     "files": (PLAIN, lambda n: {"files": {f"/etc/app/{it}": "x" for it in range(n)}}, 1000),
 }
 
+# name: (the base, a patch that draws a warning for each of its entries)
+FUTURE = control_plane("kube-scheduler", "--v=1", version="v1.99.0")
+WARNINGS = {
+    "flags": (FUTURE, lambda n: {"flags": {f"f{it}": "x" for it in range(n)}}),
+    "appended flags": (
+        FUTURE,
+        lambda n: {"jsonPatch": _appends("/spec/containers/0/command", [f"--f{it}=x" for it in range(n)])},
+    ),
+    "fields": (FUTURE, lambda n: {"merge": {"spec": {f"f{it}": "x" for it in range(n)}}}),
+    "requests": (PLAIN, lambda n: {"merge": {"spec": {"containers": list(map(_sidecar, range(n)))}}}),
+}
 # name: the patch with a given number, in a set whose patches do not make the pod larger
 PATCH_SETS = {
     "patches, one for each pool": lambda n: {"nodes": f"pool=p{n}", "flags": {"v": str(n)}},

@@ -6,7 +6,9 @@ from functools import partial
 
 import pytest
 
-from tests.patch.large_patches import OPERATIONS, PATCH_SETS, preview, preview_set
+from podpatch.patch.document import load_patches
+from podpatch.patch.render import render
+from tests.patch.large_patches import OPERATIONS, PATCH_SETS, WARNINGS, preview, preview_set, sources
 from tests.patch.samples import refusal
 
 
@@ -25,6 +27,18 @@ def assert_linear(work):
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_each_further_entry_costs_the_same(operation):
     assert_linear(partial(preview, operation))
+
+
+@pytest.mark.parametrize("kind", WARNINGS)
+def test_each_further_warning_costs_about_the_same_and_none_is_lost(kind):
+    base, body = WARNINGS[kind]
+
+    def warn(count):
+        assert len(render(base, load_patches(sources(base, [body(count)]))).warnings) >= count
+
+    warn(2)
+    small, large = calls(warn, 40), calls(warn, 160)
+    assert large < 5 * small  # quadratic would be 16 times
 
 
 @pytest.mark.parametrize("kind", PATCH_SETS)

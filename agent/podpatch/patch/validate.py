@@ -36,6 +36,9 @@ from podpatch.programs.profiles import executable_of, profile_of
 from podpatch.programs.validation import validate_flags
 from podpatch.programs.values import last
 
+# Finding the line behind a warning can take as long as applying the patches, so it is done only for the first few.
+MAX_LOCATED = 10
+
 
 def validate_steps(steps: Sequence[Step], version: Version | None) -> tuple[str, ...]:
     """The warnings, or a Refusal for the first error. `version` overrides the image's."""
@@ -43,7 +46,10 @@ def validate_steps(steps: Sequence[Step], version: Version | None) -> tuple[str,
     warnings = list(_pod_problems(steps, version))
     for name in all_containers(steps[-1].after):
         warnings += _flag_problems(steps, name, version)
-    for risk in pod_risks(steps[0].before, steps[-1].after):
+    for index, risk in enumerate(pod_risks(steps[0].before, steps[-1].after)):
+        if index >= MAX_LOCATED and not risk.error:
+            warnings.append(str(Refusal(risk.cause, risk.fix)))
+            continue
         step = last_to_change(steps, partial(_value_at, risk.address))
         refusal = step.patch.refusal(risk.cause, risk.fix, *step.key_for(risk.address))
         if risk.error:
@@ -66,12 +72,16 @@ def _pod_problems(steps: Sequence[Step], version: Version | None) -> Iterator[st
     # The kubelet's version is guessed from the image's, if that is one of Kubernetes' own and so begins with 1.
     running = version or image_version(image_for(base, steps[0].patch)) or ()
     minor = running[:2] if (1, 0) <= running < (2,) else None
-    for problem in new_problems(base, pod, minor):
+    for index, problem in enumerate(new_problems(base, pod, minor)):
+        is_warning = problem.unknown_field and minor and minor > SCHEMA_VERSION
+        if index >= MAX_LOCATED and is_warning:
+            yield str(Refusal(problem.cause, problem.fix))
+            continue
         address = address_of(pod, problem.path)
         step = last_to_change(steps, partial(_field_state, problem, address, base, minor))
         fix = _misspelt_container(base, address) or problem.fix
         refusal = step.patch.refusal(problem.cause, fix, *step.key_for(address))
-        if not (problem.unknown_field and minor and minor > SCHEMA_VERSION):
+        if not is_warning:
             raise refusal
         yield str(refusal)
 
@@ -128,9 +138,11 @@ def _flag_problems(steps: Sequence[Step], name: str, version: Version | None) ->
     dropped = [flag for flag in profile.one_way_flags if last(before, flag) and not last(after, flag)]
     found += (*map(profile.one_way_warning, dropped), *unmounted_paths(old, new, before, after))
     changed_by = _last_to_change_each_flag(steps, name, program) if found else {}
-    for finding in found:
+    for index, finding in enumerate(found):
         step = changed_by.get(finding.flags[0], last_step)
-        refusal = step.patch.refusal(finding.cause, finding.fix, *step.key_for_flag(finding.flags[0]))
+        skip_search = step.operations and index >= MAX_LOCATED and not finding.error
+        key = step.key if skip_search else step.key_for_flag(finding.flags[0])
+        refusal = step.patch.refusal(finding.cause, finding.fix, *key)
         if finding.error:
             raise refusal
         yield str(refusal)
