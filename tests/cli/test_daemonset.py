@@ -55,7 +55,8 @@ def test_run_takes_every_argument_that_the_daemonset_gives_it():
         *("--stage=pool in (a, b), zone=1", "--stage=!spot", "--bake=1h", "--canary-nodes=spot!=true"),
         *("--api-server=https://10.0.0.2", "--startup-taint=example.com/new", "--relay"),
     ]
-    run.make_context("run", container["args"][1:])
+    # With the usual settings, since click keeps the help option of the first context that a command gets.
+    run.make_context("run", container["args"][1:], **main.context_settings)
 
 
 @pytest.mark.parametrize(
