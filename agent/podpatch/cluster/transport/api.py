@@ -177,9 +177,6 @@ class Api:
     def create(self, path: str, body: Json) -> Json:
         return self._write("POST", path, body)
 
-    def replace(self, path: str, body: Json) -> Json:
-        return self._write("PUT", path, body)
-
     def patch(self, path: str, body: Any, kind: Literal["merge", "strategic-merge", "json"] = "merge") -> Json:
         """Put metadata.resourceVersion in `body` to get a Conflict if the object has changed since."""
         return self._write("PATCH", path, body, f"application/{kind}-patch+json")
