@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Approval, ApprovalStatus, ClusterView, Switch
 from podpatch.core.report import Override
+from podpatch.core.rollout.condition import events_between
 from tests.runtime.world import CRASH, FASTER, FASTEST, STOCK, container_patch, patch
 
 TWO = "--iptables-min-sync-period=2s"
@@ -162,3 +163,13 @@ def test_the_report_hides_values_that_may_be_secret(world):
     assert world.settle(container_patch("env: [{name: TOKEN, value: hunter2}]")) == "patched"
     assert "TOKEN" in repr(world.pod.overrides)
     assert "hunter2" not in repr(world.loop.report)
+
+
+def test_a_quick_rollback_of_an_edited_patch_makes_an_event_with_its_flags(node):
+    node.grant(ApprovalStatus.CANARY, FASTER)
+    node.grant(ApprovalStatus.CANARY, patch("flags: {iptables-min-sync-period: 3s}"))
+    before = node.loop.report
+    node.order(rollback_patches=FASTER)
+    node.settle()
+    (event,) = events_between(before, node.loop.report, "node-1")
+    assert (event.reason, "Change: iptables-min-sync-period: 3s -> 2s" in event.message) == ("Restored", True)

@@ -68,12 +68,17 @@ def events_between(old: NodeReport, new: NodeReport, node: str) -> Iterator[Node
             else:
                 kind = "Warning" if pod.state == State.SKIPPED else "Normal"
                 yield NodeEvent(kind, _reason(pod.state), _sentence(pod, node) + _flags(_changes_since(was, pod)))
-        if new.rolled_back and pod.state == State.HELD and (was.state == State.APPLYING or was.patches != pod.patches):
-            yield NodeEvent("Normal", "Restored", _restored(pod, node))
         if pod.repairs > was.repairs:
             yield NodeEvent("Normal", "Repaired", _repair(pod, node))
+        elif new.rolled_back and pod.state == State.HELD and _has_restarted(was, pod):
+            yield NodeEvent("Normal", "Restored", _restored(was, pod, node))
         if _is_unhealthy(pod) and not _is_unhealthy(was):
             yield NodeEvent("Warning", "Unhealthy", _unhealthy(pod, node))
+
+
+def _has_restarted(was: PodReport, pod: PodReport) -> bool:
+    """A quick restart is never reported as `applying`. After a slow one, `was` has the new revision already."""
+    return was.state == State.APPLYING or was.revision != pod.revision
 
 
 def _is_unhealthy(pod: PodReport) -> bool:
@@ -121,9 +126,9 @@ def _unhealthy(pod: PodReport, node: str) -> str:
     return f"{one_line(sentence, 600)}. See: {_describe_command(node)}"
 
 
-def _restored(pod: PodReport, node: str) -> str:
+def _restored(was: PodReport, pod: PodReport, node: str) -> str:
     sentence = one_line(f"the rollout was rolled back, so {pod.pod} on {node} runs {_running(pod)}")
-    return f"{sentence}.{_HEALTH[pod.healthy]} See: podpatch status"
+    return f"{sentence}{_flags(_changes_since(was, pod))}.{_HEALTH[pod.healthy]} See: podpatch status"
 
 
 def _running(pod: PodReport) -> str:
