@@ -1,23 +1,16 @@
 """What podpatch adds to a pod: the revision annotation that hashes its content, and a handover's uid and nudge."""
 
+import hashlib
 import json
-import sys
-from importlib import import_module
 from typing import Any
 
 from podpatch.manifest.pod import Pod
 from podpatch.names import NUDGE_ANNOTATION, REVISION_ANNOTATION
 
-# As in the random module, CPython's own implementation comes first: hashlib loads OpenSSL, which slows `diff` down.
-try:
-    sha256 = import_module("_sha2" if sys.version_info >= (3, 12) else "_sha256").sha256
-except ImportError:
-    from hashlib import sha256
-
 
 def short_hash(value: object) -> str:
     """Hashes are stored on nodes and in the Lease, so this may never change."""
-    return str(sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:12])
+    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:12]
 
 
 def annotations(pod: Pod) -> dict[str, Any]:
