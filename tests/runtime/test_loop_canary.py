@@ -5,13 +5,13 @@ from datetime import UTC, datetime
 import pytest
 
 from podpatch.core.cluster_view import ClusterView
-from podpatch.core.rollout.annotations import CanaryAttempt, Verdict
+from podpatch.core.rollout.annotations import CanaryAttempt, Verdict, write_verdicts
 from podpatch.core.rollout.planner import Planner, PlannerInput
 from podpatch.core.rollout.revisions import list_revisions
 from podpatch.core.rollout.spread import share
 from podpatch.core.rollout.views import AgentConfig, LeaseView, NodeView
-from podpatch.names import SWITCH_ANNOTATION
-from tests.runtime.world import CRASH, FASTER, NO_SYNC, STOCK, patch
+from podpatch.names import SWITCH_ANNOTATION, VERDICTS_ANNOTATION
+from tests.runtime.world import CRASH, FASTER, FASTEST, NO_SYNC, STOCK, patch
 
 LAST_IN_THE_SPREAD = max((f"node-{number}" for number in range(20)), key=share)
 
@@ -31,7 +31,8 @@ class Cluster:
     def answer(self):
         world = self.world
         for _ in range(2):  # once to write, and once to read what was written
-            lease = LeaseView(version="1", annotations=self.annotations, verdicts=self.verdicts, read_at=world.now)
+            annotations = {VERDICTS_ANNOTATION: write_verdicts(self.verdicts), **self.annotations}
+            lease = LeaseView(version="1", annotations=annotations, verdicts=self.verdicts, read_at=world.now)
             facts = {"node": NodeView(), "lease": lease, "revisions": self.revisions, "reachable": self.reachable}
             plan = self.planner.plan(
                 PlannerInput(report=world.loop.report, **facts), world.now, datetime.fromtimestamp(world.now, UTC)
@@ -136,3 +137,21 @@ def test_a_canary_keeps_the_lease_for_its_second_attempt_after_an_outage(world, 
         world.kubelet.api_hangs = world.now < kubelet_recovers_at
         world.tick()
     world.until(lambda: cluster.results == ["unhealthy"])
+
+
+@pytest.mark.parametrize("newer", [FASTEST, ()], ids=["other patches", "no patches"])
+def test_a_long_soak_of_patches_that_are_no_longer_desired_is_given_up_with_no_verdict(world, cluster, newer):
+    cluster.deploy((FASTER[0]._replace(text=FASTER[0].text.replace("canarySoak: 3s", "canarySoak: 30m")),), spread=0)
+    world.until(lambda: "must keep running for 1800s" in world.pod.reason)
+    cluster.deploy(newer, spread=0)
+    world.until(lambda: not world.runs("--iptables-min-sync-period=2s") and world.kubelet.works, limit=20)
+    world.until(lambda: world.loop.report.ready and cluster.results == (["passed"] if newer else []), limit=30)
+
+
+def test_a_short_soak_of_patches_that_are_no_longer_desired_ends_under_their_name(world, cluster):
+    """That spares the node a restart."""
+    cluster.deploy(patch("flags: {iptables-min-sync-period: 2s}", name="first.yaml"), spread=0)
+    world.until(lambda: "must keep running" in world.pod.reason)
+    cluster.deploy(FASTEST, spread=0)
+    assert world.pod.reason.startswith('applying patch "first"')
+    world.until(lambda: cluster.results == ["passed", "passed"])

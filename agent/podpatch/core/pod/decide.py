@@ -27,9 +27,12 @@ from podpatch.core.pod.phases import (
 )
 from podpatch.core.pod.results import record_failure, record_pass
 from podpatch.core.pod.state import PodState
-from podpatch.core.pod.transitions import next_phase
+from podpatch.core.pod.transitions import deadline_of, next_phase
 from podpatch.core.report import Outcome, State
 from podpatch.manifest import stamp
+
+# A soak of patches that are no longer desired may run on for this long, since giving it up costs a restart.
+OBSOLETE_SOAK_SECONDS = 60
 
 
 def next_action(observed: Observed, desired: Desired) -> Action:
@@ -43,7 +46,7 @@ def next_action(observed: Observed, desired: Desired) -> Action:
         return _interrupted(attempt, _idle(observed), desired, "the node rebooted")
     if not (observed.attempt_is_on_disk or restore.has_exact_bytes(attempt, observed)):
         return _interrupted(attempt, observed, desired, "another writer changed the manifest")
-    if _is_overtaken(attempt, observed, desired):
+    if _is_overtaken(attempt, observed, desired) or _is_obsolete_soak(phase, observed, desired):
         return _interrupted(attempt, observed, desired, "a newer change overtook it")
 
     result = next_phase(phase, observed, desired.config.cluster.api_reachable)
@@ -81,6 +84,15 @@ def _is_overtaken(attempt: Attempt, observed: Observed, desired: Desired) -> boo
         goes_back = target.key != attempt.key and target.key in observed.state.passed
     restart = choose(observed, desired).restart if goes_back else None
     return restart is not None and restart.candidate is target
+
+
+def _is_obsolete_soak(phase: ActivePhase, observed: Observed, desired: Desired) -> bool:
+    """The canary must not hold up newer patches with a long soak of older ones."""
+    if not (isinstance(phase, Soaking) and phase.attempt.change and isinstance(desired.target, Candidate)):
+        return False
+    if desired.config.cluster.api_reachable is False or any(it.key == phase.attempt.key for it in desired.candidates):
+        return False
+    return deadline_of(phase) > observed.now + OBSOLETE_SOAK_SECONDS
 
 
 def _interrupted(attempt: Attempt, observed: Observed, desired: Desired, why: str) -> Action:

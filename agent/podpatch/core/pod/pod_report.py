@@ -197,7 +197,8 @@ def _doing(purpose: Purpose | None, observed: Observed, desired: Desired) -> str
     if purpose is None:
         return "finishing the file"
     rebooted = purpose is Purpose.REPAIR and observed.state.rebooted
-    candidate = next((it for it in desired.candidates if it.change == observed.state.applied_change), None)
+    known = (*desired.candidates, *filter(None, [desired.applied]))
+    candidate = next((it for it in known if it.change == observed.state.applied_change), None)
     return ("the node has rebooted, so applying {} again" if rebooted else _DOING[purpose]).format(_named(candidate))
 
 

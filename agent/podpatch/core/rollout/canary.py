@@ -195,12 +195,18 @@ def _result(change: ReportedChange, may_start: bool) -> AttemptResult | None:
         return None
     if change.outcome == Outcome.PASSED:
         # Not once it was reverted: that may be the only reason why the node can reach the API server again.
-        return AttemptResult.PASSED if change.pod.state in _RUNS_PATCHES else None
+        return AttemptResult.PASSED if _is_in_force(change) else None
     if change.outcome == Outcome.CRASHED:
         return AttemptResult.CRASHED
     if change.pod.state in IN_PROGRESS:
         return AttemptResult.ROLLING_BACK
     return AttemptResult.NOT_RECOVERED if change.pod.state == State.FAILED else AttemptResult(change.outcome)
+
+
+def _is_in_force(change: ReportedChange) -> bool:
+    pod = change.pod
+    newer_patches_wait = pod.state == State.WAITING and change.key == pod.fallback != pod.change and pod.stable
+    return pod.state in _RUNS_PATCHES or newer_patches_wait
 
 
 def _attempt(change: ReportedChange, result: AttemptResult, context: RolloutContext) -> CanaryAttempt:
