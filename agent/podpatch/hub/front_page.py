@@ -10,7 +10,7 @@ from podpatch.core.fleet.stages import Stage, stages
 from podpatch.core.fleet.status import FAILURES, Fleet
 from podpatch.core.fleet.summary import Halt, halts, summary
 from podpatch.core.terminal import counted
-from podpatch.hub.groups import ListedNode, NodeGroup
+from podpatch.hub.groups import NodeGroup, NodeLink
 from podpatch.hub.markup import Content, Html, tag
 from podpatch.hub.overview import Overview
 from podpatch.hub.page import Body, Tone, Viewer, chips, commands, fields, log_tail, node_url, notice_card, pod_url
@@ -132,7 +132,7 @@ def _group(group: NodeGroup, target: ProxyTarget, root: str, shown_above: Collec
     )
 
 
-def _item(node: ListedNode, target: ProxyTarget, root: str) -> Html:
+def _item(node: NodeLink, target: ProxyTarget, root: str) -> Html:
     url = node_url(node.name, root) if target.is_podpatch else node.has_pod and pod_url(node.name, "", root)
     name = tag("a", node.name, href=url) if url else tag("span", node.name)
     return tag("li", name, node.note and [" ", tag("small", node.note)])

@@ -14,7 +14,7 @@ from podpatch.hub.page import Tone, Viewer, tone_of
 PatchesByPod = tuple[tuple[str, tuple[str, ...]], ...]
 
 
-class ListedNode(NamedTuple):
+class NodeLink(NamedTuple):
     name: str
     has_pod: bool = True
     note: str = ""
@@ -25,7 +25,7 @@ class NodeGroup(NamedTuple):
 
     state: str
     tone: Tone
-    nodes: tuple[ListedNode, ...]
+    nodes: tuple[NodeLink, ...]
     meaning: str = ""
     keywords: str = ""  # other words by which the filter finds the group
     reason: str = ""
@@ -60,11 +60,11 @@ def groups_by_state(fleet: Fleet, viewer: Viewer) -> list[NodeGroup]:
 
 def groups_by_readiness(pods: Mapping[str, Pod], all_nodes: Iterable[str], ready_tone: Tone) -> list[NodeGroup]:
     names = sorted({*pods, *all_nodes}, key=natural_key)
-    unready = (ListedNode(it, note=pods[it].status.phase) for it in names if it in pods and not pods[it].ready)
+    unready = (NodeLink(it, note=pods[it].status.phase) for it in names if it in pods and not pods[it].ready)
     groups = (
         NodeGroup("unready", "bad", tuple(unready), keywords="failed failing not ready"),
-        NodeGroup("ready", ready_tone, tuple(ListedNode(it) for it in names if it in pods and pods[it].ready)),
-        NodeGroup("no pod", "idle", tuple(ListedNode(it, False) for it in names if it not in pods), closed=True),
+        NodeGroup("ready", ready_tone, tuple(NodeLink(it) for it in names if it in pods and pods[it].ready)),
+        NodeGroup("no pod", "idle", tuple(NodeLink(it, False) for it in names if it not in pods), closed=True),
     )
     return [group for group in groups if group.nodes]
 
@@ -77,7 +77,7 @@ def _group(nodes: Sequence[NodeStatus], fleet: Fleet, viewer: Viewer) -> NodeGro
     return NodeGroup(
         state=first.state,
         tone=tone_of(first.state),
-        nodes=tuple(ListedNode(node.name, has_pod=bool(node.observed.agent)) for node in nodes),
+        nodes=tuple(NodeLink(node.name, has_pod=bool(node.observed.agent)) for node in nodes),
         meaning=_MEANINGS.get(first.state, ""),
         keywords=_keywords(first),
         reason=reason,

@@ -13,6 +13,7 @@ from typing import Any
 
 from podpatch.errors import Refusal
 from podpatch.names import NAME, PATCHES_VARIABLE, RELAY_ONLY
+from podpatch.patch.fields import get
 from podpatch.patch.source import Source
 
 # Linux limits a variable to 128 KiB, and `kubectl apply` keeps a copy in an annotation, which is limited to 256 KiB.
@@ -59,15 +60,15 @@ def sources_in(obj: Mapping[str, Any]) -> tuple[Source, ...] | None:
 def packed_in(obj: Mapping[str, Any]) -> str | None:
     """Like `sources_in`, but returns the text that the agent finds in its environment."""
     for item in _items(obj, "items") or [obj]:
-        holder = _at(item, "data") or item
-        template = _at(holder, "spec", "template") or holder
+        holder = get(item, "data") or item
+        template = get(holder, "spec", "template") or holder
         for container in _items(template, "spec", "containers"):
-            if _at(container, "name") != NAME:
+            if get(container, "name") != NAME:
                 continue
             if RELAY_ONLY in _items(container, "args"):
                 return ""
             for variable in _items(container, "env"):
-                if _at(variable, "name") == PATCHES_VARIABLE and "valueFrom" not in variable:
+                if get(variable, "name") == PATCHES_VARIABLE and "valueFrom" not in variable:
                     return str(variable.get("value") or "").replace("$$", "$")
     return None
 
@@ -109,13 +110,6 @@ def _unescape(text: str) -> str:
     return re.sub(r"\\u([0-9a-f]{4})", lambda match: chr(int(match[1], 16)), text)
 
 
-def _at(value: Any, *path: str) -> Any:
-    """A field of a document that may have any shape."""
-    for key in path:
-        value = value.get(key) if isinstance(value, Mapping) else None
-    return value
-
-
 def _items(value: Any, *path: str) -> list[Any]:
-    found = _at(value, *path)
+    found = get(value, *path)
     return found if isinstance(found, list) else []

@@ -6,7 +6,7 @@ from podpatch.cluster.operator.fleet import read_fleet, read_node
 from podpatch.cluster.transport.api import Api
 from podpatch.cluster.transport.errors import ApiFailure
 from podpatch.cluster.transport.objects import ApiStruct, ObjectMeta
-from podpatch.core.fleet.description import NodeDescription, NodeEvent, describe_node
+from podpatch.core.fleet.description import NodeDescription, RecordedEvent, describe_node
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.names import NAME
 
@@ -33,7 +33,7 @@ def read_description(api: Api, name: str, suggest: Suggestions) -> NodeDescripti
     query = {"fieldSelector": f"involvedObject.kind=Node,involvedObject.name={node.metadata.name}"}
     try:
         events = [
-            NodeEvent(time=time, type=it.type, reason=it.reason, message=it.message)
+            RecordedEvent(time=time, type=it.type, reason=it.reason, message=it.message)
             for it in api.list(NODE_EVENTS, _EventObject, query=query)
             if it.source.component == NAME or it.reason == "Rebooted"  # the kubelet's, which explains a repair
             if (time := it.last_timestamp or it.metadata.creation_timestamp)

@@ -14,7 +14,7 @@ from podpatch.core.rollout.operator_annotations import OperatorAction
 MAX_EVENTS = 10
 
 
-class NodeEvent(Struct, frozen=True, kw_only=True):
+class RecordedEvent(Struct, frozen=True, kw_only=True):
     time: datetime
     type: str
     reason: str
@@ -27,12 +27,12 @@ class NodeDescription(Struct, frozen=True, kw_only=True):
     notices: tuple[Notice, ...]
     last_resume: OperatorAction | None  # of this node or of all nodes, whichever is later
     commands: tuple[str, ...]
-    events: tuple[NodeEvent, ...]  # the most recent, oldest first
+    events: tuple[RecordedEvent, ...]  # the most recent, oldest first
     events_error: str  # why the Events could not be read
 
 
 def describe_node(
-    fleet: Fleet, events: Iterable[NodeEvent], events_error: str, suggest: Suggestions
+    fleet: Fleet, events: Iterable[RecordedEvent], events_error: str, suggest: Suggestions
 ) -> NodeDescription:
     (node,) = fleet.nodes
     resumes = [it for it in (fleet.operator.resume, node.observed.operator.resume) if it and it.at]

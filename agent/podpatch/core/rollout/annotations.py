@@ -285,7 +285,6 @@ class StageProgress(Struct, frozen=True, kw_only=True, omit_defaults=True):
     bake_left: float | None = None  # seconds, as of the last write. None until the stage's nodes all have the change
     bake_until: _Time | None = None  # for a countdown
     polled_by: str = ""  # the node whose turn it is to list the others
-    polled_at: str = ""
     polls: int = 0
 
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from podpatch.core.cluster_view import Switch
 from podpatch.core.report import IN_PROGRESS, UP_TO_DATE, NodeReport, State
 from podpatch.core.rollout import canary
-from podpatch.core.rollout.annotations import Rollouts, StageProgress, read_report, read_switch, rfc3339
+from podpatch.core.rollout.annotations import Rollouts, StageProgress, read_report, read_switch
 from podpatch.core.rollout.context import RolloutContext
 from podpatch.core.rollout.operator_annotations import read_freeze
 from podpatch.core.rollout.spread import volunteer_delay
@@ -153,7 +153,7 @@ class StageKeeper:
             wait += canary.VOLUNTEER_SECONDS  # a node that needs a canary asks first, since the stage waits for it too
         if not _has_turn(context, ("poll", progress), wait):
             return None
-        return replace(progress, polled_by=config.node, polled_at=rfc3339(context.wall_time), polls=progress.polls + 1)
+        return replace(progress, polled_by=config.node, polls=progress.polls + 1)
 
 
 def _first_progress(context: RolloutContext) -> StageProgress:
