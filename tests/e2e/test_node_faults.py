@@ -62,7 +62,7 @@ def test_the_old_instance_is_not_taken_for_the_new_one(cluster, node):
     [(sync_every("2s", soak="3s"), "patched", "2s"), (crashing(), "rolled-back", "10s")],
     ids=["finishes", "undoes"],
 )
-def test_the_successor_of_an_agent_killed_in_mid_trial(node, change, end, period):
+def test_the_successor_of_an_agent_killed_in_mid_attempt(node, change, end, period):
     agent = node.start_agent(change)
     wait_for_first_write(node)
     agent.kill()
@@ -76,12 +76,12 @@ def test_the_successor_of_an_agent_killed_in_mid_trial(node, change, end, period
 
 
 @pytest.mark.parametrize("etc_lasts", [False, True], ids=["as on GKE", "as with kubeadm"])
-def test_a_reboot_in_mid_trial_is_not_taken_for_a_crash(node, etc_lasts):
+def test_a_reboot_in_mid_attempt_is_not_taken_for_a_crash(node, etc_lasts):
     agent = node.start_agent(sync_every("2s", soak="1h", canary_soak="1h"))
     eventually(lambda: "must keep running" in agent.output(), "the soak")
     agent.kill()
     if etc_lasts:
-        node.stock = node.manifest.read_bytes()  # so the uid on trial starts again, with a restart count of 1
+        node.stock = node.manifest.read_bytes()  # so the unverified uid starts again, with a restart count of 1
 
     node.reboot()
     agent.start()

@@ -13,11 +13,8 @@ from podpatch.patch.render import render
 from podpatch.patch.source import Source
 
 ROOT = Path(__file__).parents[2]
-CORPUS = ROOT.parent / "shared" / "corpus"
 GKE_FILE = ROOT / "tests" / "fixtures" / "kube-proxy.manifest"
 GKE = read_manifest(GKE_FILE.read_bytes(), "kube-proxy.manifest")
-
-needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="the corpus of public samples is not beside the checkout")
 
 
 def as_manifest(pod):

@@ -1,17 +1,15 @@
 """Flag edits on the containers of public manifests, where a collection of them lies beside the repository."""
 
-from pathlib import Path
-
 import pytest
 
 from podpatch.errors import Refusal
 from podpatch.manifest.pod import read_manifest
 from podpatch.patch.flags import edit_flags, read_flags
+from tests.corpus import CORPUS, needs_corpus
 
-CORPUS = Path(__file__).parents[3] / "shared" / "corpus" / "manifests"
-FILES = sorted(path for path in CORPUS.glob("*") if path.suffix != ".tsv")
+FILES = sorted(path for path in CORPUS.glob("manifests/*") if path.suffix != ".tsv")
 
-pytestmark = pytest.mark.skipif(not FILES, reason="the collection of public manifests is absent")
+pytestmark = needs_corpus
 
 
 def line_of(container):

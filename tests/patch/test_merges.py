@@ -5,7 +5,7 @@ import pytest
 from podpatch.errors import Refusal
 from podpatch.manifest.compare import same
 from podpatch.patch.merges import apply_operations, check_operation, json_merge
-from tests.patch.samples import CORPUS, needs_corpus
+from tests.corpus import CORPUS, needs_corpus
 
 
 def vectors(name):

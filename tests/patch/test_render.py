@@ -9,9 +9,9 @@ from podpatch.manifest.stamp import annotated_revision, revision
 from podpatch.patch.document import load_patches
 from podpatch.patch.render import render
 from podpatch.patch.source import Source
+from tests.corpus import CORPUS, needs_corpus
 from tests.patch.samples import (
     API_SERVER,
-    CORPUS,
     ETCD,
     GKE,
     as_manifest,
@@ -19,7 +19,6 @@ from tests.patch.samples import (
     edited,
     flags,
     in_container,
-    needs_corpus,
     patched,
     patches,
     refusal,

@@ -15,7 +15,8 @@ from podpatch.patch.rebase import rebase
 from podpatch.patch.render import render
 from podpatch.patch.schema import PATCH_KEYS
 from podpatch.patch.source import Source
-from tests.patch.samples import API_SERVER, CORPUS, ETCD, GKE, as_manifest, container, flags, needs_corpus
+from tests.corpus import CORPUS, needs_corpus
+from tests.patch.samples import API_SERVER, ETCD, GKE, as_manifest, container, flags
 
 TEXTS = ["", "a", "no", "010", "1.10", "a b", "'", '"', "a: b", "#", "a\nb\n", " ", "\u00e9", "null", "$$", ";`"]
 JUNK = [None, True, 0, 1.5, [], {}, [None], [[]], [{}], {"name": []}, [{"name": "x"}], {"$patch": "delete"}, *TEXTS]

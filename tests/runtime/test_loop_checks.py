@@ -110,5 +110,5 @@ def test_the_reason_names_a_check_that_fails_later_for_as_long_as_it_does(world,
 def test_a_failure_names_only_the_patch_that_is_new(patched):
     commented = (FASTER[0]._replace(text=f"{FASTER[0].text}# why\n"),)
     patched.settle(commented + patch("flags: {kubeconfig: /crash}", name="metrics.yaml"))
-    assert (patched.pod.desired_patches, patched.pod.patches_on_trial) == (("patch", "metrics"), ("metrics",))
+    assert (patched.pod.desired_patches, patched.pod.attempted_patches) == (("patch", "metrics"), ("metrics",))
     assert patched.pod.reason.startswith('with patch "metrics", the pod crashed; rolled back to patch "patch"')

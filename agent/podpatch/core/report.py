@@ -83,19 +83,19 @@ class PodReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     stable: bool = False  # no attempt is under way, and the pod works on the best patches that it may run now
     healthy: bool | None = None  # right now; None: not known yet, or the pod has no check
     change: str = ""  # the canary's key for the desired patches on this pod and image
-    outcome: Outcome | None = None  # of `change` on this node; None while untried or in its trial
+    outcome: Outcome | None = None  # of `change` on this node; None until an attempt has ended
     fallback: str = ""  # the key of the earlier patches that stand in for a failed `change`
     fallback_outcome: Outcome | None = None
     asks: str = ""  # the change key (or REVERT) that the node is ready to start, once ClusterView.approvals lets it
-    trying: str = ""  # the change key of the trial under way, unless that is a rollback
-    trial_seconds: float = 0  # the longest that the trial of `asks` or `trying` can take
+    trying: str = ""  # the change key of the attempt under way, unless that is a rollback
+    trial_seconds: float = 0  # the longest that an attempt at `asks` or `trying` can take
     repairs: int = 0  # since the agent started
     repair_cause: str = ""  # of the last repair: "reboot" or "drift"
     rollbacks: int = 0  # since the agent started
     gap_seconds: float | None = None  # in the last handover, from the first write until the new instance worked
 
     @property
-    def patches_on_trial(self) -> tuple[str, ...]:
+    def attempted_patches(self) -> tuple[str, ...]:
         """Those to name in a message about the change. One that only removes a patch is named for what is left."""
         return self.changed_patches or self.desired_patches
 

@@ -1,6 +1,5 @@
 import json
 from datetime import UTC, datetime
-from pathlib import Path
 
 import msgspec
 import pytest
@@ -15,11 +14,10 @@ from podpatch.names import STARTUP_TAINT
 from podpatch.patch.document import load_patches
 from podpatch.patch.render import render
 from podpatch.patch.source import Source
+from tests.corpus import CORPUS, needs_corpus
 from tests.doctor import samples
 from tests.doctor.samples import AUTOPILOT, GKE_FLAGS, GKE_POOL, RECONCILE, SED, by_id, mirror, node, steps
 
-CORPUS = Path(__file__).parents[4] / "shared/corpus"
-needs_corpus = pytest.mark.skipif(not CORPUS.is_dir(), reason="there is no corpus of real objects beside the checkout")
 NOW = datetime(2030, 1, 1, 12, tzinfo=UTC)
 
 

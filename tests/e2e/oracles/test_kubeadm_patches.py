@@ -12,7 +12,7 @@ from podpatch.node.patch_files import read_sources
 from podpatch.patch.document import load_patches
 from podpatch.patch.kubeadm import CONTROL_PLANE
 from podpatch.patch.render import render
-from tests.patch.samples import CORPUS, needs_corpus
+from tests.corpus import CORPUS, needs_corpus
 
 CONFIG = """\
 apiVersion: kubeadm.k8s.io/v1beta4

@@ -15,12 +15,12 @@ from podpatch.manifest.splice import rewrite
 from podpatch.patch.document import load_patches
 from podpatch.patch.render import render
 from podpatch.patch.source import Source
+from tests.corpus import CORPUS
 from tests.e2e.harness.shell import run
 from tests.manifest import generated
 from tests.manifest.cases import DIALECT, SYNTAX, YAML
 
 ROOT = Path(__file__).parents[3]
-CORPUS = ROOT.parent / "shared/corpus/manifests"
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def kubectl_reads(tools, tmp_path):
 def manifests(request):
     if request.param == "corpus" and not CORPUS.is_dir():
         pytest.skip(f"{CORPUS} is not there")
-    files = CORPUS.iterdir() if request.param == "corpus" else [ROOT / "tests/fixtures/kube-proxy.manifest"]
+    files = CORPUS.glob("manifests/*") if request.param == "corpus" else [ROOT / "tests/fixtures/kube-proxy.manifest"]
     return [read_manifest(file.read_bytes(), file.name) for file in sorted(files) if file.suffix != ".tsv"]
 
 

@@ -36,7 +36,7 @@ def halts(fleet: Fleet, suggest: Suggestions) -> Iterator[Halt]:
         pods = {node.name: pod for node in fleet.everywhere for pod in node.pods if pod.change == key}
         pod = pods.get(first.attempt.node) or PodReport(pod=first.verdict.pod, state=State.HELD)
         # An older agent stores no patch names on the Lease.
-        named = first._replace(verdict=replace(first.verdict, names=first.verdict.names or pod.patches_on_trial))
+        named = first._replace(verdict=replace(first.verdict, names=first.verdict.names or pod.attempted_patches))
         sentences = [f"Rollout halted: {describe_failures([named])}{_health(pod, first.attempt)}."]
         if others:
             sentences.append(f"It also failed on {some_of([it.attempt.node for it in others], 3)}.")

@@ -27,7 +27,7 @@ class Waits(Struct, frozen=True):
 
     def update(self, pod: PodReport, node: str, stage: int, own_freeze: Freeze | None) -> PodReport:
         if pod.state == State.APPLYING and self._has_failed(pod, node):
-            return replace(pod, reason=f"{describe_patches(pod.patches_on_trial)} failed here, so it is rolling back")
+            return replace(pod, reason=f"{describe_patches(pod.attempted_patches)} failed here, so it is rolling back")
         if pod.state != State.WAITING or pod.healthy is False:
             return pod
         if pod.blocker == "not-approved" and self.rollout.canary and pod.reason.startswith(_UNTIL_A_CANARY_STARTS):

@@ -228,7 +228,6 @@ class Verdict(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.one_node_at_a_time and any(it.result != AttemptResult.LOST for it in self.failures)
 
 
-Attempt = CanaryAttempt  # the former name
 Verdicts = Mapping[str, Verdict]  # by change key, the most recently written last
 
 

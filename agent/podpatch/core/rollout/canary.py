@@ -228,7 +228,7 @@ def _with_attempt(change: ReportedChange, attempt: CanaryAttempt, context: Rollo
         pod=clip(change.pod.pod, 253),
         image=clip(change.pod.image, 400),
         patches=context.digest if change.desired else verdict.patches,
-        names=tuple(clip(it, 60) for it in change.pod.patches_on_trial[:5]) if change.desired else verdict.names,
+        names=tuple(clip(it, 60) for it in change.pod.attempted_patches[:5]) if change.desired else verdict.names,
         attempts=(*verdict.attempts, attempt),
     )
 

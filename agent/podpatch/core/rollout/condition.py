@@ -97,8 +97,8 @@ def _sentence(pod: PodReport, node: str) -> str:
     """Such as 'kube-proxy on node-1 works with patch "metrics"'."""
     if pod.state == State.PATCHED and pod.patches:
         return one_line(f"{pod.pod} on {node} works with {describe_patches(pod.patches)}")
-    unnamed = [name for name in pod.patches_on_trial if f'"{name}"' not in pod.reason]
-    desired = f" ({describe_patches(pod.patches_on_trial)})" if unnamed else ""
+    unnamed = [name for name in pod.attempted_patches if f'"{name}"' not in pod.reason]
+    desired = f" ({describe_patches(pod.attempted_patches)})" if unnamed else ""
     return one_line(f"{pod.pod} on {node} is {pod.state}{desired}" + (f": {pod.reason}" if pod.reason else ""), 600)
 
 
