@@ -13,11 +13,9 @@ from click.core import ParameterSource
 from podpatch.cli import options
 from podpatch.errors import Refusal
 from podpatch.install.settings import UNNAMED_IMAGE, Settings
-from podpatch.patch.selector import can_all_hold, parse_selector
+from podpatch.patch.selector import LABEL_KEY, LABEL_NAME, can_all_hold, parse_selector
 
 _DNS_NAME = r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?"
-_LABEL_NAME = r"[A-Za-z0-9]([-_.A-Za-z0-9]{0,61}[A-Za-z0-9])?"
-_LABEL_KEY = rf"([a-z0-9]([-.a-z0-9]{{0,251}}[a-z0-9])?/)?{_LABEL_NAME}"
 _IMAGE = r"([A-Za-z0-9.:\[\]-]+/)?[a-z0-9][-_./a-z0-9]*(:\w[-.\w]*)?(@sha256:[0-9a-f]{64})?"
 # An agent on one of these would take it from the kubelet or kube-proxy at their next restart.
 _KUBERNETES_PORTS = range(10248, 10260)
@@ -51,7 +49,7 @@ def _matching(pattern: str, expected: str) -> Callable[[str], str]:
 
 def _node_selector(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
     pairs = tuple(pair.strip() for text in texts for pair in text.split(","))
-    _require(f"{_LABEL_KEY}=({_LABEL_NAME})?", "a label, as in pool=web", *pairs)
+    _require(f"{LABEL_KEY}=({LABEL_NAME})?", "a label, as in pool=web", *pairs)
     labels = {"kubernetes.io/os": "linux"}
     for key, value in (pair.split("=") for pair in pairs):
         if labels.setdefault(key, value) != value:
@@ -71,7 +69,7 @@ def _port(ctx: click.Context, param: click.Parameter, port: int) -> int:
 
 
 def _startup_taint(ctx: click.Context, param: click.Parameter, key: str) -> str:
-    _require(_LABEL_KEY, "a taint's key with no value or effect, as in example.com/podpatch", key)
+    _require(LABEL_KEY, "a taint's key with no value or effect, as in example.com/podpatch", key)
     if re.match(r"node(-role|\.cloudprovider)?\.kubernetes\.io/", key):
         raise click.BadParameter(f"{key} belongs to Kubernetes, and agents would remove it. Choose a key of your own.")
     return key

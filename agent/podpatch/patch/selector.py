@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from podpatch.errors import Refusal
 
-_NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-_KEY = rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}"
+LABEL_NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+LABEL_KEY = rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{LABEL_NAME}"
 _INTEGER = r"[0-9]{1,18}"
 
 
@@ -53,15 +53,15 @@ def can_all_hold(requirements: frozenset[Requirement]) -> bool:
 
 
 def _requirement(term: str) -> Requirement:
-    if match := re.fullmatch(rf"(!?)\s*({_KEY})", term):
+    if match := re.fullmatch(rf"(!?)\s*({LABEL_KEY})", term):
         return Requirement(match[2], "absent" if match[1] else "exists")
-    if match := re.fullmatch(rf"({_KEY})\s*(==?|!=)\s*({_NAME}|)", term):
+    if match := re.fullmatch(rf"({LABEL_KEY})\s*(==?|!=)\s*({LABEL_NAME}|)", term):
         return Requirement(match[1], "notin" if match[2] == "!=" else "in", frozenset([match[3]]))
-    if match := re.fullmatch(rf"({_KEY})\s*([<>])\s*({_INTEGER})", term):
+    if match := re.fullmatch(rf"({LABEL_KEY})\s*([<>])\s*({_INTEGER})", term):
         return Requirement(match[1], match[2], frozenset([match[3]]))
-    if match := re.fullmatch(rf"({_KEY})\s+(in|notin)\s*\(([^()]*)\)", term):
+    if match := re.fullmatch(rf"({LABEL_KEY})\s+(in|notin)\s*\(([^()]*)\)", term):
         values = frozenset(value.strip() for value in match[3].split(","))
-        if all(re.fullmatch(rf"{_NAME}|", value) for value in values):
+        if all(re.fullmatch(rf"{LABEL_NAME}|", value) for value in values):
             return Requirement(match[1], match[2], values)
     raise Refusal(
         f"{term!r} in 'nodes' is not a label selector",

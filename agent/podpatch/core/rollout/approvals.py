@@ -48,7 +48,7 @@ class Approver:
         return approvals
 
     def for_revert(self, report: NodeReport, node: NodeView | None, switch: Switch) -> Approval:
-        """Needs no API server. The spread is wider, since the kubelet takes longer to start the provider's file."""
+        """Needs no API server. The spread is wider, since the kubelet may take longer to start the provider's file."""
         if not any(pod.asks == REVERT for pod in report.pods):
             return _NOT_ITS_TURN
         alone = node is not None and (node.tainted or read_switch(node.annotations) == Switch.REVERT)

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from podpatch.manifest.stamp import short_hash
 
-# In multiples of --spread. A pod that goes back to the provider's own bytes is away for some 14 s instead of 1.5.
+# In multiples of --spread. A revert with no handover (see core/pod/restore.py) costs some 15 s, and not 2.
 REVERT_WIDTH = 2
 UNINSTALL_WIDTH = 4
 
