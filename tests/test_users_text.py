@@ -58,7 +58,7 @@ def reports(world, monkeypatch):  # noqa: F811
     detail = failed_http_check()
 
     def failing(check, try_cluster_ip):
-        return world.kubelet.probe(check, try_cluster_ip)._replace(patch_checks_pass=False, detail=detail)
+        return world.kubelet.probe(check, try_cluster_ip)._replace(failed_check=check[0], detail=detail)
 
     monkeypatch.setattr(monitor, "run_check", failing)
     world.until(lambda: world.pod.healthy is False)

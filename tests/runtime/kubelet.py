@@ -14,6 +14,7 @@ NEVER_SYNCS = "--master=https://192.0.2.99"
 NO_SUCH_IMAGE = "absent"
 TOO_BIG = "64"
 NO_IPV6 = "--cluster-cidr=192.0.2.0/25"
+NO_NODE_PORTS = "--nodeport-addresses=192.0.2.0/24"
 NO_CLUSTER_IP = "--masquerade-all=false"
 
 STOP_SECONDS = 0.5
@@ -138,8 +139,7 @@ class Kubelet:
             abilities |= {SYNCS_FAMILY.format("IPv6")} if NO_IPV6 not in self.running.command else set()
             routes = try_cluster_ip and NO_CLUSTER_IP not in self.running.command and not self.api_is_away
             abilities |= {REACHES_CLUSTER_IP} if routes else set()
-        closed = [it.port for it in check if it.from_patch and it.port not in self.open_ports]
-        detail = f"no answer at port {closed[0]}" if closed and self.works else detail
-        return ProbeResult(
-            check, self.clock(), self.works, self.answers, detail, started, frozenset(abilities), not closed
-        )
+        open_ports = set() if self.works and NO_NODE_PORTS in self.running.command else self.open_ports
+        closed = next((it for it in check if it.from_patch and it.port not in open_ports), None)
+        detail = f"no answer at port {closed.port}" if closed and self.works else detail
+        return ProbeResult(check, self.clock(), self.works, self.answers, detail, started, frozenset(abilities), closed)

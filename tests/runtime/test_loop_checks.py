@@ -3,7 +3,8 @@
 import pytest
 
 from podpatch.core.cluster_view import ApprovalStatus
-from tests.runtime.kubelet import NO_CLUSTER_IP, NO_IPV6
+from podpatch.node import monitor
+from tests.runtime.kubelet import NO_CLUSTER_IP, NO_IPV6, NO_NODE_PORTS
 from tests.runtime.world import CRASH, FASTER, NO_SYNC, STOCK, TIMEOUT, TOO_BIG, container_patch, patch
 
 TWO = "--iptables-min-sync-period=2s"
@@ -59,6 +60,34 @@ def test_a_new_check_goes_through_the_canary_and_its_failure_leaves_the_good_pat
     assert (node.runs(TWO), len(node.kubelet.starts)) == (True, 2)
     node.write(STOCK)
     assert (node.settle(), node.runs(TWO)) == ("rolled-back", True)
+
+
+@pytest.mark.parametrize(
+    ("status", "health", "outcome"),
+    [
+        (ApprovalStatus.CANARY, OPEN, "broke-check"),
+        (ApprovalStatus.CANARY, CLOSED, "unhealthy"),  # it may never have worked from this node
+        (ApprovalStatus.APPROVED, OPEN, "unhealthy"),
+    ],
+)
+def test_only_a_check_that_the_canary_saw_pass_before_the_change_is_conclusive(node, status, health, outcome):
+    node.grant(status, patch("flags: {{{}: '{}'}}".format(*NO_NODE_PORTS[2:].split("=")), health=health))
+    assert (node.pod.state, node.pod.outcome, node.kubelet.works) == ("rolled-back", outcome, True)
+
+
+def test_a_node_that_waits_for_the_canary_does_not_run_the_changes_checks(node, monkeypatch):
+    probed = []
+
+    def probe(check, try_cluster_ip):
+        probed.extend(it for it in check if it.from_patch)
+        return node.kubelet.probe(check, try_cluster_ip)
+
+    monkeypatch.setattr(monitor, "run_check", probe)
+    node.approve(ApprovalStatus.WAIT, patch(FLAGS, health=OPEN))
+    node.run(10)
+    assert (node.pod.state, probed) == ("waiting", [])
+    node.grant(ApprovalStatus.CANARY)
+    assert (node.pod.state, {it.port for it in probed}) == ("patched", {30080})
 
 
 def test_a_new_node_whose_check_fails_still_gets_the_same_flags_without_that_check(node):

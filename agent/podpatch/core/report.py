@@ -46,6 +46,7 @@ class Outcome(StrEnum):
     PASSED = "passed"
     CRASHED = "crashed"
     UNHEALTHY = "unhealthy"  # it did not pass its check in time
+    BROKE_CHECK = "broke-check"  # the same, and that check had passed on the old pod
     NOT_STARTED = "not-started"  # the kubelet refused it, or was stuck
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from uuid import uuid4
 
-from podpatch.core.pod.checks import REACHES_CLUSTER_IP, Check, ProbeResult
+from podpatch.core.pod.checks import REACHES_CLUSTER_IP, Check, ProbeResult, patch_target
 from podpatch.core.pod.ids import Uid
 from podpatch.core.pod.listing import ManifestFile
 from podpatch.core.pod.observed import LogTail, Observed
@@ -66,22 +66,22 @@ class Monitor:
             unhealthy_since=self._unhealthy_since,
         )
 
-    def probe(self, check: Check, attempt: Attempt | None, every: float) -> None:
+    def probe(self, check: Check, attempt: Attempt | None, upcoming: tuple[str, ...], every: float) -> None:
         """Starts the check if it is due. The loop is woken if the result differs from the last."""
         last = self._result
-        due = last is None or last.check != check or boot.uptime() >= last.at + every
+        due = (
+            last is None or (last.check, tuple(last.upcoming)) != (check, upcoming) or boot.uptime() >= last.at + every
+        )
         if due and not self._probing:
             self._probing = True
-            threading.Thread(target=self._run, args=(check, attempt), name="probe", daemon=True).start()
+            threading.Thread(target=self._run, args=(check, attempt, upcoming), name="probe", daemon=True).start()
 
-    def _run(self, check: Check, attempt: Attempt | None) -> None:
+    def _run(self, check: Check, attempt: Attempt | None, upcoming: tuple[str, ...]) -> None:
         last = self._result
         # An idle node connects to the ClusterIP only until that has worked once, to spare the API server.
         needed = REACHES_CLUSTER_IP in attempt.baseline if attempt else REACHES_CLUSTER_IP not in self._baseline
-        try:
-            result = run_check(check, try_cluster_ip=needed)
-        except Exception as error:
-            result = ProbeResult(check, boot.uptime(), False, False, f"podpatch could not run the check: {error!r}")
+        result = _run_safely(check, try_cluster_ip=needed)
+        result = result._replace(upcoming={url: _run_safely((patch_target(url),)).passes for url in upcoming})
         if attempt is None:
             kept = self._baseline & {REACHES_CLUSTER_IP} if result.works and result.abilities else self._baseline
             self._baseline = kept | result.abilities
@@ -100,3 +100,10 @@ class Monitor:
             return misses
         self._last_miss = result.at
         return misses + 1
+
+
+def _run_safely(check: Check, *, try_cluster_ip: bool = False) -> ProbeResult:
+    try:
+        return run_check(check, try_cluster_ip=try_cluster_ip)
+    except Exception as error:
+        return ProbeResult(check, boot.uptime(), False, False, f"podpatch could not run the check: {error!r}")

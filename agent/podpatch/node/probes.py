@@ -43,7 +43,7 @@ def run_check(check: Check, *, try_cluster_ip: bool = False) -> ProbeResult:
     for target in (it for it in check if it.from_patch):
         answer = _ask_patch_check(target)
         if not answer.works:
-            return result._replace(patch_checks_pass=False, detail=answer.detail)
+            return result._replace(failed_check=target, detail=answer.detail)
         proofs.append(answer.detail)
     return result._replace(detail="; ".join(proofs) or worst.detail)
 

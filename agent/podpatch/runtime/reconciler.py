@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from podpatch.core.pod import base
 from podpatch.core.pod.actions import Action
 from podpatch.core.pod.blocker import Blocker
-from podpatch.core.pod.checks import check_in_force
+from podpatch.core.pod.checks import check_in_force, upcoming_checks
 from podpatch.core.pod.control_plane import is_one_node_at_a_time, outage_warning
 from podpatch.core.pod.decide import after_internal_error, next_action
 from podpatch.core.pod.desired import NodeConfig, desired_for
@@ -107,7 +107,8 @@ class PodReconciler:
         self.pause = UNSETTLED if failure else _pause_after(action, observed, report)
         if config.verify:
             attempt = action.state.attempt if action.state else None
-            self._monitor.probe(check, attempt or state.attempt, every=max(0.1, self.pause * 0.9))
+            upcoming = upcoming_checks(action.state or state, desired)
+            self._monitor.probe(check, attempt or state.attempt, upcoming, every=max(0.1, self.pause * 0.9))
         return _blocked_by(failure, report)
 
     def _note_outage(self, action: Action, observed: Observed) -> None:

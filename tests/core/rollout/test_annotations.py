@@ -122,6 +122,7 @@ def test_oldest_verdicts_make_room():
         ("rolling-back", "in-progress"),
         ("passed", "passed"),
         ("crashed", "failed"),
+        ("broke-check", "failed"),
         ("not-recovered", "failed"),
         ("unhealthy", "untried"),
         ("lost trying", "in-progress"),

@@ -88,7 +88,7 @@ def test_share_is_fixed_by_the_name():
     assert share("node-1") == pytest.approx(0.2937858)
 
 
-@pytest.mark.parametrize(("effect", "tries"), [(Outcome.CRASHED, 1), (Outcome.UNHEALTHY, 2)])
+@pytest.mark.parametrize(("effect", "tries"), [(Outcome.CRASHED, 1), (Outcome.BROKE_CHECK, 1), (Outcome.UNHEALTHY, 2)])
 def test_failure_stops_every_untried_change_of_the_rollout(effect, tries):
     fleet = Fleet(30, always(effect), key=lambda index: f"pool-{index % 5}").run()
     assert (len(fleet.starts), fleet.states[State.HELD], fleet.state.halted) == (tries, 30 - tries, True)

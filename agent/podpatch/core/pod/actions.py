@@ -187,12 +187,18 @@ def _attempt(restart: Restart, purpose: Purpose, previous: bytes) -> Attempt:
         timeout=health.timeout,
         soak=soak,
         checks=candidate.checks,
+        passed_before=_checks_passed_before(restart) if purpose is Purpose.CHANGE else (),
         failure_threshold=health.failure_threshold,
         baseline=observed.baseline | (state.attempt.baseline if state.attempt else frozenset()),
         worked_before=worked_before,
         passed_elsewhere=status is ApprovalStatus.APPROVED and not observed.has_passed(candidate),
         unhealthy_before=trusted and bool(problem) and not observed.file_is_unverified,
     )
+
+
+def _checks_passed_before(restart: Restart) -> tuple[str, ...]:
+    probe = restart.observed.probe
+    return tuple(url for url in restart.candidate.checks if probe and probe.upcoming.get(url))
 
 
 def _without_handover(restart: Restart, purpose: Purpose, previous: bytes) -> Checking:

@@ -1,8 +1,10 @@
 """What to probe to tell that a pod works: the built-in check of its program, and the checks that its patches add."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, cast
 
+from podpatch.core.cluster_view import ApprovalStatus
 from podpatch.core.pod.changes import parse
 from podpatch.core.pod.desired import Desired
 from podpatch.core.pod.listing import ManifestFile
@@ -44,12 +46,13 @@ class ProbeResult(NamedTuple):
     detail: str  # what it proves, or what is wrong
     process_started: float | None = None  # as kube-proxy reports it
     abilities: frozenset[str] = frozenset()
-    patch_checks_pass: bool = True
+    failed_check: ProbeTarget | None = None  # the first of the patches' checks that did
     misses: int = 0  # in a row
+    upcoming: Mapping[str, bool] = {}  # whether each of upcoming_checks() passes already
 
     @property
     def passes(self) -> bool:
-        return self.works and self.patch_checks_pass
+        return self.works and self.failed_check is None
 
 
 def check_in_force(file: ManifestFile, state: PodState, desired: Desired) -> Check:
@@ -66,6 +69,15 @@ def check_in_force(file: ManifestFile, state: PodState, desired: Desired) -> Che
     return check_for(file.manifest, checks, optional)
 
 
+def upcoming_checks(state: PodState, desired: Desired) -> tuple[str, ...]:
+    """Those of a change that this node is about to try as the canary."""
+    for candidate in desired.candidates if state.attempt is None else ():
+        approval = desired.config.approval_of(candidate)
+        if approval and approval.status is ApprovalStatus.CANARY:
+            return candidate.checks
+    return ()
+
+
 @lru_cache(maxsize=8)
 def check_for(manifest: Manifest, checks: tuple[str, ...] = (), sync_is_optional: bool = False) -> Check:
     spec = manifest.pod["spec"]
@@ -77,7 +89,7 @@ def check_for(manifest: Manifest, checks: tuple[str, ...] = (), sync_is_optional
         # Off the host's network only the kubelet knows a pod's address.
         elif spec.get("hostNetwork") and (target := _first_probe(container)):
             built_in.append(target)
-    return (*built_in, *map(_patch_target, checks))
+    return (*built_in, *map(patch_target, checks))
 
 
 @lru_cache(maxsize=2)
@@ -104,7 +116,7 @@ def _metrics_address(container: dict[str, Any]) -> MetricsAddress | None:
     return profile.sync_metrics({})._replace(certain=False) if flags is None else profile.sync_metrics(flags)
 
 
-def _patch_target(url: str) -> ProbeTarget:
+def patch_target(url: str) -> ProbeTarget:
     scheme, host, port, path = parse_check(url, allow_link_local=True)
     return ProbeTarget(cast(Protocol, scheme), host, port, path, from_patch=True)
 

@@ -36,6 +36,7 @@ class Attempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     timeout: float
     soak: float
     checks: tuple[str, ...] = ()  # the patches' own
+    passed_before: tuple[str, ...] = ()  # those of them that the canary saw pass on the old pod
     failure_threshold: int = 3
     baseline: frozenset[str] = frozenset()  # what the old instance could do, so the new one must too
     logged_before: float | None = None  # for a uid that was used before: a later log is the new instance's

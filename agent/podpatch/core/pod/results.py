@@ -36,7 +36,8 @@ def record_failure(state: PodState, attempt: Attempt, result: Failed | Inconclus
     inconclusive = isinstance(result, Inconclusive)
     # New checks on a running pod say nothing against that pod. Nor does a missed check against other checks.
     only_new_checks = attempt.purpose is Purpose.CONFIRM and bool(attempt.change) and not attempt.worked_before
-    may_be_the_checks = only_new_checks or (bool(attempt.change) and failed.outcome is Outcome.UNHEALTHY)
+    missed_a_check = failed.outcome in (Outcome.UNHEALTHY, Outcome.BROKE_CHECK)
+    may_be_the_checks = only_new_checks or (bool(attempt.change) and missed_a_check)
     failure = Failure(
         key=attempt.key,
         revision=Revision("") if may_be_the_checks else attempt.revision,

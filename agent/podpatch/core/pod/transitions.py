@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from podpatch.core.pod import restore
 from podpatch.core.pod.changes import parse
-from podpatch.core.pod.checks import ProbeResult, check_for
+from podpatch.core.pod.checks import ProbeResult, check_for, patch_target
 from podpatch.core.pod.control_plane import is_one_node_at_a_time
 from podpatch.core.pod.observed import Observed, PodInstance
 from podpatch.core.pod.phases import (
@@ -112,7 +112,7 @@ def _while_checking(phase: Checking, observed: Observed, instance: PodInstance |
         why = "the kubelet may be unable to pull its image or to mount a volume"
         return Failed(Outcome.UNHEALTHY, f"its containers did not start within {attempt.timeout:g}s: {why}")
     detail = "its check hangs" if not probe else "only the old instance answers" if probe.passes else probe.detail
-    return Failed(Outcome.UNHEALTHY, f"the pod did not work within {attempt.timeout:g}s: {detail}")
+    return Failed(_outcome_of(probe, attempt), f"the pod did not work within {attempt.timeout:g}s: {detail}")
 
 
 def _while_soaking(phase: Soaking, observed: Observed, instance: PodInstance | None) -> ActivePhase | FinalPhase:
@@ -124,11 +124,17 @@ def _while_soaking(phase: Soaking, observed: Observed, instance: PodInstance | N
     if probe and not probe.passes and restore.is_handover(phase.attempt):
         return Checking(phase.attempt, phase.attempt.began or phase.since)  # the kubelet may have derived another uid
     if probe and probe.misses >= phase.attempt.failure_threshold:
-        return Failed(Outcome.UNHEALTHY, f"the pod worked, then failed {probe.misses} checks in a row: {probe.detail}")
+        reason = f"the pod worked, then failed {probe.misses} checks in a row: {probe.detail}"
+        return Failed(_outcome_of(probe, phase.attempt), reason)
     # A probe that keeps missing reaches the threshold by itself, however high that is.
     if _is_overdue(phase, observed) and not (probe and probe.at > observed.now - OVERDUE_SECONDS):
         return Failed(Outcome.UNHEALTHY, "the pod worked, but then its check hung")
     return phase
+
+
+def _outcome_of(probe: ProbeResult | None, attempt: Attempt) -> Outcome:
+    passed_before = probe and any(patch_target(url) == probe.failed_check for url in attempt.passed_before)
+    return Outcome.BROKE_CHECK if passed_before else Outcome.UNHEALTHY
 
 
 def _attribute(failed: Failed, attempt: Attempt, observed: Observed, api_reachable: bool | None) -> FinalPhase:

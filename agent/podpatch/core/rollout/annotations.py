@@ -155,10 +155,15 @@ class AttemptResult(StrEnum):
     PASSED = "passed"
     CRASHED = "crashed"
     UNHEALTHY = "unhealthy"
+    BROKE_CHECK = "broke-check"
     NOT_STARTED = "not-started"
     NOT_RECOVERED = "not-recovered"  # the rollback is unhealthy too
     LOST = "lost"  # the node stopped renewing its attempt
     FAILED_BAKE = "failed-bake"  # it had passed on this node, and then failed its checks
+
+
+# One of these on a canary halts the rollout. Any other failure may be that node's own, so a second node tries.
+_CONCLUSIVE = (AttemptResult.CRASHED, AttemptResult.BROKE_CHECK, AttemptResult.NOT_RECOVERED)
 
 
 class CanaryAttempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -200,7 +205,7 @@ class Verdict(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def failures(self) -> tuple[CanaryAttempt, ...]:
-        """Those that count. A pass cancels one failure before it, unless that was a crash or had no recovery."""
+        """Those that count. A pass cancels one failure before it, unless that was conclusive."""
         since_pass = self.attempts[len(self._canary_attempts) :]
         counted = since_pass if since_pass and not self._failed_as_canary else self._canary_attempts
         return tuple(attempt for attempt in counted if attempt.failed)
@@ -220,7 +225,7 @@ class Verdict(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def _failed_as_canary(self) -> bool:
         failed = [attempt.result for attempt in self._canary_attempts if attempt.failed]
-        return len(failed) >= 2 or AttemptResult.CRASHED in failed or AttemptResult.NOT_RECOVERED in failed
+        return len(failed) >= 2 or any(it in _CONCLUSIVE for it in failed)
 
     @property
     def _failed_on_control_plane(self) -> bool:

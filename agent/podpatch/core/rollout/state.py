@@ -18,6 +18,7 @@ from podpatch.core.terminal import one_line
 _HOW_IT_FAILED: dict[str, str] = {
     AttemptResult.CRASHED: "crashed {pod} on {node}",
     AttemptResult.UNHEALTHY: "made {pod} fail its check on {node}",
+    AttemptResult.BROKE_CHECK: "made {pod} fail a check that had passed on {node}",
     AttemptResult.NOT_STARTED: "kept {pod} from starting on {node}",
     AttemptResult.NOT_RECOVERED: "broke {pod} on {node}, which has not recovered",
     AttemptResult.LOST: "was tried on {node}, which then stopped answering",
