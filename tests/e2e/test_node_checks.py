@@ -96,13 +96,13 @@ def test_one_missed_probe_late_in_a_long_soak_does_not_fail_a_good_change(node):
 
 
 def test_patches_that_passed_are_applied_to_an_upgrade_that_is_broken_without_them(cluster, node):
-    cure = patch(flags={"master": f"{cluster.server}/"}, timeout="10s")
-    node.apply(cure)
+    fix = patch(flags={"master": f"{cluster.server}/"}, timeout="10s")
+    node.apply(fix)
     upgrade = node.stock.decode().replace(cluster.images.kube_proxy, tag_kube_proxy(cluster, node, "v1.34.99"))
     node.manifest.write_text(upgrade.replace(cluster.server, "https://127.0.0.1:1"))
     eventually(lambda: not node.kube_proxy.synced(), "the old instance to stop")
 
-    assert "kube-proxy: patched" in node.apply(cure).stdout
+    assert "kube-proxy: patched" in node.apply(fix).stdout
     assert node.kube_proxy.synced()
 
 
@@ -147,7 +147,7 @@ def test_a_hung_api_server_is_no_verdict_on_a_passed_change_or_a_repair(cluster)
     with cluster.api_server_hung():
         repairing.manifest.write_bytes(repairing.stock)
         eventually(lambda: "=3s" in repairing.manifest.read_text(), "the repair")
-        throughout(50, lambda: all("min-sync-period=10s" not in it.manifest.read_text() for it in nodes))
+        throughout(50, lambda: all("iptables-min-sync-period=3s" in it.manifest.read_text() for it in nodes))
 
     cluster.podpatch("status", "--wait=3m", timeout=200)
     eventually(lambda: all(it.state() == "patched" and it.kube_proxy.works_with("3s") for it in nodes))
