@@ -4,14 +4,22 @@ import json
 
 from tests.e2e.harness.agent import patch, sync_every
 from tests.e2e.harness.node import MANIFESTS
+from tests.e2e.harness.shell import eventually
 
 
 def test_the_daemonset_leaves_what_apply_did_and_apply_works_beside_it(cluster, node):
-    container = {"name": "etcd", "image": cluster.images.busybox, "command": ["sleep", "3600"]}
+    # To podpatch this is a healthy etcd of one member.
+    container = {
+        "name": "etcd",
+        "image": cluster.images.busybox,
+        "command": ["sh", "-c", "cd /tmp; echo etcd_server_has_leader 1 > metrics; exec httpd -f -p 127.0.0.1:2381"],
+        "env": [{"name": "ETCD_LISTEN_METRICS_URLS", "value": "http://127.0.0.1:2381"}],
+    }
     spec = {"hostNetwork": True, "terminationGracePeriodSeconds": 0, "containers": [container]}
     stock = json.dumps({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "etcd"}, "spec": spec})
     node.write(f"{MANIFESTS}/etcd.json", stock)
     manifest = node.path(f"{MANIFESTS}/etcd.json")
+    eventually(lambda: node.get("http://127.0.0.1:2381/metrics"))
 
     def labelled(value):
         return patch("etcd", merge={"metadata": {"labels": {"by": value}}})
