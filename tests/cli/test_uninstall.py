@@ -64,6 +64,20 @@ def test_uninstall_waits_for_the_nodes_and_leaves_only_what_is_not_ours(fleet):
     assert "nothing of it is left" in fleet.podpatch("uninstall").stdout
 
 
+def test_only_the_mirror_pods_of_reverted_pods_are_recreated(fleet):
+    pods, nudged = "/api/v1/namespaces/kube-system/pods", {"kubernetes.io/config.mirror": "x", "podpatch/nudge": "t1"}
+    annotations = {
+        "reverted": nudged,
+        "patched-by-apply": nudged | {"podpatch/revision": "x"},
+        "never-patched": {"kubernetes.io/config.mirror": "x"},
+        "not-a-mirror": {"podpatch/nudge": "t1"},
+    }
+    for name, it in annotations.items():
+        fleet.put(f"{pods}/{name}", {"metadata": {"annotations": it}})
+    assert fleet.podpatch("uninstall", "--yes").exit_code == 0
+    assert [name for name in annotations if f"{pods}/{name}" not in fleet.objects] == ["reverted"]
+
+
 @pytest.mark.parametrize("answer", ["n\n", ""])
 def test_without_a_yes_nothing_changes(fleet, answer):
     result = fleet.podpatch("uninstall", input=answer)

@@ -4,13 +4,21 @@ from collections.abc import Collection
 
 from podpatch.cluster.operator.description import NODE_EVENTS
 from podpatch.cluster.operator.fleet import AGENTS, read_agents
+from podpatch.cluster.operator.mirror_pods import MIRROR_ANNOTATION, SYSTEM_PODS
 from podpatch.cluster.operator.polling import poll
 from podpatch.cluster.operator.switches import annotate_node, on_each, remove_taint
 from podpatch.cluster.transport.api import DAEMONSET, LEASE, LEASES, NODES, PODS, Api, Query, node_path
 from podpatch.cluster.transport.errors import NotFound
-from podpatch.cluster.transport.objects import Node
+from podpatch.cluster.transport.objects import Node, Pod
 from podpatch.errors import Refusal
-from podpatch.names import CONDITION, CONTROL_PLANE_LEASE, NAME, REPORT_ANNOTATION
+from podpatch.names import (
+    CONDITION,
+    CONTROL_PLANE_LEASE,
+    NAME,
+    NUDGE_ANNOTATION,
+    REPORT_ANNOTATION,
+    REVISION_ANNOTATION,
+)
 
 NAMESPACE = f"/api/v1/namespaces/{NAME}"
 NAMESPACE_SECONDS = 120
@@ -74,6 +82,14 @@ def clean_nodes(api: Api, unreverted: Collection[str], taint: str) -> dict[str, 
     return {name: str(error) for name, error in on_each(nodes, clean) if error}
 
 
+def recreate_mirror_pods(api: Api) -> None:
+    """A reverted pod's mirror keeps the handover's annotation. The kubelet makes a new one, and restarts nothing."""
+    pods = (pod.metadata for pod in api.list(SYSTEM_PODS, Pod))
+    nudged = (it for it in pods if it.annotations.keys() >= {MIRROR_ANNOTATION, NUDGE_ANNOTATION})
+    reverted = [it.name for it in nudged if REVISION_ANNOTATION not in it.annotations]
+    _delete_each(api, SYSTEM_PODS, reverted, gracePeriodSeconds=0)
+
+
 def delete_objects(api: Api) -> bool:
     """Whether they were seen to go. A namespace that podpatch did not make stays, with whatever else is in it."""
     ours = _owns_namespace(api)
@@ -95,11 +111,15 @@ def is_namespace_terminating(api: Api) -> bool:
 
 
 def _delete_all(api: Api, collection: str, selector: Query, **options: object) -> None:
-    """One by one, since a single request for thousands would outlast any time limit."""
     try:
         names = [it["metadata"]["name"] for it in api.list(collection, query=selector)]
     except NotFound:  # the cluster has no such kind
         return
+    _delete_each(api, collection, names, **options)
+
+
+def _delete_each(api: Api, collection: str, names: Collection[str], **options: object) -> None:
+    """One by one, since a single request for thousands would outlast any time limit."""
     for _, outcome in on_each(names, lambda name: api.delete(f"{collection}/{name}", query=options)):
         if isinstance(outcome, Refusal):
             raise outcome

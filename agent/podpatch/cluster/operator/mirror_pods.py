@@ -8,8 +8,9 @@ from podpatch.manifest.pod import read_manifest
 from podpatch.manifest.splice import rewrite
 from podpatch.patch.target import static_name
 
-_PODS = "/api/v1/namespaces/kube-system/pods"
+SYSTEM_PODS = "/api/v1/namespaces/kube-system/pods"
 _KUBELET_ANNOTATIONS = "kubernetes.io/config."
+MIRROR_ANNOTATION = f"{_KUBELET_ANNOTATIONS}mirror"
 # The YAML writer edits a file that exists, and takes its style from it.
 _TEMPLATE = b"apiVersion: v1\nkind: Pod\nmetadata:\n  name: x\nspec:\n  containers:\n  - name: x\n"
 
@@ -18,8 +19,8 @@ def mirror_manifests(api: Api, node: str = "") -> Iterator[tuple[str, str, bytes
     """The node's name, the pod's name and the manifest of each static pod in kube-system, on one node or on all."""
     template = read_manifest(_TEMPLATE, "mirror pod")
     written: dict[str, bytes] = {}  # most nodes have the same pods, and YAML is slow to write
-    for mirror in api.list(_PODS, query={"fieldSelector": f"spec.nodeName={node}"} if node else None):
-        if f"{_KUBELET_ANNOTATIONS}mirror" in mirror["metadata"].get("annotations", {}):
+    for mirror in api.list(SYSTEM_PODS, query={"fieldSelector": f"spec.nodeName={node}"} if node else None):
+        if MIRROR_ANNOTATION in mirror["metadata"].get("annotations", {}):
             pod = _static_pod(mirror)
             if repr(pod) not in written:
                 written[repr(pod)] = rewrite(template, pod).data

@@ -75,6 +75,7 @@ class Uninstall:
         unreverted = {node: error for node, error in errors.items() if error}
 
         say("Removing podpatch's annotations and objects.")
+        leftovers.recreate_mirror_pods(self._api)
         uncleaned = leftovers.clean_nodes(self._api, unreverted, self.taint)
         return Leftovers(unreverted, uncleaned, namespace=not leftovers.delete_objects(self._api))
 
