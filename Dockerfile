@@ -2,13 +2,13 @@
 ARG BASE=python:3.13-slim
 FROM ${BASE}
 
-# Wheels only, so that neither amd64 nor arm64 needs a compiler.
+# Wheels only, so that neither amd64 nor arm64 needs a compiler. The lock is complete, so pip resolves nothing.
 # no_debug_ranges saves memory, and costs only the ^^^ markers in a traceback.
 COPY requirements/runtime.txt /opt/podpatch/requirements.txt
 RUN export PYTHONDONTWRITEBYTECODE=1 \
  && python3 -m venv --without-pip /opt/podpatch \
  && python3 -m pip --python /opt/podpatch/bin/python install --quiet --no-cache-dir --no-compile \
-      --require-hashes --only-binary :all: --requirement /opt/podpatch/requirements.txt \
+      --require-hashes --no-deps --only-binary :all: --requirement /opt/podpatch/requirements.txt \
  && /opt/podpatch/bin/python -m compileall -q --invalidation-mode unchecked-hash /opt/podpatch/lib \
  && echo /opt/podpatch/src > "$(echo /opt/podpatch/lib/python3*/site-packages)/podpatch.pth" \
  && printf '#!/opt/podpatch/bin/python -IXno_debug_ranges\nfrom podpatch.cli import main\nmain()\n' > /usr/local/bin/podpatch \

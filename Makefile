@@ -56,10 +56,10 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/runtime-installed: pyproject.toml requirements/build.txt requirements/runtime.txt | $(BIN)/pip
-	$(INSTALL) --require-hashes -r requirements/build.txt -r requirements/runtime.txt
+	$(INSTALL) --require-hashes --no-deps -r requirements/build.txt -r requirements/runtime.txt
 	$(INSTALL) --no-deps --no-build-isolation --editable .
 	@touch $@
 
 .venv/dev-installed: .venv/runtime-installed requirements/dev.txt
-	$(INSTALL) --require-hashes -r requirements/dev.txt
+	$(INSTALL) --require-hashes --no-deps -r requirements/dev.txt
 	@touch $@

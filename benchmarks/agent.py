@@ -33,7 +33,8 @@ def runtime_python(folder):
     """An environment like the image's. With rich at hand, as in the developers', structlog would load it."""
     run(sys.executable, "-m", "venv", folder)
     python = folder / "bin/python"
-    run(python, "-m", "pip", "install", "--quiet", "-r", REPOSITORY / "requirements/runtime.txt", timeout=900)
+    locked = REPOSITORY / "requirements/runtime.txt"
+    run(python, "-m", "pip", "install", "--quiet", "--no-deps", "-r", locked, timeout=900)
     (next(folder.glob("lib/*/site-packages")) / "podpatch.pth").write_text(str(REPOSITORY / "agent"))
     return python
 

@@ -140,6 +140,7 @@ def _build_agent(context):
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_bytes(data)
         _buildah("build", "--layers", "--isolation=chroot", f"--build-arg=BASE={PYTHON}", f"--tag={AGENT}", folder)
+    _buildah("rm", "--all")  # a failed build leaves a container, and its image could not be pruned
     _buildah("rmi", "--prune")
     return [AGENT]
 

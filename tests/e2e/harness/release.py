@@ -22,6 +22,9 @@ def image_archive():
         if not archive.exists():
             run("git", "-C", REPOSITORY, "archive", f"--output={folder}/source.tar", COMMIT)
             run("tar", "--extract", "--file=source.tar", cwd=folder)
+            # The lock is complete. Left to resolve it, the base image's pip takes the newest of a package with extras.
+            dockerfile = Path(folder, "Dockerfile")
+            dockerfile.write_text(dockerfile.read_text().replace("--require-hashes", "--require-hashes --no-deps"))
             base = f"--build-arg=BASE={images.PYTHON}"
             images._buildah("build", "--layers", "--isolation=chroot", base, f"--tag={IMAGE}", folder)
             images._buildah("push", "--quiet", IMAGE, f"docker-archive:{folder}/image.tar:{IMAGE}")
