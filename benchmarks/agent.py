@@ -84,6 +84,7 @@ def in_cluster(cluster, node):
     time.sleep(IDLE_SECONDS)
     result = mebibytes(pid), (cpu_seconds(pid) - before) / IDLE_SECONDS * 1000
     cluster.kubectl("-n", "podpatch", "delete", "daemonset", "podpatch", "--cascade=foreground")
+    cluster.remove_node(node)
     return result
 
 
@@ -99,8 +100,8 @@ def main():
     with TemporaryDirectory() as folder:
         python = runtime_python(Path(folder))
         with running_cluster(tools) as cluster, cluster.network():
-            node = cluster.add_node()
-            cluster_memory, idle = in_cluster(cluster, node)
+            cluster_memory, idle = in_cluster(cluster, cluster.add_node())
+            node = cluster.add_node()  # the first one's kube-proxy belongs to the DaemonSet
             libraries = node.start("libraries", python, "-c", LIBRARIES)
             eventually(lambda: "ready" in libraries.output())
             floor = mebibytes(libraries.pid)

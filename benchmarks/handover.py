@@ -24,6 +24,8 @@ OVERWRITE_SECONDS = 15
 PATIENCE = 150
 # Before each write. The kubelet is busy with a pod for its first two seconds, and lets it run on until then.
 REST = 2
+# By then the kubelet has stopped a pod whose manifest it saw change.
+KUBELET_REACTS = 4
 
 _chance = random.Random(1)
 
@@ -115,6 +117,15 @@ def changes(tool):
     return gaps
 
 
+def repaired(node, deadline):
+    """The seconds without kube-proxy after one drift: 0 if the repair came before the kubelet read the file."""
+    with node.kube_proxy.outages() as outages:
+        node.manifest.write_bytes(node.stock)
+        time.sleep(KUBELET_REACTS)
+        eventually(lambda: node.kube_proxy.works_with("2s"), timeout=max(1, deadline - time.monotonic()), every=0.05)
+    return sum(outages.lengths)
+
+
 def repairs(tool):
     """The seconds of each, and whether the last one ended before the patience did."""
     node, gaps = tool.node, []
@@ -127,12 +138,11 @@ def repairs(tool):
         tool.rest()
         began = time.monotonic()
         try:
-            repair = replaced(node, "2s", lambda: node.manifest.write_bytes(node.stock), deadline - began)
+            gaps.append(repaired(node, deadline))
         except AssertionError:
             if time.monotonic() < deadline or node.kube_proxy.synced():
                 raise
             return [*gaps, deadline - began], False
-        gaps.append(repair.without_kube_proxy)
     return gaps, True
 
 

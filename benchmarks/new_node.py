@@ -1,4 +1,4 @@
-"""How soon a new node runs a patched kube-proxy, with podpatch and its gate, and with a DaemonSet that runs `sed`.
+"""How soon a new node runs a patched kube-proxy, with podpatch and with a DaemonSet that runs `sed`.
 
 Real kubelets, default timings, images already on the node, and a change that has passed its canary.
 Run as root: python -m benchmarks.new_node
@@ -79,8 +79,8 @@ def main():
 
     print(f"| seconds on a new node, median (range) of {RUNS} | podpatch | `sed` DaemonSet |")
     print("|---|---|---|")
-    gate = summary(ours, "stock ready", "open")
-    print(f"| from the stock kube-proxy's being ready until the gate opens | {gate} | no gate |")
+    tainted = summary(ours, "stock ready", "open")
+    print(f"| from the stock kube-proxy's being ready until the startup taint is gone | {tainted} | no taint |")
     for title, start in [
         ("from registration until kube-proxy runs patched", "registered"),
         ("open to workloads before that", "open"),
