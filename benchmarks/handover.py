@@ -19,7 +19,7 @@ from tests.e2e.harness.shell import eventually
 from tests.e2e.harness.tools import Tools
 
 CHANGES, REPAIRS, REVERTS, OUR_ROLLBACKS, SED_ROLLBACKS, BACK_TO_BACK = 7, 5, 5, 15, 5, 10
-OVERWRITE_SECONDS = 15
+OVERWRITE_SECONDS = 60
 # sed's repairs count as crashes, and the kubelet's back-off doubles with each. That series is cut off here.
 PATIENCE = 150
 # Before each write. The kubelet is busy with a pod for its first two seconds, and lets it run on until then.
@@ -117,6 +117,13 @@ def changes(tool):
     return gaps
 
 
+def patch_and_guard(tool):
+    tool.rest()
+    if not tool.node.kube_proxy.works_with("2s"):
+        replaced(tool.node, "2s", lambda: tool.change("2s"))
+    tool.guard()
+
+
 def repaired(node, deadline):
     """The seconds without kube-proxy after one drift: 0 if the repair came before the kubelet read the file."""
     with node.kube_proxy.outages() as outages:
@@ -129,10 +136,7 @@ def repaired(node, deadline):
 def repairs(tool):
     """The seconds of each, and whether the last one ended before the patience did."""
     node, gaps = tool.node, []
-    if not node.kube_proxy.works_with("2s"):
-        tool.rest()
-        replaced(node, "2s", lambda: tool.change("2s"))
-    tool.guard()
+    patch_and_guard(tool)
     deadline = time.monotonic() + PATIENCE
     for _ in range(REPAIRS):
         tool.rest()
@@ -169,32 +173,37 @@ def reverts(tool):
 def overwritten(tool):
     """The seconds without kube-proxy, in all, while another writer puts the provider's file back every second."""
     node = tool.node
-    tool.rest()
-    replaced(node, "2s", lambda: tool.change("2s"))
+    patch_and_guard(tool)
     tool.rest()
     with node.kube_proxy.outages() as outages:
         for _ in range(OVERWRITE_SECONDS):
             node.manifest.write_bytes(node.stock)
             time.sleep(1)
-        eventually(lambda: node.kube_proxy.works_with("10s"))
     return sum(outages.lengths)
+
+
+def on_a_new_node(cluster, measure):
+    """The kubelet counts each start of the provider's pod towards its back-off, which one series would pass on."""
+    node = cluster.add_node()
+    result = measure(Podpatch(node))
+    cluster.remove_node(node)
+    return result
 
 
 def main():
     ours = (changes, repairs, partial(rollbacks, attempts=range(OUR_ROLLBACKS)))
-    seds = (changes, repairs, partial(rollbacks, attempts=range(SED_ROLLBACKS)), reverts)
+    seds = (changes, repairs, partial(rollbacks, attempts=range(SED_ROLLBACKS)), reverts, overwritten)
     tools = Tools()
     with running_cluster(tools) as cluster, ThreadPoolExecutor() as pool:
         podpatch = Podpatch(cluster.add_node())
         our_changes, (our_repairs, all_ours), our_rollbacks = (measure(podpatch) for measure in ours)
         back_to_back = rollbacks(podpatch, range(OUR_ROLLBACKS, OUR_ROLLBACKS + BACK_TO_BACK), rested=False)
         cluster.remove_node(podpatch.node)
-        podpatch = Podpatch(cluster.add_node())
-        our_reverts, while_overwritten = reverts(podpatch), overwritten(podpatch)
-        cluster.remove_node(podpatch.node)
+        our_reverts, our_overwritten = on_a_new_node(cluster, reverts), on_a_new_node(cluster, overwritten)
         nodes = cluster.add_nodes(len(seds))
         running = [pool.submit(measure, Sed(node)) for measure, node in zip(seds, nodes, strict=True)]
-        sed_changes, (sed_repairs, all_seds), sed_rollbacks, sed_reverts = (it.result() for it in running)
+        sed_results = [it.result() for it in running]
+    sed_changes, (sed_repairs, all_seds), sed_rollbacks, sed_reverts, sed_overwritten = sed_results
     assert all_ours, f"podpatch's repairs did not end: {our_repairs}"
 
     print(f"| seconds without kube-proxy, Kubernetes {tools.version} | podpatch | `sed -i` | ratio |")
@@ -204,7 +213,7 @@ def main():
     row(f"{REPAIRS} repairs in a row, in all", sum(our_repairs), sum(sed_repairs), cut_off=not all_seds)
     row(f"back to the provider's exact bytes, median of {REVERTS}", median(our_reverts), median(sed_reverts))
     row(f"the same, longest of {REVERTS}", max(our_reverts), max(sed_reverts))
-    print(f"| another writer restores the file every second for {OVERWRITE_SECONDS} s | {while_overwritten:.1f} | | |")
+    row(f"another writer restores the file every second for {OVERWRITE_SECONDS} s", our_overwritten, sed_overwritten)
     what = "from a crashing change until the good pod works"
     our_totals, sed_totals = ([it.in_all for it in series] for series in (our_rollbacks, sed_rollbacks))
     row(f"{what}, median of {OUR_ROLLBACKS} (`sed`: of {SED_ROLLBACKS})", median(our_totals), median(sed_totals))
@@ -216,7 +225,8 @@ def main():
 
 def row(what, ours, seds, *, cut_off=False):
     over, under = ("over ", "under ") if cut_off else ("", "")
-    print(f"| {what} | {ours:.1f} | {over}{seds:.1f} | {under}{ours / seds:.2f} |")
+    ratio = f"{under}{ours / seds:.2f}" if seds else ""
+    print(f"| {what} | {ours:.1f} | {over}{seds:.1f} | {ratio} |")
 
 
 if __name__ == "__main__":
