@@ -1,6 +1,7 @@
 """A folder of kubeadm patches gives the pods that real kubeadm gives."""
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -110,7 +111,8 @@ def test_public_patches_give_kubeadms_pods_and_change_nothing_that_kubeadm_has_p
     folders = {}
     for path in sorted((CORPUS / "kubeadm-patches").glob("*__*")):
         project, _, name = path.name.partition("__")
-        folders.setdefault(project, {})[name] = path.read_text()
+        # One is a template. Its placeholders are no numbers, so podpatch refuses them, as the API server would.
+        folders.setdefault(project, {})[name] = re.sub(r"=MAX_\w+_INFLIGHT", "=400", path.read_text())
     assert folders
     for project, files in folders.items():
         theirs, patches = compare(tools, tmp_path / project, plain, files)
