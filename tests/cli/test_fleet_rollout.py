@@ -118,6 +118,16 @@ def test_a_waiting_node_counts_down_and_its_reason_ends_with_the_wait(fleet):
     assert reason("a") == reason("d") == "waiting for the canary (node-7), 14m left"
 
 
+def test_a_wait_that_only_the_node_knows_counts_down_from_its_report(fleet):
+    now, reason = datetime.now(UTC), "waiting for this node's turn in the spread"
+    for node, seconds in (("node-1", 840), ("node-2", 50), ("node-3", -5)):
+        fleet.node(node, report_of(State.WAITING, reason=reason, until=now + timedelta(seconds=seconds)))
+    shown = fleet.podpatch("status").stdout
+    assert "waiting: 3 nodes (node-1, node-2, node-3)" in shown
+    assert f"{reason}, 14m left" in shown
+    assert json.loads(fleet.podpatch("describe", "node-3", "-o", "json").stdout)["pods"][0]["reason"] == reason
+
+
 def test_a_canary_whose_last_report_is_from_before_the_crash_is_shown_as_rolling_back(fleet):
     fleet.node("a", report_of(State.APPLYING, reason="waiting for the kubelet", trying="c1", healthy=False))
     fleet.verdicts(c1=verdict(SOURCES, "crashed"))

@@ -1,10 +1,13 @@
 """A bad patch stops at one node, and a new node starts patched."""
 
+import re
+
 import pytest
 
 from podpatch.cluster.transport.api import LEASE
 from podpatch.core.rollout.annotations import ChangeStatus, read_verdicts
 from podpatch.core.rollout.canary import TERM_SECONDS
+from podpatch.core.rollout.reporter import PROGRESS_SECONDS
 from podpatch.names import CONDITION, STARTUP_TAINT
 from tests.e2e.harness.agent import CRASH_WORDS, crashing, patch, sync_every
 from tests.e2e.harness.node import stock_manifest
@@ -145,6 +148,18 @@ def test_patch_that_cuts_its_node_off_stops_after_two(cluster, brisk_nodes):
     (spared,) = (node for node in brisk_nodes if node.name not in {attempt.node for attempt in attempts})
     spared.wait_for("held")
     assert (spared.kube_proxy.starts(), spared.manifest.read_bytes()) == (1, spared.stock)
+
+
+def test_status_counts_down_to_the_end_that_a_node_reports(cluster):
+    cluster.add_node()
+    cluster.install(sync_every("2s", canary_soak="10m"))
+
+    def counts_down():
+        shown = cluster.podpatch("status", check=False).stdout
+        assert re.search(r'kube-proxy: applying patch "patch": .*, (\d+s|\d+m) left', shown), shown
+        return True
+
+    eventually(counts_down, timeout=2 * PROGRESS_SECONDS)  # its first report may be from before the attempt
 
 
 def test_new_node_runs_no_workload_until_patched_and_loses_only_our_taint(cluster):

@@ -4,6 +4,7 @@ import logging
 import sys
 import time
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,10 @@ from podpatch.cli.local_preview import BAD_INPUT, say
 from podpatch.core.cluster_view import ClusterView, Switch
 from podpatch.core.pod.changes import load
 from podpatch.core.pod.kept_patches import with_kept_patches
-from podpatch.core.pod.phases import Idle
 from podpatch.core.pod.state import NodeState, Owner
-from podpatch.core.pod.transitions import deadline_of
 from podpatch.core.report import FAILURES, IN_PROGRESS, PodReport, State
-from podpatch.core.terminal import printable
+from podpatch.core.terminal import printable, time_left
 from podpatch.errors import Refusal
-from podpatch.node import boot
 from podpatch.node.locks import StateLocks
 from podpatch.node.patch_files import read_sources
 from podpatch.node.store import REVERTED, Store
@@ -106,7 +104,7 @@ def _run_to_the_end(agent: Agent) -> tuple[PodReport, ...]:
             reason, at = shown.get(pod.pod, ("", 0))
             if reason != pod.reason or now >= at + COUNTDOWN_SECONDS:
                 shown[pod.pod] = pod.reason, now
-                left = _time_left(agent, pod) if reason == pod.reason else ""
+                left = time_left(pod.until, datetime.now(UTC)) if reason == pod.reason else ""
                 say(f"{now - began:5.1f}s {pod.pod}: {pod.reason}{left}")
         return agent.loop.has_run and not in_progress
 
@@ -117,13 +115,6 @@ def _run_to_the_end(agent: Agent) -> tuple[PodReport, ...]:
         if all(pod.reason != problem for pod in last.values()):
             say(f"Warning: {problem}")
     return tuple(last.values())
-
-
-def _time_left(agent: Agent, pod: PodReport) -> str:
-    state = agent.loop.shared.current.pods.get(pod.pod)
-    if state is None or isinstance(state.phase, Idle):
-        return ""
-    return f" ({max(0, deadline_of(state.phase) - boot.uptime()):.0f}s left)"
 
 
 def _show(pods: tuple[PodReport, ...]) -> int:

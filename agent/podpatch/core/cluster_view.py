@@ -30,6 +30,7 @@ class Approval(Struct, frozen=True):
 
     status: ApprovalStatus
     reason: str = ""
+    until: float = 0  # as Blocker.until
 
 
 class LockView(Struct, frozen=True):

@@ -1,8 +1,10 @@
 """What a node says about itself. Endpoints, metrics, the Node's annotation and `status` are all views of this."""
 
+from datetime import datetime
 from enum import StrEnum
+from typing import Annotated
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from podpatch.core.cluster_view import Switch
 
@@ -78,6 +80,7 @@ class PodReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     change_summary: tuple[str, ...] = ()  # how `change` differs from what ran before it: "--v: 2 -> 4"
     overrides: tuple[Override, ...] = ()
     since: str = ""  # when the manifest on disk was verified, in RFC 3339; for people only
+    until: Annotated[datetime, Meta(tz=True)] | None = None  # the latest end of the wait in `reason`; for people only
     blocker: str = ""  # the name of the blocker that `reason` comes from
     one_node_at_a_time: bool = False  # it runs etcd or an API server
     warning: str = ""  # what the restart under way costs the cluster

@@ -29,6 +29,7 @@ class Monitor:
         self._last_miss = 0.0
         self._baseline = frozenset[str]()
         self._watched_since = self._unhealthy_since = boot.uptime()
+        self._booted_at = boot.booted_at()
         self._version = ("", "")
         self._own_log_from = 0
         self._has_started = False
@@ -50,10 +51,14 @@ class Monitor:
         self._has_started = self._has_started or any(
             it.logged >= boot.booted_at() and (answers or it.logged >= file.modified) for it in running
         )
+        # It follows a clock that is set, but not its jitter, which would change the report.
+        if abs(boot.booted_at() - self._booted_at) > 1:
+            self._booted_at = boot.booted_at()
         has_log = is_attempt and isinstance(state.phase, Checking | Soaking)
         return Observed(
             now=now,
             time_of_day=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+            booted_at=self._booted_at,
             state=state,
             file=file,
             unused_uid=Uid(str(uuid4())),

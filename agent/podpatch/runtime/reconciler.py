@@ -169,7 +169,9 @@ def _write_error(operation: Callable[[], None]) -> str:
 
 
 def _blocked_by(error: str, report: PodReport) -> PodReport:
-    return replace(report, state=State.BLOCKED, reason=error, asks="", trying="", stable=False) if error else report
+    if not error:
+        return report
+    return replace(report, state=State.BLOCKED, reason=error, until=None, asks="", trying="", stable=False)
 
 
 def _pause_after(action: Action, observed: Observed, report: PodReport) -> float:

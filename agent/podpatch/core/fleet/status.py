@@ -298,9 +298,11 @@ def _switch_states(desired: Switch, node: NodeReport) -> list[_StateReason]:
 
 
 def group_similar(nodes: Iterable[NodeStatus]) -> list[list[NodeStatus]]:
-    """Groups nodes whose reasons differ only in node names and numbers. The worst and largest groups come first."""
+    """Groups nodes whose reasons differ only in node names, numbers and time left. The worst and largest first."""
     groups: dict[tuple[DisplayState, str, str], list[NodeStatus]] = {}
     for node in nodes:
-        reason = node.reason if node.state in UP_TO_DATE else re.sub(r"\d+", "0", node.reason.replace(node.name, ""))
+        reason = node.reason
+        if node.state not in UP_TO_DATE:
+            reason = re.sub(r", \w+ left$|\d+", "", reason.replace(node.name, ""))
         groups.setdefault((node.state, node.pod, reason), []).append(node)
     return sorted(groups.values(), key=lambda group: (_RANK[group[0].state], -len(group)))

@@ -1,6 +1,7 @@
 """What a waiting pod waits for right now, and for how long.
 
-To spare the API server, an agent's reason has no countdown, and may be a minute old. The Lease is current.
+To spare the API server, an agent's reason has no countdown, and may be a minute old. The time left comes from the
+Lease, which is current, or from the report for a wait that only the node knows.
 """
 
 from datetime import datetime
@@ -28,6 +29,8 @@ class Waits(Struct, frozen=True):
     def update(self, pod: PodReport, node: str, stage: int, own_freeze: Freeze | None) -> PodReport:
         if pod.state == State.APPLYING and self._has_failed(pod, node):
             return replace(pod, reason=f"{describe_patches(pod.attempted_patches)} failed here, so it is rolling back")
+        if pod.until:
+            return replace(pod, reason=pod.reason + time_left(pod.until, self.now))
         if pod.state != State.WAITING or pod.healthy is False:
             return pod
         if pod.blocker == "not-approved" and self.rollout.canary and pod.reason.startswith(_UNTIL_A_CANARY_STARTS):

@@ -34,6 +34,7 @@ class LogTail(NamedTuple):
 class Observed:
     now: float  # seconds since boot
     time_of_day: str = ""  # for people only
+    booted_at: float = 0  # by the wall clock; likewise
     state: PodState
     file: ManifestFile
     unused_uid: Uid

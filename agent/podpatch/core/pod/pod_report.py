@@ -1,6 +1,7 @@
 """A pod's state and reason as the node reports them, and what the reports of all pods make of the node."""
 
 from dataclasses import replace as with_fields
+from datetime import UTC, datetime
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -16,7 +17,7 @@ from podpatch.core.pod.observed import Observed
 from podpatch.core.pod.overrides import change_summary, overrides_of
 from podpatch.core.pod.phases import ActivePhase, Checking, Idle, Purpose, Soaking, Starting
 from podpatch.core.pod.state import Failure, PatchSet
-from podpatch.core.pod.transitions import START_SECONDS, grace_seconds
+from podpatch.core.pod.transitions import START_SECONDS, deadline_of, grace_seconds
 from podpatch.core.report import IN_PROGRESS, LEFT_ALONE, UP_TO_DATE, NodeReport, Outcome, PodReport, State
 from podpatch.patch.document import Patch, digest
 
@@ -55,6 +56,7 @@ def pod_report(observed: Observed, desired: Desired, action: Action) -> PodRepor
         pod=observed.file.manifest.name,
         state=status.state,
         reason=status.reason,
+        until=datetime.fromtimestamp(int(observed.booted_at + status.until), UTC) if status.until else None,
         blocker=status.name,
         asks=status.asks,
         trying=trying,
@@ -147,7 +149,8 @@ def _status(observed: Observed, desired: Desired, action: Action) -> Blocker:
     phase, target, config = observed.state.phase, desired.target, desired.config
     if not isinstance(phase, Idle):
         state = State.UNVERIFIED if phase.attempt.purpose is Purpose.CONFIRM else State.APPLYING
-        return Blocker(state, f"{_doing(phase.attempt.purpose, observed, desired)}: {_waiting_for(phase, config)}")
+        reason = f"{_doing(phase.attempt.purpose, observed, desired)}: {_waiting_for(phase, config)}"
+        return Blocker(state, reason, until=deadline_of(phase))
     if action.write:
         return Blocker(State.APPLYING, _doing(action.begins, observed, desired))
     if action.blocker or isinstance(target, Blocker):

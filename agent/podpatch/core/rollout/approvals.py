@@ -1,9 +1,11 @@
 """Whether this node may start a change now, and if not, what it waits for.
 
-A reason has no countdown in it, since every new text is a write of the Node. `status` counts down from the Lease.
+A reason has no countdown in it, since every new text is a write of the Node. `status` does the counting.
 """
 
 from functools import cached_property
+
+from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Approval, ApprovalStatus, Switch
 from podpatch.core.report import REVERT, NodeReport, Outcome
@@ -42,7 +44,7 @@ class Approver:
             # Under WAIT a node goes straight back to what has passed on it. When a block ends, all would do so at once.
             would_start = approval.status == ApprovalStatus.WAIT and change.outcome == Outcome.PASSED and change.pending
             if would_start and (self._was_blocked or self._config.strategy.stages):
-                approval = Approval(ApprovalStatus.DEFERRED, approval.reason)
+                approval = Approval(ApprovalStatus.DEFERRED, approval.reason, approval.until)
             approvals[key] = approval
         self._was_blocked |= any(it.status in BLOCKING for it in approvals.values())
         return approvals
@@ -53,7 +55,8 @@ class Approver:
             return _NOT_ITS_TURN
         alone = node is not None and (node.tainted or read_switch(node.annotations) == Switch.REVERT)
         width = 0 if alone else UNINSTALL_WIDTH if switch == Switch.UNINSTALL else REVERT_WIDTH
-        return _APPROVED if self._timers.lasted(REVERT, width * self._config.turn) else _NOT_ITS_TURN
+        due = self._timers.due(REVERT, width * self._config.turn)
+        return _APPROVED if self._timers.reached(due) else replace(_NOT_ITS_TURN, until=due)
 
     def _for_removal(self, context: RolloutContext) -> Approval:
         report = context.report
@@ -121,7 +124,7 @@ class Approver:
         # An outage starts the spread again, or all nodes would restart when it ends.
         timer, turn = ("turn", change.key, context.failed_at), 0 if context.node.tainted else self._config.turn
         if not self._timers.confirmed(timer, turn, context.lease.read_at):
-            return _NOT_ITS_TURN
+            return replace(_NOT_ITS_TURN, until=self._timers.due(timer, turn))
         return _APPROVED if context.reachable else _NO_ANSWER
 
     def _has_passed_elsewhere(self, change: ReportedChange, context: RolloutContext) -> bool:

@@ -16,7 +16,8 @@ def check(restart: Restart) -> Blocker | None:
         return None
     if observed.is_unhealthy_for(restart.candidate.health.timeout):
         return Blocker(State.SICK, f"the pod did not work before any change: {problem}. Retry to patch it anyway.")
-    return Blocker(State.WAITING, f"waiting for the pod to work before it is changed: {problem}")
+    until = observed.unhealthy_since + restart.candidate.health.timeout
+    return Blocker(State.WAITING, f"waiting for the pod to work before it is changed: {problem}", until=until)
 
 
 RULE = BlockerRule(80, {RestartKind.CHANGE, RestartKind.IN_PLACE}, check)

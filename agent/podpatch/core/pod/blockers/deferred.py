@@ -9,7 +9,7 @@ from podpatch.core.report import State
 def check(restart: Restart) -> Blocker | None:
     approval = restart.config.approval_of(restart.candidate)
     if approval and approval.status is ApprovalStatus.DEFERRED and not restart.resumes_attempt:
-        return Blocker(State.WAITING, approval.reason)
+        return Blocker(State.WAITING, approval.reason, until=approval.until)
     return None
 
 

@@ -9,10 +9,11 @@ def check(restart: Restart) -> Blocker | None:
     observed = restart.observed
     if not restart.config.verify or observed.has_started or observed.state.attempt:
         return None
-    if observed.now - observed.watched_since >= restart.candidate.health.timeout:
+    until = observed.watched_since + restart.candidate.health.timeout
+    if observed.now >= until:
         return None
-    problem = observed.problem
-    return Blocker(State.WAITING, f"waiting for the pod's first start: {problem}" if problem else "checking the pod")
+    reason = f"waiting for the pod's first start: {observed.problem}" if observed.problem else "checking the pod"
+    return Blocker(State.WAITING, reason, until=until)
 
 
 RULE = BlockerRule(200, {RestartKind.CHANGE, RestartKind.REVERT, RestartKind.REPAIR, RestartKind.ROLLBACK}, check)

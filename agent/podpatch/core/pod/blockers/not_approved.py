@@ -16,7 +16,7 @@ def check(restart: Restart) -> Blocker | None:
     # Going back to what has worked on this node needs no canary, and what restarts nothing needs no spread.
     exempt = observed.has_passed(candidate) or (candidate.exact and restart.kind is RestartKind.IN_PLACE)
     if approval.status is ApprovalStatus.WAIT and not exempt:
-        return Blocker(State.WAITING, approval.reason, key)
+        return Blocker(State.WAITING, approval.reason, key, until=approval.until)
     return None
 
 

@@ -20,9 +20,9 @@ def check(restart: Restart) -> Blocker | None:
     if not (observed.is_contested and restart.candidate.change in observed.state.contested):
         return None
     cause = f"another writer keeps overwriting {observed.file.name}"
-    fix = "Stop that writer, then retry."
     pause = f"{SHORT_BACKOFF_SECONDS // 60} minutes" if observed.state.repairs else f"{BACKOFF_SECONDS // 3600} hours"
-    return Blocker(State.CONTESTED, f"{cause}, so it is not repaired for {pause}. {fix}")
+    reason = f"{cause}. Stop that writer, then retry. Otherwise it is not repaired for {pause}"
+    return Blocker(State.CONTESTED, reason, until=observed.state.backoff_until)
 
 
 def count_repair(state: PodState, now: float, limit: int) -> PodState:
