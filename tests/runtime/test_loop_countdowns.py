@@ -4,9 +4,7 @@ import pytest
 
 from podpatch.node import boot
 from tests.runtime.test_loop_canary import Cluster
-from tests.runtime.world import FASTER, NO_SYNC, STOCK
-
-BOOTED_AT = 0.5  # as World has it
+from tests.runtime.world import BOOTED_AT, FASTER, NO_SYNC, STOCK
 
 
 def seconds_left(world):
@@ -48,9 +46,7 @@ def test_the_wait_for_a_pod_that_does_not_work_reports_its_end(world):
 
 
 def contest(world):
-    for _ in range(15):
-        world.write(STOCK)
-        world.run(0.5)
+    world.overwrite_faster_than_a_restart()
     assert world.pod.state == "contested"
 
 

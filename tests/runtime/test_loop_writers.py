@@ -177,9 +177,7 @@ def test_an_env_that_is_written_as_a_map_is_named_and_left_alone(patched):
 
 
 def test_a_writer_that_is_faster_than_a_restart_meets_a_short_back_off_after_three_repairs(patched):
-    for _ in range(15):
-        patched.write(STOCK)
-        patched.run(0.5)
+    patched.overwrite_faster_than_a_restart()
     assert (patched.pod.state, patched.pod.repairs, "5 minutes" in patched.pod.reason) == ("contested", 3, True)
     patched.tick(300)
     assert patched.settle() == "patched"

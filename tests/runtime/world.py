@@ -22,6 +22,7 @@ from tests.runtime.kubelet import Kubelet
 STOCK = (Path(__file__).parents[1] / "fixtures/kube-proxy.manifest").read_bytes()
 TIMEOUT = 16  # longer than the kubelet's own gap
 TICK = 0.25
+BOOTED_AT = 0.5
 
 # With fixed uids and times, many tests meet the same bytes, and parsing is most of their cost.
 _first_document = functools.lru_cache(maxsize=2000)(pod.first_document)
@@ -108,7 +109,7 @@ class World:
         monkeypatch.setattr(monitor, "uuid4", lambda: next(uids))
         monkeypatch.setattr(pod, "first_document", _first_document)
         monkeypatch.setattr(boot, "uptime", lambda: self.now)
-        monkeypatch.setattr(boot, "booted_at", lambda: 0.5)
+        monkeypatch.setattr(boot, "booted_at", lambda: BOOTED_AT)
         monkeypatch.setattr(boot, "boot_id", lambda: f"boot-{self.boots}")
         monkeypatch.setattr(monitor, "PodLogs", lambda path: self.kubelet)
         monkeypatch.setattr(monitor, "run_check", self.kubelet.probe)
@@ -146,6 +147,11 @@ class World:
         self.manifest.write_bytes(data)
         self.disk.made_durable(self.manifest)
         self.kubelet.tick()
+
+    def overwrite_faster_than_a_restart(self):
+        for _ in range(15):
+            self.write(STOCK)
+            self.run(0.5)
 
     def edit(self, old, new):
         assert old.encode() in self.text.encode()

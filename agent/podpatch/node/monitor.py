@@ -35,7 +35,8 @@ class Monitor:
         self._has_started = False
 
     def observe(self, file: ManifestFile, state: PodState, check: Check) -> Observed:
-        now, attempt, latest = boot.uptime(), state.attempt, self._result
+        now, booted_at = boot.uptime(), boot.booted_at()
+        attempt, latest = state.attempt, self._result
         probe = latest if latest and latest.check == check else None
         instances = self._logs.instances(file.manifest)
         running = [it for it in instances if it.started]
@@ -49,11 +50,11 @@ class Monitor:
         # Logs outlast a reboot, so an old one shows nothing.
         answers = latest is not None and latest.answers
         self._has_started = self._has_started or any(
-            it.logged >= boot.booted_at() and (answers or it.logged >= file.modified) for it in running
+            it.logged >= booted_at and (answers or it.logged >= file.modified) for it in running
         )
         # It follows a clock that is set, but not its jitter, which would change the report.
-        if abs(boot.booted_at() - self._booted_at) > 1:
-            self._booted_at = boot.booted_at()
+        if abs(booted_at - self._booted_at) > 1:
+            self._booted_at = booted_at
         has_log = is_attempt and isinstance(state.phase, Checking | Soaking)
         return Observed(
             now=now,

@@ -44,7 +44,7 @@ class Approver:
             # Under WAIT a node goes straight back to what has passed on it. When a block ends, all would do so at once.
             would_start = approval.status == ApprovalStatus.WAIT and change.outcome == Outcome.PASSED and change.pending
             if would_start and (self._was_blocked or self._config.strategy.stages):
-                approval = Approval(ApprovalStatus.DEFERRED, approval.reason, approval.until)
+                approval = replace(approval, status=ApprovalStatus.DEFERRED)
             approvals[key] = approval
         self._was_blocked |= any(it.status in BLOCKING for it in approvals.values())
         return approvals
