@@ -319,11 +319,30 @@ def test_node_that_joins_during_a_soak_opens_on_the_newest_patches_that_have_pas
     assert (plan.remove_taint, plan.taint_timed_out) == (True, False)
 
 
+@pytest.mark.parametrize("revisions", [list_revisions({}, ()), None], ids=["listed", "not listed"])
 @pytest.mark.parametrize(("attempt_seconds", "opens"), [(50, False), (1900, True)])
-def test_new_node_with_no_earlier_patches_sits_out_only_a_short_soak(attempt_seconds, opens):
+def test_new_node_with_no_earlier_patches_sits_out_only_a_short_soak(attempt_seconds, opens, revisions):
     waiting = report(stable=True, trial_seconds=attempt_seconds)
-    me = Me(node=TAINTED, lease=lease(other="trying"), report=waiting, revisions=list_revisions({}, ()))
+    me = Me(node=TAINTED, lease=lease(other="trying"), report=waiting, revisions=revisions)
     assert me.first.remove_taint == opens
+
+
+def test_new_node_keeps_its_taint_in_a_long_soak_until_it_has_listed_the_patches_that_have_passed():
+    verdicts = {"earlier": verdict(old="passed"), "k": verdict(other="trying")}
+    me = Me(
+        node=TAINTED, lease=LeaseView(version="1", verdicts=verdicts), report=report(stable=True, trial_seconds=1900)
+    )
+    assert (me.first.list_revisions, me.first.remove_taint) == (True, False)
+    assert me.at(1, revisions=list_revisions({}, ())).remove_taint
+
+
+@pytest.mark.parametrize("node", [NodeView(), TAINTED], ids=["running", "new"])
+@pytest.mark.parametrize("stages", [[], ["--stage=pool=first"]], ids=["canary", "closed stage"])
+def test_a_first_install_lists_no_revisions_since_none_has_passed(node, stages):
+    config = AgentConfig("me", strategy=Strategy.from_args(stages))
+    me = Me(config, node=node, lease=lease(other="trying"))
+    assert (me.first.list_revisions, me.at(TURN).list_revisions) == (False, False)
+    assert me.first.view.approvals["k"].status == (ApprovalStatus.DEFERRED if stages else ApprovalStatus.WAIT)
 
 
 @pytest.mark.parametrize(("joined_minutes", "status"), [(-1, ApprovalStatus.DEFERRED), (1, ApprovalStatus.WAIT)])

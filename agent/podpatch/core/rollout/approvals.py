@@ -11,7 +11,7 @@ from podpatch.core.cluster_view import Approval, ApprovalStatus, Switch
 from podpatch.core.report import REVERT, NodeReport, Outcome
 from podpatch.core.rollout.annotations import AttemptResult, ChangeStatus, clip, read_switch
 from podpatch.core.rollout.context import ReportedChange, RolloutContext
-from podpatch.core.rollout.revisions import Revision, has_passed, parse_revision
+from podpatch.core.rollout.revisions import ParsedRevision, has_passed, parse_revision
 from podpatch.core.rollout.spread import REVERT_WIDTH, UNINSTALL_WIDTH
 from podpatch.core.rollout.state import describe_failures, failures_of
 from podpatch.core.rollout.timers import Timers
@@ -75,7 +75,7 @@ class Approver:
             return _halted_by(describe_failures(failures_of({change.key: verdict})))
         if not change.desired:
             return None
-        goes_back = context.state.rolled_back or _failed_bake_here(context)
+        goes_back = context.state.rolled_back or context.failed_bake_here
         if change.key == change.pod.fallback and not goes_back:
             return None  # the last verified patches, on a new image or a new node
         if (goes_back or verdict.status != ChangeStatus.PASSED) and (halted := _halted(context)):
@@ -132,12 +132,8 @@ class Approver:
         return passed_here or bool(self._own and has_passed(self._own, change.pod, context.node, context.lease))
 
     @cached_property
-    def _own(self) -> Revision | None:
+    def _own(self) -> ParsedRevision | None:
         return parse_revision(self._config.sources)
-
-
-def _failed_bake_here(context: RolloutContext) -> bool:
-    return any(it.attempt.node == context.config.node for it in context.state.bake_failures)
 
 
 def _halted(context: RolloutContext) -> Approval | None:
@@ -146,7 +142,7 @@ def _halted(context: RolloutContext) -> Approval | None:
         return Approval(ApprovalStatus.HALTED, "the patches were rolled back with `podpatch rollback`")
     if state.failures:
         return _halted_by(describe_failures(state.failures))
-    if _failed_bake_here(context):
+    if context.failed_bake_here:
         return Approval(ApprovalStatus.HALTED, describe_failures(state.bake_failures))
     return None
 

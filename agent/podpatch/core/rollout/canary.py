@@ -152,7 +152,7 @@ def _add_bake_failure(context: RolloutContext) -> Write | None:
     state, name = context.state, context.config.node
     if state.rolled_back or state.stage == context.config.strategy.last_stage or not context.stage_has_changed:
         return None
-    if context.switch != Switch.RUN or any(it.attempt.node == name for it in state.bake_failures):
+    if context.switch != Switch.RUN or context.failed_bake_here:
         return None
     for key, change in context.changes.items():
         if change.desired and change.pod.state == State.PATCHED and change.pod.healthy is False:

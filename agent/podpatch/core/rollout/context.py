@@ -82,6 +82,14 @@ class RolloutContext(Struct, frozen=True, kw_only=True):
         return self.node.tainted or bool(began and created and created >= began)
 
     @property
+    def another_node_is_canary(self) -> bool:
+        return self.state.canary is not None and self.state.canary.attempt.node != self.config.node
+
+    @property
+    def failed_bake_here(self) -> bool:
+        return any(it.attempt.node == self.config.node for it in self.state.bake_failures)
+
+    @property
     def stage_has_changed(self) -> bool:
         progress = self.lease.rollouts.get(self.digest)
         return progress is not None and self.stage in progress.changed

@@ -16,7 +16,7 @@ from podpatch.core.rollout.annotations import Rollouts, Verdicts, read_switch, r
 from podpatch.core.rollout.approvals import Approver
 from podpatch.core.rollout.context import RolloutContext, changes_in
 from podpatch.core.rollout.operator_annotations import freeze_for, is_forced
-from podpatch.core.rollout.previous import PreviousPatches
+from podpatch.core.rollout.previous import Fallback, RollbackTracker, find_fallback
 from podpatch.core.rollout.reporter import Reporter, StatusUpdate
 from podpatch.core.rollout.restore import LeaseRestorer
 from podpatch.core.rollout.revisions import RevisionList
@@ -63,7 +63,7 @@ class Planner:
         self._digest = sources_digest(config.sources)
         self._timers = Timers()
         self._restorer, self._approver = LeaseRestorer(), Approver(config, self._timers)
-        self._canary, self._stages, self._previous = canary.Canary(), StageKeeper(), PreviousPatches()
+        self._canary, self._stages, self._rollback = canary.Canary(), StageKeeper(), RollbackTracker()
         self._reporter = Reporter(config, self._digest, self._timers)
         self._taint_removals = RateLimit()
         self._fleet_switch = Switch.RUN
@@ -87,10 +87,15 @@ class Planner:
             return self._with_timed_requests(RolloutPlan(view=view), inputs, ready_for_work=report.settled)
 
         context = self._context(inputs, node, self._restorer.restored(inputs.lease), wall_time)
-        lease, state, previous = context.lease, context.state, self._previous
+        lease, state = context.lease, context.state
         self._stages.note_answer(inputs.poll)
         approvals = self._approver.decide(context, self._stages.no_other_canary)
-        previous.update(context, inputs.revisions, approvals)
+        rollback_needs_list = self._rollback.update(context, inputs.revisions)
+        if self._rollback.sources is None:
+            fallback = find_fallback(context, inputs.revisions, approvals)
+        else:
+            fallback = Fallback(none_exists=True)
+        approvals |= fallback.approvals
         resumed = [it.annotations.get(RESUMED_ANNOTATION, "") for it in (node, lease)]
         view = ClusterView(
             labels=node.labels,
@@ -99,8 +104,8 @@ class Planner:
             force=is_forced(node.annotations, lease.annotations) or self._rollback_is_forced(context),
             api_reachable=inputs.reachable,
             approvals=approvals,
-            previous_patches=previous.fallback,
-            rollback_patches=previous.rollback,
+            previous_patches=fallback.sources,
+            rollback_patches=self._rollback.sources,
             retries=lease.retries,
             resumed="/".join(resumed),
         )
@@ -116,14 +121,12 @@ class Planner:
             probing=_is_about_to_start(context, approvals),
             verdicts=verdicts,
             rollouts=rollouts,
-            list_revisions=previous.needs_list,
+            list_revisions=rollback_needs_list or fallback.needs_list,
             poll=self._stages.poll,
             status_update=self._reporter.next_write(report, node, context.switch, rfc3339(wall_time)),
         )
-        ready = report.settled or (
-            bool(report.pods) and all(self._can_take_work(pod, context, inputs) for pod in report.pods)
-        )
-        return self._with_timed_requests(plan, inputs, ready_for_work=ready)
+        pods_are_ready = bool(report.pods) and all(_can_take_work(pod, context, fallback) for pod in report.pods)
+        return self._with_timed_requests(plan, inputs, ready_for_work=report.settled or pods_are_ready)
 
     def _context(self, inputs: PlannerInput, node: NodeView, lease: LeaseView, wall_time: datetime) -> RolloutContext:
         report = inputs.report or NodeReport()
@@ -161,7 +164,7 @@ class Planner:
 
     def _rollback_is_forced(self, context: RolloutContext) -> bool:
         rollback = context.state.rollback
-        return self._previous.rollback is not None and rollback is not None and rollback.force
+        return self._rollback.sources is not None and rollback is not None and rollback.force
 
     def _lease_write(self, context: RolloutContext, inputs: PlannerInput) -> tuple[Verdicts | None, Rollouts | None]:
         lease, self._stages.poll = context.lease, None
@@ -174,16 +177,6 @@ class Planner:
             if is_turn or verdicts is not None or rollouts is not None:
                 return lease.verdicts if verdicts is None else verdicts, rollouts or lease.rollouts or None
         return verdicts, rollouts
-
-    def _can_take_work(self, pod: PodReport, context: RolloutContext, inputs: PlannerInput) -> bool:
-        """A new node does not sit out another node's soak, unless it has no earlier patches and the soak is short."""
-        if not pod.stable or pod.state not in IN_PROGRESS:
-            return pod.stable
-        holder = context.state.canary
-        if holder is None or holder.attempt.node == self.config.node:
-            return False
-        has_none = inputs.revisions is not None and self._previous.fallback is None
-        return pod.fallback_outcome is not None or (has_none and pod.trial_seconds > TAINT_SECONDS)
 
     def _with_timed_requests(self, plan: RolloutPlan, inputs: PlannerInput, *, ready_for_work: bool) -> RolloutPlan:
         """The probe of the API server and the removal of the taint, which are due even before the Lease is known."""
@@ -202,6 +195,19 @@ class Planner:
             taint_timed_out=timed_out,
             next_due=timers.next_due,
         )
+
+
+def _can_take_work(pod: PodReport, context: RolloutContext, fallback: Fallback) -> bool:
+    """Whether this pod lets a new node lose its startup taint before the desired patches are in force.
+
+    While another node is the canary, a pod that runs earlier patches does. If there are none, the node waits for the
+    verdict, unless that could take longer than a node may stay tainted.
+    """
+    if not pod.stable or pod.state not in IN_PROGRESS:
+        return pod.stable
+    if not context.another_node_is_canary:
+        return False
+    return pod.fallback_outcome is not None or (fallback.none_exists and pod.trial_seconds > TAINT_SECONDS)
 
 
 def _is_about_to_start(context: RolloutContext, approvals: dict[str, Approval]) -> bool:

@@ -20,21 +20,21 @@ from podpatch.programs.images import image_version
 Sources = tuple[Source, ...]
 
 
-class Revision(NamedTuple):
+class ParsedRevision(NamedTuple):
     sources: Sources
     patches: tuple[Patch, ...]
     digest: str
 
 
 class RevisionList(NamedTuple):
-    earlier: tuple[Revision, ...]  # those before the agent's own, newest first, without any that can't be read
+    earlier: tuple[ParsedRevision, ...]  # those before the agent's own, newest first, without any that can't be read
     by_digest: Mapping[str, Sources]  # all of them
     read_at: float = 0
 
 
-def parse_revision(sources: Sources) -> Revision | None:
+def parse_revision(sources: Sources) -> ParsedRevision | None:
     try:
-        return Revision(sources, load_patches(sources), sources_digest(sources))
+        return ParsedRevision(sources, load_patches(sources), sources_digest(sources))
     except Refusal:
         return None
 
@@ -48,7 +48,9 @@ def list_revisions(history: Mapping[int, Sources], own: Sources, read_at: float 
     return RevisionList(tuple(filter(None, parsed)), by_digest, read_at)
 
 
-def reached(revisions: Sequence[Revision], lease: LeaseView, strategy: Strategy, stage: int) -> Iterator[Revision]:
+def reached(
+    revisions: Sequence[ParsedRevision], lease: LeaseView, strategy: Strategy, stage: int
+) -> Iterator[ParsedRevision]:
     """Those whose rollout got as far as this stage, and was not rolled back."""
     for revision in revisions:
         state, progress = rollout_state(lease, revision.digest, strategy), lease.rollouts.get(revision.digest)
@@ -67,7 +69,7 @@ def rollback_target(
     return None
 
 
-def key_of(revision: Revision, pod: str, image: str, node: NodeView) -> str:
+def key_of(revision: ParsedRevision, pod: str, image: str, node: NodeView) -> str:
     """The key that the node's loop would report, worked out without its manifest. Empty if no patch applies."""
     version = image_version(image)
     chosen = (patch for patch in revision.patches if patch.pod == pod and selects(patch, node.labels))
@@ -75,7 +77,7 @@ def key_of(revision: Revision, pod: str, image: str, node: NodeView) -> str:
     return change_key(pod, image, applied) if applied else ""
 
 
-def status_of(revision: Revision, pod: PodReport, node: NodeView, lease: LeaseView) -> ChangeStatus:
+def status_of(revision: ParsedRevision, pod: PodReport, node: NodeView, lease: LeaseView) -> ChangeStatus:
     """On the pod's own image. Running no patches needs no canary."""
     if not (key := key_of(revision, pod.pod, pod.image, node)):
         return ChangeStatus.PASSED
@@ -83,7 +85,7 @@ def status_of(revision: Revision, pod: PodReport, node: NodeView, lease: LeaseVi
     return verdict.status if verdict else ChangeStatus.UNTRIED
 
 
-def has_passed(revision: Revision, pod: PodReport, node: NodeView, lease: LeaseView) -> bool:
+def has_passed(revision: ParsedRevision, pod: PodReport, node: NodeView, lease: LeaseView) -> bool:
     """On the pod's own image, or on another one if it is still untried on this."""
     if (status := status_of(revision, pod, node, lease)) in (ChangeStatus.PASSED, ChangeStatus.FAILED):
         return status == ChangeStatus.PASSED
