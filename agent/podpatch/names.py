@@ -1,6 +1,7 @@
 """Names that outlive a release, because they are written on nodes or in the cluster."""
 
 NAME = "podpatch"  # the namespace, the DaemonSet, its container and service account, and the Lease
+NAME_LABEL = "app.kubernetes.io/name"
 CONTROL_PLANE_LEASE = "podpatch-control-plane"  # the lock under which etcd and the API server restart
 PORT = 19249
 PATCHES_VARIABLE = "PODPATCH_PATCHES"

@@ -6,8 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from podpatch.cluster.operator.description import NODE_EVENTS
-from podpatch.cluster.transport.api import DAEMONSET, NODES, node_path
+from podpatch.cluster.transport.api import DAEMONSET, NODE_EVENTS, NODES, node_path
 from podpatch.core.report import NodeReport, Override, State
 from podpatch.core.rollout.annotations import CanaryAttempt, Verdict
 from podpatch.core.rollout.operator_annotations import Freeze, freeze_patch

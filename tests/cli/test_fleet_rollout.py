@@ -8,8 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from msgspec.structs import replace
 
-from podpatch.cluster.operator.revisions import REVISIONS
-from podpatch.cluster.transport.api import DAEMONSET, LEASE
+from podpatch.cluster.transport.api import DAEMONSET, LEASE, REVISIONS
 from podpatch.core.report import State
 from podpatch.core.rollout.annotations import CanaryAttempt, StageProgress, Verdict, sources_digest, write_rollouts
 from podpatch.core.rollout.operator_annotations import read_promotion, read_rollback

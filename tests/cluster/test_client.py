@@ -10,9 +10,8 @@ from structlog.testing import capture_logs
 
 from podpatch.cluster.agent import backoff, connection, watch
 from podpatch.cluster.agent.client import ClusterClient
-from podpatch.cluster.agent.requests import EVENTS, REVISIONS
 from podpatch.cluster.transport import api
-from podpatch.cluster.transport.api import LEASE, LEASES, NODES
+from podpatch.cluster.transport.api import LEASE, LEASES, NODE_EVENTS, NODES, REVISIONS
 from podpatch.cluster.transport.errors import Busy
 from podpatch.core.cluster_view import ApprovalStatus, Switch
 from podpatch.core.report import NodeReport, Outcome, PodReport, State
@@ -128,7 +127,7 @@ def test_one_of_several_goes_first_and_the_rest_follow_its_pass(fake, start):
 def test_idle_agent_has_made_one_report_and_only_resumes_its_two_watches(fake, start):
     client = start(PATCHED)
     until(lambda: len(watches(fake)) == 2 and len(fake.writes()) == 2)
-    assert [it.path for it in fake.writes()] == [f"{NODE}/status", EVENTS]
+    assert [it.path for it in fake.writes()] == [f"{NODE}/status", NODE_EVENTS]
     assert (stored_report(fake).boot_id, stored_report(fake).report) == ("boot", PATCHED)
     assert sorted(it.query["fieldSelector"] for it in watches(fake)) == ["metadata.name=a", "metadata.name=podpatch"]
     fake.put(LEASE, {"metadata": {"annotations": {SWITCH_ANNOTATION: "pause"}}})

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from podpatch.cluster.operator.description import NODE_EVENTS
+from podpatch.cluster.transport.api import NODE_EVENTS
 from podpatch.core.report import Outcome, Override, State
 from podpatch.core.rollout.annotations import CanaryAttempt, Verdict
 from tests.cluster.fake_fleet import DIGEST, report_of

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from podpatch.cluster.operator.description import NODE_EVENTS
+from podpatch.cluster.transport.api import NODE_EVENTS
 from podpatch.core.report import State
 from podpatch.hub import server
 from podpatch.hub.markup import tag

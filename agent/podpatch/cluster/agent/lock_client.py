@@ -9,10 +9,11 @@ import structlog
 
 from podpatch.cluster.transport.api import LEASES, Api, node_path
 from podpatch.cluster.transport.errors import ApiFailure, Conflict
+from podpatch.cluster.transport.own_objects import create_lease
 from podpatch.core.cluster_view import LockView
 from podpatch.core.control_plane_lock import SETTLE_SECONDS, LockNeed, lock_view, next_holder
 from podpatch.core.terminal import one_line
-from podpatch.names import CONTROL_PLANE_LEASE, NAME
+from podpatch.names import CONTROL_PLANE_LEASE
 
 log = structlog.get_logger()
 
@@ -107,9 +108,6 @@ class LockClient:
         if lease:
             api.patch(LOCK_LEASE, {"metadata": {"resourceVersion": lease["metadata"]["resourceVersion"]}, "spec": spec})
         else:
-            metadata = {"name": CONTROL_PLANE_LEASE, "labels": {"app.kubernetes.io/name": NAME}}
-            api.create(
-                LEASES, {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}
-            )
+            create_lease(api, CONTROL_PLANE_LEASE, spec)
         log.info("acquired the control-plane lock" if wanted else "released the control-plane lock")
         return wanted

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from podpatch.cluster.transport.api import LEASE, LEASES, NODES, Api, Json, node_path
+from podpatch.cluster.transport.api import LEASE, NODE_EVENTS, NODES, Api, Json, node_path
 from podpatch.cluster.transport.objects import Node
+from podpatch.cluster.transport.own_objects import create_lease, daemonset_revisions
 from podpatch.core.placement import belongs_on
 from podpatch.core.rollout.annotations import Rollouts, Verdicts, rfc3339, write_rollouts, write_verdicts
 from podpatch.core.rollout.canary import hold_seconds
@@ -20,10 +21,7 @@ from podpatch.install.packing import sources_in
 from podpatch.names import NAME, REPORT_ANNOTATION, ROLLOUTS_ANNOTATION, VERDICTS_ANNOTATION
 from podpatch.patch.source import Source
 
-REVISIONS = f"/apis/apps/v1/namespaces/{NAME}/controllerrevisions"
-EVENTS = "/api/v1/namespaces/default/events"  # the only namespace for an Event about a Node
 NODES_PER_PAGE = 100  # a Node can take 50 KiB, and the agent has little memory
-_NAME_LABEL = "app.kubernetes.io/name"
 
 
 def write_lease(api: Api, lease: LeaseView, verdicts: Verdicts | None, rollouts: Rollouts | None) -> Json:
@@ -41,10 +39,7 @@ def write_lease(api: Api, lease: LeaseView, verdicts: Verdicts | None, rollouts:
     if lease.version:
         changes = {"resourceVersion": lease.version, "annotations": annotations}
         return api.patch(LEASE, {"metadata": changes, "spec": spec})
-    metadata = {"name": NAME, "labels": {_NAME_LABEL: NAME}, "annotations": annotations}
-    return api.create(
-        LEASES, {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}
-    )
+    return create_lease(api, NAME, spec, annotations=annotations)
 
 
 def write_status(api: Api, node: str, status_update: StatusUpdate) -> Json:
@@ -78,13 +73,13 @@ def send_event(api: Api, node: str, event: NodeEvent) -> None:
         "lastTimestamp": now,
         "count": 1,
     }
-    api.create(EVENTS, body | event._asdict())
+    api.create(NODE_EVENTS, body | event._asdict())
 
 
 def list_history(api: Api) -> dict[int, tuple[Source, ...]]:
     """The patch files of each of the DaemonSet's revisions, by its number."""
     history = {}
-    for revision in _own_revisions(api):
+    for revision in daemonset_revisions(api):
         with suppress(Refusal):
             if (sources := sources_in(revision.get("data") or {})) is not None:
                 history[revision["revision"]] = sources
@@ -92,8 +87,11 @@ def list_history(api: Api) -> dict[int, tuple[Source, ...]]:
 
 
 def poll_nodes(api: Api, poll: NodePoll) -> bool:
-    """The newest revision's pod template tells a node whose agent is still to come from one that never gets any."""
-    newest = max(_own_revisions(api), key=lambda it: it["revision"], default=None)
+    """Answers the poll from the Nodes that the DaemonSet selects, even those whose agent has not started yet.
+
+    An agent may not read the DaemonSet, so it takes the node selector and the tolerations from the newest revision.
+    """
+    newest = max(daemonset_revisions(api), key=lambda it: it["revision"], default=None)
     pod_spec = newest["data"]["spec"]["template"]["spec"] if newest else {}
 
     def listed() -> Iterator[ListedNode]:
@@ -104,10 +102,3 @@ def poll_nodes(api: Api, poll: NodePoll) -> bool:
                 yield ListedNode(meta.name, view, node.reachable)
 
     return poll.answer(listed(), datetime.now(UTC))
-
-
-def _own_revisions(api: Api) -> Iterator[Json]:
-    for revision in api.list(REVISIONS, query={"labelSelector": f"{_NAME_LABEL}={NAME}"}):
-        owners = revision["metadata"].get("ownerReferences") or ()
-        if any((it.get("kind"), it.get("name")) == ("DaemonSet", NAME) for it in owners):
-            yield revision

@@ -3,14 +3,12 @@
 from datetime import datetime
 
 from podpatch.cluster.operator.fleet import read_fleet, read_node
-from podpatch.cluster.transport.api import Api
+from podpatch.cluster.transport.api import NODE_EVENTS, Api
 from podpatch.cluster.transport.errors import ApiFailure
 from podpatch.cluster.transport.objects import ApiStruct, ObjectMeta
 from podpatch.core.fleet.description import NodeDescription, RecordedEvent, describe_node
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.names import NAME
-
-NODE_EVENTS = "/api/v1/namespaces/default/events"  # the only namespace for an Event about a Node
 
 
 class _EventSource(ApiStruct, frozen=True):

@@ -28,12 +28,12 @@ from podpatch.core.rollout.views import LeaseView
 from podpatch.core.terminal import one_line
 from podpatch.errors import Refusal
 from podpatch.install.packing import sources_in
-from podpatch.names import NAME, STARTUP_TAINT
+from podpatch.names import NAME, NAME_LABEL, STARTUP_TAINT
 from podpatch.patch.selector import Selector
 
-AGENTS = f"app.kubernetes.io/name={NAME}"
+AGENTS = f"{NAME_LABEL}={NAME}"
 SCALING_DOWN = "ToBeDeletedByClusterAutoscaler"
-PODS_A_PAGE = 250  # each carries up to 64 KiB of patches
+PODS_PER_PAGE = 250  # each carries up to 64 KiB of patches
 
 
 class NodeNotFound(Refusal):
@@ -128,7 +128,7 @@ def read_agents(api: Api, node: str = "") -> dict[str, AgentPod]:
     """By node. Where an old pod is still terminating beside a new one, the one that runs."""
     on_node = {"fieldSelector": f"spec.nodeName={node}"} if node else {}
     agents: dict[str, AgentPod] = {}
-    for pod in api.list(PODS, Pod, query={"labelSelector": AGENTS, "limit": PODS_A_PAGE, **on_node}):
+    for pod in api.list(PODS, Pod, query={"labelSelector": AGENTS, "limit": PODS_PER_PAGE, **on_node}):
         if pod.spec.node_name not in agents or agents[pod.spec.node_name].trouble:
             agents[pod.spec.node_name] = _agent(pod)
     return agents

@@ -2,12 +2,11 @@
 
 from collections.abc import Collection
 
-from podpatch.cluster.operator.description import NODE_EVENTS
 from podpatch.cluster.operator.fleet import AGENTS, read_agents
 from podpatch.cluster.operator.mirror_pods import MIRROR_ANNOTATION, SYSTEM_PODS
 from podpatch.cluster.operator.polling import poll
 from podpatch.cluster.operator.switches import annotate_node, on_each, remove_taint
-from podpatch.cluster.transport.api import DAEMONSET, LEASE, LEASES, NODES, PODS, Api, Query, node_path
+from podpatch.cluster.transport.api import DAEMONSET, LEASE, LEASES, NODE_EVENTS, NODES, PODS, Api, Query, node_path
 from podpatch.cluster.transport.errors import NotFound
 from podpatch.cluster.transport.objects import Node, Pod
 from podpatch.errors import Refusal
@@ -15,6 +14,7 @@ from podpatch.names import (
     CONDITION,
     CONTROL_PLANE_LEASE,
     NAME,
+    NAME_LABEL,
     NUDGE_ANNOTATION,
     REPORT_ANNOTATION,
     REVISION_ANNOTATION,
@@ -126,7 +126,7 @@ def _delete_each(api: Api, collection: str, names: Collection[str], **options: o
 
 
 def _owns_namespace(api: Api) -> bool:
-    return bool((api.find(NAMESPACE) or {}).get("metadata", {}).get("labels", {}).get("app.kubernetes.io/name") == NAME)
+    return bool((api.find(NAMESPACE) or {}).get("metadata", {}).get("labels", {}).get(NAME_LABEL) == NAME)
 
 
 def _our_annotations(node: Node) -> list[str]:

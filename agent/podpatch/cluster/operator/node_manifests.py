@@ -10,7 +10,8 @@ from podpatch.cluster.operator.mirror_pods import mirror_manifests
 from podpatch.cluster.transport.api import DAEMONSET, Api
 from podpatch.cluster.transport.errors import NoRights
 from podpatch.cluster.transport.exec import run_in_agent
-from podpatch.core.fleet.daemonset import Json, is_relay_only, pod_spec_of
+from podpatch.core.fleet.daemonset import is_relay_only, pod_spec_of
+from podpatch.core.rollout.views import JsonView
 from podpatch.core.terminal import one_line
 from podpatch.errors import Refusal
 from podpatch.names import NAME
@@ -28,7 +29,9 @@ class NodeManifests(NamedTuple):
     from_mirror_pods: bool = False
 
 
-class _Bases(msgspec.Struct):
+class _BasesOutput(msgspec.Struct):
+    """What the hidden `podpatch bases` command prints."""
+
     version: Literal[1]
     pods: dict[str, PodFiles]
 
@@ -52,7 +55,7 @@ def _has_no_agents(api: Api) -> bool:
     return False
 
 
-def patching_pod_spec(api: Api) -> Json | None:
+def patching_pod_spec(api: Api) -> JsonView | None:
     """The agents' pod spec. None if there is no DaemonSet, or one that only relays metrics and sees no manifest."""
     daemonset = api.find(DAEMONSET)
     return pod_spec_of(daemonset) if daemonset and not is_relay_only(pod_spec_of(daemonset)) else None
@@ -60,7 +63,7 @@ def patching_pod_spec(api: Api) -> Json | None:
 
 def agent_manifests(api: Api, agent_pod: str) -> dict[str, PodFiles]:
     try:
-        bases = msgspec.json.decode(run_in_agent(api, agent_pod, [NAME, "bases"]), type=_Bases)
+        bases = msgspec.json.decode(run_in_agent(api, agent_pod, [NAME, "bases"]), type=_BasesOutput)
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise Refusal(
             f"can't read the answer of agent {agent_pod}", "Use the same release of podpatch as the DaemonSet does."

@@ -4,22 +4,19 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from podpatch.cluster.transport.api import Api, Json
+from podpatch.cluster.transport.own_objects import daemonset_revisions
 from podpatch.core.fleet.daemonset import agent_container, pod_spec_of, strategy_of
 from podpatch.core.fleet.history import DaemonSetRevision
 from podpatch.core.rollout.revisions import rollback_target
 from podpatch.core.rollout.views import LeaseView
 from podpatch.install.packing import sources_in
-from podpatch.names import NAME
-
-REVISIONS = f"/apis/apps/v1/namespaces/{NAME}/controllerrevisions"
 
 
 def read_revisions(api: Api) -> list[DaemonSetRevision]:
     """Oldest first."""
     revisions = []
-    for obj in api.list(REVISIONS, query={"labelSelector": f"app.kubernetes.io/name={NAME}"}):
-        owners = [(it.get("kind"), it.get("name")) for it in obj["metadata"].get("ownerReferences", ())]
-        if ("DaemonSet", NAME) in owners and (sources := sources_in(obj)) is not None:
+    for obj in daemonset_revisions(api):
+        if (sources := sources_in(obj)) is not None:
             pod_spec, created = pod_spec_of(obj["data"]), obj["metadata"].get("creationTimestamp")
             time, image = created and datetime.fromisoformat(created), agent_container(pod_spec).get("image", "")
             revisions.append(DaemonSetRevision(obj["revision"], time, sources, image, strategy_of(pod_spec)))

@@ -9,9 +9,10 @@ from podpatch.cluster.operator.switches import on_each
 from podpatch.cluster.transport.api import NODES, Api
 from podpatch.cluster.transport.errors import NotFound
 from podpatch.cluster.transport.objects import Node
-from podpatch.core.fleet.daemonset import Json, pod_spec_of
+from podpatch.core.fleet.daemonset import pod_spec_of
 from podpatch.core.fleet.snapshot import SnapshotBuilder
 from podpatch.core.placement import belongs_on
+from podpatch.core.rollout.views import JsonView
 from podpatch.errors import Refusal
 from podpatch.install.objects import install_objects
 from podpatch.install.settings import Settings
@@ -39,7 +40,7 @@ def collect(api: Api) -> tuple[SnapshotBuilder, dict[str, list[str]]]:
     return builder, unread
 
 
-def _default_pod_spec() -> Json:
+def _default_pod_spec() -> JsonView:
     """That of the DaemonSet as it would be installed, which leaves out Windows and Autopilot nodes."""
     (daemonset,) = (it for it in install_objects((), Settings(image=NAME)) if it["kind"] == "DaemonSet")
     return pod_spec_of(daemonset)

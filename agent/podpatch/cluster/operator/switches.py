@@ -8,8 +8,9 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from podpatch.cluster.transport.api import LEASE, LEASES, Api, Json, node_path
+from podpatch.cluster.transport.api import LEASE, Api, Json, node_path
 from podpatch.cluster.transport.errors import ApiFailure, Conflict, NoRights, NotFound
+from podpatch.cluster.transport.own_objects import create_lease
 from podpatch.core.rollout.annotations import Annotations
 from podpatch.core.rollout.operator_annotations import A, AnnotationPatch
 from podpatch.errors import Refusal
@@ -44,8 +45,7 @@ def annotate_lease(api: Api, patch_for: Callable[[Annotations], AnnotationPatch]
             api.patch(LEASE, _as_of(lease, annotations=patch_for(lease["metadata"].get("annotations", {}))))
             return
         annotations = {key: value for key, value in patch_for({}).items() if value is not None}
-        metadata = {"name": NAME, "labels": {"app.kubernetes.io/name": NAME}, "annotations": annotations}
-        api.create(LEASES, {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": {}})
+        create_lease(api, NAME, {}, annotations=annotations)
 
     _retry_on_conflict(write)
 

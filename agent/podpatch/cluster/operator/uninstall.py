@@ -16,14 +16,15 @@ from podpatch.cluster.transport.api import DAEMONSET, LEASES, PODS, Api
 from podpatch.cluster.transport.errors import ApiFailure, Conflict
 from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet import removal
-from podpatch.core.fleet.daemonset import Json, agent_container, gitops_tool, is_relay_only, pod_spec_of, startup_taint
+from podpatch.core.fleet.daemonset import agent_container, gitops_tool, is_relay_only, pod_spec_of, startup_taint
 from podpatch.core.fleet.status import ObservedNode
 from podpatch.core.rollout.operator_annotations import Pause, pause_patch
+from podpatch.core.rollout.views import JsonView
 from podpatch.core.terminal import counted, duration, one_line, some_of
 from podpatch.errors import Refusal
 from podpatch.install.objects import install_objects
 from podpatch.install.settings import Settings
-from podpatch.names import CONTROL_PLANE_LEASE, NAME
+from podpatch.names import CONTROL_PLANE_LEASE, NAME, NAME_LABEL
 
 
 class Leftovers(NamedTuple):
@@ -134,8 +135,8 @@ class Uninstall:
         pending = list(reversed(nodes))
         running: dict[str, tuple[str, float]] = {}  # by pod: its node and its deadline
 
-        def list_pods() -> dict[str, Json]:
-            query = {"labelSelector": f"app.kubernetes.io/name={removal.REVERT_POD}"}
+        def list_pods() -> dict[str, JsonView]:
+            query = {"labelSelector": f"{NAME_LABEL}={removal.REVERT_POD}"}
             return {it["metadata"]["name"]: it for it in self._api.list(PODS, query=query)}
 
         limit = (math.ceil(len(nodes) / at_once) + 1) * (removal.REVERT_SECONDS + 60)  # reached only in an outage

@@ -31,6 +31,8 @@ PODS = f"/api/v1/namespaces/{NAME}/pods"
 LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAME}/leases"
 LEASE = f"{LEASES}/{NAME}"
 DAEMONSET = f"/apis/apps/v1/namespaces/{NAME}/daemonsets/{NAME}"
+REVISIONS = f"/apis/apps/v1/namespaces/{NAME}/controllerrevisions"
+NODE_EVENTS = "/api/v1/namespaces/default/events"  # the only namespace for an Event about a Node
 
 CONNECT_SECONDS = 10.0
 ANSWER_SECONDS = 30.0

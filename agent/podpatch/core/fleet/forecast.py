@@ -12,8 +12,6 @@ from podpatch.patch.render import render
 from podpatch.patch.summary import Difference, mode_difference, pending_differences
 from podpatch.patch.versions import Version
 
-Bases = Mapping[str, Manifest]  # by file name
-
 
 @dataclass(frozen=True)
 class RenderResult:
@@ -61,7 +59,7 @@ class PodForecast:
 
 def forecast(
     index: SnapshotIndex,
-    bases: Bases,
+    bases: Mapping[str, Manifest],  # by file name
     new: Sequence[Patch],
     old: Sequence[Patch],
     upgrade: Version | None,

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from podpatch.core.cluster_view import Switch
-from podpatch.core.fleet.daemonset import Json, agent_container, agent_option
+from podpatch.core.fleet.daemonset import agent_container, agent_option
 from podpatch.core.fleet.status import ObservedNode
 from podpatch.core.report import FAILURES, NodeReport, State
 from podpatch.core.rollout.spread import UNINSTALL_WIDTH
-from podpatch.names import NAME
+from podpatch.core.rollout.views import JsonView
+from podpatch.names import NAME, NAME_LABEL
 from podpatch.programs.durations import parse_duration
 
 REVERT_POD = f"{NAME}-revert"
@@ -16,7 +17,7 @@ REVERT_SECONDS = 300  # for a node to restore its manifests and see the pods wor
 _CANNOT_START = ("ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")
 
 
-def agent_timeout(pod_spec: Json, nodes: Sequence[ObservedNode]) -> float:
+def agent_timeout(pod_spec: JsonView, nodes: Sequence[ObservedNode]) -> float:
     """Control-plane nodes revert one after another, and all others side by side."""
     spread = parse_duration(agent_option(pod_spec, "--spread"))
     return (
@@ -63,7 +64,7 @@ def needs_revert_pod(node: ObservedNode, had_an_agent: bool) -> bool:
     return (had_an_agent or node.annotation is not None) and not is_clean(node)
 
 
-def revert_pod(pod_spec: Json, image: str, node: str, force: bool = False) -> dict[str, Any]:
+def revert_pod(pod_spec: JsonView, image: str, node: str, force: bool = False) -> dict[str, Any]:
     """The agent's pod, changed to run once with no token. It requests no resources, so that it fits on a full node."""
     folders = [f"{name}={value}" for name in ("--manifests", "--state") if (value := agent_option(pod_spec, name))]
     environment = {"PODPATCH_OWNER": "daemonset"} | ({"PODPATCH_FORCE": "1"} if force else {})
@@ -84,15 +85,15 @@ def revert_pod(pod_spec: Json, image: str, node: str, force: bool = False) -> di
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
     }
-    labels = {"app.kubernetes.io/name": REVERT_POD, "app.kubernetes.io/part-of": NAME}
+    labels = {NAME_LABEL: REVERT_POD, "app.kubernetes.io/part-of": NAME}
     metadata = {"generateName": f"{REVERT_POD}-", "labels": labels}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
-def revert_pod_error(pod: Json) -> str | None:
+def revert_pod_error(pod: JsonView) -> str | None:
     """What went wrong, "" if the pod succeeded, or None while it runs."""
     status = pod.get("status", {})
-    state: Json = next((it.get("state", {}) for it in status.get("containerStatuses", ())), {})
+    state: JsonView = next((it.get("state", {}) for it in status.get("containerStatuses", ())), {})
     if status.get("phase") == "Succeeded":
         return ""
     if status.get("phase") == "Failed":
@@ -102,5 +103,5 @@ def revert_pod_error(pod: Json) -> str | None:
     return f"the revert pod can't start ({reason})" if reason in _CANNOT_START else None
 
 
-def _only(fields: Json, *keys: str) -> dict[str, Any]:
+def _only(fields: JsonView, *keys: str) -> dict[str, Any]:
     return {key: fields[key] for key in keys if key in fields}

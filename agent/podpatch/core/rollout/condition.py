@@ -6,7 +6,7 @@ from typing import NamedTuple
 from podpatch.core.report import FAILURES, IN_PROGRESS, LEFT_ALONE, NodeReport, PodReport, State
 from podpatch.core.rollout.annotations import clip
 from podpatch.core.rollout.state import describe_patches
-from podpatch.core.rollout.views import Json
+from podpatch.core.rollout.views import JsonView
 from podpatch.core.terminal import one_line
 from podpatch.names import CONDITION
 from podpatch.patch.summary import Difference
@@ -21,10 +21,10 @@ class NodeCondition(NamedTuple):
     reason: str
     message: str
 
-    def is_in(self, stored: Json) -> bool:
+    def is_in(self, stored: JsonView) -> bool:
         return all(stored.get(field) == value for field, value in self._asdict().items())
 
-    def replacing(self, stored: Json, stamp: str) -> dict[str, str]:
+    def replacing(self, stored: JsonView, stamp: str) -> dict[str, str]:
         since = stored.get("lastTransitionTime") if stored.get("status") == self.status else None
         return {"type": CONDITION, **self._asdict(), "lastHeartbeatTime": stamp, "lastTransitionTime": since or stamp}
 

@@ -12,6 +12,12 @@ from podpatch.programs.durations import parse_duration
 DEFAULT_BAKE_SECONDS = 600.0
 
 
+def option_values(args: Sequence[str], option: str) -> list[str]:
+    """Every value of the option in a container's args, whether written `--option=value` or `--option value`."""
+    words = [word for arg in args for word in (arg.split("=", 1) if arg.startswith("--") else [arg])]
+    return [value for name, value in pairwise(words) if name == option]
+
+
 class Strategy(Struct, frozen=True):
     """Stages are counted from 0. The nodes that match no selector form one more, the last, which does not bake."""
 
@@ -22,14 +28,9 @@ class Strategy(Struct, frozen=True):
     @classmethod
     def from_args(cls, args: Sequence[str]) -> Self:
         """From the args of the agent's container. Raises Refusal for a selector that the agent refuses too."""
-        words = [word for arg in args for word in (arg.split("=", 1) if arg.startswith("--") else [arg])]
-
-        def values(option: str) -> list[str]:
-            return [value for name, value in pairwise(words) if name == option]
-
-        bakes = [seconds for text in values("--bake") if (seconds := parse_duration(text)) is not None]
-        canaries = [parse_selector(text) for text in values("--canary-nodes")]
-        stages = tuple(map(parse_selector, values("--stage")))
+        bakes = [seconds for text in option_values(args, "--bake") if (seconds := parse_duration(text)) is not None]
+        canaries = [parse_selector(text) for text in option_values(args, "--canary-nodes")]
+        stages = tuple(map(parse_selector, option_values(args, "--stage")))
         return cls(stages, bakes[-1] if bakes else DEFAULT_BAKE_SECONDS, canaries[-1] if canaries else None)
 
     @property

@@ -14,7 +14,7 @@ from podpatch.core.rollout.strategy import Strategy
 from podpatch.names import CONDITION, RETRIES_ANNOTATION, STARTUP_TAINT
 from podpatch.patch.source import Source
 
-Json = Mapping[str, Any]
+JsonView = Mapping[str, Any]  # a decoded API object, or part of one, that is only read
 
 
 class AgentConfig(Struct, frozen=True):
@@ -30,7 +30,7 @@ class AgentConfig(Struct, frozen=True):
         return share(self.node) * self.spread
 
 
-def _our_annotations(obj: Json) -> Annotations:
+def _our_annotations(obj: JsonView) -> Annotations:
     annotations = obj["metadata"].get("annotations") or {}
     return {key: value for key, value in annotations.items() if key.startswith("podpatch/")}
 
@@ -38,15 +38,15 @@ def _our_annotations(obj: Json) -> Annotations:
 class NodeView(Struct, frozen=True, kw_only=True):
     labels: Mapping[str, str] = {}
     annotations: Annotations = {}
-    taints: tuple[Json, ...] = ()
+    taints: tuple[JsonView, ...] = ()
     boot_id: str = ""
-    condition: Json = {}
+    condition: JsonView = {}
     allocatable: Mapping[str, str] | None = None
     created: datetime | None = None
     startup_taint: str = STARTUP_TAINT  # the key that this agent was told to remove
 
     @classmethod
-    def of(cls, node: Json, startup_taint: str = STARTUP_TAINT) -> Self:
+    def of(cls, node: JsonView, startup_taint: str = STARTUP_TAINT) -> Self:
         status, created = node.get("status") or {}, node["metadata"].get("creationTimestamp")
         return cls(
             labels=node["metadata"].get("labels") or {},
@@ -73,7 +73,7 @@ class LeaseView(Struct, frozen=True, kw_only=True):
     read_at: float = -math.inf  # when the last successful GET began. A watch can stall unnoticed
 
     @classmethod
-    def of(cls, lease: Json | None, read_at: float) -> Self:
+    def of(cls, lease: JsonView | None, read_at: float) -> Self:
         if lease is None:
             return cls(read_at=read_at)
         metadata = lease["metadata"]
