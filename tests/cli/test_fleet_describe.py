@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from podpatch.cluster.transport.api import DAEMONSET, NODE_EVENTS, NODES, node_path
+from podpatch.core.pod.overrides import HAND_EDIT
 from podpatch.core.report import NodeReport, Override, State
 from podpatch.core.rollout.annotations import CanaryAttempt, Verdict
 from podpatch.core.rollout.operator_annotations import Freeze, freeze_patch
@@ -63,6 +64,12 @@ def test_describe_shows_overrides_the_blocker_and_events_with_reads_of_one_node(
     override = {"field": "--v", "provider": None, "running": "4", "patch": "logs"}
     assert shown["pods"][0]["overrides"][1] == override | {"providerChanged": False, "providerWas": None}
     assert [it["message"] for it in shown["events"]] == ["older", "newer"]
+
+
+def test_describe_does_not_call_a_hand_edit_a_patch(fleet):
+    edited = Override(field="--v", provider="3", running="5", patch=HAND_EDIT, provider_changed=True, provider_was="2")
+    fleet.node("a", report_of(overrides=(edited,)))
+    assert "changed --v from 2 to 3, and a hand edit still overrides it." in fleet.podpatch("describe", "a").stdout
 
 
 def test_describe_shows_nothing_as_running_from_before_a_reboot_and_does_without_events(fleet):

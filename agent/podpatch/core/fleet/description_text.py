@@ -7,6 +7,7 @@ from podpatch.core.fleet.description import NodeDescription
 from podpatch.core.fleet.notices import who_and_when
 from podpatch.core.fleet.screen import INDENT, Line, colour_of, details, indented_text, notice_lines
 from podpatch.core.fleet.status_json import JSON_VERSION, node_json, operator_json
+from podpatch.core.pod.overrides import HAND_EDIT
 from podpatch.core.report import UP_TO_DATE, Outcome, Override, PodReport
 from podpatch.core.terminal import ago, one_line, printable, table
 
@@ -45,7 +46,7 @@ def node_fields(description: NodeDescription) -> Fields:
     return (
         ("Reason", "" if node.pod else node.reason),
         ("Agent", f"{agent.pod}, {agent.trouble or ('Ready' if agent.ready else 'not Ready')}" if agent else "none"),
-        ("Stage", strategy.stage_name(node.observed.stage).removeprefix("stage ") if strategy.stages else ""),
+        ("Stage", strategy.stage_number(node.observed.stage) if strategy.stages else ""),
         ("Startup taint", "still on the node" if node.observed.tainted else ""),
         ("Last resumed", who_and_when(description.last_resume)),
     )
@@ -74,7 +75,8 @@ def provider_changes(pod: PodReport) -> Iterator[str]:
     for it in pod.overrides:
         if it.provider_changed:
             values = f"from {_value(it.provider_was)} to {_value(it.provider)}"
-            yield f'The provider changed {it.field} {values}, and patch "{it.patch}" still overrides it.'
+            author = "a hand edit" if it.patch == HAND_EDIT else f'patch "{it.patch}"'
+            yield f"The provider changed {it.field} {values}, and {author} still overrides it."
 
 
 def _value(value: str | None) -> str:

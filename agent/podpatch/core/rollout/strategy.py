@@ -44,6 +44,9 @@ class Strategy(Struct, frozen=True):
         return self.canary_nodes is None or self.canary_nodes.matches(labels)
 
     def stage_name(self, stage: int) -> str:
-        """Such as "stage 1 of 3 (pool=web)"."""
+        return f"stage {self.stage_number(stage)}"
+
+    def stage_number(self, stage: int) -> str:
+        """Such as "1 of 3 (pool=web)"."""
         nodes = self.stages[stage].text if stage < self.last_stage else "all other nodes"
-        return f"stage {stage + 1} of {self.last_stage + 1} ({nodes})"
+        return f"{stage + 1} of {self.last_stage + 1} ({nodes})"
