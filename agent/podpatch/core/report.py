@@ -11,7 +11,7 @@ from podpatch.core.cluster_view import Switch
 
 class State(StrEnum):
     # Up to date.
-    PATCHED = "patched"  # every patch runs, and that was seen
+    PATCHED = "patched"  # the pod was seen to work with every patch
     WRITTEN = "written"  # on disk, and not checked since --no-verify said so
     UNPATCHED = "unpatched"  # no patch selects the pod any more, and the provider's file is back
     # In progress.
@@ -100,21 +100,21 @@ class PodReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def attempted_patches(self) -> tuple[str, ...]:
-        """Those to name in a message about the change. One that only removes a patch is named for what is left."""
+        """The patches to name in a message about the change: the new or edited ones, or else all that remain."""
         return self.changed_patches or self.desired_patches
 
     @property
     def should_work(self) -> bool:
         """Whether its state alone suggests a working pod. A "deferred" one is frozen, or its stage is not open."""
-        at_rest = UP_TO_DATE | LEFT_ALONE | {State.HELD, State.ROLLED_BACK}
-        return self.state in at_rest or self.blocker == "deferred"
+        not_changing = UP_TO_DATE | LEFT_ALONE | {State.HELD, State.ROLLED_BACK}
+        return self.state in not_changing or self.blocker == "deferred"
 
 
 class NodeReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pods: tuple[PodReport, ...] = ()
     problem: str = ""  # what stops the whole node, such as unreadable patches, state of a newer release, or the lock
     ready: bool = False  # what /readyz says
-    settled: bool = False  # nothing is on the way or missing: a final outcome, good or bad
-    switch: Switch = Switch.RUN  # the switch that these states answer, a local `revert` included
+    settled: bool = False  # every pod has reached a final state, good or bad
+    switch: Switch = Switch.RUN  # the one that the agent was following, which may be a local `revert`
     rolled_back: bool = False  # the pods follow ClusterView.rollback_patches, not the agent's own
     state_deleted: bool = False  # under Switch.UNINSTALL: nothing of podpatch is left on the node

@@ -15,7 +15,7 @@ from podpatch.core.report import NodeReport, Outcome, PodReport, State
 from podpatch.core.rollout.annotations import sources_digest, write_rollouts, write_verdicts
 from podpatch.core.rollout.planner import Planner, PlannerInput
 from podpatch.core.rollout.revisions import list_revisions
-from podpatch.core.rollout.stages import ListedNode
+from podpatch.core.rollout.stages import AnsweredPoll, ListedNode
 from podpatch.core.rollout.state import rollout_state
 from podpatch.core.rollout.strategy import Strategy
 from podpatch.core.rollout.views import AgentConfig, LeaseView, NodeView
@@ -183,7 +183,7 @@ class Node:
             request, read_at = "lease read", sent_at
         else:
             answer = plan.poll.answer(fleet.listed(), fleet.wall_time)
-            request, self.inputs = "poll", replace(self.inputs, poll=(plan.poll, answer))
+            request, self.inputs = "poll", replace(self.inputs, poll=AnsweredPoll(plan.poll, answer))
         fleet.requests[request] += 1
         self.busy = False
         self.hear(fleet.lease, fleet.edition, read_at)

@@ -25,7 +25,7 @@ class Backoff:
         self._step, self._logged = FIRST_SECONDS, ""
 
     def seconds(self, error: Exception | None = None) -> float:
-        # Races and old versions are routine, and the connection logs an unreachable API server.
+        # Conflicts and expired resource versions are routine, and connection.py logs an unreachable API server.
         if error and not isinstance(error, Conflict | Gone | NoCluster) and str(error) != self._logged:
             self._logged = str(error)
             unexpected = None if isinstance(error, ApiFailure) else error

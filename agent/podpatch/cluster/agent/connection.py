@@ -20,6 +20,7 @@ from podpatch.core.rollout.condition import NodeEvent
 from podpatch.core.rollout.planner import PROBE_SECONDS, Planner, PlannerInput, RolloutPlan
 from podpatch.core.rollout.reporter import StatusUpdate
 from podpatch.core.rollout.revisions import list_revisions
+from podpatch.core.rollout.stages import AnsweredPoll
 from podpatch.core.rollout.views import LeaseView, NodeView
 from podpatch.names import NAME
 
@@ -114,11 +115,11 @@ class Connection:
         if plan.read_lease:
             yield "read the Lease", self._read_lease
         if poll:
-            yield "list the Nodes", lambda: self._update(poll=(poll, requests.poll_nodes(self._api, poll)))
+            yield "list the Nodes", lambda: self._update(poll=AnsweredPoll(poll, requests.poll_nodes(self._api, poll)))
 
     @contextmanager
     def _noticing_a_hang(self) -> Iterator[None]:
-        """The request goes on to its own time limit, so an API server that is merely slow still gets its work done."""
+        """Reports an outage if the request is slow, without cancelling it, so that a slow API server still serves."""
         timer = threading.Timer(HANG_SECONDS, self._update, kwargs={"reachable": False})
         timer.daemon = True
         timer.start()

@@ -34,8 +34,9 @@ class LockClient:
         self._idle_since = math.inf
         self._holder = ""  # as last read while the lock was asked for
         self._error = ""
-        self._may_hold = True  # an earlier agent may have taken it, or a write whose answer was lost
-        self.verdict_is_due = False  # the next node must not get the lock before it can see how the change went here
+        self._may_hold = True  # until the Lease is read: an earlier agent, or a write with no answer, may have taken it
+        # While this node's verdict is not on the Lease yet it keeps the lock, so that the next node sees a failure.
+        self.verdict_is_due = False
 
     def view(self) -> LockView:
         with self._mutex:

@@ -21,8 +21,11 @@ STEADY_SECONDS = 10.0  # a watch that ends sooner is no reason to stop backing o
 
 
 class ObjectWatch:
-    """`changed` gets the object (None if there is none) and when the last read of it began. `answered` gets a read's
-    failure, or None for any answer: a broken watch alone says nothing about the API server."""
+    """Calls `changed` with the object (None if there is none) and the time at which the last read of it began.
+
+    Calls `answered` after each read, with its failure or with None. It is not called when a watch breaks, since that
+    also happens while the API server is healthy.
+    """
 
     def __init__(
         self,
@@ -75,11 +78,8 @@ class ObjectWatch:
         """Takes a version from the watch or from the answer to a write, unless a newer one is known."""
         with self._lock:
             if _version(obj) > self._version:
-                self._object, self._version, self._updated_at = (
-                    None if deleted else obj,
-                    _version(obj),
-                    time.monotonic(),
-                )
+                self._object = None if deleted else obj
+                self._version, self._updated_at = _version(obj), time.monotonic()
                 self._changed(self._object, self._read_at)
 
     def follow(self, stopped: threading.Event) -> None:

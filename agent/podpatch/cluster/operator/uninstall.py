@@ -34,7 +34,7 @@ class Leftovers(NamedTuple):
 
 
 class Uninstall:
-    """Creating one only reads the cluster, so whatever it refuses has changed nothing."""
+    """The constructor only reads the cluster, so nothing has changed if it raises. `run` makes the changes."""
 
     def __init__(self, api: Api, image: str | None, taint: str | None, pause: Pause) -> None:
         self._api, self._pause = api, pause
@@ -118,7 +118,7 @@ class Uninstall:
             self._api.create(f"{NAMESPACE}/serviceaccounts", {"metadata": {"name": "default"}})
 
     def _revert_in_turn(self, nodes: Sequence[str], reachable: Sequence[str]) -> Iterator[tuple[str, str]]:
-        """Revert pods have no token to take the control-plane lock with, so this keeps its promise for them."""
+        """Reverts control-plane nodes one at a time, since revert pods have no token to take the lock themselves."""
         failed = ""
         for node in nodes:
             if failed and not self._pause.force:

@@ -19,7 +19,7 @@ def to_promote(suggest: Suggestions) -> str:
 
 
 def _undo(fleet: Fleet, suggest: Suggestions) -> str:
-    """The way back that the tool which installed podpatch won't undo, or conflict with later."""
+    """The command that goes back to the previous patches, chosen so that Helm, Argo CD or Flux won't undo it."""
     rollout = fleet.rollout
     if rollout.first:
         return f"{suggest.podpatch('pause', '--all', '--revert')}  # or roll out a fixed patch"

@@ -20,18 +20,17 @@ _CANNOT_START = ("ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "C
 def agent_timeout(pod_spec: JsonView, nodes: Sequence[ObservedNode]) -> float:
     """Control-plane nodes revert one after another, and all others side by side."""
     spread = parse_duration(agent_option(pod_spec, "--spread"))
-    return (
-        UNINSTALL_WIDTH * (30 if spread is None else spread) + max(1, sum(map(_restarts_alone, nodes))) * REVERT_SECONDS
-    )
+    turns = max(1, sum(map(_is_control_plane, nodes)))
+    return UNINSTALL_WIDTH * (30 if spread is None else spread) + turns * REVERT_SECONDS
 
 
 def control_plane_order(nodes: Sequence[ObservedNode], lock_holder: str) -> list[str]:
     """Those that must revert one at a time. First the ones that may be down: the lock's holder and the unreachable."""
-    alone = (it for it in nodes if _restarts_alone(it) or it.name == lock_holder)
-    return [it.name for it in sorted(alone, key=lambda it: (it.reachable, it.name != lock_holder))]
+    control_plane = (it for it in nodes if _is_control_plane(it) or it.name == lock_holder)
+    return [it.name for it in sorted(control_plane, key=lambda it: (it.reachable, it.name != lock_holder))]
 
 
-def _restarts_alone(node: ObservedNode) -> bool:
+def _is_control_plane(node: ObservedNode) -> bool:
     return node.annotation is not None and any(pod.one_node_at_a_time for pod in node.annotation.report.pods)
 
 

@@ -202,7 +202,7 @@ def fleet_status(rollout: DaemonSetStatus, nodes: Iterable[ObservedNode], lease:
     waits = Waits(rollout.strategy, state, operator.freeze, now)
     statuses = [node_status(it, rollout, waits) for it in nodes]
     statuses.sort(key=lambda it: (_RANK[it.state], natural_key(it.name)))
-    # A failure on an image that no node runs any more is history, unless it still holds a node back.
+    # A failure on an image that no node runs any more is not shown, unless it still holds a node back.
     current = any(it.key in changes or it.verdict.image in images for it in state.failures)
     if not (current or state.rolled_back or any(node.state == State.HELD for node in statuses)):
         state = replace(state, failures=())
@@ -251,7 +251,7 @@ def _refuses(node: NodeStatus, patch_files: Iterable[str]) -> bool:
 
 
 def _from_old_agent(pod: PodReport) -> PodReport:
-    """Agents of podpatch 0.1 list the desired patches as `patches`, and keep the reason of a success that is over."""
+    """Agents of 0.1 list the desired patches as `patches`, and keep the reason of a success after a failure."""
     on_disk = pod.state in (State.PATCHED, State.WRITTEN)
     reason = "" if on_disk and pod.healthy is False else pod.reason
     return replace(pod, patches=pod.patches if on_disk else (), desired_patches=pod.patches, reason=reason)

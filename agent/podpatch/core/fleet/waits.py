@@ -9,15 +9,15 @@ from datetime import datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
+from podpatch.core import wait_reasons
 from podpatch.core.report import PodReport, State
 from podpatch.core.rollout.operator_annotations import Freeze
 from podpatch.core.rollout.state import RolloutState, describe_patches
 from podpatch.core.rollout.strategy import Strategy
 from podpatch.core.terminal import time_left
 
-# How the agents' reasons begin. Most are in core/rollout/approvals.py.
-_KNOWN_FROM_THE_LEASE = ("frozen until ", "waiting for stage ", "waiting for the canary ")
-_UNTIL_A_CANARY_STARTS = ("waiting for a canary", "starting stage ", "reading the state of the rollout")
+_KNOWN_FROM_THE_LEASE = (wait_reasons.FROZEN, wait_reasons.CLOSED_STAGE, wait_reasons.THE_CANARY)
+_UNTIL_A_CANARY_STARTS = (wait_reasons.ANY_CANARY, wait_reasons.STARTING_STAGE, wait_reasons.READING_THE_LEASE)
 
 
 class Waits(Struct, frozen=True):
@@ -27,6 +27,7 @@ class Waits(Struct, frozen=True):
     now: datetime
 
     def update(self, pod: PodReport, node: str, stage: int, own_freeze: Freeze | None) -> PodReport:
+        """The pod's report, with its reason brought up to date."""
         if pod.state == State.APPLYING and self._has_failed(pod, node):
             return replace(pod, reason=f"{describe_patches(pod.attempted_patches)} failed here, so it is rolling back")
         if pod.until:
@@ -41,7 +42,7 @@ class Waits(Struct, frozen=True):
         return replace(pod, reason=reason or "its wait has ended, and the agent has not reported since")
 
     def _has_failed(self, pod: PodReport, node: str) -> bool:
-        """Only while the report is from before the failure. A later repair of the earlier patches is `applying` too."""
+        """Whether the Lease shows a failure of the very change that this report still says the node is trying."""
         return any((it.attempt.node, it.key) == (node, pod.trying) for it in self.rollout.failures)
 
     def _freeze(self, own: Freeze | None) -> str:

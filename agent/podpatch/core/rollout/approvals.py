@@ -4,9 +4,11 @@ A reason has no countdown in it, since every new text is a write of the Node. `s
 """
 
 from functools import cached_property
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from podpatch.core import wait_reasons
 from podpatch.core.cluster_view import Approval, ApprovalStatus, Switch
 from podpatch.core.report import REVERT, NodeReport, Outcome
 from podpatch.core.rollout.annotations import AttemptResult, ChangeStatus, clip, read_switch
@@ -28,46 +30,63 @@ _NEWER = Approval(
 )
 
 
+class Approvals(NamedTuple):
+    by_change: dict[str, Approval]  # for every change in the node's report, and for REVERT
+    claimable: list[ReportedChange]  # the changes for which this node is the canary, or may become it
+    needs_canary: str  # the key of a change that this node may not try first, since --canary-nodes leaves it out
+
+
+class _ChangeDecision(NamedTuple):
+    approval: Approval
+    claimable: bool = False
+    needs_canary: bool = False
+
+
 class Approver:
     def __init__(self, config: AgentConfig, timers: Timers) -> None:
         self._config, self._timers = config, timers
         self._was_blocked = False
-        self.claimable: list[ReportedChange] = []  # after decide(): those for which this node may be the canary
-        self.needs_canary = ""  # after decide(): the key of a change that it leaves to --canary-nodes
 
-    def decide(self, context: RolloutContext, no_other_canary: set[str]) -> dict[str, Approval]:
-        """An answer for every change in the report, and for REVERT."""
-        self.claimable, self.needs_canary = [], ""
-        approvals = {REVERT: self._for_removal(context)}
+    def decide(self, context: RolloutContext, no_other_canary: set[str]) -> Approvals:
+        """`no_other_canary` has the keys of the changes that none of the --canary-nodes is able to try."""
+        by_change, claimable, needs_canary = {REVERT: self._for_removal(context)}, [], ""
         for key, change in context.changes.items():
-            approval = self._blocked(change, context) or self._in_order(change, context, key in no_other_canary)
-            # Under WAIT a node goes straight back to what has passed on it. When a block ends, all would do so at once.
-            would_start = approval.status == ApprovalStatus.WAIT and change.outcome == Outcome.PASSED and change.pending
-            if would_start and (self._was_blocked or self._config.strategy.stages):
-                approval = replace(approval, status=ApprovalStatus.DEFERRED)
-            approvals[key] = approval
-        self._was_blocked |= any(it.status in BLOCKING for it in approvals.values())
-        return approvals
+            blocked = self._blocked(change, context)
+            decision = _ChangeDecision(blocked) if blocked else self._unblocked(change, context, key in no_other_canary)
+            by_change[key] = self._enforce_wait(decision.approval, change)
+            claimable += [change] if decision.claimable else []
+            needs_canary = key if decision.needs_canary else needs_canary
+        self._was_blocked |= any(it.status in BLOCKING for it in by_change.values())
+        return Approvals(by_change, claimable, needs_canary)
 
     def for_revert(self, report: NodeReport, node: NodeView | None, switch: Switch) -> Approval:
         """Needs no API server. The spread is wider, since the kubelet may take longer to start the provider's file."""
         if not any(pod.asks == REVERT for pod in report.pods):
             return _NOT_ITS_TURN
-        alone = node is not None and (node.tainted or read_switch(node.annotations) == Switch.REVERT)
-        width = 0 if alone else UNINSTALL_WIDTH if switch == Switch.UNINSTALL else REVERT_WIDTH
+        only_this_node = node is not None and (node.tainted or read_switch(node.annotations) == Switch.REVERT)
+        width = 0 if only_this_node else UNINSTALL_WIDTH if switch == Switch.UNINSTALL else REVERT_WIDTH
         due = self._timers.due(REVERT, width * self._config.turn)
         return _APPROVED if self._timers.reached(due) else replace(_NOT_ITS_TURN, until=due)
 
     def _for_removal(self, context: RolloutContext) -> Approval:
+        """Removing a pod's last patch is a change like any other, unless a revert or a rollback has ordered it."""
         report = context.report
-        if not (report.rolled_back or {context.switch, report.switch} & {Switch.REVERT, Switch.UNINSTALL}):
-            if blocked := _halted(context) or _frozen(context) or _stage_closed(context):
-                return blocked
-            if unrecorded := _stage_not_recorded(context):
-                return unrecorded
-        return self.for_revert(report, context.node, context.switch)
+        is_ordered = report.rolled_back or {context.switch, report.switch} & {Switch.REVERT, Switch.UNINSTALL}
+        blocked = _halted(context) or _frozen(context) or _stage_closed(context) or _stage_not_recorded(context)
+        return blocked if blocked and not is_ordered else self.for_revert(report, context.node, context.switch)
+
+    def _enforce_wait(self, approval: Approval, change: ReportedChange) -> Approval:
+        """The restart gate lets a node ignore WAIT for a change that has passed on it before, so that an undo is quick.
+
+        When a halt or a freeze ends or a stage opens, all such nodes would restart at once. So they get DEFERRED.
+        """
+        would_start = approval.status == ApprovalStatus.WAIT and change.outcome == Outcome.PASSED and change.pending
+        if would_start and (self._was_blocked or self._config.strategy.stages):
+            return replace(approval, status=ApprovalStatus.DEFERRED)
+        return approval
 
     def _blocked(self, change: ReportedChange, context: RolloutContext) -> Approval | None:
+        """A halt, a freeze or a closed stage that applies to this change."""
         if context.lease.verdicts is None:
             return _NEWER
         verdict = context.verdict(change.key)
@@ -77,43 +96,25 @@ class Approver:
             return None
         goes_back = context.state.rolled_back or context.failed_bake_here
         if change.key == change.pod.fallback and not goes_back:
-            return None  # the last verified patches, on a new image or a new node
+            return None  # these are the last verified patches, which only have to be put on a new image or a new node
         if (goes_back or verdict.status != ChangeStatus.PASSED) and (halted := _halted(context)):
             return halted
         if change.trying:
-            return None
+            return None  # a freeze or a stage does not interrupt an attempt that is under way
         in_force_elsewhere = context.joined_while_frozen and self._has_passed_elsewhere(change, context)
         return (None if in_force_elsewhere else _frozen(context)) or _stage_closed(context)
 
-    def _in_order(self, change: ReportedChange, context: RolloutContext, no_other_canary: bool) -> Approval:
-        """First one canary, then the others over the spread."""
-        holder, name = context.state.canary, self._config.node
+    def _unblocked(self, change: ReportedChange, context: RolloutContext, no_other_canary: bool) -> _ChangeDecision:
+        """First one canary tries the change, and then the other nodes take it over the spread."""
         if {context.switch, context.report.switch} != {Switch.RUN} or change.failed:
-            return _NOT_READY
+            return _ChangeDecision(_NOT_READY)
         if change.outcome == Outcome.PASSED and not (change.desired and change.pending):
-            return _APPROVED  # in force, or the target of a rollback, which has had its spread
+            return _ChangeDecision(_APPROVED)  # it is in force, or a rollback (which has its own spread) returns to it
         if change.desired and change.pending and (unrecorded := _stage_not_recorded(context)):
-            return unrecorded
+            return _ChangeDecision(unrecorded)
         if context.verdict(change.key).status == ChangeStatus.PASSED:
-            return self._in_turn(change, context)
-        if holder and (holder.key, holder.attempt.node, holder.attempt.result) == (
-            change.key,
-            name,
-            AttemptResult.TRYING,
-        ):
-            self.claimable.append(change)
-            return Approval(ApprovalStatus.CANARY) if context.reachable or change.trying else _NO_ANSWER
-
-        reason = f"waiting for the canary ({clip(holder.attempt.node, 253)})" if holder else "waiting for a canary"
-        canaries = self._config.strategy.canary_nodes if change.desired and not no_other_canary else None
-        if canaries and not canaries.matches(context.node.labels):
-            self.needs_canary = change.key if change.pending else self.needs_canary
-            # It is Ready meanwhile, or the rolling update might never reach a node that may be the canary.
-            status = ApprovalStatus.WAIT if context.node.tainted else ApprovalStatus.DEFERRED
-            return Approval(status, reason if holder else f"{reason} among the nodes {canaries.text}")
-        if change.asked or (change.pending and change.outcome == Outcome.PASSED):
-            self.claimable.append(change)
-        return Approval(ApprovalStatus.WAIT, reason)
+            return _ChangeDecision(self._in_turn(change, context))
+        return _before_the_verdict(change, context, no_other_canary)
 
     def _in_turn(self, change: ReportedChange, context: RolloutContext) -> Approval:
         """The verdict is read again at the node's turn, which also shows that the API server answers."""
@@ -128,12 +129,31 @@ class Approver:
         return _APPROVED if context.reachable else _NO_ANSWER
 
     def _has_passed_elsewhere(self, change: ReportedChange, context: RolloutContext) -> bool:
-        passed_here = context.verdict(change.key).status == ChangeStatus.PASSED
-        return passed_here or bool(self._own and has_passed(self._own, change.pod, context.node, context.lease))
+        """On another node, with this node's image or with another."""
+        if context.verdict(change.key).status == ChangeStatus.PASSED:
+            return True
+        return self._own is not None and has_passed(self._own, change.pod, context.node, context.lease)
 
     @cached_property
     def _own(self) -> ParsedRevision | None:
         return parse_revision(self._config.sources)
+
+
+def _before_the_verdict(change: ReportedChange, context: RolloutContext, no_other_canary: bool) -> _ChangeDecision:
+    """This node is the canary, may become it, or must leave that to the --canary-nodes."""
+    holder = context.state.canary
+    holds_the_lease = holder and (holder.key, holder.attempt.node) == (change.key, context.config.node)
+    if holder and holds_the_lease and holder.attempt.result == AttemptResult.TRYING:
+        approval = Approval(ApprovalStatus.CANARY) if context.reachable or change.trying else _NO_ANSWER
+        return _ChangeDecision(approval, claimable=True)
+    reason = f"{wait_reasons.THE_CANARY} ({clip(holder.attempt.node, 253)})" if holder else wait_reasons.ANY_CANARY
+    canaries = context.config.strategy.canary_nodes if change.desired and not no_other_canary else None
+    if canaries and not canaries.matches(context.node.labels):
+        # DEFERRED leaves the agent Ready, or the rolling update might never reach a node that may be the canary.
+        status = ApprovalStatus.WAIT if context.node.tainted else ApprovalStatus.DEFERRED
+        approval = Approval(status, reason if holder else f"{reason} among the nodes {canaries.text}")
+        return _ChangeDecision(approval, needs_canary=change.pending)
+    return _ChangeDecision(Approval(ApprovalStatus.WAIT, reason), claimable=change.ready_to_start)
 
 
 def _halted(context: RolloutContext) -> Approval | None:
@@ -155,17 +175,19 @@ def _frozen(context: RolloutContext) -> Approval | None:
     if not (freeze := context.freeze):
         return None
     end = f"{freeze.until:%Y-%m-%d %H:%M %Z} or " if freeze.until else ""
-    return Approval(ApprovalStatus.DEFERRED, f"frozen until {end}`podpatch resume`")
+    return Approval(ApprovalStatus.DEFERRED, f"{wait_reasons.FROZEN} {end}`podpatch resume`")
 
 
 def _stage_closed(context: RolloutContext) -> Approval | None:
     if context.stage <= context.state.stage:
         return None
-    return Approval(ApprovalStatus.DEFERRED, f"waiting for {context.config.strategy.stage_name(context.stage)} to open")
+    stage = context.config.strategy.stage_number(context.stage)
+    return Approval(ApprovalStatus.DEFERRED, f"{wait_reasons.CLOSED_STAGE} {stage} to open")
 
 
 def _stage_not_recorded(context: RolloutContext) -> Approval | None:
     """A stage bakes only if the Lease says that it has changed, so that is written before any node starts."""
     if context.stage == context.state.stage < context.config.strategy.last_stage and not context.stage_has_changed:
-        return Approval(ApprovalStatus.WAIT, f"starting {context.config.strategy.stage_name(context.stage)}")
+        stage = context.config.strategy.stage_number(context.stage)
+        return Approval(ApprovalStatus.WAIT, f"{wait_reasons.STARTING_STAGE} {stage}")
     return None

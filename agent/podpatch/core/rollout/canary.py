@@ -27,19 +27,19 @@ from podpatch.core.rollout.context import ReportedChange, RolloutContext
 from podpatch.core.rollout.spread import volunteer_delay
 from podpatch.core.rollout.state import LeaseEntry
 
-VOLUNTEER_SECONDS = 3.0
-FAILURE_SECONDS = 1.0  # to volunteer a failure after a pass: short, since other nodes are restarting meanwhile
-TERM_SECONDS = 45.0
+VOLUNTEER_SECONDS = 3.0  # the longest that a node waits before a write that any one node could make
+FAILURE_SECONDS = 1.0  # the same for a failure after a pass. It is short, since other nodes are restarting meanwhile
+TERM_SECONDS = 45.0  # how long a canary holds the Lease without renewing it
 RENEW_SECONDS = 15.0
 GRACE_SECONDS = 10.0  # on top of an attempt's own time limit
 ASK_AGAIN_SECONDS = 30.0  # for a canary to finish the rollback of an attempt that had no outcome
 UNHEALTHY_SECONDS = 20.0  # in a bake: longer than a pod's check needs to recover from an outage of the API server
 LONGEST_HOLD_SECONDS = 24 * 3600.0
 
-# The desired patches, or the last verified ones.
+# The states in which a pod runs the desired patches, or the last verified ones.
 _RUNS_PATCHES = (State.PATCHED, State.HELD, State.ROLLED_BACK, State.REFUSED)
 
-Write = tuple[str, Verdict]
+VerdictWrite = tuple[str, Verdict]  # the key of a change, and its new verdict
 
 
 def hold_seconds(attempt: CanaryAttempt) -> float:
@@ -48,11 +48,11 @@ def hold_seconds(attempt: CanaryAttempt) -> float:
 
 class Canary:
     def __init__(self) -> None:
-        # Changes that had not failed here when last seen. An older failure is on the Lease already, or `retry` has
-        # removed it.
+        # Only these changes may get a new failure on the Lease from this node. For any other, the node's failure is
+        # old: it is on the Lease already, or `retry` has removed it and it must not come back.
         self._not_failed_yet: set[str] = set()
         self._retries: str | None = None
-        self._inherited: list[CanaryAttempt] | None = None  # open when this agent started
+        self._inherited: list[CanaryAttempt] | None = None  # the attempt that was open when this agent started
 
     def next_write(self, context: RolloutContext, claimable: Sequence[ReportedChange]) -> Verdicts | None:
         """The verdicts as they should be next, or None. Call it in every round, even while nothing can be written."""
@@ -60,7 +60,7 @@ class Canary:
         self._observe(context)
         written = self._update_own(context, claimable)
         if not context.reachable:
-            return None  # which also restarts the holder's term, since it could not have renewed either
+            return None  # the timers below start again afterwards, since the canary could not renew the Lease either
         written = written or self._add_failure(context) or _add_bake_failure(context)
         if not written and claimable:
             holder = context.state.canary
@@ -82,7 +82,8 @@ class Canary:
             if not change.failed or (key in self._not_failed_yet and not _has_failure(key, context))
         }
 
-    def _update_own(self, context: RolloutContext, claimable: Sequence[ReportedChange]) -> Write | None:
+    def _update_own(self, context: RolloutContext, claimable: Sequence[ReportedChange]) -> VerdictWrite | None:
+        """Records the result of this node's own attempt, renews it, or withdraws it."""
         for key, verdict in (context.lease.verdicts or {}).items():
             own = next((it for it in reversed(verdict.attempts) if it.node == context.config.node), None)
             if own is None:
@@ -90,8 +91,8 @@ class Canary:
             change = context.changes.get(key)
             result = _result(change, change in claimable) if change else None
             if change and result and result != own.result:
-                # A pass that comes after the node was given up on is not recorded: the change may have cut it off.
-                # etcd and the API server are the exception, since even a good restart of them can do that.
+                # Once other nodes have marked the attempt as lost, a pass is not recorded: the change may be what cut
+                # this node off. etcd and the API server are the exception, since even a good restart of them does that.
                 passed_late = change.pod.one_node_at_a_time and result == AttemptResult.PASSED
                 explains_loss = own.result == AttemptResult.LOST and (change.failed or passed_late)
                 if own.open or (explains_loss and result != AttemptResult.ROLLING_BACK):
@@ -115,15 +116,17 @@ class Canary:
         return renewed if due and not overdue and renewed != own else None
 
     def _will_try_again(self, own: CanaryAttempt, change: ReportedChange) -> bool:
-        """After an outage the canary rolls back and asks again. Another canary would be one more node at risk."""
+        """After an API outage the canary rolls back, and keeps the Lease to try again rather than risk another node."""
         return own.result == AttemptResult.TRYING and own not in (self._inherited or ()) and change.may_start_soon
 
     def _has_ended(self, own: LeaseEntry, context: RolloutContext) -> bool:
-        """With no outcome, so it counts neither way. If the change has rebooted the node, though, it must count."""
+        """Whether this node's open attempt is over with no result, and should be withdrawn from the Lease.
+
+        One from before this agent started is left to expire as lost, since the change may have rebooted the node.
+        """
         report, change = context.report, context.changes.get(own.key)
-        if report.switch != Switch.RUN or (
-            change and (change.asked or change.pod.state == State.HELD or context.freeze)
-        ):
+        is_not_trying = change and (change.asked or change.pod.state == State.HELD or context.freeze)
+        if report.switch != Switch.RUN or is_not_trying:
             return True
         if change and self._will_try_again(own.attempt, change):
             return context.reachable and context.timers.lasted("not asking", ASK_AGAIN_SECONDS)
@@ -131,12 +134,12 @@ class Canary:
             return own.attempt not in (self._inherited or ()) and context.timers.lasted("ended", GRACE_SECONDS / 2)
         return report.settled or any(pod.pod == own.verdict.pod and (pod.change or pod.asks) for pod in report.pods)
 
-    def _add_failure(self, context: RolloutContext) -> Write | None:
-        """A failure on a node that was not the canary, or one that was deleted with the Lease."""
+    def _add_failure(self, context: RolloutContext) -> VerdictWrite | None:
+        """Records a failure on this node if it was not the canary, or if the record was deleted with the Lease."""
         name = context.config.node
         for key, change in context.changes.items():
             verdict = context.verdict(key)
-            # `retry` leaves its counter on the Lease, so without one it has not removed the failure.
+            # `retry` removes failures too, but it leaves its counter on the Lease.
             deleted = not context.lease.retries and not _has_failure(key, context)
             if not change.failed or not (key in self._not_failed_yet or deleted):
                 continue
@@ -148,7 +151,8 @@ class Canary:
         return None
 
 
-def _add_bake_failure(context: RolloutContext) -> Write | None:
+def _add_bake_failure(context: RolloutContext) -> VerdictWrite | None:
+    """Records that a pod which had passed with the change has stopped working, before the last stage has opened."""
     state, name = context.state, context.config.node
     if state.rolled_back or state.stage == context.config.strategy.last_stage or not context.stage_has_changed:
         return None
@@ -163,7 +167,8 @@ def _add_bake_failure(context: RolloutContext) -> Write | None:
     return None
 
 
-def _claim(change: ReportedChange, context: RolloutContext) -> Write | None:
+def _claim(change: ReportedChange, context: RolloutContext) -> VerdictWrite | None:
+    """Makes this node the canary, after a delay in which another node may do so first."""
     name, verdict = context.config.node, context.verdict(change.key)
     delay = volunteer_delay(VOLUNTEER_SECONDS, name, change.key, len(verdict.attempts))
     if any(attempt.node == name for attempt in verdict.attempts):
@@ -175,26 +180,28 @@ def _claim(change: ReportedChange, context: RolloutContext) -> Write | None:
     return change.key, _with_attempt(change, _attempt(change, AttemptResult.TRYING, context), context)
 
 
-def _expire(holder: LeaseEntry, context: RolloutContext) -> Write | None:
-    """The term runs on this node's clock. The Lease is read half way and at the end, since a watch shows no hang."""
+def _expire(holder: LeaseEntry, context: RolloutContext) -> VerdictWrite | None:
+    """Marks the attempt of a canary that has stopped renewing it as lost. Its term is timed by this node's clock.
+
+    The Lease is read half way through and at the end, because a watch is just as silent when the API server hangs.
+    """
     key, verdict, attempt = holder
     timers, half, read_at = context.timers, hold_seconds(attempt) / 2, context.lease.read_at
     delay = volunteer_delay(VOLUNTEER_SECONDS, context.config.node, key)
-    if timers.confirmed(("late", attempt), half + delay, read_at) and timers.confirmed(
-        ("lost", attempt), half, read_at
-    ):
+    is_late = timers.confirmed(("late", attempt), half + delay, read_at)
+    if is_late and timers.confirmed(("lost", attempt), half, read_at):
         return key, _swap(verdict, attempt, _closed(attempt, AttemptResult.LOST))
     return None
 
 
 def _result(change: ReportedChange, may_start: bool) -> AttemptResult | None:
     """What the Lease should say of this node's attempt, if anything is known."""
-    if change.trying or (may_start and (change.asked or (change.pending and change.outcome == Outcome.PASSED))):
+    if change.trying or (may_start and change.ready_to_start):
         return AttemptResult.TRYING
     if change.outcome is None or change.pending:
         return None
     if change.outcome == Outcome.PASSED:
-        # Not once it was reverted: that may be the only reason why the node can reach the API server again.
+        # A change that was reverted since does not pass: the revert may be why the node can reach the API server again.
         return AttemptResult.PASSED if _is_in_force(change) else None
     if change.outcome == Outcome.CRASHED:
         return AttemptResult.CRASHED
@@ -234,7 +241,7 @@ def _with_attempt(change: ReportedChange, attempt: CanaryAttempt, context: Rollo
 
 
 def _described(verdict: Verdict, change: ReportedChange) -> Verdict:
-    """Only a failure is worth the room that the flags take on the Lease."""
+    """Adds which flags the change sets, but only to a failure, since room on the Lease is limited."""
     verdict = replace(verdict, one_node_at_a_time=change.pod.one_node_at_a_time)
     if not change.desired or (change.outcome == Outcome.PASSED and change.pod.healthy is not False):
         return verdict

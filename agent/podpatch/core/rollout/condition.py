@@ -11,7 +11,7 @@ from podpatch.core.terminal import one_line
 from podpatch.names import CONDITION
 from podpatch.patch.summary import Difference
 
-# The whole fleet enters these at once, and the cause is an Event or a command already.
+# These states make no Event. A whole fleet enters them at once, and their cause has its own Event or was a command.
 _NO_EVENT = IN_PROGRESS | {State.HELD, State.PAUSED}
 _HEALTH = {True: " The pod works now.", False: " The pod does not work now.", None: ""}
 
@@ -55,7 +55,7 @@ def condition_of(report: NodeReport, node: str) -> NodeCondition:
 
 
 def events_between(old: NodeReport, new: NodeReport, node: str) -> Iterator[NodeEvent]:
-    """`old` is what the Node says, so an agent that restarts repeats nothing."""
+    """`old` is the report stored on the Node, so an agent that restarts does not send its Events again."""
     if new.problem and not old.problem and all(pod.reason != new.problem for pod in new.pods):
         yield NodeEvent("Warning", "AgentProblem", _problem(new, node))
     before = {pod.pod: pod for pod in old.pods}
@@ -107,7 +107,7 @@ def _flags(changes: Sequence[str]) -> str:
 
 
 def _changes_since(was: PodReport, pod: PodReport) -> Sequence[str]:
-    """Once a change has passed, its own summary is against the provider's file, and not against what ran before."""
+    """The flags that differ between two reports. After a pass, change_summary compares with the provider's file."""
     if was.state in IN_PROGRESS and was.change == pod.change and was.change_summary:
         return was.change_summary
     provider = {it.field: it.provider for it in (*was.overrides, *pod.overrides)}
@@ -118,7 +118,7 @@ def _changes_since(was: PodReport, pod: PodReport) -> Sequence[str]:
 def _failure(pod: PodReport, node: str) -> str:
     command = "podpatch status" if pod.state == State.HELD else _describe_command(node)
     health = "" if pod.reason.endswith("the pod works") else _HEALTH[pod.healthy]
-    return f"{_ended(_sentence(pod, node) + _flags(pod.change_summary))}{health} See: {command}"
+    return f"{_with_full_stop(_sentence(pod, node) + _flags(pod.change_summary))}{health} See: {command}"
 
 
 def _unhealthy(pod: PodReport, node: str) -> str:
@@ -144,10 +144,10 @@ def _repair(pod: PodReport, node: str) -> str:
 
 
 def _problem(report: NodeReport, node: str) -> str:
-    return f"{_ended(one_line(report.problem))} See: {_describe_command(node)}"
+    return f"{_with_full_stop(one_line(report.problem))} See: {_describe_command(node)}"
 
 
-def _ended(sentence: str) -> str:
+def _with_full_stop(sentence: str) -> str:
     return sentence if sentence.endswith("?") else f"{sentence}."
 
 

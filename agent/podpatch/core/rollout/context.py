@@ -1,4 +1,4 @@
-"""What one round of an agent's decisions starts from."""
+"""What one round of an agent's decisions about the cluster starts from: its report, its Node and the Lease."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -24,6 +24,7 @@ class ReportedChange(NamedTuple):
 
     @property
     def asked(self) -> bool:
+        """The node asks the cluster to approve it."""
         return self.pod.asks == self.key
 
     @property
@@ -36,12 +37,18 @@ class ReportedChange(NamedTuple):
 
     @property
     def pending(self) -> bool:
-        """The node has yet to start it. A node that is deferred or held does not ask."""
+        """The node has yet to start it: it asks for approval, or it is blocked and so does not ask."""
         blocked = self.desired and self.pod.state in (State.WAITING, State.HELD)
         return self.asked or (blocked and not self.failed and not self.trying)
 
     @property
+    def ready_to_start(self) -> bool:
+        """Only the cluster's approval is missing. A change that has passed on this node before needs no more checks."""
+        return self.asked or (self.pending and self.outcome == Outcome.PASSED)
+
+    @property
     def may_start_soon(self) -> bool:
+        """It is pending, or the node is still checking its pod and may ask for it next."""
         return self.pending or (self.outcome is None and self.pod.state in IN_PROGRESS)
 
 
@@ -68,16 +75,16 @@ class RolloutContext(Struct, frozen=True, kw_only=True):
     switch: Switch
     freeze: Freeze | None
     reachable: bool
-    failed_at: float  # when a request last went unanswered for good
+    failed_at: float  # when a request to the API server last failed for lack of an answer
 
     @property
     def stage(self) -> int:
-        """This node's."""
+        """The stage that this node belongs to. `state.stage` is the last one that is open."""
         return self.config.strategy.stage_of(self.node.labels)
 
     @property
     def joined_while_frozen(self) -> bool:
-        """Such a node has nothing to keep, so it takes what the others run."""
+        """Such a node has no patches for the freeze to keep in force, so it takes those that the others run."""
         began, created = self.freeze and self.freeze.at, self.node.created
         return self.node.tainted or bool(began and created and created >= began)
 
@@ -91,6 +98,7 @@ class RolloutContext(Struct, frozen=True, kw_only=True):
 
     @property
     def stage_has_changed(self) -> bool:
+        """Whether the Lease records that this rollout changes some node of this node's stage."""
         progress = self.lease.rollouts.get(self.digest)
         return progress is not None and self.stage in progress.changed
 

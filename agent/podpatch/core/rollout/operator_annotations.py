@@ -107,7 +107,7 @@ def pause_patch(switch: Switch, pause: Pause, annotations: Annotations, lease: A
 
 
 def _pause_scope(switch: Switch, annotations: Annotations, lease: Annotations) -> str:
-    """An older `resume` leaves the record behind. This keeps its --force from applying to a later pause."""
+    """Ties the record to one pause. The `resume` of 0.1 doesn't delete it, and its --force must not apply later."""
     return f"{switch}/{annotations.get(RESUMED_ANNOTATION, '')[:40]}/{lease.get(RESUMED_ANNOTATION, '')[:40]}"
 
 
@@ -147,6 +147,7 @@ def promotion_patch(promotion: Promotion, lease: Annotations, patches: str) -> A
 
 
 def _rollout_scope(lease: Annotations, patches: str) -> str:
+    """Ties a rollback or a promotion to one rollout, so that it ends with new patches or with `retry`."""
     return f"{patches}/{lease.get(RETRIES_ANNOTATION, '')[:40]}"
 
 

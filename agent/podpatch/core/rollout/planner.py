@@ -12,8 +12,16 @@ from msgspec.structs import replace
 from podpatch.core.cluster_view import Approval, ApprovalStatus, ClusterView, Switch
 from podpatch.core.report import IN_PROGRESS, REVERT, NodeReport, PodReport, State
 from podpatch.core.rollout import canary
-from podpatch.core.rollout.annotations import Rollouts, Verdicts, read_switch, rfc3339, sources_digest, switch_for
-from podpatch.core.rollout.approvals import Approver
+from podpatch.core.rollout.annotations import (
+    Rollouts,
+    StageProgress,
+    Verdicts,
+    read_switch,
+    rfc3339,
+    sources_digest,
+    switch_for,
+)
+from podpatch.core.rollout.approvals import Approvals, Approver
 from podpatch.core.rollout.context import RolloutContext, changes_in
 from podpatch.core.rollout.operator_annotations import freeze_for, is_forced
 from podpatch.core.rollout.previous import Fallback, RollbackTracker, find_fallback
@@ -21,7 +29,7 @@ from podpatch.core.rollout.reporter import Reporter, StatusUpdate
 from podpatch.core.rollout.restore import LeaseRestorer
 from podpatch.core.rollout.revisions import RevisionList
 from podpatch.core.rollout.spread import volunteer_delay
-from podpatch.core.rollout.stages import NodePoll, StageKeeper
+from podpatch.core.rollout.stages import AnsweredPoll, NodePoll, next_stage_step
 from podpatch.core.rollout.state import rollout_state
 from podpatch.core.rollout.timers import RateLimit, Timers
 from podpatch.core.rollout.views import AgentConfig, LeaseView, NodeView
@@ -38,15 +46,15 @@ class PlannerInput(Struct, frozen=True, kw_only=True):
     node: NodeView | None = None
     lease: LeaseView | None = None
     revisions: RevisionList | None = None
-    poll: tuple[NodePoll, bool] | None = None  # the last one, with its answer
+    poll: AnsweredPoll | None = None  # the last one
     reachable: bool | None = None  # also False while a request is overdue
-    failed_at: float = -math.inf  # when a request last went unanswered for good
+    failed_at: float = -math.inf  # when a request last failed for lack of an answer
 
 
 class RolloutPlan(Struct, frozen=True, kw_only=True):
     view: ClusterView
     read_lease: bool = False
-    probing: bool = False  # a pod restarts or is about to, so an outage's end must be noticed quickly too
+    probing: bool = False  # a pod restarts or is about to, so the API server is asked every PROBE_SECONDS
     verdicts: Verdicts | None = None  # to write, if the Lease is still as known
     rollouts: Rollouts | None = None  # likewise
     list_revisions: bool = False
@@ -63,7 +71,8 @@ class Planner:
         self._digest = sources_digest(config.sources)
         self._timers = Timers()
         self._restorer, self._approver = LeaseRestorer(), Approver(config, self._timers)
-        self._canary, self._stages, self._rollback = canary.Canary(), StageKeeper(), RollbackTracker()
+        self._canary, self._rollback = canary.Canary(), RollbackTracker()
+        self._no_other_canary: set[str] = set()  # the keys of changes for which this node may ignore --canary-nodes
         self._reporter = Reporter(config, self._digest, self._timers)
         self._taint_removals = RateLimit()
         self._fleet_switch = Switch.RUN
@@ -88,14 +97,15 @@ class Planner:
 
         context = self._context(inputs, node, self._restorer.restored(inputs.lease), wall_time)
         lease, state = context.lease, context.state
-        self._stages.note_answer(inputs.poll)
-        approvals = self._approver.decide(context, self._stages.no_other_canary)
+        if inputs.poll and inputs.poll.question.canary_for and inputs.poll.answer:
+            self._no_other_canary.add(inputs.poll.question.canary_for)
+        decided = self._approver.decide(context, self._no_other_canary)
         rollback_needs_list = self._rollback.update(context, inputs.revisions)
         if self._rollback.sources is None:
-            fallback = find_fallback(context, inputs.revisions, approvals)
+            fallback = find_fallback(context, inputs.revisions, decided.by_change)
         else:
             fallback = Fallback(none_exists=True)
-        approvals |= fallback.approvals
+        approvals = {**decided.by_change, **fallback.approvals}
         resumed = [it.annotations.get(RESUMED_ANNOTATION, "") for it in (node, lease)]
         view = ClusterView(
             labels=node.labels,
@@ -115,14 +125,14 @@ class Planner:
         failed_here = any(change.failed for change in context.changes.values())
         operator_state = (read_switch(lease.annotations), lease.retries, resumed[1], state.rollback, context.freeze)
         self._reporter.note_fleet_event((operator_state, state.halted and not failed_here))
-        verdicts, rollouts = self._lease_write(context, inputs)
+        verdicts, rollouts, poll = self._lease_requests(context, decided, inputs)
         plan = RolloutPlan(
             view=view,
             probing=_is_about_to_start(context, approvals),
             verdicts=verdicts,
             rollouts=rollouts,
             list_revisions=rollback_needs_list or fallback.needs_list,
-            poll=self._stages.poll,
+            poll=poll,
             status_update=self._reporter.next_write(report, node, context.switch, rfc3339(wall_time)),
         )
         pods_are_ready = bool(report.pods) and all(_can_take_work(pod, context, fallback) for pod in report.pods)
@@ -153,12 +163,14 @@ class Planner:
         )
 
     def _switch(self, node: NodeView, lease: LeaseView) -> Switch:
+        """The pause or revert that applies to this node now, whether it is set on its Node or on the Lease."""
         wanted = read_switch(lease.annotations)
         if self._fleet_switch == Switch.UNINSTALL and not lease.version:
             wanted = Switch.UNINSTALL  # `uninstall` has deleted the Lease, and this agent is about to end
         resuming = wanted == Switch.RUN and self._fleet_switch in (Switch.REVERT, Switch.UNINSTALL)
         if resuming and not self._timers.lasted("resume", self.config.turn):
-            wanted = self._fleet_switch  # all nodes have verified their patches, so nothing else spreads the restarts
+            # Patches that have passed on a node need no approval, so without this all nodes would restart at once.
+            wanted = self._fleet_switch
         self._fleet_switch = wanted
         return switch_for(node.annotations, {SWITCH_ANNOTATION: wanted})
 
@@ -166,17 +178,22 @@ class Planner:
         rollback = context.state.rollback
         return self._rollback.sources is not None and rollback is not None and rollback.force
 
-    def _lease_write(self, context: RolloutContext, inputs: PlannerInput) -> tuple[Verdicts | None, Rollouts | None]:
-        lease, self._stages.poll = context.lease, None
+    def _lease_requests(
+        self, context: RolloutContext, decided: Approvals, inputs: PlannerInput
+    ) -> tuple[Verdicts | None, Rollouts | None, NodePoll | None]:
+        """What to write to the Lease, and the poll of the Nodes that the Lease has assigned to this agent."""
+        lease = context.lease
         if lease.verdicts is None or context.switch == Switch.UNINSTALL:
-            return None, None
-        verdicts = self._canary.next_write(context, self._approver.claimable)
-        rollouts = self._stages.next_write(context, self._approver.needs_canary, inputs.poll)
+            return None, None, None
+        verdicts = self._canary.next_write(context, decided.claimable)
+        step = next_stage_step(context, decided.needs_canary, inputs.poll)
+        poll = step if isinstance(step, NodePoll) else None
+        rollouts = {**lease.rollouts, context.digest: step} if isinstance(step, StageProgress) else None
         if self._restorer.pending and context.reachable:
             is_turn = self._timers.lasted("restore", volunteer_delay(canary.FAILURE_SECONDS, self.config.node))
             if is_turn or verdicts is not None or rollouts is not None:
-                return lease.verdicts if verdicts is None else verdicts, rollouts or lease.rollouts or None
-        return verdicts, rollouts
+                return lease.verdicts if verdicts is None else verdicts, rollouts or lease.rollouts or None, poll
+        return verdicts, rollouts, poll
 
     def _with_timed_requests(self, plan: RolloutPlan, inputs: PlannerInput, *, ready_for_work: bool) -> RolloutPlan:
         """The probe of the API server and the removal of the taint, which are due even before the Lease is known."""

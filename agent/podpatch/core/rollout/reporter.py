@@ -13,9 +13,8 @@ from podpatch.core.rollout.timers import RateLimit, Timers
 from podpatch.core.rollout.views import AgentConfig, NodeView
 from podpatch.names import REPORT_ANNOTATION
 
-# How long a state in progress must last to be written, and how long if the Node already shows one.
-BRIEF_SECONDS = 3.0
-PROGRESS_SECONDS = 60.0
+BRIEF_SECONDS = 3.0  # a state in progress that ends sooner than this is never written
+PROGRESS_SECONDS = 60.0  # the least time before one state in progress on the Node is replaced with another
 
 
 class StatusUpdate(NamedTuple):
@@ -35,7 +34,7 @@ class Reporter:
         self._reported_while_uninstalling = False
 
     def note_fleet_event(self, event: Hashable) -> None:
-        """Every node sees such a change at the same moment, so they spread the reports that follow from it."""
+        """Every node sees a pause, a retry or a halt at the same moment, so each delays its report by its own turn."""
         if self._fleet_event not in (None, event):
             self._quiet_until = self._timers.now + self._fleet_delay
         self._fleet_event = event
@@ -70,6 +69,7 @@ class Reporter:
 
 
 def _subject(it: ReportAnnotation) -> Hashable:
+    """What a report is about. If this differs, the stored report is misleading, and not merely behind."""
     return it.boot_id, it.patches, it.report.switch, it.report.settled, it.report.rolled_back
 
 

@@ -13,7 +13,7 @@ class LeaseRestorer:
         self.pending = False  # the Lease lacks something that restored() has put back
 
     def restored(self, lease: LeaseView) -> LeaseView:
-        """The Lease with what it has lost, so that no decision is ever made on the empty one."""
+        """The Lease with the deleted verdicts and stages put back, so that no decision is made on an empty one."""
         last, self._last = self._last, lease
         was_pending, self.pending = self.pending, False
         if last is None or last.verdicts is None or lease.verdicts is None:
@@ -25,7 +25,7 @@ class LeaseRestorer:
         # An agent that started after the deletion may have claimed a change that had failed.
         failed = {key: it for key, it in last.verdicts.items() if it.status == ChangeStatus.FAILED}
         still_failed = {key: it for key, it in lease.verdicts.items() if it.status == ChangeStatus.FAILED}
-        # Written and read again, to keep only what has room.
+        # Encoded and decoded again, which drops the oldest entries if the merged ones exceed the size limit.
         annotations = {
             VERDICTS_ANNOTATION: write_verdicts({**last.verdicts, **lease.verdicts, **failed, **still_failed}),
             ROLLOUTS_ANNOTATION: write_rollouts({**last.rollouts, **lease.rollouts}),

@@ -51,7 +51,7 @@ def list_revisions(history: Mapping[int, Sources], own: Sources, read_at: float 
 def reached(
     revisions: Sequence[ParsedRevision], lease: LeaseView, strategy: Strategy, stage: int
 ) -> Iterator[ParsedRevision]:
-    """Those whose rollout got as far as this stage, and was not rolled back."""
+    """The revisions whose rollout got as far as this stage, and was not rolled back."""
     for revision in revisions:
         state, progress = rollout_state(lease, revision.digest, strategy), lease.rollouts.get(revision.digest)
         if not state.rolled_back and (state.stage >= stage or not (progress and progress.changed)):
@@ -78,7 +78,7 @@ def key_of(revision: ParsedRevision, pod: str, image: str, node: NodeView) -> st
 
 
 def status_of(revision: ParsedRevision, pod: PodReport, node: NodeView, lease: LeaseView) -> ChangeStatus:
-    """On the pod's own image. Running no patches needs no canary."""
+    """The verdict on this revision for the pod's image. One with no patch for the pod counts as passed."""
     if not (key := key_of(revision, pod.pod, pod.image, node)):
         return ChangeStatus.PASSED
     verdict = (lease.verdicts or {}).get(key)
@@ -86,7 +86,7 @@ def status_of(revision: ParsedRevision, pod: PodReport, node: NodeView, lease: L
 
 
 def has_passed(revision: ParsedRevision, pod: PodReport, node: NodeView, lease: LeaseView) -> bool:
-    """On the pod's own image, or on another one if it is still untried on this."""
+    """Whether the revision has passed on the pod's image or, if there is no verdict for that image, on another."""
     if (status := status_of(revision, pod, node, lease)) in (ChangeStatus.PASSED, ChangeStatus.FAILED):
         return status == ChangeStatus.PASSED
     passed = {key: it.image for key, it in (lease.verdicts or {}).items() if it.status == ChangeStatus.PASSED}

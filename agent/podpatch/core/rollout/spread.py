@@ -5,7 +5,8 @@ from functools import lru_cache
 
 from podpatch.manifest.stamp import short_hash
 
-# In multiples of --spread. A revert with no handover (see core/pod/restore.py) costs some 15 s, and not 2.
+# How long the spread of a revert is, in multiples of --spread. It is longer than that of a change, because a revert
+# that gets no handover (see core/pod/restore.py) leaves the node without the pod for about 15 s instead of 2 s.
 REVERT_WIDTH = 2
 UNINSTALL_WIDTH = 4
 

@@ -1,7 +1,8 @@
 """Moving a rollout from stage to stage, with no controller.
 
-Nodes don't sign in on the Lease, since each write of it is sent to every node. Instead one agent at a time, chosen by
-a write of the Lease, lists the Nodes of the open stage and reads their reports. Any agent can, so none is missed.
+Nodes don't record their own progress on the Lease, since each write of it is sent to every node. Instead one agent at a
+time, chosen by a write of the Lease, polls: it lists the Nodes of the open stage and reads their reports. Any agent may
+make the next poll, so the rollout goes on if that one is lost.
 """
 
 from collections.abc import Iterable
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 from podpatch.core.cluster_view import Switch
 from podpatch.core.report import IN_PROGRESS, UP_TO_DATE, NodeReport, State
 from podpatch.core.rollout import canary
-from podpatch.core.rollout.annotations import Rollouts, StageProgress, read_report, read_switch
+from podpatch.core.rollout.annotations import StageProgress, read_report, read_switch
 from podpatch.core.rollout.context import RolloutContext
 from podpatch.core.rollout.operator_annotations import read_freeze
 from podpatch.core.rollout.spread import volunteer_delay
@@ -46,8 +47,8 @@ class NodePoll(NamedTuple):
     digest: str
     strategy: Strategy
     progress: StageProgress
-    failed_nodes: frozenset[str]  # during the bake
-    canary_for: str  # a change key
+    failed_nodes: frozenset[str]  # those that have failed during the bake
+    canary_for: str  # the key of the change that needs a canary. Empty: the question is whether the stage is done
 
     @property
     def selector(self) -> str:
@@ -69,7 +70,7 @@ class NodePoll(NamedTuple):
         return seen != {_NodeProgress.LEFT_OUT}
 
     def _progress_of(self, node: ListedNode, now: datetime) -> _NodeProgress:
-        if _is_set_aside(node, now) or node.name in self.failed_nodes:
+        if _takes_no_changes(node, now) or node.name in self.failed_nodes:
             return _NodeProgress.LEFT_OUT
         report = self._report(node)
         if report is None or report.rolled_back or any(it.state in IN_PROGRESS | {State.HELD} for it in report.pods):
@@ -83,12 +84,12 @@ class NodePoll(NamedTuple):
 
     def _can_be_canary(self, node: ListedNode, now: datetime) -> bool:
         labels, report = node.view.labels, self._report(node)
-        if _is_set_aside(node, now) or not self.strategy.may_be_canary(labels):
+        if _takes_no_changes(node, now) or not self.strategy.may_be_canary(labels):
             return False
         if self.strategy.stage_of(labels) > self.progress.stage:
             return False
         if report is None or not (report.pods or report.settled):
-            return True  # its agent has yet to tell
+            return True  # its agent has not reported on these patches yet, and may still become the canary
         return any(pod.change in (self.canary_for, "") and pod.state in IN_PROGRESS for pod in report.pods)
 
     def _report(self, node: ListedNode) -> NodeReport | None:
@@ -98,72 +99,65 @@ class NodePoll(NamedTuple):
         )
 
 
-def _is_set_aside(node: ListedNode, now: datetime) -> bool:
+class AnsweredPoll(NamedTuple):
+    question: NodePoll
+    answer: bool
+
+
+def _takes_no_changes(node: ListedNode, now: datetime) -> bool:
     annotations = node.view.annotations
     return not node.reachable or read_switch(annotations) != Switch.RUN or read_freeze(annotations, now) is not None
 
 
-class StageKeeper:
-    """next_write() also sets `poll`, the question to put to the API server now."""
+def next_stage_step(
+    context: RolloutContext, needs_canary: str, answered: AnsweredPoll | None
+) -> StageProgress | NodePoll | None:
+    """The progress to write to the Lease, the poll to make now, or None if this agent has nothing to do."""
+    strategy = context.config.strategy
+    if not (strategy.stages or needs_canary) or not context.reachable:
+        return None
+    progress = context.lease.rollouts.get(context.digest) or _first_progress(context)
+    if (corrected := _corrected(progress, context)) != progress:
+        return corrected if _has_turn(context, ("correct", corrected.stage, corrected.changed), 0) else None
+    if context.state.halted or (progress.stage >= strategy.last_stage and not needs_canary):
+        return None
+    if progress.bake_left and not needs_canary:
+        return _count_bake_down(progress, context)
+    return _poll_step(progress, context, needs_canary, answered)
 
-    def __init__(self) -> None:
-        self.poll: NodePoll | None = None
-        self.no_other_canary: set[str] = set()  # the keys for which this node may ignore --canary-nodes
 
-    def note_answer(self, answered: tuple[NodePoll, bool] | None) -> None:
-        if answered and answered[0].canary_for and answered[1]:
-            self.no_other_canary.add(answered[0].canary_for)
-
-    def next_write(
-        self, context: RolloutContext, needs_canary: str, answered: tuple[NodePoll, bool] | None
-    ) -> Rollouts | None:
-        self.poll = None
-        strategy, stored = context.config.strategy, context.lease.rollouts.get(context.digest)
-        if not (strategy.stages or needs_canary) or not context.reachable:
-            return None
-        progress = stored or _first_progress(context)
-        corrected = _corrected(progress, context)
-        if corrected != progress:
-            written = corrected if _has_turn(context, ("correct", corrected.stage, corrected.changed), 0) else None
-        elif context.state.halted or (progress.stage >= strategy.last_stage and not needs_canary):
-            written = None
-        elif progress.bake_left and not needs_canary:
-            written = _baked(progress, context)
-        else:
-            written = self._polled(progress, context, needs_canary, answered)
-        return None if written is None else {**context.lease.rollouts, context.digest: written}
-
-    def _polled(
-        self, progress: StageProgress, context: RolloutContext, key: str, answered: tuple[NodePoll, bool] | None
-    ) -> StageProgress | None:
-        config, annotations = context.config, context.lease.annotations
-        cluster_waits = read_switch(annotations) != Switch.RUN or read_freeze(annotations, context.wall_time)
-        if cluster_waits or context.state.canary or any(pod.state == State.APPLYING for pod in context.report.pods):
-            return None
-        if progress.polled_by == config.node:
-            failed = frozenset(it.attempt.node for it in context.state.bake_failures)
-            poll = NodePoll(context.digest, config.strategy, progress, failed, key)
-            if answered is None or answered[0].progress != progress:
-                self.poll = poll
-                return None
-            if answered == (poll, True) and not key:
-                return _after_stage(progress, context)
-        wait = min(POLL_STEP_SECONDS * progress.polls, LONGEST_POLL_SECONDS)
-        if config.strategy.canary_nodes and not key:
-            wait += canary.VOLUNTEER_SECONDS  # a node that needs a canary asks first, since the stage waits for it too
-        if not _has_turn(context, ("poll", progress), wait):
-            return None
-        return replace(progress, polled_by=config.node, polls=progress.polls + 1)
+def _poll_step(
+    progress: StageProgress, context: RolloutContext, needs_canary: str, answered: AnsweredPoll | None
+) -> StageProgress | NodePoll | None:
+    """An agent writes its name to the Lease as `polled_by`, then polls, and then writes what follows from that."""
+    config, annotations = context.config, context.lease.annotations
+    cluster_waits = read_switch(annotations) != Switch.RUN or read_freeze(annotations, context.wall_time)
+    if cluster_waits or context.state.canary or any(pod.state == State.APPLYING for pod in context.report.pods):
+        return None
+    if progress.polled_by == config.node:
+        failed = frozenset(it.attempt.node for it in context.state.bake_failures)
+        poll = NodePoll(context.digest, config.strategy, progress, failed, needs_canary)
+        if answered is None or answered.question.progress != progress:
+            return poll
+        if answered == AnsweredPoll(poll, True) and not needs_canary:
+            return _after_stage(progress, context)
+    wait = min(POLL_STEP_SECONDS * progress.polls, LONGEST_POLL_SECONDS)
+    if config.strategy.canary_nodes and not needs_canary:
+        wait += canary.VOLUNTEER_SECONDS  # a node that needs a canary polls first, since the stage waits for it too
+    if not _has_turn(context, ("poll", progress), wait):
+        return None
+    return replace(progress, polled_by=config.node, polls=progress.polls + 1)
 
 
 def _first_progress(context: RolloutContext) -> StageProgress:
-    """An edit in mid-rollout changes nothing on the nodes that had the rest already, but they still owe their bake."""
+    """If the patches are edited in mid-rollout, the stages that the unfinished rollout changed still get their bake."""
     before = next(reversed(list(context.lease.rollouts.values())), None)
     unfinished = before is not None and before.stage < context.config.strategy.last_stage
     return StageProgress(changed=before.changed if before and unfinished else ())
 
 
 def _corrected(progress: StageProgress, context: RolloutContext) -> StageProgress:
+    """The progress with what the Lease does not record yet: a rollback, a promotion, or a change in the open stage."""
     state = context.state
     if state.rolled_back:
         return StageProgress(changed=progress.changed)  # so that `retry` goes through the stages again
@@ -175,7 +169,7 @@ def _corrected(progress: StageProgress, context: RolloutContext) -> StageProgres
     return progress
 
 
-def _baked(progress: StageProgress, context: RolloutContext) -> StageProgress | None:
+def _count_bake_down(progress: StageProgress, context: RolloutContext) -> StageProgress | None:
     left = progress.bake_left or 0
     step = min(left, BAKE_STEP_SECONDS)
     return _baking(progress, left - step, context) if _has_turn(context, ("bake", progress.stage, left), step) else None

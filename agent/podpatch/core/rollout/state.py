@@ -45,7 +45,7 @@ class RolloutState(Struct, frozen=True, kw_only=True):
 
     @property
     def failed_bake(self) -> bool:
-        """It takes two nodes, since one may be broken for reasons of its own."""
+        """A bake fails only when two nodes have failed in it, since one may be broken for reasons of its own."""
         return len({it.attempt.node for it in self.bake_failures}) >= 2
 
     @property
@@ -59,7 +59,7 @@ class RolloutState(Struct, frozen=True, kw_only=True):
 
 
 def rollout_state(lease: LeaseView, patches: str, strategy: Strategy, changes: Collection[str] = ()) -> RolloutState:
-    """`changes` are keys that nodes report for this rollout: an earlier rollout may have had the same ones."""
+    """`changes` are keys that nodes report for this rollout. Their verdicts count even if an earlier one wrote them."""
     verdicts = lease.verdicts or {}
     own = {key: it for key, it in verdicts.items() if it.patches == patches}
     bake_failures = tuple(it for it in entries(own) if it.attempt.result == AttemptResult.FAILED_BAKE)
@@ -110,6 +110,6 @@ def describe_failures(failures: Sequence[LeaseEntry]) -> str:
 
 
 def describe_patches(names: Sequence[str]) -> str:
-    """A singular subject for a sentence."""
+    """Such as 'patch "a"' or 'patch set "a", "b"': always singular, so that any verb can follow."""
     quoted = ", ".join(f'"{name}"' for name in names)
     return "the change" if not names else f"patch {quoted}" if len(names) == 1 else f"patch set {quoted}"

@@ -19,18 +19,20 @@ class Timers:
         self._earlier, self._started = self._started, {}
 
     def due(self, name: Hashable, seconds: float) -> float:
+        """When the timer will have run for this long."""
         return self._started.setdefault(name, self._earlier.get(name, self.now)) + seconds
 
     def lasted(self, name: Hashable, seconds: float) -> bool:
         return self.reached(self.due(name, seconds))
 
     def confirmed(self, name: Hashable, seconds: float, read_at: float) -> bool:
-        """Whether it has lasted, and the Lease has been read since. A watch alone may have stalled."""
+        """Whether the time is up and the Lease was read after that, since a watch can stall. Asks for that read."""
         due = self.due(name, seconds)
         self.needs_read |= self.reached(due) and read_at < due
         return read_at >= due
 
     def reached(self, moment: float) -> bool:
+        """Whether the moment has come. If it has not, the next round is scheduled for it at the latest."""
         if moment > self.now:
             self.next_due = min(self.next_due, moment)
         return moment <= self.now

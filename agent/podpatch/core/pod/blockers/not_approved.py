@@ -1,5 +1,6 @@
 """In a cluster, a change waits for the canary's verdict, and then for this node's turn in the spread."""
 
+from podpatch.core import wait_reasons
 from podpatch.core.cluster_view import ApprovalStatus
 from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.gate import BlockerRule, Restart, RestartKind, must_leave_file
@@ -12,7 +13,7 @@ def check(restart: Restart) -> Blocker | None:
         return None
     key, approval = candidate.change or REVERT, config.approval_of(candidate)
     if approval is None:
-        return Blocker(State.WAITING, "reading the state of the rollout from the API server", key)
+        return Blocker(State.WAITING, f"{wait_reasons.READING_THE_LEASE} from the API server", key)
     # Going back to what has worked on this node needs no canary, and what restarts nothing needs no spread.
     exempt = observed.has_passed(candidate) or (candidate.exact and restart.kind is RestartKind.IN_PLACE)
     if approval.status is ApprovalStatus.WAIT and not exempt:
