@@ -2,6 +2,7 @@
 
 import pytest
 
+from podpatch.names import SWITCH_ANNOTATION
 from podpatch.node import boot
 from tests.runtime.test_loop_canary import Cluster
 from tests.runtime.world import BOOTED_AT, FASTER, NO_SYNC, STOCK
@@ -62,3 +63,21 @@ def test_the_end_follows_a_clock_that_is_set_but_not_one_that_jitters(patched, m
         monkeypatch.setattr(boot, "booted_at", lambda offset=offset: BOOTED_AT + offset)
         patched.tick()
         assert (patched.pod.until - before).total_seconds() == moved
+
+
+def test_the_wait_for_the_first_start_of_a_pod_reports_its_end(patched):
+    patched.kubelet.stopped = True
+    patched.reboot(new_etc=STOCK)
+    patched.tick()
+    assert_ends_as_reported(patched, "first start")
+
+
+def test_a_node_reports_when_its_turn_to_revert_comes(world):
+    cluster = Cluster(world)
+    cluster.deploy(FASTER, spread=2.5)
+    world.settle()
+    cluster.annotations = {SWITCH_ANNOTATION: "revert"}
+    world.until(lambda: world.pod.asks)
+    world.tick()  # the cluster answers a request in the next pass
+    assert_ends_as_reported(world, "turn in the spread")
+    assert world.settle() == "reverted"
