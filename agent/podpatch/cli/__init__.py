@@ -42,6 +42,15 @@ class BadInput(click.ClickException):
     exit_code = 2
 
 
+def say(text: str) -> None:
+    """Prints a line on stderr, with any control character escaped, since the text may quote a file or a cluster."""
+    click.echo(printable(text), err=True)
+
+
+def warn(text: str) -> None:
+    say(f"Warning: {text}")
+
+
 def _load(module: str) -> ModuleType:
     """Imported objects live as long as the process, so they are kept out of garbage collection to start faster."""
     gc.disable()

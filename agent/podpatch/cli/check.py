@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from podpatch.cli import offline, options
+from podpatch.cli import offline, options, say, warn
 from podpatch.cli.snapshot_folder import load_index, read_saved
 from podpatch.cli.unified import echo_diff, summary_line, unified_diff
 from podpatch.core.fleet.forecast import PodForecast, forecast, unused_patches
@@ -78,9 +78,9 @@ def check(
     if kubernetes and nearest_table("kube-proxy", kubernetes).minor != kubernetes[:2]:
         warnings.append(f"podpatch doesn't know kube-proxy {upgrade}, so can't see a dropped flag.")
     for warning in warnings:
-        offline.say("Warning", warning)
+        warn(warning)
     if index.from_mirror_pods:
-        offline.say("Note", f"this snapshot was {MIRROR_NOTE}")
+        say(f"Note: this snapshot was {MIRROR_NOTE}")
 
     total = counted(sum(len(group.hostnames) for group in index.groups), "node")
     click.echo(f"{_nodes([it for it in cases if it.restarts]):,} of {total} would restart a pod.")

@@ -12,7 +12,6 @@ from podpatch.cli import options
 from podpatch.cluster.transport.api import connect
 from podpatch.core.fleet.screen import Line
 from podpatch.core.fleet.suggestions import Suggestions
-from podpatch.core.terminal import printable
 
 
 def connected(command: Callable[..., None]) -> Callable[..., None]:
@@ -24,10 +23,6 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
             command(api, Suggestions(kubeconfig, context), **arguments)
 
     return options.cluster(run)
-
-
-def warn(text: str) -> None:
-    click.echo(f"Warning: {printable(text)}", err=True)
 
 
 def styled(lines: Iterable[Line]) -> str:

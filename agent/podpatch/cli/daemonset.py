@@ -10,7 +10,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from podpatch.cli import options
+from podpatch.cli import options, say, warn
 from podpatch.errors import Refusal
 from podpatch.install.settings import UNNAMED_IMAGE, Settings
 from podpatch.patch.selector import LABEL_KEY, LABEL_NAME, can_all_hold, parse_selector
@@ -207,7 +207,6 @@ def daemonset(ctx: click.Context, /, patch_paths: tuple[Path, ...], **given: Any
     Example:
       podpatch daemonset -p examples/faster-sync.yaml --image REGISTRY/podpatch:TAG | kubectl apply -f -
     """
-    from podpatch.cli.offline import say
     from podpatch.install.objects import install_yaml
     from podpatch.node.patch_files import read_sources
     from podpatch.patch.document import load_patches, skipped_files
@@ -220,14 +219,14 @@ def daemonset(ctx: click.Context, /, patch_paths: tuple[Path, ...], **given: Any
     text = install_yaml(sources, settings)
 
     for note in skipped_files(sources, patches):
-        say("Note", note)
+        say(f"Note: {note}")
     warnings = list(patch_warnings(patches))
     if not patches and not settings.relay_only:
         warnings.append("there are no patches, so applying this reverts any that are installed. Name them with -p.")
     if settings.image == UNNAMED_IMAGE:
         warnings.append(f"{UNNAMED_IMAGE} is a placeholder that no node can pull. Name yours with --image.")
     for warning in warnings:
-        say("Warning", warning)
+        warn(warning)
     click.echo(text.encode(), nl=False)  # as bytes: the same file whatever the platform and locale
 
 

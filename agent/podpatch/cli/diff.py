@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from podpatch.cli import offline, options
+from podpatch.cli import offline, options, say, warn
 from podpatch.cli.unified import echo_diff, summary_line, unified_diff
 from podpatch.core.terminal import printable
 from podpatch.errors import Refusal
@@ -100,7 +100,7 @@ def _folder(folder: Path, patches: Sequence[Patch]) -> list[Manifest]:
     for problem in unread:
         if not found or any(pod in Path(problem.file).name for pod in missing):
             raise problem
-        offline.say("Warning", f"skipped {problem}")
+        warn(f"skipped {problem}")
     if not found:
         raise Refusal("this folder holds no manifest", "Check the path.", file=str(folder))
     return list(found.values())
@@ -138,14 +138,14 @@ def _on_node(
     with connect(kubeconfig, context) as api:
         node_labels, pods, from_mirror_pods = node_manifests(api, node)
     if from_mirror_pods:
-        offline.say("Note", f"no agent manages manifests in this cluster, so they are {MIRROR_NOTE}")
+        say(f"Note: no agent manages manifests in this cluster, so they are {MIRROR_NOTE}")
     results = []
     for name, files in sorted(pods.items()):
         base, current = (read_manifest(data, f"{node}:{files.file}") for data in (files.base, files.current))
         own = [patch for patch in patches if patch.pod == name]
         results.append(rendered := offline.render_and_warn(base, own, {**node_labels, **(labels or {})}))
         if rendered.mode is not None:
-            offline.say("Note", f"{base.file}: the file's mode on the node is not compared")
+            say(f"Note: {base.file}: the file's mode on the node is not compared")
         if summary:
             yield _summary(current, base, rendered, rendered.mode)
         elif not same(without_identity(current.pod), without_identity(rendered.manifest.pod)):

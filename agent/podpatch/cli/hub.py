@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from podpatch.cli import options
+from podpatch.cli import options, warn
 from podpatch.names import NAME
 
 
@@ -70,6 +70,6 @@ def hub(
         with Hub(listen, api, target, Suggestions(kubeconfig, context), hosts) as server, suppress(KeyboardInterrupt):
             signal.signal(signal.SIGTERM, signal.default_int_handler)  # PID 1 has no default handler
             if not server.loopback:
-                click.echo("Warning: the hub has no login, and listens beyond loopback with your rights.", err=True)
+                warn("the hub has no login, and listens beyond loopback with your rights.")
             click.echo(f"Serving {target}, port {number}, at {server.url} until Ctrl-C.")
             server.serve_forever()

@@ -10,8 +10,7 @@ from typing import Any
 
 import click
 
-from podpatch.cli import local_preview
-from podpatch.cli.local_preview import BAD_INPUT, say
+from podpatch.cli import local_preview, say, warn
 from podpatch.core.cluster_view import ClusterView, Switch
 from podpatch.core.pod.changes import load
 from podpatch.core.pod.kept_patches import with_kept_patches
@@ -97,7 +96,7 @@ def _run_to_the_end(agent: Agent) -> tuple[PodReport, ...]:
         report, now = agent.loop.report, time.monotonic()
         for pod in report.pods:
             if pod.warning and (pod.pod not in last or last[pod.pod].warning != pod.warning):
-                say(f"Warning: {pod.warning}")
+                warn(pod.warning)
         last.update({pod.pod: pod for pod in report.pods})
         in_progress = [pod for pod in report.pods if pod.state in IN_PROGRESS]
         for pod in in_progress:
@@ -113,14 +112,14 @@ def _run_to_the_end(agent: Agent) -> tuple[PodReport, ...]:
         if not any(pod.state in FAILURES for pod in last.values()):
             raise Refusal(problem)
         if all(pod.reason != problem for pod in last.values()):
-            say(f"Warning: {problem}")
+            warn(problem)
     return tuple(last.values())
 
 
 def _show(pods: tuple[PodReport, ...]) -> int:
     """Prints each pod's outcome, and returns the exit code."""
     for pod in pods:
-        if pod.state in BAD_INPUT:
+        if pod.state in local_preview.BAD_INPUT:
             say(f"Error: {pod.reason}")
             continue
         lines = [f"{pod.pod}: {pod.state}: {pod.reason}"]
@@ -130,7 +129,7 @@ def _show(pods: tuple[PodReport, ...]) -> int:
             lines.append("  Fix the patch, or add --retry to try it again as it is.")
         click.echo("\n".join(map(printable, lines)))
     states = {pod.state for pod in pods}
-    return 2 if states & BAD_INPUT else 1 if states & FAILURES else 0
+    return 2 if states & local_preview.BAD_INPUT else 1 if states & FAILURES else 0
 
 
 def _revert_through_agent(settings: AgentSettings) -> int:

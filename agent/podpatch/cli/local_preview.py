@@ -4,8 +4,7 @@ import sys
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import click
-
+from podpatch.cli import say, warn
 from podpatch.cli.unified import echo_diff, unified_diff
 from podpatch.core.cluster_view import ClusterView, Switch
 from podpatch.core.pod.blocker import Blocker
@@ -35,10 +34,6 @@ BAD_INPUT = {State.REFUSED, State.MISSING, State.UNREADABLE, State.BLOCKED}
 class NodePreview(NamedTuple):
     pods: Mapping[str, Preview]
     blocked: Mapping[str, Blocker]
-
-
-def say(text: str) -> None:
-    click.echo(printable(text), err=True)
 
 
 def read_state(settings: AgentSettings) -> NodeState:
@@ -104,10 +99,10 @@ def announce(node: NodePreview, sources: tuple[Source, ...]) -> bool:
     rendered = [patch for it in targets for patch in it.patches]
     warnings = [*patch_warnings(load(sources), rendered), *(text for it in targets for text in it.warnings)]
     for warning in dict.fromkeys(warnings):
-        say(f"Warning: {warning}")
+        warn(warning)
     removals = [f"'{name}' from {pod}" for pod, it in node.pods.items() for name in it.removed]
     for removal in removals:
-        say(f"Warning: this removes the patch {removal}, which is applied here and was not given. --keep keeps it.")
+        warn(f"this removes the patch {removal}, which is applied here and was not given. --keep keeps it.")
     return bool(removals)
 
 
@@ -120,6 +115,6 @@ def show_diff(node: NodePreview) -> bool:
         if it.restarts:
             text += unified_diff(it.current, it.target.manifest.data, it.file.name, f"{it.file.name} (after apply)")
     for pod, blocker in node.blocked.items():
-        say(f"Warning: {pod} is {blocker.state}: {blocker.reason}")
+        warn(f"{pod} is {blocker.state}: {blocker.reason}")
     echo_diff(text)
     return bool(text)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from podpatch.core.terminal import printable
+from podpatch.cli import say, warn
 from podpatch.errors import did_you_mean
 from podpatch.manifest.pod import Manifest, read_manifest
 from podpatch.manifest.stamp import annotated_revision
@@ -18,10 +18,6 @@ from podpatch.patch.target import static_name
 manifest_path = click.Path(path_type=Path, allow_dash=True, readable=False)
 
 
-def say(kind: str, text: str) -> None:
-    click.echo(f"{kind}: {printable(text)}", err=True)
-
-
 def refuse_stdin_twice(paths: Sequence[Path], others: Sequence[Path | None]) -> None:
     if STDIN in paths and STDIN in others:
         raise click.UsageError("Only one argument can be - for standard input.")
@@ -32,11 +28,11 @@ def read_patches(paths: Sequence[Path], manifest: Path | None = None) -> tuple[P
     sources = read_sources(paths)
     patches = load_patches(sources)
     if not sources:
-        say("Warning", f"there is no patch in {', '.join(map(str, paths))}")
+        warn(f"there is no patch in {', '.join(map(str, paths))}")
     for note in skipped_files(sources, patches):
-        say("Note", note)
+        say(f"Note: {note}")
     for warning in likely_mistakes(patches):
-        say("Warning", warning)
+        warn(warning)
     return patches
 
 
@@ -49,21 +45,20 @@ def open_manifest(path: Path) -> Manifest:
 def render_and_warn(base: Manifest, patches: Sequence[Patch], labels: Mapping[str, str] | None) -> Rendered:
     rendered = render(base, patches, labels)
     if annotated_revision(base.pod):
-        say(
-            "Warning",
+        warn(
             f"{base.file}: podpatch has patched this pod already, so it is no base: a node may get another result. "
             "Use the provider's file, or `podpatch diff --node NAME`.",
         )
     for patch in rendered.applied:
         if patch.pod == base.name and (own := static_name(base.pod)) != base.name:
             cause = f"{base.name} is the mirror pod's name, which matches nothing on a node"
-            say("Warning", patch.warning(cause, f"Write 'pod: {own}'.", "pod"))
+            warn(patch.warning(cause, f"Write 'pod: {own}'.", "pod"))
         if labels is None and patch.needs_labels:
-            say("Note", f"{patch.place('nodes')}: with no --label, '{patch.selector.text}' is taken to match")
+            say(f"Note: {patch.place('nodes')}: with no --label, '{patch.selector.text}' is taken to match")
     for patch, reason in rendered.skipped:
-        say("Note", f"{patch.place('pod')}: skipped {patch.name!r}: {reason}")
+        say(f"Note: {patch.place('pod')}: skipped {patch.name!r}: {reason}")
     for warning in rendered.warnings:
-        say("Warning", warning)
+        warn(warning)
     return rendered
 
 
@@ -72,4 +67,4 @@ def warn_unmatched(patches: Sequence[Patch], results: Sequence[Rendered], where:
     for patch in patches:
         if patch not in matched:
             fix = did_you_mean(patch.pod, pods) or f"It has {', '.join(pods) or 'none'}."
-            say("Warning", patch.warning(f"{patch.name!r} matches no pod: {where} has no {patch.pod}", fix, "pod"))
+            warn(patch.warning(f"{patch.name!r} matches no pod: {where} has no {patch.pod}", fix, "pod"))

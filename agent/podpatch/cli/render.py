@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from podpatch.cli import offline, options
+from podpatch.cli import offline, options, say
 from podpatch.errors import Refusal
 from podpatch.node.patch_files import is_folder
 
@@ -29,5 +29,5 @@ def render(patch_paths: tuple[Path, ...], labels: dict[str, str] | None, manifes
     rendered = offline.render_and_warn(base, patches, labels)
     offline.warn_unmatched(patches, [rendered], base.file, [base.name])
     if rendered.mode is not None:
-        offline.say("Note", f"on a node, the file gets mode {rendered.mode:04o}")
+        say(f"Note: on a node, the file gets mode {rendered.mode:04o}")
     click.echo(rendered.manifest.data, nl=False)

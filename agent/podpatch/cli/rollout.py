@@ -2,8 +2,8 @@
 
 import click
 
-from podpatch.cli import options
-from podpatch.cli.cluster import connected, warn
+from podpatch.cli import options, warn
+from podpatch.cli.cluster import connected
 from podpatch.cluster.operator.fleet import lease_annotations, read_daemonset, read_fleet
 from podpatch.cluster.operator.revisions import previous_revision, read_revisions
 from podpatch.cluster.operator.switches import annotate_lease, operator_action

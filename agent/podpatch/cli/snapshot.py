@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from podpatch.cli import options
-from podpatch.core.terminal import counted, printable, some_of
+from podpatch.cli import options, say
+from podpatch.core.terminal import counted, some_of
 from podpatch.errors import Refusal
 
 
@@ -33,7 +33,7 @@ def snapshot(folder: Path, kubeconfig: Path | None, context: str | None) -> None
     with connect(kubeconfig, context) as api:
         builder, unread = collect(api)
     for why, nodes in unread.items():
-        click.echo(f"Not read: {some_of(nodes)}: {printable(why)}", err=True)
+        say(f"Not read: {some_of(nodes)}: {why}")
     index = builder.index()
     if index.from_mirror_pods and not index.bases:
         fix = "podpatch patches only static pods. `podpatch doctor` says how this cluster runs kube-proxy."
@@ -42,7 +42,7 @@ def snapshot(folder: Path, kubeconfig: Path | None, context: str | None) -> None
         raise Refusal("no node could be read, so nothing was saved", "`podpatch status` shows the agents' state.")
     save(folder, builder, earlier)
     if index.from_mirror_pods:
-        click.echo(f"Note: {MIRROR_NOTE}. Take a new snapshot once podpatch is installed.", err=True)
+        say(f"Note: {MIRROR_NOTE}. Take a new snapshot once podpatch is installed.")
     saved = counted(sum(len(group.hostnames) for group in index.groups), "node")
     click.echo(
         f"Saved {saved} in {folder}: {counted(len(index.bases), 'base')}, {counted(len(index.groups), 'label set')}."

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import click
 
-from podpatch.cli import options
-from podpatch.cli.cluster import connected, warn
+from podpatch.cli import options, warn
+from podpatch.cli.cluster import connected
 from podpatch.cluster.operator.fleet import lease_annotations, read_daemonset, read_fleet, read_node
 from podpatch.cluster.operator.switches import annotate_lease, annotate_node, on_each, operator_action
 from podpatch.cluster.transport.api import NODES, Api

@@ -5,8 +5,8 @@ from functools import partial
 
 import click
 
-from podpatch.cli import options
-from podpatch.cli.cluster import connected, warn
+from podpatch.cli import options, warn
+from podpatch.cli.cluster import connected
 from podpatch.cluster.operator.leftovers import has_leftovers
 from podpatch.cluster.operator.switches import operator_action
 from podpatch.cluster.operator.uninstall import Uninstall
