@@ -21,9 +21,7 @@ from podpatch.patch.summary import Difference
 from podpatch.programs.flag_table import nearest_table
 
 
-def _version(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[int, ...] | None:
-    if text is None:
-        return None
+def _version(text: str) -> tuple[int, ...]:
     match = re.fullmatch(r"v?(1\.[0-9]{1,3}(?:\.[0-9]{1,3})?)(?:[-+].*)?", text.strip())
     if not match:
         raise click.BadParameter(f"{text!r} is not a version of Kubernetes, as in 1.35.")
@@ -36,11 +34,11 @@ def _version(ctx: click.Context, param: click.Parameter, text: str | None) -> tu
 @click.option(
     "--against",
     metavar="OLD",
-    type=offline.manifest_path,
+    type=options.PATH_OR_STDIN,
     multiple=True,
     help="The patches that run now, given as for -p. Default: none.",
 )
-@click.option("--kubernetes", metavar="1.N", callback=_version, help="Also say what this upgrade would break or skip.")
+@click.option("--kubernetes", metavar="1.N", type=_version, help="Also say what this upgrade would break or skip.")
 @click.option("--summary", is_flag=True, help="One line for each changed flag or field, with the nodes it reaches.")
 @click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
 def check(

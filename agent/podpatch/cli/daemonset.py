@@ -57,7 +57,7 @@ def _node_selector(ctx: click.Context, param: click.Parameter, texts: tuple[str,
     return labels
 
 
-def _max_unavailable(ctx: click.Context, param: click.Parameter, text: str) -> int | str:
+def _max_unavailable(text: str) -> int | str:
     _require(r"[1-9]\d{0,5}|([1-9]\d?|100)%", "a number of nodes from 1, or a percentage from 1% to 100%", text)
     return text if text.endswith("%") else int(text)
 
@@ -68,15 +68,16 @@ def _port(ctx: click.Context, param: click.Parameter, port: int) -> int:
     return port
 
 
-def _startup_taint(ctx: click.Context, param: click.Parameter, key: str) -> str:
+def _startup_taint(key: str) -> str:
     _require(LABEL_KEY, "a taint's key with no value or effect, as in example.com/podpatch", key)
     if re.match(r"node(-role|\.cloudprovider)?\.kubernetes\.io/", key):
         raise click.BadParameter(f"{key} belongs to Kubernetes, and agents would remove it. Choose a key of your own.")
     return key
 
 
-def _duration(ctx: click.Context, param: click.Parameter, text: str | None) -> str | None:
-    options.seconds(ctx, param, text)
+def _duration(text: str) -> str:
+    """Checks the duration, which goes into the DaemonSet as it was typed."""
+    options.seconds(text)
     return text
 
 
@@ -137,14 +138,14 @@ def _networks(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]
     "--max-unavailable",
     metavar="N|N%",
     default=Settings.max_unavailable,
-    callback=_max_unavailable,
+    type=_max_unavailable,
     help="How many agents a rollout replaces at once.",
 )
 @click.option(
     "--spread",
     metavar="DURATION",
     default=Settings.spread,
-    callback=_duration,
+    type=_duration,
     help="After the canary, nodes restart the pod at moments spread over this time.",
 )
 @click.option(
@@ -159,7 +160,7 @@ def _networks(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]
 @click.option(
     "--bake",
     metavar="DURATION",
-    callback=_duration,
+    type=_duration,
     help="How long a stage runs a change before the next one opens. Default: 10m.",
 )
 @click.option(
@@ -183,7 +184,7 @@ def _networks(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]
     "--startup-taint",
     metavar="KEY",
     default=Settings.startup_taint,
-    callback=_startup_taint,
+    type=_startup_taint,
     help="The taint that an agent removes from its node once the node is patched.",
 )
 @click.option("--privileged", is_flag=True, help="For hosts whose SELinux or file owners keep the agent out.")

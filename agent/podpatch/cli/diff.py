@@ -29,7 +29,7 @@ from podpatch.patch.target import is_mirror, is_named
 @click.option("--node", metavar="NAME", help="Compare with what this node runs, in place of MANIFEST.")
 @click.option("--summary", is_flag=True, help="One line for each changed flag or field, in place of the diff.")
 @options.cluster
-@click.argument("manifest", type=offline.manifest_path, required=False)
+@click.argument("manifest", type=options.PATH_OR_STDIN, required=False)
 def diff(
     patch_paths: tuple[Path, ...],
     labels: dict[str, str] | None,

@@ -11,28 +11,24 @@ from podpatch.cli import options, warn
 from podpatch.names import NAME
 
 
-def _daemonset(ctx: click.Context, param: click.Parameter, text: str) -> list[str]:
+def _daemonset(text: str) -> list[str]:
     if not re.fullmatch(r"[a-z0-9][-a-z0-9]*/[a-z0-9][-.a-z0-9]*", text):
         raise click.BadParameter(f"{text!r} is not NAMESPACE/NAME, as in monitoring/node-exporter.")
     return text.split("/")
 
 
-def _port(ctx: click.Context, param: click.Parameter, text: str | None) -> str:
-    if text is not None and not (
-        re.fullmatch(r"[-a-z0-9]{1,15}", text) and (not text.isdecimal() or 0 < int(text) < 65536)
-    ):
+def _port(text: str) -> str:
+    if not re.fullmatch(r"[-a-z0-9]{1,15}", text) or (text.isdecimal() and not 0 < int(text) < 65536):
         raise click.BadParameter(f"{text!r} is not a port's number or name.")
-    return text or ""
+    return text
 
 
 @click.command(context_settings={"show_default": True})
+@click.option("--listen", metavar="HOST:PORT", default="127.0.0.1:19250", type=options.address, help="Where to serve.")
 @click.option(
-    "--listen", metavar="HOST:PORT", default="127.0.0.1:19250", callback=options.address, help="Where to serve."
+    "--daemonset", metavar="NAMESPACE/NAME", default=f"{NAME}/{NAME}", type=_daemonset, help="Whose pods to reach."
 )
-@click.option(
-    "--daemonset", metavar="NAMESPACE/NAME", default=f"{NAME}/{NAME}", callback=_daemonset, help="Whose pods to reach."
-)
-@click.option("--port", metavar="N|NAME", callback=_port, help="The pods' port. Default: their only one.")
+@click.option("--port", metavar="N|NAME", type=_port, help="The pods' port. Default: their only one.")
 @click.option(
     "--allow-host",
     "hosts",
@@ -44,7 +40,7 @@ def _port(ctx: click.Context, param: click.Parameter, text: str | None) -> str:
 def hub(
     listen: tuple[str, int],
     daemonset: list[str],
-    port: str,
+    port: str | None,
     hosts: tuple[str, ...],
     kubeconfig: Path | None,
     context: str | None,
@@ -64,7 +60,7 @@ def hub(
     from podpatch.hub.pods import ProxyTarget, port_of, read_daemonset
     from podpatch.hub.server import Hub
 
-    target = ProxyTarget(daemonset[0], daemonset[1], port)
+    target = ProxyTarget(daemonset[0], daemonset[1], port or "")
     with connect(kubeconfig, context) as api:
         number = port_of(target, read_daemonset(api, target).spec.template)
         with Hub(listen, api, target, Suggestions(kubeconfig, context), hosts) as server, suppress(KeyboardInterrupt):

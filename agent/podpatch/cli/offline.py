@@ -15,8 +15,6 @@ from podpatch.patch.lint import likely_mistakes
 from podpatch.patch.render import Rendered, render
 from podpatch.patch.target import static_name
 
-manifest_path = click.Path(path_type=Path, allow_dash=True, readable=False)
-
 
 def refuse_stdin_twice(paths: Sequence[Path], others: Sequence[Path | None]) -> None:
     if STDIN in paths and STDIN in others:

@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Options that several commands share, and functions that parse an option's value, for click's `type=`."""
 
 import re
 from collections.abc import Callable
@@ -12,13 +12,16 @@ from podpatch.errors import Refusal
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
+# Not checked for being readable: podpatch's own error for that names the fix.
+PATH_OR_STDIN = click.Path(path_type=Path, readable=False, allow_dash=True)
+
 
 def patches(*, required: bool = True) -> Callable[[Command], Command]:
     return click.option(
         "-p",
         "--patches",
         "patch_paths",
-        type=click.Path(path_type=Path, readable=False, allow_dash=True),
+        type=PATH_OR_STDIN,
         multiple=True,
         required=required,
         help="A patch file, a folder of them, podpatch's DaemonSet, the chart's values file, or - for stdin. Repeats.",
@@ -60,41 +63,35 @@ startup_taint = click.option(
     "--startup-taint",
     "taint",
     metavar="KEY",
-    callback=lambda ctx, param, text: text and re.split("[=:]", text)[0],  # a pasted KEY=VALUE:EFFECT works too
+    type=lambda text: re.split("[=:]", text)[0],  # a pasted KEY=VALUE:EFFECT works too
     help="The startup taint's key. Default: the DaemonSet's, or podpatch's default if that can't be read.",
 )
 
 
 def selector(help_text: str) -> Callable[[Command], Command]:
-    def parse(ctx: click.Context, param: click.Parameter, text: str | None) -> object:
+    def parse(text: str) -> object:
         from podpatch.patch.selector import parse_selector
 
-        if text is None:
-            return None
         with suppress(Refusal):
             if text.strip():  # an unset shell variable must not select every node
                 return parse_selector(text)
         raise click.BadParameter(f"{text!r} is not a label selector, such as pool=web or 'pool in (web, api)'.")
 
-    return click.option("-l", "--selector", metavar="SELECTOR", callback=parse, help=help_text)
+    return click.option("-l", "--selector", metavar="SELECTOR", type=parse, help=help_text)
 
 
-def seconds(ctx: click.Context, param: click.Parameter, text: str | None) -> float | None:
-    """The callback of an option that takes a duration such as 30s or 1h30m."""
+def seconds(text: str) -> float:
+    """Parses a duration such as 30s or 1h30m."""
     from podpatch.programs.durations import parse_duration
 
-    if text is None:
-        return None
     value = parse_duration(text)
     if value is None or value < 0:
         raise click.BadParameter(f"'{text}' is not a duration. Write it with a unit, as in 30s or 10m.")
     return value
 
 
-def address(ctx: click.Context, param: click.Parameter, text: str | None) -> tuple[str, int] | None:
-    """The callback of an option that takes HOST:PORT. An IPv6 host may stand with or without brackets."""
-    if text is None:
-        return None
+def address(text: str) -> tuple[str, int]:
+    """Parses HOST:PORT. An IPv6 host may be written with or without brackets."""
     match = re.fullmatch(r"\[?(.*?)\]?:([0-9]{1,5})", text)
     if not match or int(match[2]) > 65535:
         raise click.BadParameter(f"'{text}' is not HOST:PORT, as in 127.0.0.1:8080.")

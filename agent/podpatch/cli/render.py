@@ -12,7 +12,7 @@ from podpatch.node.patch_files import is_folder
 @click.command()
 @options.patches()
 @options.labels
-@click.argument("manifest", type=offline.manifest_path)
+@click.argument("manifest", type=options.PATH_OR_STDIN)
 def render(patch_paths: tuple[Path, ...], labels: dict[str, str] | None, manifest: Path) -> None:
     """Print a manifest with the patches applied.
 

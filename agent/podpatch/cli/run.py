@@ -54,7 +54,7 @@ def _selector(text: str) -> Selector:
     metavar="N",
     help="Back off after so many repairs in an hour. 0 is never.",
 )
-@click.option("--listen", metavar="HOST:PORT", callback=options.address, help="Serve probes, metrics and /status here.")
+@click.option("--listen", metavar="HOST:PORT", type=options.address, help="Serve probes, metrics and /status here.")
 @click.option("--node-name", metavar="NAME", help="Work with the cluster as this node. Needs a pod's service account.")
 @click.option("--api-server", metavar="URL", default="", help="Default: kube-proxy's --master, else the Service.")
 @click.option(
@@ -62,7 +62,7 @@ def _selector(text: str) -> Selector:
     metavar="DURATION",
     default="30s",
     show_default=True,
-    callback=options.seconds,
+    type=options.seconds,
     help="The time over which the fleet's restarts are spread.",
 )
 @click.option(
@@ -78,7 +78,7 @@ def _selector(text: str) -> Selector:
     metavar="DURATION",
     default=f"{DEFAULT_BAKE_SECONDS // 60:g}m",
     show_default=True,
-    callback=options.seconds,
+    type=options.seconds,
     help="How long a stage runs a change before the next one opens.",
 )
 @click.option("--canary-nodes", metavar="SELECTOR", type=_selector, help="The nodes that try a change first.")

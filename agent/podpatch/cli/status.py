@@ -31,7 +31,7 @@ from podpatch.patch.selector import Selector
 @click.option(
     "--wait",
     metavar="DURATION",
-    callback=options.seconds,
+    type=options.seconds,
     help="Wait until all is up to date. Ends at once on a failed change, a refusal or a rollback.",
 )
 @connected

@@ -115,7 +115,7 @@ def pause(
 @_selector
 @_all
 @options.reason
-@click.option("--for", "seconds", metavar="DURATION", callback=options.seconds, help="End by itself after this long.")
+@click.option("--for", "seconds", metavar="DURATION", type=options.seconds, help="End by itself after this long.")
 @connected
 def freeze(
     api: Api,

@@ -17,7 +17,7 @@ from podpatch.core.terminal import counted, printable
 @click.command()
 @click.argument("names", metavar="[NODE...]", nargs=-1)
 @click.option(
-    "--older-than", metavar="DURATION", callback=options.seconds, help="Skip newer nodes, whose agent may still start."
+    "--older-than", metavar="DURATION", type=options.seconds, help="Skip newer nodes, whose agent may still start."
 )
 @options.startup_taint
 @connected
