@@ -3,24 +3,22 @@
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
+import msgspec
 
 from podpatch.cli import options
 from podpatch.core.fleet.suggestions import Suggestions
+from podpatch.doctor.finding import Diagnosis
+from podpatch.doctor.text import as_text
 from podpatch.errors import Refusal
-
-if TYPE_CHECKING:
-    from podpatch.doctor.finding import Diagnosis
 
 
 @click.command()
 @click.option("--local", is_flag=True, help="Look at this node's processes and files, not at a cluster.")
 @options.output
 @options.cluster
-@click.pass_context
-def doctor(ctx: click.Context, local: bool, output: str, kubeconfig: Path | None, context: str | None) -> None:
+def doctor(local: bool, output: str, kubeconfig: Path | None, context: str | None) -> None:
     """Say what runs kube-proxy here, and how to change it.
 
     It only reads, needs no agent, and works with whatever rights you have. Exits 1 if it finds a problem, or could
@@ -33,18 +31,14 @@ def doctor(ctx: click.Context, local: bool, output: str, kubeconfig: Path | None
       kubectl debug node/NODE --profile=sysadmin --image=IMAGE -- podpatch doctor --local
       kubectl logs --follow POD
     """
-    import msgspec
-
-    from podpatch.doctor.text import as_text
-
     if local and (kubeconfig or context):
-        ctx.fail("--local uses no cluster, so it takes neither --kubeconfig nor --context.")
+        raise click.UsageError("--local uses no cluster, so it takes neither --kubeconfig nor --context.")
     diagnosis = _of_this_node() if local else _of_cluster(kubeconfig, context)
     click.echo(json.dumps(msgspec.to_builtins(diagnosis), indent=2) if output == "json" else as_text(diagnosis))
-    ctx.exit(1 if diagnosis.problems or diagnosis.unseen else 0)
+    sys.exit(1 if diagnosis.problems or diagnosis.unseen else 0)
 
 
-def _of_cluster(kubeconfig: Path | None, context: str | None) -> "Diagnosis":
+def _of_cluster(kubeconfig: Path | None, context: str | None) -> Diagnosis:
     from podpatch.cluster.transport.api import connect
     from podpatch.doctor.cluster.diagnosis import diagnose
     from podpatch.doctor.cluster.survey import survey
@@ -53,7 +47,7 @@ def _of_cluster(kubeconfig: Path | None, context: str | None) -> "Diagnosis":
         return diagnose(survey(api, Suggestions(kubeconfig, context)))
 
 
-def _of_this_node() -> "Diagnosis":
+def _of_this_node() -> Diagnosis:
     if sys.platform != "linux":
         raise Refusal("--local needs Linux", "Run it on a node, or from `kubectl debug node`.")
     from podpatch.doctor.local.diagnosis import diagnose

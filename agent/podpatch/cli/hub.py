@@ -3,11 +3,13 @@
 import re
 import signal
 from contextlib import suppress
-from pathlib import Path
 
 import click
 
 from podpatch.cli import options, warn
+from podpatch.cli.cluster import connected
+from podpatch.cluster.transport.api import Api
+from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.names import NAME
 
 
@@ -36,14 +38,14 @@ def _port(text: str) -> str:
     multiple=True,
     help="Another host name to accept in requests. Repeats.",
 )
-@options.cluster
+@connected
 def hub(
+    api: Api,
+    suggest: Suggestions,
     listen: tuple[str, int],
     daemonset: list[str],
     port: str | None,
     hosts: tuple[str, ...],
-    kubeconfig: Path | None,
-    context: str | None,
 ) -> None:
     """Serve a page of nodes, where /NODE/... is that node's pod.
 
@@ -55,17 +57,14 @@ def hub(
       podpatch hub
       podpatch hub --daemonset monitoring/node-exporter --port 9100
     """
-    from podpatch.cluster.transport.api import connect
-    from podpatch.core.fleet.suggestions import Suggestions
     from podpatch.hub.pods import ProxyTarget, port_of, read_daemonset
     from podpatch.hub.server import Hub
 
     target = ProxyTarget(daemonset[0], daemonset[1], port or "")
-    with connect(kubeconfig, context) as api:
-        number = port_of(target, read_daemonset(api, target).spec.template)
-        with Hub(listen, api, target, Suggestions(kubeconfig, context), hosts) as server, suppress(KeyboardInterrupt):
-            signal.signal(signal.SIGTERM, signal.default_int_handler)  # PID 1 has no default handler
-            if not server.loopback:
-                warn("the hub has no login, and listens beyond loopback with your rights.")
-            click.echo(f"Serving {target}, port {number}, at {server.url} until Ctrl-C.")
-            server.serve_forever()
+    number = port_of(target, read_daemonset(api, target).spec.template)
+    with Hub(listen, api, target, suggest, hosts) as server, suppress(KeyboardInterrupt):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # PID 1 has no default handler
+        if not server.loopback:
+            warn("the hub has no login, and listens beyond loopback with your rights.")
+        click.echo(f"Serving {target}, port {number}, at {server.url} until Ctrl-C.")
+        server.serve_forever()
