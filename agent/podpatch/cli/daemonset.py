@@ -10,8 +10,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from podpatch.cli import options, say, warn
-from podpatch.errors import Refusal
+from podpatch.cli import agent_options, options, say, warn
 from podpatch.install.settings import UNNAMED_IMAGE, Settings
 from podpatch.patch.selector import LABEL_KEY, LABEL_NAME, can_all_hold, parse_selector
 
@@ -82,10 +81,7 @@ def _duration(text: str) -> str:
 
 
 def _selector(text: str) -> str:
-    try:
-        requirements = parse_selector(text).requirements
-    except Refusal as refusal:
-        raise click.BadParameter(f"{text!r} is not a label selector. {refusal.fix}") from None
+    requirements = agent_options.selector(text).requirements
     if not requirements:
         raise click.BadParameter("the selector is empty. Leave the option out to mean every node.")
     if not can_all_hold(requirements):
@@ -141,31 +137,10 @@ def _networks(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]
     type=_max_unavailable,
     help="How many agents a rollout replaces at once.",
 )
-@click.option(
-    "--spread",
-    metavar="DURATION",
-    default=Settings.spread,
-    type=_duration,
-    help="After the canary, nodes restart the pod at moments spread over this time.",
-)
-@click.option(
-    "--stage",
-    "stages",
-    metavar="SELECTOR",
-    multiple=True,
-    type=_selector,
-    callback=_stages,
-    help="Nodes that take a change before the next stage does. Repeats. Nodes that match none go last.",
-)
-@click.option(
-    "--bake",
-    metavar="DURATION",
-    type=_duration,
-    help="How long a stage runs a change before the next one opens. Default: 10m.",
-)
-@click.option(
-    "--canary-nodes", metavar="SELECTOR", type=_selector, help="Only these nodes try a change first. Default: any node."
-)
+@agent_options.spread(type=_duration)
+@agent_options.stage(type=_selector, callback=_stages)
+@agent_options.bake(type=_duration)
+@agent_options.canary_nodes(type=_selector)
 @click.option(
     "--port",
     metavar="N",
@@ -180,13 +155,7 @@ def _networks(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]
     type=_matching(r"https://[\w.:\[\]-]+/?", "a URL such as https://10.0.0.2:443"),
     help="Where agents reach the API server. Default: kube-proxy's --master, else the Service address.",
 )
-@click.option(
-    "--startup-taint",
-    metavar="KEY",
-    default=Settings.startup_taint,
-    type=_startup_taint,
-    help="The taint that an agent removes from its node once the node is patched.",
-)
+@agent_options.startup_taint(type=_startup_taint)
 @click.option("--privileged", is_flag=True, help="For hosts whose SELinux or file owners keep the agent out.")
 @click.option("--relay", is_flag=True, help="Serve kube-proxy's loopback metrics at /kube-proxy/metrics.")
 @click.option("--relay-only", is_flag=True, help="The relay alone: no patches, no host folders, no token.")

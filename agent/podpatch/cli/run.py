@@ -12,10 +12,10 @@ import click
 import structlog
 
 from podpatch import __version__, names
-from podpatch.cli import node_options, options
+from podpatch.cli import agent_options, node_options, options
 from podpatch.core.rollout.strategy import DEFAULT_BAKE_SECONDS, Strategy
 from podpatch.errors import Refusal
-from podpatch.patch.selector import Selector, parse_selector
+from podpatch.patch.selector import Selector
 from podpatch.runtime import logs
 from podpatch.runtime.endpoints import Pages, agent_pages, relay_only_pages
 from podpatch.runtime.relay import Relay
@@ -26,19 +26,12 @@ log = structlog.get_logger()
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
-def _networks(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> list[Any]:
-    """Takes 10.0.0.1/8, which `daemonset` refuses: the chart lets it through, and the agent must still start."""
+def _network(text: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
+    """Accepts 10.0.0.1/8, which `daemonset` refuses: the Helm chart lets it through, and the agent must still start."""
     try:
-        return [ipaddress.ip_network(text, strict=False) for text in texts]
+        return ipaddress.ip_network(text, strict=False)
     except ValueError as error:
         raise click.BadParameter(f"{error}. Write a CIDR, such as 10.0.0.0/8.") from None
-
-
-def _selector(text: str) -> Selector:
-    try:
-        return parse_selector(text)
-    except Refusal as refusal:
-        raise click.BadParameter(f"{text!r} is not a label selector. {refusal.fix}") from None
 
 
 @click.command()
@@ -57,39 +50,13 @@ def _selector(text: str) -> Selector:
 @click.option("--listen", metavar="HOST:PORT", type=options.address, help="Serve probes, metrics and /status here.")
 @click.option("--node-name", metavar="NAME", help="Work with the cluster as this node. Needs a pod's service account.")
 @click.option("--api-server", metavar="URL", default="", help="Default: kube-proxy's --master, else the Service.")
-@click.option(
-    "--spread",
-    metavar="DURATION",
-    default="30s",
-    show_default=True,
-    type=options.seconds,
-    help="The time over which the fleet's restarts are spread.",
-)
-@click.option(
-    "--stage",
-    "stages",
-    metavar="SELECTOR",
-    multiple=True,
-    type=_selector,
-    help="Nodes that go before the next stage. Repeats.",
-)
-@click.option(
-    "--bake",
-    metavar="DURATION",
-    default=f"{DEFAULT_BAKE_SECONDS // 60:g}m",
-    show_default=True,
-    type=options.seconds,
-    help="How long a stage runs a change before the next one opens.",
-)
-@click.option("--canary-nodes", metavar="SELECTOR", type=_selector, help="The nodes that try a change first.")
-@click.option(
-    "--startup-taint",
-    metavar="KEY",
-    default=names.STARTUP_TAINT,
-    help=f"The taint to remove once the node is patched. Default: {names.STARTUP_TAINT}.",
-)
+@agent_options.spread(type=options.seconds)
+@agent_options.stage(type=agent_options.selector)
+@agent_options.bake(type=options.seconds, default=f"{DEFAULT_BAKE_SECONDS:g}s")
+@agent_options.canary_nodes(type=agent_options.selector)
+@agent_options.startup_taint()
 @click.option("--relay", is_flag=True, help="Relay kube-proxy's metrics at /kube-proxy/metrics.")
-@click.option("--relay-allow", metavar="CIDR", multiple=True, callback=_networks, help="Relay only to these. Repeats.")
+@click.option("--relay-allow", metavar="CIDR", multiple=True, type=_network, help="Relay only to these. Repeats.")
 @click.option("--relay-only", is_flag=True, help="Relay, and patch nothing.")
 def run(
     patch_paths: tuple[Path, ...],
@@ -102,7 +69,7 @@ def run(
     canary_nodes: Selector | None,
     startup_taint: str,
     relay: bool,
-    relay_allow: list[Any],
+    relay_allow: tuple[Any, ...],
     relay_only: bool,
     **settings: Any,
 ) -> None:
