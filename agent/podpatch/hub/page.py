@@ -57,19 +57,12 @@ class Body(NamedTuple):
     error: str = ""
 
 
-class Frame(NamedTuple):
-    heading: str
-    cluster: str = ""
-    root: str = "./"  # the relative URL of the front page
-    source: str = "./"  # the relative URL that a refresh fetches
-    notice: str = ""  # outlasts a refresh
-
-
-def page(frame: Frame, body: Body) -> str:
+def page(body: Body, *, heading: str, cluster: str, root: str, refresh_url: str, notice: str) -> str:
+    """The whole document. `root` is the relative URL of the front page. The notice stays through each refresh."""
     age = f"{(datetime.now(UTC) - body.read_at).total_seconds():.1f}" if body.read_at else None
     header = tag(
         "header",
-        tag("h1", tag("a", frame.heading, href=frame.root), " ", tag("small", frame.cluster)),
+        tag("h1", tag("a", heading, href=root), " ", tag("small", cluster)),
         tag("span", f"Read at {body.read_at:%H:%M:%S} UTC" if body.read_at else "", id="age", class_="quiet"),
         tag(
             "span",
@@ -80,15 +73,15 @@ def page(frame: Frame, body: Body) -> str:
         ),
     )
     warning = tag("p", body.error and f"No data: {body.error}", id="warning", role="alert", hidden=not body.error)
-    main = tag("main", body.blocks, data_source=frame.source, data_age=age, data_error=body.error)
+    main = tag("main", body.blocks, data_source=refresh_url, data_age=age, data_error=body.error)
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-{tag("title", f"{body.title} · {frame.heading}")}
+{tag("title", f"{body.title} · {heading}")}
 <link rel="icon" href="data:,">
 <style>{_STYLE}</style>
-{render([header, warning, frame.notice and tag("p", frame.notice, class_="card busy"), main])}
+{render([header, warning, notice and tag("p", notice, class_="card busy"), main])}
 <script>{_SCRIPT}</script>
 </html>
 """

@@ -24,7 +24,7 @@ from podpatch.hub.addresses import Route, is_allowed_host, parse_route, relink
 from podpatch.hub.front_page import front_page
 from podpatch.hub.node_page import node_links, node_page
 from podpatch.hub.overview import Overview, read_overview
-from podpatch.hub.page import POLICY, Body, Frame, Viewer, node_url, page
+from podpatch.hub.page import POLICY, Body, Viewer, node_url, page
 from podpatch.hub.pods import ProxyTarget, pod_on, proxy_path
 
 MAX_CONNECTIONS = 128
@@ -200,11 +200,11 @@ class _HubHandler(BaseHTTPRequestHandler):
         self._send(status, {"Content-Type": "text/plain; charset=utf-8", **(headers or {})}, [f"{text}\n".encode()])
 
     def _send_page(self, status: int, route: Route, body: Body, notice: str = "") -> None:
-        hub, node = self.server, self._described_node(route)
-        source = node_url(node) if node else route.to_front_page
-        frame = Frame(str(hub.target), hub.viewer.private(hub.api.name), route.to_front_page, source, notice)
+        hub, node, root = self.server, self._described_node(route), route.to_front_page
+        cluster, url = hub.viewer.private(hub.api.name), node_url(node) if node else root
+        html = page(body, heading=str(hub.target), cluster=cluster, root=root, refresh_url=url, notice=notice)
         headers = {"Content-Type": "text/html; charset=utf-8", "Content-Security-Policy": POLICY}
-        self._send(status, headers, [page(frame, body).encode()])
+        self._send(status, headers, [html.encode()])
 
     def _send(self, status: int, headers: Mapping[str, str], body: Iterable[bytes]) -> None:
         has_body = self.command != "HEAD" and status not in (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
