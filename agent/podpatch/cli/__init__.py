@@ -11,7 +11,7 @@ from podpatch import __version__
 from podpatch.core.terminal import printable
 from podpatch.errors import Refusal, did_you_mean
 
-# Under each heading of --help: a command, and the module of this package that defines a function of that name.
+# The sections of --help. Each maps a command's name to the module that defines it, as a function of the same name.
 SECTIONS = {
     "Offline": {"diff": "diff", "check": "check", "render": "render", "schema": "schema", "demo": "demo"},
     "Install and remove": {"doctor": "doctor", "daemonset": "daemonset", "uninstall": "uninstall"},
@@ -34,7 +34,7 @@ SECTIONS = {
     "On a node": {"apply": "apply", "run": "run", "revert": "apply"},
 }
 LISTED = {name: module for section in SECTIONS.values() for name, module in section.items()}
-# Run inside an agent's container by other commands. Not public.
+# Not for users: other commands run these in an agent's container, as `kubectl exec` would.
 HIDDEN = {"bases": "bases"}
 
 
@@ -61,7 +61,9 @@ def _load(module: str) -> ModuleType:
         gc.enable()
 
 
-class Commands(click.Group):
+class LazyGroup(click.Group):
+    """Imports a command when it is needed, groups --help into sections, and turns a Refusal into exit code 2."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(LISTED)
 
@@ -87,7 +89,7 @@ class Commands(click.Group):
             raise BadInput(printable(str(refusal))) from None
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="podpatch", message="%(prog)s %(version)s")
 def main() -> None:
     """Patch static pods, such as kube-proxy on GKE, and keep them patched.

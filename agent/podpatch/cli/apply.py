@@ -1,4 +1,4 @@
-"""`apply` and `revert`: their options. local_pass.py does the work, and is imported only on Linux."""
+"""The options and help of `apply` and `revert`. local_pass.py does the work, and is imported only on Linux."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,7 @@
-"""`bases`: what `diff --node` and `snapshot` run in an agent's container. Its output may only gain fields."""
+"""`podpatch bases`, a hidden command that `diff --node` and `snapshot` run in an agent's container.
+
+The caller may be of another release, so fields may be added to the output, but never changed or removed.
+"""
 
 from pathlib import Path
 

@@ -68,7 +68,7 @@ def check(
     cases = forecast(index, bases, new, old, kubernetes)
     upgrade = ".".join(map(str, kubernetes or ()))
     for case in cases:
-        _show(case, upgrade, with_diff=not summary)
+        _show_case(case, upgrade, with_diff=not summary)
     if summary:
         _show_summary(cases)
     warnings = list(likely_mistakes(new))
@@ -81,11 +81,11 @@ def check(
         say(f"Note: this snapshot was {MIRROR_NOTE}")
 
     total = counted(sum(len(group.hostnames) for group in index.groups), "node")
-    click.echo(f"{_nodes([it for it in cases if it.restarts]):,} of {total} would restart a pod.")
-    if failing := _nodes([it for it in cases if it.new.problem]):
+    click.echo(f"{_count_nodes([it for it in cases if it.restarts]):,} of {total} would restart a pod.")
+    if failing := _count_nodes([it for it in cases if it.new.problem]):
         click.echo(f"{failing:,} of {total} would not be patched as asked.")
     if kubernetes:
-        failing = _nodes([it for it in cases if (it.upgraded or it.new).problem])
+        failing = _count_nodes([it for it in cases if (it.upgraded or it.new).problem])
         result = f"{failing:,} of {total} would not be patched as asked" if failing else "no problem was found"
         click.echo(f"On Kubernetes {upgrade}, {result}.")
     warned = len({*warnings, *(warning for case in cases for warning in case.warnings)}) if strict else 0
@@ -94,12 +94,12 @@ def check(
     sys.exit(1 if warned or any(case.fails for case in cases) else 0)
 
 
-def _nodes(cases: Sequence[PodForecast]) -> int:
+def _count_nodes(cases: Sequence[PodForecast]) -> int:
     return len({node for case in cases for node in case.nodes})
 
 
-def _show(case: PodForecast, upgrade: str, *, with_diff: bool) -> None:
-    """With no diff, only nodes that have a failure, a warning or a skipped patch are shown."""
+def _show_case(case: PodForecast, upgrade: str, *, with_diff: bool) -> None:
+    """Prints what would happen to one pod on a group of like nodes. With no diff, only if there is a note on it."""
     notes = [case.new.problem, *case.new.skipped, *(f"warning: {it}" for it in case.new.warnings)]
     if case.old.problem and not case.old.manifest:
         notes.append("the old patches don't apply here, so the comparison is with the base")
@@ -112,7 +112,7 @@ def _show(case: PodForecast, upgrade: str, *, with_diff: bool) -> None:
     if with_diff and case.new.manifest and case.new.mode not in (None, case.old.mode):
         notes.append(f"the file's mode becomes {case.new.mode:04o}")
     result = "FAILS" if case.new.problem else "restarts" if case.restarts else "does not restart"
-    click.echo(printable(f"{case.pod} on {_named(case.nodes)}: {result}"))
+    click.echo(printable(f"{case.pod} on {_count_and_names(case.nodes)}: {result}"))
     for note in filter(None, notes):
         click.echo(f"  {printable(note)}")
     if with_diff and case.restarts and case.before and case.new.manifest:
@@ -122,15 +122,15 @@ def _show(case: PodForecast, upgrade: str, *, with_diff: bool) -> None:
 
 
 def _show_summary(cases: Sequence[PodForecast]) -> None:
-    """Each change once, however many bases it is made in."""
+    """Prints each changed flag or field once, with all the nodes that it reaches."""
     nodes: dict[str, dict[Difference, list[str]]] = {}
     for case in cases:
         for difference in case.differences:
             nodes.setdefault(case.pod, {}).setdefault(difference, []).extend(case.nodes)
     for pod, changes in nodes.items():
         click.echo(f"{pod}:")
-        click.echo("".join(summary_line(it, f" on {_named(names)}") for it, names in changes.items()))
+        click.echo("".join(summary_line(it, f" on {_count_and_names(names)}") for it, names in changes.items()))
 
 
-def _named(nodes: list[str]) -> str:
+def _count_and_names(nodes: list[str]) -> str:
     return f"{counted(len(nodes), 'node')} ({some_of(sorted(nodes, key=natural_key), 3)})"

@@ -1,4 +1,4 @@
-"""`podpatch daemonset`: the YAML that installs podpatch, after every check that needs no manifest."""
+"""`podpatch daemonset`: validates the options and the patches, and prints the YAML that installs podpatch."""
 
 import ipaddress
 import re
@@ -16,7 +16,7 @@ from podpatch.patch.selector import LABEL_KEY, LABEL_NAME, can_all_hold, parse_s
 
 _DNS_NAME = r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?"
 _IMAGE = r"([A-Za-z0-9.:\[\]-]+/)?[a-z0-9][-_./a-z0-9]*(:\w[-.\w]*)?(@sha256:[0-9a-f]{64})?"
-# An agent on one of these would take it from the kubelet or kube-proxy at their next restart.
+# The kubelet and kube-proxy listen on these. The agent has hostNetwork, so it could grab one while they restart.
 _KUBERNETES_PORTS = range(10248, 10260)
 _NOT_WITH_RELAY_ONLY = {
     "patch_paths",
@@ -90,6 +90,7 @@ def _selector(text: str) -> str:
 
 
 def _stages(ctx: click.Context, param: click.Parameter, stages: tuple[str, ...]) -> tuple[str, ...]:
+    """A node belongs to the first stage that matches it, so a stage can't be a subset of an earlier one."""
     for earlier, later in combinations(map(parse_selector, stages), 2):
         if earlier.requirements <= later.requirements:
             raise click.BadParameter(
@@ -205,10 +206,10 @@ def _refuse_options_with_no_effect(ctx: click.Context, settings: Settings) -> No
         ctx.fail("--relay-allow needs --relay or --relay-only.")
     if settings.bake and not settings.stages:
         ctx.fail("--bake is the time between stages, so it needs a --stage.")
-    with_agents = parse_selector(",".join(f"{key}={value}" for key, value in settings.node_selector.items()))
+    node_selector = parse_selector(",".join(f"{key}={value}" for key, value in settings.node_selector.items()))
     for selector in map(parse_selector, (*settings.stages, settings.canary_nodes)):
-        if not can_all_hold(selector.requirements | with_agents.requirements):
-            ctx.fail(f"{selector.text!r} matches no node with an agent, since agents run only on {with_agents.text}.")
+        if not can_all_hold(selector.requirements | node_selector.requirements):
+            ctx.fail(f"{selector.text!r} matches no node with an agent, since agents run only on {node_selector.text}.")
     for param in ctx.command.params:
         typed = ctx.get_parameter_source(param.name or "") is ParameterSource.COMMANDLINE
         if settings.relay_only and typed and param.name in _NOT_WITH_RELAY_ONLY:

@@ -76,6 +76,7 @@ def _start(folder: Path, *arguments: str, log: IO[str] | None = None) -> subproc
 
 
 def _show_when(manifest: Path, is_right: Callable[[bytes], bool], agent: subprocess.Popen[bytes]) -> None:
+    """Waits until the agent has written the expected manifest, and prints the flag that it has then."""
     deadline = time.monotonic() + TIMEOUT_SECONDS
     while not is_right(data := manifest.read_bytes()):
         if agent.poll() is not None or time.monotonic() > deadline:

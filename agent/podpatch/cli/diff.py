@@ -58,17 +58,17 @@ def diff(
     atexit.register(gc.freeze)  # the garbage collection at exit would take a tenth of the whole run
     patches = offline.read_patches(patch_paths, manifest)
     if manifest is None:
-        text = "".join(_on_node(str(node), kubeconfig, context, patches, labels, summary))
+        text = "".join(_diff_node(str(node), kubeconfig, context, patches, labels, summary))
     else:
-        text = "".join(_on_disk(manifest, patches, labels, summary))
+        text = "".join(_diff_files(manifest, patches, labels, summary))
     echo_diff(text)
     sys.exit(1 if text else 0)
 
 
-def _on_disk(path: Path, patches: Sequence[Patch], labels: Mapping[str, str] | None, summary: bool) -> Iterator[str]:
+def _diff_files(path: Path, patches: Sequence[Patch], labels: Mapping[str, str] | None, summary: bool) -> Iterator[str]:
     from_stdin = path == STDIN
     in_folder = not from_stdin and is_folder(path)
-    bases = _folder(path, patches) if in_folder else [offline.open_manifest(path)]
+    bases = _read_folder(path, patches) if in_folder else [offline.open_manifest(path)]
     results = []
     for base in bases:
         # In a folder, as on a node, names must match exactly: kube-proxy-helper is not kube-proxy's mirror pod.
@@ -76,12 +76,12 @@ def _on_disk(path: Path, patches: Sequence[Patch], labels: Mapping[str, str] | N
         if any(is_named(base.pod, patch.pod) for patch in own):
             results.append(rendered := offline.render_and_warn(base, own, labels))
             mode = None if from_stdin else stat.S_IMODE(Path(base.file).stat().st_mode)
-            yield _summary(base, base, rendered, mode) if summary else _changes(base, rendered, mode)
+            yield _summary(base, base, rendered, mode) if summary else _diff_with_mode(base, rendered, mode)
     offline.warn_unmatched(patches, results, "stdin" if from_stdin else str(path), [base.name for base in bases])
 
 
-def _folder(folder: Path, patches: Sequence[Patch]) -> list[Manifest]:
-    """As the kubelet reads it: every file whose name begins with no dot."""
+def _read_folder(folder: Path, patches: Sequence[Patch]) -> list[Manifest]:
+    """Reads the folder as the kubelet does: every file whose name does not begin with a dot."""
     found: dict[tuple[str, str], Manifest] = {}
     unread: list[Refusal] = []
     for path in entries(folder):
@@ -97,6 +97,7 @@ def _folder(folder: Path, patches: Sequence[Patch]) -> list[Manifest]:
             cause = f"the pod {manifest.name} is in {first.file} too, and the kubelet would run either"
             raise Refusal(cause, "Move one of the two out of the folder.", file=manifest.file)
     missing = {patch.pod for patch in patches} - {manifest.name for manifest in found.values()}
+    # A file that can't be read is only skipped, unless it may hold a pod that a patch names, or nothing else is here.
     for problem in unread:
         if not found or any(pod in Path(problem.file).name for pod in missing):
             raise problem
@@ -106,7 +107,7 @@ def _folder(folder: Path, patches: Sequence[Patch]) -> list[Manifest]:
     return list(found.values())
 
 
-def _changes(base: Manifest, rendered: Rendered, mode: int | None) -> str:
+def _diff_with_mode(base: Manifest, rendered: Rendered, mode: int | None) -> str:
     names = base.file, f"{base.file} (patched)"
     text = unified_diff(base.data, rendered.manifest.data, *names)
     if rendered.mode in (None, mode):
@@ -123,7 +124,7 @@ def _summary(running: Manifest, base: Manifest, rendered: Rendered, mode: int | 
     return heading + "".join(map(summary_line, found)) if found else ""
 
 
-def _on_node(
+def _diff_node(
     node: str,
     kubeconfig: Path | None,
     context: str | None,
@@ -155,6 +156,6 @@ def _on_node(
 
 
 def _without_handover(current: Manifest, base: Manifest) -> Manifest:
-    """The running manifest as `render` gave it, before the agent put in a uid and a nudge."""
+    """The running manifest without the uid and the nudge annotation, which the agent adds to restart the pod."""
     pod = with_identity_of(base.pod, without_identity(current.pod))
     return rewrite(current, with_revision(pod) if annotated_revision(current.pod) else pod)

@@ -1,4 +1,4 @@
-"""`podpatch hub`: a page of nodes, and a path to each node's pod."""
+"""`podpatch hub`: a web page that lists the nodes, and a proxy to a DaemonSet's pod on each of them."""
 
 import re
 import signal

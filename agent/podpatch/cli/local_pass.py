@@ -1,4 +1,4 @@
-"""What `apply` and `revert` do: the agent's own loop, run until every pod has an outcome."""
+"""What `apply` and `revert` do: run the agent's reconcile loop in this process until each pod is done."""
 
 import logging
 import sys
@@ -29,7 +29,7 @@ from podpatch.runtime.settings import AgentSettings
 
 # Longer than any pod's grace period, start and default health timeout together.
 REVERT_SECONDS = 300
-COUNTDOWN_SECONDS = 10
+COUNTDOWN_SECONDS = 10  # how often a wait is printed again, with the time that is left
 
 
 def apply(patch_paths: tuple[Path, ...], options: dict[str, Any], *, keep: bool, dry_run: bool, ask: bool) -> None:
@@ -42,55 +42,60 @@ def apply(patch_paths: tuple[Path, ...], options: dict[str, Any], *, keep: bool,
         sources = with_kept_patches(sources, state.pods_of(Owner.LOCAL).values())
     local_preview.note_unselected(sources, settings)
     node = local_preview.preview_node(settings, sources, Switch.RUN)
-    removes = local_preview.announce(node, sources)
+    removes = local_preview.show_warnings(node, sources)
     if dry_run:
         sys.exit(1 if local_preview.show_diff(node) else 0)
     if removes and ask and sys.stdin.isatty():
         click.confirm("Go on?", abort=True, err=True)
 
     _end_earlier_revert(settings, state)
-    pods = _run_to_the_end(Agent(settings, Patches.fixed(sources)))
+    pods = _run_until_done(Agent(settings, Patches.fixed(sources)))
     if not pods:
         say("No patch selects this node, and nothing is patched here.")
-    sys.exit(_show(pods))
+    sys.exit(_show_outcomes(pods))
 
 
 def revert(options: dict[str, Any], owner: str | None, *, forget: bool) -> None:
     settings, locks = AgentSettings(**options), StateLocks(options["state"])
     state = local_preview.read_state(settings)
+    # Without --force, revert one owner's pods only: those of `apply` if it has any, else the DaemonSet's.
     present = [it for it in (Owner.LOCAL, Owner.DAEMONSET) if state.pods_of(it) or locks.is_taken(it)]
     owners = [Owner(owner)] if owner else (present if settings.force else present[:1]) or [Owner.LOCAL]
     switch = Switch.UNINSTALL if forget else Switch.REVERT
     for each in owners:
-        local_preview.preview_node(replace(settings, owner=each), (), switch)
+        local_preview.preview_node(replace(settings, owner=each), (), switch)  # exits on bad input, before any write
 
     exit_code = 0
     for each in owners:
         if not forget and locks.is_taken(each):
             exit_code = max(exit_code, _revert_through_agent(replace(settings, owner=each)))
             continue
-        pods = _run_to_the_end(Agent(replace(settings, owner=each), Patches.fixed(()), ClusterView(switch=switch)))
+        pods = _run_until_done(Agent(replace(settings, owner=each), Patches.fixed(()), ClusterView(switch=switch)))
         if not pods:
             say("Nothing is patched here.")
-        exit_code = max(exit_code, _show(pods))
+        exit_code = max(exit_code, _show_outcomes(pods))
     if Owner.DAEMONSET not in owners and (others := state.pods_of(Owner.DAEMONSET)):
         say(f"The DaemonSet's patches on {', '.join(others)} stay. To revert them too: podpatch revert --force")
     sys.exit(exit_code)
 
 
 def _end_earlier_revert(settings: AgentSettings, state: NodeState) -> None:
-    """The request to revert outlasts the agent that it was for. The DaemonSet's stays until `podpatch resume`."""
+    """Clears the request that `revert` left on disk for a running agent, which would keep `apply` paused too.
+
+    On a node of a cluster, which is one with cached labels, the DaemonSet's request stays until `podpatch resume`.
+    """
     if not StateLocks(settings.state).is_taken(Owner.LOCAL):
         with writing("state", str(settings.state)):
             for owner in Owner if state.labels is None else [Owner.LOCAL]:
                 Store(settings.state).end_revert(owner)
 
 
-def _run_to_the_end(agent: Agent) -> tuple[PodReport, ...]:
+def _run_until_done(agent: Agent) -> tuple[PodReport, ...]:
+    """Runs the agent, printing its progress, until no pod is in progress. Returns each pod's last report."""
     logs.configure(logging.CRITICAL)
     began = time.monotonic()
     last: dict[str, PodReport] = {}  # a pod leaves the report once it has the provider's file back
-    shown: dict[str, tuple[str, float]] = {}
+    shown: dict[str, tuple[str, float]] = {}  # for each pod, the last reason that was printed, and when
 
     def has_ended() -> bool:
         report, now = agent.loop.report, time.monotonic()
@@ -116,7 +121,7 @@ def _run_to_the_end(agent: Agent) -> tuple[PodReport, ...]:
     return tuple(last.values())
 
 
-def _show(pods: tuple[PodReport, ...]) -> int:
+def _show_outcomes(pods: tuple[PodReport, ...]) -> int:
     """Prints each pod's outcome, and returns the exit code."""
     for pod in pods:
         if pod.state in local_preview.BAD_INPUT:
@@ -133,6 +138,7 @@ def _show(pods: tuple[PodReport, ...]) -> int:
 
 
 def _revert_through_agent(settings: AgentSettings) -> int:
+    """Asks the agent that runs on this node to revert, and waits for it. Returns the exit code."""
     store, locks, owner = Store(settings.state), StateLocks(settings.state), settings.owner
     pods = left = sorted(local_preview.read_state(settings).pods_of(owner))
     with writing("state", str(store.path)):

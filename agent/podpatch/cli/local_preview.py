@@ -28,6 +28,7 @@ from podpatch.runtime.node_state import writing
 from podpatch.runtime.scan import scan_pods
 from podpatch.runtime.settings import AgentSettings
 
+# The states that mean that a patch or a manifest needs fixing first. They give exit code 2.
 BAD_INPUT = {State.REFUSED, State.MISSING, State.UNREADABLE, State.BLOCKED}
 
 
@@ -45,7 +46,7 @@ def read_state(settings: AgentSettings) -> NodeState:
 
 
 def preview_node(settings: AgentSettings, sources: tuple[Source, ...], switch: Switch) -> NodePreview:
-    """Exits 2 if anything is wrong with the input for any pod."""
+    """Works out what would happen to each pod, and writes nothing. Exits 2 if the input is bad for any of them."""
     state = read_state(settings)
     cluster = ClusterView(allocatable=boot.capacity())
     config = NodeConfig(
@@ -77,7 +78,8 @@ def _preview_pods(
             pods[pod] = result
             continue
         needs_nothing = result.state is State.MISSING and pod not in config.pods
-        # A manifest that is gone needs no revert, and a revert of the others does not wait for one that is broken.
+        # Skip a pod whose manifest is gone and that no patch names. A revert also skips one whose manifest is
+        # missing or broken, so that the other pods are still reverted.
         if result.state is State.REFUSED or not (config.reverting or needs_nothing):
             blocked[pod] = result
     if errors := dict.fromkeys(it.reason for it in blocked.values() if it.state in BAD_INPUT):
@@ -93,7 +95,7 @@ def note_unselected(sources: tuple[Source, ...], settings: AgentSettings) -> Non
             say(f"Note: the patch '{patch.name}' is for nodes with {patch.selector.text}, which --label does not give")
 
 
-def announce(node: NodePreview, sources: tuple[Source, ...]) -> bool:
+def show_warnings(node: NodePreview, sources: tuple[Source, ...]) -> bool:
     """Prints the warnings and the removals. Returns whether a patch would be removed."""
     targets = [it.target for it in node.pods.values()]
     rendered = [patch for it in targets for patch in it.patches]
@@ -107,7 +109,7 @@ def announce(node: NodePreview, sources: tuple[Source, ...]) -> bool:
 
 
 def show_diff(node: NodePreview) -> bool:
-    """Returns whether anything would change."""
+    """Prints the diff for --dry-run. Returns whether anything would change."""
     text = ""
     for it in node.pods.values():
         if it.mode != it.file.mode:

@@ -21,6 +21,7 @@ retry = click.option("--retry", is_flag=True, help="Forget the failures, and try
 
 
 def node(command: Command) -> Command:
+    """Adds --manifests, --state, --logs and --no-verify."""
     logs = click.option(
         "--logs", type=_FOLDER, default=names.LOGS_FOLDER, show_default=True, help="Holds the kubelet's folder `pods`."
     )
@@ -35,6 +36,6 @@ def node(command: Command) -> Command:
 
 
 def require_linux() -> None:
-    """To be called before the agent is imported, which fails elsewhere."""
+    """Call this before importing the agent's modules, since that import fails on other systems."""
     if sys.platform != "linux":
         raise Refusal("this command runs the agent, which needs Linux", "`podpatch diff` works here.")

@@ -33,10 +33,10 @@ def retry(api: Api, suggest: Suggestions) -> None:
     Example:
       podpatch retry && podpatch status --wait 10m
     """
-    read_daemonset(api)
+    read_daemonset(api)  # for its error if podpatch is not installed
     lease = lease_annotations(api)
     annotate_lease(api, lambda current: {**after_retry(current)})
-    if read_verdicts(lease) is None:  # after a downgrade, the agents wait for this
+    if read_verdicts(lease) is None:  # after a downgrade: agents can't read them, and wait for a retry
         warn("a newer podpatch wrote the canary's verdicts, so its passes were dropped too.")
     click.echo(f"Asked every node in {api.name} to forget its failures and try again.")
     if read_switch(lease) != Switch.RUN:

@@ -20,15 +20,15 @@ def read_saved(file: Path) -> bytes:
         raise Refusal(f"can't read it: {error.strerror}", fix, file=str(file)) from None
 
 
-def save(folder: Path, builder: SnapshotBuilder, earlier: set[str]) -> None:
-    """The index is written last, so the snapshot is always complete. Only bases of the earlier one are deleted."""
+def save(folder: Path, builder: SnapshotBuilder, earlier_bases: set[str]) -> None:
+    """Writes the index last, so an interrupted save leaves a usable snapshot. Deletes only bases that are obsolete."""
     files = {f"{BASES}/{name}": data for name, data in builder.bases.items()} | {INDEX: write_index(builder.index())}
     try:
         (folder / BASES).mkdir(parents=True, exist_ok=True)
         for name, data in files.items():
             (folder / ".partial").write_bytes(data)
             (folder / ".partial").replace(folder / name)
-        for name in earlier - builder.bases.keys():
+        for name in earlier_bases - builder.bases.keys():
             (folder / BASES / name).unlink(missing_ok=True)
     except OSError as error:
         raise Refusal(f"can't save the snapshot: {error.strerror}", file=error.filename or str(folder)) from None

@@ -81,11 +81,12 @@ def _start_next_screen(is_first: bool) -> None:
 
 
 def _without_seconds(line: str) -> str:
-    """So that the last minute of a countdown does not print a line each second."""
+    """Strips a countdown's seconds for comparing lines, so that its last minute does not print a line each second."""
     return re.sub(r"\b([0-9]+s|1m) (left|more)", "", line)
 
 
 def _follow(api: Api, selector: Selector | None, wait: float | None) -> Iterator[Fleet]:
+    """Polls the cluster. --wait leaves out nodes that join or leave meanwhile, or an autoscaler could keep it going."""
     start = None
     seconds = math.inf if wait is None else wait
     for fleet in poll(

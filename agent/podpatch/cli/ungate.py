@@ -1,4 +1,4 @@
-"""`podpatch ungate`. It needs no agent, no DaemonSet and no rights except on Nodes, since it is for when those fail."""
+"""`podpatch ungate` removes the startup taint when agents fail to. So it needs no agent, and rights on Nodes only."""
 
 import sys
 from datetime import UTC, datetime
@@ -38,6 +38,7 @@ def ungate(api: Api, _: object, names: tuple[str, ...], older_than: float | None
 
     key = taint or read_startup_taint(api)
     nodes = [read_node(api, name) for name in names] or api.list(NODES, Node)
+    # For each node that has the taint, whether to remove it.
     tainted = {node.metadata.name: is_old_enough(node) for node in nodes if node.tainted(key)}
     errors = dict(on_each(filter(tainted.get, tainted), lambda name: remove_taint(api, name, key)))
     for name, error in errors.items():

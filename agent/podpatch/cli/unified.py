@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from podpatch.patch.summary import Difference
 
 _WORD = r"[^\s=,]+|[\s=,]"  # a flag's value, and each item of it, is a word of its own
-_MOST_WORDS = 4000  # comparing them can take quadratic time
+_MAX_WORDS = 4000  # a longer change gets no highlighted words, since finding them can take quadratic time
 
 
 def unified_diff(before: bytes, after: bytes, before_name: str, after_name: str) -> str:
@@ -29,7 +29,7 @@ def unified_diff(before: bytes, after: bytes, before_name: str, after_name: str)
 
 
 def echo_diff(text: str) -> None:
-    """Exact bytes into a pipe. On a terminal, colour unless NO_COLOR is set, and no control character."""
+    """A pipe gets the exact bytes. A terminal gets control characters escaped, and colour unless NO_COLOR is set."""
     if not sys.stdout.isatty():
         click.echo(text.encode(errors="backslashreplace"), nl=False)
         return
@@ -53,9 +53,10 @@ def _kind(line: str) -> str:
 
 
 def _with_changed_words(block: list[str]) -> Iterator[str]:
-    """Removed lines and the added ones after them, with the words that differ in reverse video."""
+    """Colours a run of removed and added lines, with the words that differ in reverse video."""
     old, new = (re.findall(_WORD, "".join(f"{it[1:]}\n" for it in block if it[0] == sign)) for sign in "-+")
-    ranges = changed_ranges(old, new) if old and new and len(old) + len(new) <= _MOST_WORDS else []
+    ranges = changed_ranges(old, new) if old and new and len(old) + len(new) <= _MAX_WORDS else []
+    # Each range is (old start, old end, new start, new end), and `side` picks the old or the new pair.
     for sign, colour, words, side in (("-", "red", old, 0), ("+", "green", new, 2)):
         changed = {index for it in ranges for index in range(it[side], it[side + 1]) if not words[index].isspace()}
         parts = [(False, sign)]
@@ -68,7 +69,7 @@ def _with_changed_words(block: list[str]) -> Iterator[str]:
             parts = [(False, sign)]
 
 
-def summary_line(difference: "Difference", reach: str = "") -> str:
+def summary_line(difference: "Difference", suffix: str = "") -> str:
     """One changed flag or field, as `--summary` prints it."""
     cause = f'by patch "{difference.patch}"' if difference.patch else "no longer patched"
-    return printable(f"  {difference}, {cause}{reach}") + "\n"
+    return printable(f"  {difference}, {cause}{suffix}") + "\n"
