@@ -1,1 +1,1 @@
-"""Read-only answers to what runs kube-proxy here, and how to change it."""
+"""`podpatch doctor`: finds out what runs kube-proxy on a cluster or a node, and how to change it. It only reads."""

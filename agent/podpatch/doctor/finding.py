@@ -32,7 +32,7 @@ class ReadFailure(Struct, frozen=True):
 
 class Diagnosis(Struct, frozen=True):
     findings: tuple[Finding, ...]
-    unseen: tuple[ReadFailure, ...]
+    unseen: tuple[ReadFailure, ...]  # what doctor could not read, usually for lack of rights
 
     @property
     def problems(self) -> int:
@@ -47,6 +47,7 @@ note, problem = partial(_finding, False), partial(_finding, True)
 
 
 def yaml_scalar(text: str) -> str:
+    """The text as a YAML string: bare if it is plainly a name such as kube-proxy, otherwise in quotes."""
     return text if re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)+|etcd", text) else json.dumps(text)
 
 

@@ -16,8 +16,9 @@ def as_text(diagnosis: Diagnosis) -> str:
     if diagnosis.unseen:
         lines = [line for it in diagnosis.unseen for line in _prose(f"{it.what}: {it.why}", "  | ", "  |   ")]
         blocks.append("\n".join([click.style("NOT SEEN", fg="yellow", bold=True), *lines]))
-    verdict = counted(diagnosis.problems, "problem") if diagnosis.problems else "No problem"
-    return "\n\n".join([*blocks, f"{verdict} in what could be seen." if diagnosis.unseen else f"{verdict} found."])
+    conclusion = counted(diagnosis.problems, "problem") if diagnosis.problems else "No problem"
+    conclusion += " in what could be seen." if diagnosis.unseen else " found."
+    return "\n\n".join([*blocks, conclusion])
 
 
 def _finding(finding: Finding) -> Iterator[str]:

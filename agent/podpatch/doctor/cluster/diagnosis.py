@@ -60,6 +60,7 @@ def _what_runs_kube_proxy(cluster: ClusterSurvey) -> Iterator[Finding]:
 
 
 def _replacements(cluster: ClusterSurvey) -> Iterator[Finding]:
+    """Network plugins that do kube-proxy's job: GKE Dataplane V2, and Cilium with kube-proxy-replacement."""
     meaning = "It handles Services itself, with eBPF. There is no kube-proxy to patch, and its flags do not apply."
     for daemonset in (it for it in cluster.daemonsets or () if it.nodes):
         namespace, name = daemonset.metadata.namespace, daemonset.metadata.name

@@ -60,7 +60,7 @@ def kube_proxy_daemonset(cluster: ClusterSurvey, daemonset: InspectedDaemonSet) 
         steps = [NextStep(it.advice) for it in managers]
         if config_map and str(config_map) not in managed:
             steps += _how_to_edit(cluster, daemonset, config_name, "An edit to the ConfigMap does last:")
-        return note("edits-undone", title, evidence, meaning, *steps, _relay(cluster))
+        return note("edits-undone", title, evidence, meaning, *steps, _how_to_relay_metrics(cluster))
 
     steps = _how_to_edit(cluster, daemonset, config_name, "Edit the configuration:")
     meaning = "No controller appears to manage the DaemonSet, so edit it directly: podpatch is not needed."
@@ -83,7 +83,7 @@ def idle_daemonset(daemonset: InspectedDaemonSet) -> Finding:
     return note("idle-daemonset", f"{daemonset} runs on no node", evidence, meaning)
 
 
-def _relay(cluster: ClusterSurvey) -> NextStep:
+def _how_to_relay_metrics(cluster: ClusterSurvey) -> NextStep:
     text = "If you only want its metrics in Prometheus, leave it as it is and relay them:"
     if cluster.has_agent is not False:  # --relay-only would replace the installed agent
         return NextStep(f"{text} `podpatch daemonset` takes --relay with patches, or --relay-only without.")
@@ -99,12 +99,12 @@ def _config_map_name(daemonset: InspectedDaemonSet, path: str) -> str:
 
 
 def _managers(metadata: ManagedObjectMeta) -> Iterator[tuple[ObjectManager, str]]:
-    """Each with its evidence, the most certain first."""
+    """Whatever may revert an edit to this object, each with the evidence for it. The most certain comes first."""
     if metadata.labels.get(ADDON_MODE) == "Reconcile":
         yield ADDON_MANAGER, f"has the label {ADDON_MODE}=Reconcile"
     keys = metadata.labels | metadata.annotations
     yield from ((it, f"has the label or annotation {key}") for key, it in BY_TRACKING_KEY.items() if key in keys)
-    # A manager of the status, or of an annotation, never touches what an edit changes.
+    # Only a field manager of spec or data can undo an edit. One that writes only the status or annotations can't.
     names = [entry.manager for entry in metadata.managed_fields if entry.fields_v1.keys() & {"f:spec", "f:data"}]
     yield from ((BY_FIELD_MANAGER[it], f"has the field manager '{it}'") for it in names if it in BY_FIELD_MANAGER)
     for name in (f"{owner.kind} {owner.name}" for owner in metadata.owner_references):

@@ -181,6 +181,7 @@ class ClusterSurvey(Struct, frozen=True, kw_only=True):
 
     @property
     def has_agent(self) -> bool | None:
+        """Whether podpatch's agent is installed. None if the user's rights don't let doctor tell."""
         if self.daemonsets is None or not self.all_namespaces:
             return None
         return any(daemonset.is_agent for daemonset in self.daemonsets)

@@ -9,11 +9,13 @@ from podpatch.doctor.finding import Finding, NextStep, note, problem
 from podpatch.names import MANIFESTS_FOLDER
 
 _FOLDER = PurePosixPath(MANIFESTS_FOLDER)
-_FILE = r"(?:kube-proxy\.manifest|manifests/kube-proxy[\w.-]*)"
-_SAME_COMMAND = r"""(?:'[^'\n]*'|"[^"\n]*"|[^|\n'"]){0,400}?"""
-_IN_PLACE = re.compile(rf"\b(?:sed|perl|yq)\b{_SAME_COMMAND}\s(?:-[A-Za-z]{{0,3}}i|--in-?place)")
-_BEFORE_A_TARGET = r"(?:>|\btee\b(?:\s+-a)?|\b(?:cp|mv)\s+(?:-\w+\s+)*[^-\s]\S*\s)"
-_ONTO = re.compile(rf"{_BEFORE_A_TARGET}\s*\S{{0,200}}{_FILE}(?![\w.-])")
+_MANIFEST_NAME = r"(?:kube-proxy\.manifest|manifests/kube-proxy[\w.-]*)"
+# `sed -i` and the like. The arguments before -i may be quoted, and end at a pipe or at the end of the line.
+_ARGUMENTS = r"""(?:'[^'\n]*'|"[^"\n]*"|[^|\n'"]){0,400}?"""
+_EDITS_IN_PLACE = re.compile(rf"\b(?:sed|perl|yq)\b{_ARGUMENTS}\s(?:-[A-Za-z]{{0,3}}i|--in-?place)")
+# A redirection, tee, cp or mv whose destination is the manifest.
+_WRITE_TO = r"(?:>|\btee\b(?:\s+-a)?|\b(?:cp|mv)\s+(?:-\w+\s+)*[^-\s]\S*\s)"
+_OVERWRITES_MANIFEST = re.compile(rf"{_WRITE_TO}\s*\S{{0,200}}{_MANIFEST_NAME}(?![\w.-])")
 
 
 def can_write_manifests(pod: TemplateSpec) -> bool:
@@ -31,7 +33,8 @@ def other_writers(cluster: ClusterSurvey) -> Iterator[Finding]:
         namespace, name = ("-n", daemonset.metadata.namespace), daemonset.metadata.name
         read = cluster.suggest.kubectl(*namespace, "get", "daemonset", name, "-o", "yaml")
         delete = cluster.suggest.kubectl(*namespace, "delete", "daemonset", name)
-        if (file := re.search(_FILE, script)) and (_IN_PLACE.search(script) or _ONTO.search(script)):
+        file = re.search(_MANIFEST_NAME, script)
+        if file and (_EDITS_IN_PLACE.search(script) or _OVERWRITES_MANIFEST.search(script)):
             yield problem(
                 "rival-daemonset",
                 f"{daemonset} edits kube-proxy's manifest",
@@ -57,6 +60,7 @@ def _writable_host_paths(pod: TemplateSpec) -> list[PurePosixPath]:
 
 
 def _scripts(cluster: ClusterSurvey, daemonset: InspectedDaemonSet) -> Iterator[str]:
+    """Every text in which the DaemonSet could carry a script: commands, environment values and mounted ConfigMaps."""
     for container in daemonset.pod.containers + daemonset.pod.init_containers:
         yield " ".join(container.command + container.args)
         yield from (variable.value for variable in container.env)

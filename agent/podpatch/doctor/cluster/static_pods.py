@@ -42,7 +42,7 @@ def static_pods(cluster: ClusterSurvey, mirrors: Sequence[KubeProxyPod]) -> Iter
 
 
 def _variant(pod: KubeProxyPod) -> frozenset[str]:
-    """Its image and flags, without those that only give its node's name or address."""
+    """What pods are grouped by: the image and the flags, except those that only hold the node's name or address."""
     own = rf"--hostname-override=.*|--[a-z-]*bind-address=\[?{re.escape(pod.host_ip)}\]?(:\d+)?"
     flags = redacted_flags(container_flags(pod.container) or {})
     shared = [it for it in flags if not (("bind-address=" in it or "hostname" in it) and re.fullmatch(own, it))]
@@ -50,7 +50,7 @@ def _variant(pod: KubeProxyPod) -> frozenset[str]:
 
 
 def _starter_patch(pod: KubeProxyPod, *lines: str) -> str:
-    """A small, safe change that has an effect on this pod."""
+    """An example patch for the user to start from: a small, safe change that has an effect on this pod."""
     flags = container_flags(pod.container) or {}
     period = parse_duration(last(flags, "iptables-min-sync-period")) or 0
     if period > 2 and "config" not in flags and last(flags, "proxy-mode") != "ipvs":

@@ -23,7 +23,7 @@ def survey(api: Api, suggest: Suggestions) -> ClusterSurvey:
     """Raises only if the cluster can't be reached, or does not accept the user's credentials."""
     unseen: list[ReadFailure] = []
 
-    def attempt(what: str, read: Callable[[], T], *, only_forbidden: bool = False) -> T | None:
+    def try_read(what: str, read: Callable[[], T], *, only_forbidden: bool = False) -> T | None:
         try:
             return read()
         except ApiFailure as failure:
@@ -33,15 +33,15 @@ def survey(api: Api, suggest: Suggestions) -> ClusterSurvey:
             return None
 
     def read_daemonsets(what: str, scope: str) -> tuple[InspectedDaemonSet, ...] | None:
-        return attempt(what, lambda: tuple(api.list(f"/apis/apps/v1/{scope}daemonsets", InspectedDaemonSet)))
+        return try_read(what, lambda: tuple(api.list(f"/apis/apps/v1/{scope}daemonsets", InspectedDaemonSet)))
 
     def read_config_map(namespace: str, name: str) -> ConfigMap | None:
         path = f"/api/v1/namespaces/{quote(namespace, safe='')}/configmaps/{quote(name, safe='')}"
-        return attempt(f"ConfigMap {namespace}/{name}", lambda: api.find(path, ConfigMap))
+        return try_read(f"ConfigMap {namespace}/{name}", lambda: api.find(path, ConfigMap))
 
-    version = attempt("The cluster's version", lambda: api.get("/version"), only_forbidden=True) or {}
-    nodes = attempt("Nodes, for their pools and taints", lambda: tuple(map(NodeSummary.of, api.list(NODES, Node))))
-    pods = attempt("Pods in kube-system, for static kube-proxy pods", lambda: _kube_proxy_pods(api, nodes))
+    version = try_read("The cluster's version", lambda: api.get("/version"), only_forbidden=True) or {}
+    nodes = try_read("Nodes, for their pools and taints", lambda: tuple(map(NodeSummary.of, api.list(NODES, Node))))
+    pods = try_read("Pods in kube-system, for static kube-proxy pods", lambda: _kube_proxy_pods(api, nodes))
     daemonsets = read_daemonsets("DaemonSets outside kube-system, for podpatch and other writers of manifests", "")
     if not (all_namespaces := daemonsets is not None):
         daemonsets = read_daemonsets("DaemonSets in kube-system", "namespaces/kube-system/")

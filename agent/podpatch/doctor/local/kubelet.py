@@ -22,7 +22,7 @@ MAX_PROBLEMS_SHOWN = 5
 
 
 def kubelet_findings(kubelet: KubeletInfo) -> Iterator[Finding]:
-    yield _folder(kubelet)
+    yield _static_pod_path(kubelet)
     by_pod: dict[tuple[str, str], list[FileInfo]] = defaultdict(list)
     for file, data in kubelet.manifests.items():
         try:
@@ -33,22 +33,22 @@ def kubelet_findings(kubelet: KubeletInfo) -> Iterator[Finding]:
             continue
         found = [*_invalid_names(manifest), *problems(manifest.pod)]
         if fatal := [it for it in found if not it.unknown_field]:
-            yield _rejected(file, _described(manifest, fatal))
+            yield _rejected(file, _problem_lines(manifest, fatal))
             continue
         if found:
             title = f"The kubelet may ignore fields of {file.path}"
             meaning = "It silently drops unknown fields and runs the rest. A newer kubelet may know more than podpatch."
-            yield note("ignored-fields", title, _described(manifest, found), meaning)
+            yield note("ignored-fields", title, _problem_lines(manifest, found), meaning)
         by_pod[manifest.namespace, manifest.name].append(file)
     for (_, pod), files in by_pod.items():
-        original = min(files, key=_looks_like_a_backup)
+        original = min(files, key=_backup_rank)
         if len(files) > 1:
             yield _shadowed(pod, files, original)
         if pod in (*CONTROL_PLANE, "kube-proxy") and (original.too_open or original.not_root_owned):
             yield _loose_permissions(pod, original)
 
 
-def _folder(kubelet: KubeletInfo) -> Finding:
+def _static_pod_path(kubelet: KubeletInfo) -> Finding:
     path, evidence = kubelet.static_pod_path, [f"process {kubelet.pid}: {kubelet.set_by}"]
     if not path:
         return note("static-pod-path", "The kubelet runs no static pods", evidence, "So there is nothing to patch.")
@@ -65,14 +65,14 @@ def _folder(kubelet: KubeletInfo) -> Finding:
 
 
 def _invalid_names(manifest: Manifest) -> Iterator[Problem]:
-    """`problems` does not check these, since no patch can change them."""
+    """The manifest validator, `problems`, skips the name and the namespace, since no patch can change them."""
     if not fields.DOMAIN.fits(f"{manifest.name}-node"):  # the kubelet appends its node's name
         yield Problem(("metadata", "name"), "metadata.name is not a valid name", fields.DOMAIN.fix)
     if not fields.NAME.fits(manifest.namespace):
         yield Problem(("metadata", "namespace"), "metadata.namespace is not a valid name", fields.NAME.fix)
 
 
-def _described(manifest: Manifest, found: Sequence[Problem]) -> Iterator[str]:
+def _problem_lines(manifest: Manifest, found: Sequence[Problem]) -> Iterator[str]:
     for it in found[:MAX_PROBLEMS_SHOWN]:
         text = f"{it.cause}. {it.fix}".strip()
         if field := next((step for step in it.path if step in SENSITIVE_FIELDS), None):  # the text may quote a password
@@ -93,11 +93,13 @@ def _rejected(file: FileInfo, evidence: Iterable[str]) -> Finding:
     return problem("rejected-manifest", f"The kubelet rejects {file.path}", evidence, meaning, step)
 
 
-def _looks_like_a_backup(file: FileInfo) -> tuple[bool, int]:
+def _backup_rank(file: FileInfo) -> tuple[bool, int]:
+    """Sorts the likely original first: a backup tends to have an extension such as .bak, or a longer name."""
     return PurePosixPath(file.path).suffix not in (".yaml", ".yml", ".json", ".manifest"), len(file.path)
 
 
 def _shadowed(pod: str, files: Sequence[FileInfo], original: FileInfo) -> Finding:
+    """Several files define the same pod, usually because a backup was left in the folder."""
     commands = [*(_hide_command(file) for file in files if file is not original), f"touch {shlex.quote(original.path)}"]
     keep = PurePosixPath(original.path).name
     return problem(

@@ -7,11 +7,11 @@ from podpatch.doctor.finding import ReadFailure
 
 class FileInfo(NamedTuple):
     path: str  # as the process was given it
-    host_path: str = ""  # empty if no path of the host leads to it
+    host_path: str = ""  # the same file as the host sees it; empty if the host has no path to it
     mode: int | None = None  # of the file at the end of any links; None if there is no such file
     uid: int = 0
     gid: int = 0
-    linked: bool = False
+    linked: bool = False  # whether `path` goes through a symlink
 
     @property
     def too_open(self) -> bool:
@@ -40,7 +40,7 @@ class ProxyInfo(NamedTuple):
 class KubeletInfo(NamedTuple):
     pid: int
     static_pod_path: str  # empty if it has none
-    set_by: str
+    set_by: str  # the flag or the config file that sets static_pod_path, in words
     manifests: dict[FileInfo, bytes]  # in name order
 
 

@@ -23,7 +23,7 @@ class ResolvedPath(NamedTuple):
 
 
 class ProcessRoot(NamedTuple):
-    """Every method raises OSError as the system call of its name would."""
+    """A process's root folder, such as /proc/PID/root. Each method raises OSError as its system call would."""
 
     folder: Path
 
@@ -56,9 +56,9 @@ class ProcessRoot(NamedTuple):
         with ExitStack() as stack:
             walked = [("/", os.open(self.folder, os.O_PATH | os.O_DIRECTORY))]
             stack.callback(os.close, walked[0][1])
-            ahead, links = str(path).split("/"), 0
-            while ahead:
-                name = ahead.pop(0)
+            remaining, links = str(path).split("/"), 0
+            while remaining:
+                name = remaining.pop(0)
                 if name == ".." and len(walked) > 1:
                     walked.pop()
                 if name in ("", ".", ".."):
@@ -71,7 +71,7 @@ class ProcessRoot(NamedTuple):
                 if (links := links + 1) > MAX_LINKS:
                     raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
                 target = os.readlink("", dir_fd=descriptor)
-                ahead[:0] = target.split("/")
+                remaining[:0] = target.split("/")
                 if target.startswith("/"):
                     del walked[1:]
             resolved = ResolvedPath(PurePosixPath(*(name for name, _ in walked)), os.fstat(walked[-1][1]))

@@ -9,6 +9,7 @@ from podpatch.doctor.finding import Finding, NextStep, note, problem, redacted_f
 from podpatch.doctor.local.objects import FileInfo, ProxyInfo
 from podpatch.programs.profiles import profile_named
 
+# The host path of a file that the kubelet wrote for a volume. The groups are the volume's kind and name.
 _VOLUME = re.compile(r"/pods/[^/]+/volumes/kubernetes\.io~(configmap|secret|projected)/([^/]+)/")
 
 
@@ -17,9 +18,9 @@ def proxy_findings(proxy: ProxyInfo) -> Iterator[Finding]:
     meaning = "Paths in its flags are relative to its own root, which in a container is not the host's."
     yield note("process", f"kube-proxy runs as process {proxy.pid}", [flags], meaning)
     if proxy.config:
-        yield _file(proxy, proxy.config, "config")
+        yield _permissions_finding(proxy, proxy.config, "config")
     if proxy.kubeconfig:
-        yield _file(proxy, proxy.kubeconfig, "kubeconfig")
+        yield _permissions_finding(proxy, proxy.kubeconfig, "kubeconfig")
     if overridden := profile_named("kube-proxy").ignored(proxy.flags):
         yield problem(
             "overridden-flags",
@@ -31,7 +32,8 @@ def proxy_findings(proxy: ProxyInfo) -> Iterator[Finding]:
         )
 
 
-def _file(proxy: ProxyInfo, file: FileInfo, role: str) -> Finding:
+def _permissions_finding(proxy: ProxyInfo, file: FileInfo, role: str) -> Finding:
+    """Checks a file against the CIS benchmark. `role` is "config" or "kubeconfig"."""
     name = "kube-proxy's --config file" if role == "config" else "kube-proxy's kubeconfig"
     if file.mode is None:
         return problem(
@@ -41,12 +43,12 @@ def _file(proxy: ProxyInfo, file: FileInfo, role: str) -> Finding:
             "It reads that file when it starts, so it would fail at its next restart.",
             NextStep("Put the file back, or fix the mount that should provide it."),
         )
-    mode_verdict, owner_verdict = ("FAIL" if bad else "PASS" for bad in (file.too_open, file.not_root_owned))
+    mode_result, owner_result = ("FAIL" if bad else "PASS" for bad in (file.too_open, file.not_root_owned))
     evidence = [
         f"in its own root: {file.path}",
         f"on the host: {file.host_path or 'no path leads to it, as when it was replaced after it was mounted'}",
         file.permissions,
-        f"CIS: 0600 or tighter {mode_verdict}, root:root {owner_verdict}",
+        f"CIS: 0600 or tighter {mode_result}, root:root {owner_result}",
     ]
     meaning = "The CIS benchmark requires this of kube-proxy's kubeconfig (4.1.3 and 4.1.4)."
     if role == "config":
@@ -57,10 +59,12 @@ def _file(proxy: ProxyInfo, file: FileInfo, role: str) -> Finding:
     if not file.too_open and not file.not_root_owned:
         return note(f"{role}-file", f"{name} passes the CIS rule for permissions", evidence, meaning)
     finding = problem if role == "kubeconfig" else note
-    return finding(f"{role}-file", f"{name} fails the CIS rule for permissions", evidence, meaning, *_fix(proxy, file))
+    return finding(
+        f"{role}-file", f"{name} fails the CIS rule for permissions", evidence, meaning, *_how_to_fix(proxy, file)
+    )
 
 
-def _fix(proxy: ProxyInfo, file: FileInfo) -> Iterator[NextStep]:
+def _how_to_fix(proxy: ProxyInfo, file: FileInfo) -> Iterator[NextStep]:
     if not proxy.as_root:
         yield NextStep("Run kube-proxy as root first, or it will not be able to read the file.")
     if volume := _VOLUME.search(file.host_path):

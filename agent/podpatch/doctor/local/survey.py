@@ -24,8 +24,8 @@ DEBUG_ROOT = Path("/host")  # where `kubectl debug node` mounts the host
 class Process(NamedTuple):
     pid: int
     program: str
-    words: list[str]
-    folder: Path
+    args: list[str]
+    folder: Path  # /proc/PID
 
     @property
     def root(self) -> ProcessRoot:
@@ -42,7 +42,7 @@ class Process(NamedTuple):
         return path if path.startswith("/") else str((self.folder / "cwd").readlink() / path)
 
     def flags(self) -> dict[str, list[str]]:
-        return read_flags({"name": self.program, "command": [self.program, *self.words]}, self.program)
+        return read_flags({"name": self.program, "command": [self.program, *self.args]}, self.program)
 
 
 def host_root() -> Path:
@@ -64,6 +64,7 @@ class _NodeReader:
 
     @contextmanager
     def reading(self, what: str) -> Iterator[None]:
+        """Records an error in the block as something that could not be read, so that the survey goes on."""
         try:
             yield
         except PermissionError:
@@ -96,12 +97,12 @@ class _NodeReader:
         for pid in sorted(int(entry.name) for entry in self.proc.iterdir() if entry.name.isdecimal()):
             folder = self.proc / str(pid)
             with suppress(OSError):  # it has just ended
-                first, *words = os.fsdecode((folder / "cmdline").read_bytes()).removesuffix("\0").split("\0")
+                first, *args = os.fsdecode((folder / "cmdline").read_bytes()).removesuffix("\0").split("\0")
                 program = first.rpartition("/")[2]
-                if program == "hyperkube" and words:
-                    program = {"proxy": "kube-proxy"}.get(words[0], words[0])
-                    del words[0]
-                yield Process(pid, program, words, folder)
+                if program == "hyperkube" and args:
+                    program = {"proxy": "kube-proxy"}.get(args[0], args[0])
+                    del args[0]
+                yield Process(pid, program, args, folder)
 
     def proxy(self, process: Process) -> ProxyInfo:
         flags = process.flags()
@@ -121,6 +122,7 @@ class _NodeReader:
         return ProxyInfo(process.pid, flags, process.status("Uid")[:1] == ["0"], config, kubeconfig, pod)
 
     def file(self, process: Process, path: str) -> FileInfo:
+        """Stats a file inside the process's container, and looks for the same inode on the host."""
         absolute = process.absolute(path)
         try:
             real, status = process.root.stat(absolute)
@@ -136,6 +138,7 @@ class _NodeReader:
         return _file(path, host_path, status, linked=real != PurePosixPath(absolute))
 
     def pod_of(self, file: FileInfo) -> tuple[str, str] | None:
+        """The namespace and name of the pod whose volume holds the file, from its uid's folder in /var/log/pods."""
         if uid := re.search(r"/pods/([^/]+)/volumes/", file.host_path):
             with suppress(OSError):
                 for name in self.host.listdir("/var/log/pods"):
@@ -165,7 +168,7 @@ class _NodeReader:
         return KubeletInfo(process.pid, path, set_by, manifests)
 
     def manifests(self, root: ProcessRoot, path: PurePosixPath) -> Iterator[tuple[FileInfo, bytes]]:
-        """As the kubelet lists them, with links followed inside the root."""
+        """Reads the manifests that the kubelet would. Symlinks are resolved inside `root`."""
         is_folder = stat.S_ISDIR(root.stat(path).status.st_mode)
         for file in [path / name for name in root.listdir(path) if not name.startswith(".")] if is_folder else [path]:
             with self.reading(f"The manifest {file}"), suppress(FileNotFoundError):
@@ -179,6 +182,7 @@ def _file(path: str, host_path: str, status: os.stat_result, *, linked: bool) ->
 
 
 def _setting(root: ProcessRoot, file: str | PurePosixPath, *path: str) -> str | None:
+    """The string at this path of keys in a YAML config file, or None."""
     value = get(first_document(root.read(file), str(file)).value, *path)
     return value if isinstance(value, str) and "\0" not in value else None
 
