@@ -1,7 +1,7 @@
 import pytest
 
 from podpatch.errors import Refusal
-from podpatch.hub.addresses import Route, is_allowed_host, parse_route, relink
+from podpatch.hub.addresses import Route, is_allowed_host, parse_route, rewrite_links
 
 
 @pytest.mark.parametrize(
@@ -56,4 +56,4 @@ def test_only_addresses_and_known_names_are_the_hubs(host, on_loopback, beyond):
 def test_links_through_the_api_server_become_relative_ones_through_the_hub():
     page = b'<a href="/p/a:80/proxy/x"><img src="https://api:6443/p/a:80/proxy/"><a href="/p/b:80/proxy/">'
     expected = b'<a href="../../n/x"><img src="../../n/"><a href="/p/b:80/proxy/">'
-    assert relink(page, "/p/a:80/proxy", Route("n", "/deep/page", "")) == expected
+    assert rewrite_links(page, "/p/a:80/proxy", Route("n", "/deep/page", "")) == expected

@@ -1,1 +1,1 @@
-"""A local page of nodes, with /NODE/... relayed to that node's pod."""
+"""`podpatch hub`: a web page that lists the nodes, and proxies /NODE/... to a DaemonSet's pod on that node."""

@@ -18,8 +18,8 @@ class Route(NamedTuple):
     query: str  # with its question mark
 
     @property
-    def to_front_page(self) -> str:
-        """Links are relative, so that they work under any prefix, such as the API server's service proxy."""
+    def front_page_url(self) -> str:
+        """Relative, like all links, so that the hub works under a path prefix such as the API server's proxy."""
         return "../" * self.path.count("/") or "./"
 
     @property
@@ -62,7 +62,7 @@ def is_allowed_host(header: str, *, loopback: bool, names: Collection[str]) -> b
         return False
 
 
-def relink(text: bytes, proxy_path: str, route: Route) -> bytes:
+def rewrite_links(text: bytes, proxy_path: str, route: Route) -> bytes:
     """Point a pod's links and redirects at the hub. The API server has prefixed them with its own proxy path."""
     through_the_api = rb"(?:https?://[^/\s\"'<>]+)?%b/" % re.escape(proxy_path.encode())
-    return re.sub(through_the_api, f"{route.to_front_page}{route.node}/".encode(), text)
+    return re.sub(through_the_api, f"{route.front_page_url}{route.node}/".encode(), text)

@@ -30,7 +30,7 @@ def front_page(overview: Overview, target: ProxyTarget, viewer: Viewer, root: st
     fleet, groups = overview.fleet, overview.groups
     title = counted(sum(len(group.nodes) for group in groups), "node")
     top: Content = None
-    shown_above: set[str] = set()
+    shown_above: set[str] = set()  # log tails and commands in the banners, which the groups below don't repeat
     if fleet:
         failures = list(halts(fleet, viewer.suggest))
         reminders = list(notices(fleet, viewer.suggest))
@@ -86,27 +86,27 @@ def _halt(halt: Halt, viewer: Viewer, root: str) -> Html:
     details = fields(
         ("Failed on", [[tag("a", name, href=node_url(name, root)), " "] for name in halt.nodes]),
         ("Change", chips(halt.change_summary) if viewer.on_loopback else None),
-        ("Cause", viewer.private(halt.cause)),
-        ("Log tail", log_tail(viewer.private(halt.log_tail))),
+        ("Cause", viewer.if_loopback(halt.cause)),
+        ("Log tail", log_tail(viewer.if_loopback(halt.log_tail))),
         ("Next", commands(halt.commands)),
     )
     return tag("section", tag("h2", halt.headline), details, class_="card banner bad")
 
 
 def _totals(groups: Sequence[NodeGroup]) -> Content:
-    """One link a state, to its first group: also the keyboard's way past thousands of nodes."""
+    """A node count for each state, linked to its first group. It lets the keyboard skip thousands of node links."""
     totals = Counter[str]()
     first: dict[str, NodeGroup] = {}
     for group in groups:
         first.setdefault(group.state, group)
         totals[group.state] += len(group.nodes)
     return [
-        tag("a", tag("b", f"{totals[state]:,}"), f" {state}", href=f"#{_id(group)}", class_=group.tone)
+        tag("a", tag("b", f"{totals[state]:,}"), f" {state}", href=f"#{_group_id(group)}", class_=group.tone)
         for state, group in first.items()
     ]
 
 
-def _id(group: NodeGroup) -> str:
+def _group_id(group: NodeGroup) -> str:
     """Stable across refreshes, even while the reason counts down, so that a closed group stays closed."""
     return f"group-{short_hash([group.state, re.sub(r'[0-9]+', '0', group.reason), repr(group.patches)])}"
 
@@ -123,8 +123,8 @@ def _group(group: NodeGroup, target: ProxyTarget, root: str, shown_above: Collec
             ("Log tail", None if group.log_tail in shown_above else log_tail(group.log_tail)),
             ("Next", commands(it for it in group.commands if it not in shown_above)),
         ),
-        tag("ul", (_item(node, target, root) for node in group.nodes)),
-        id=_id(group),
+        tag("ul", (_node_item(node, target, root) for node in group.nodes)),
+        id=_group_id(group),
         class_=f"card group {group.tone}",
         data_keywords=f"{names} {names.replace('-', ' ')} {group.keywords}",
         data_closed=group.closed,
@@ -132,7 +132,7 @@ def _group(group: NodeGroup, target: ProxyTarget, root: str, shown_above: Collec
     )
 
 
-def _item(node: NodeLink, target: ProxyTarget, root: str) -> Html:
+def _node_item(node: NodeLink, target: ProxyTarget, root: str) -> Html:
     url = node_url(node.name, root) if target.is_podpatch else node.has_pod and pod_url(node.name, "", root)
     name = tag("a", node.name, href=url) if url else tag("span", node.name)
     return tag("li", name, node.note and [" ", tag("small", node.note)])

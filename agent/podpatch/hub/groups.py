@@ -32,7 +32,7 @@ class NodeGroup(NamedTuple):
     patches: PatchesByPod = ()
     log_tail: str = ""
     commands: Sequence[str] = ()
-    closed: bool = False
+    closed: bool = False  # whether its list of nodes starts collapsed
 
 
 _MEANINGS = {
@@ -82,7 +82,7 @@ def _group(nodes: Sequence[NodeStatus], fleet: Fleet, viewer: Viewer) -> NodeGro
         keywords=_keywords(first),
         reason=reason,
         patches=_patches(first),
-        log_tail=viewer.private(next((node.log_tail for node in nodes if node.log_tail), "")),
+        log_tail=viewer.if_loopback(next((node.log_tail for node in nodes if node.log_tail), "")),
         commands=next_commands(nodes, fleet, viewer.suggest),
         closed=first.state == DerivedState.EXCLUDED,
     )
@@ -95,7 +95,7 @@ def _reason(node: NodeStatus, viewer: Viewer) -> str:
 
 
 def _patches(node: NodeStatus) -> PatchesByPod:
-    """Not the revision: that is a hash of the whole manifest, which differs between nodes with the same patches."""
+    """Nodes are grouped by patch names. The revision would not do: it hashes the whole manifest, which varies."""
     return tuple((pod.pod, pod.patches) for pod in node.pods)
 
 

@@ -2,9 +2,9 @@
 "use strict";
 const REFRESH_MS = 5_000; // the pause between refreshes. It grows for a slow cluster or a hidden tab
 const LONGEST_PAUSE_MS = 30_000;
-const HUNG_MS = 10_000; // a refresh that takes longer draws the warning
+const HUNG_MS = 10_000; // a refresh that takes longer shows the warning banner
 const ABORT_MS = 120_000;
-const STALE_MS = 90_000; // older data draws the warning whatever the cause, such as a laptop that slept
+const STALE_MS = 90_000; // older data shows the warning whatever the cause, such as a laptop that slept
 
 const byId = (id) => document.getElementById(id);
 const main = document.querySelector("main");
@@ -65,6 +65,7 @@ addEventListener("pageshow", applyFilter); // the browser restores the filter's 
 
 // ---- The refresh. All times are Date.now(), which unlike a timer keeps running while the machine sleeps.
 
+// Each block's HTML as the server sent it, before the filter changed it, to compare with the next refresh.
 const served = new WeakMap([...main.children].map((block) => [block, block.outerHTML]));
 const readTime = (content) => (content.dataset.age ? Date.now() - 1000 * content.dataset.age : null);
 let readAt = readTime(main);
@@ -106,8 +107,8 @@ async function refresh() {
       update(content);
       [readAt, error, title] = [readTime(content), "", fresh.title];
     } else {
-      const isSentence = response.headers.get("Content-Type")?.startsWith("text/plain");
-      error = (isSentence && text.trim().slice(0, 500)) || `the answer (HTTP ${response.status}) is not the hub's page`;
+      const isPlainText = response.headers.get("Content-Type")?.startsWith("text/plain");
+      error = (isPlainText && text.trim().slice(0, 500)) || `the answer (HTTP ${response.status}) is not the hub's page`;
     }
   } catch {
     error = "the hub does not answer. Is `podpatch hub` still running?";

@@ -1,4 +1,4 @@
-"""Build HTML so that text stays text: every string is escaped unless `tag` made it."""
+"""Builds HTML that is safe from injection: every string is escaped, unless `tag` made it."""
 
 from collections.abc import Iterable
 from html import escape

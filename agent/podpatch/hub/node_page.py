@@ -42,7 +42,7 @@ def node_links(name: str, agent_runs: bool = True, relay_only: bool = False) -> 
 
 
 def _visible(rows: Iterable[tuple[str, str]], viewer: Viewer) -> list[tuple[str, str]]:
-    return [(label, value if label in _PUBLIC_ROWS else viewer.private(value)) for label, value in rows]
+    return [(label, value if label in _PUBLIC_ROWS else viewer.if_loopback(value)) for label, value in rows]
 
 
 def _pod(pod: PodReport, old_agent: bool, viewer: Viewer) -> Html:
@@ -57,7 +57,7 @@ def _pod(pod: PodReport, old_agent: bool, viewer: Viewer) -> Html:
         tag("h2", f"Pod {pod.pod}: ", tag("span", pod.state, class_="state")),
         fields(
             *((label, value and (chips(names.get(label, ())) or value)) for label, value in rows),
-            ("Log tail", log_tail(viewer.private(pod.log_tail))),
+            ("Log tail", log_tail(viewer.if_loopback(pod.log_tail))),
         ),
         overrides if viewer.on_loopback else None,
         class_=f"card {'bad' if pod.healthy is False else tone_of(pod.state)}",
@@ -73,7 +73,7 @@ def _events(description: NodeDescription, viewer: Viewer) -> Html:
         (
             ago(event.time, description.fleet.now),
             tag("span", f"{event.type}: {event.reason}", class_="state bad" if event.type == "Warning" else None),
-            viewer.private(event.message) or "(hidden)",
+            viewer.if_loopback(event.message) or "(hidden)",
         )
         for event in reversed(description.events)
     ]

@@ -18,7 +18,7 @@ class Overview(NamedTuple):
     read_at: datetime  # when the read began, so that a slow one does not look newer than it is
     groups: Sequence[NodeGroup]
     fleet: Fleet | None = None
-    missing_right: str = ""  # why podpatch's page has no states
+    missing_right: str = ""  # the RBAC error that kept podpatch's node states from being read
 
 
 def read_overview(api: Api, target: ProxyTarget, viewer: Viewer) -> Overview:

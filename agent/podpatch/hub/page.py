@@ -1,4 +1,4 @@
-"""The frame and the parts that the hub's pages share. A page is complete as served, and loads nothing else."""
+"""The layout and the parts that the hub's pages share. The style and the script are inline, so a page is one file."""
 
 import base64
 import hashlib
@@ -14,32 +14,35 @@ from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.report import State
 from podpatch.hub.markup import Content, Html, render, tag
 
-Tone = Literal["bad", "busy", "idle", "good"]
+Tone = Literal["bad", "busy", "idle", "good"]  # classes in hub.css: red, amber, grey and green
 
 _STYLE, _SCRIPT = ((files(__package__) / name).read_text("utf-8") for name in ("hub.css", "hub.js"))
 _LOOPBACK_ONLY = "Reasons, values and log tails may quote a manifest, so the hub shows them only on loopback."
-# The reasons for these states are worked out from the cluster's objects, and hold no text of an agent's report.
-_OWN_REASONS = {DerivedState.UNKNOWN, DerivedState.GATED, DerivedState.OUTDATED, DerivedState.EXCLUDED}
+# The reasons for these states come from Kubernetes objects and not from an agent, so they can't quote a manifest.
+_PUBLIC_REASONS = {DerivedState.UNKNOWN, DerivedState.GATED, DerivedState.OUTDATED, DerivedState.EXCLUDED}
 
 
 def _hash(source: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
-# Should an escape ever be missed, the browser still runs and loads nothing but this page's own style and script.
-POLICY = (
+# Even if some text were left unescaped, the browser still runs and loads nothing but this page's own style and script.
+CONTENT_SECURITY_POLICY = (
     f"default-src 'none'; style-src {_hash(_STYLE)}; script-src {_hash(_SCRIPT)}; connect-src 'self'; img-src data:; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
 
 
 class Viewer(NamedTuple):
-    """The hub has no login, so beyond loopback it shows nothing that may quote a manifest or a log."""
+    """Decides what the reader of a page may see.
+
+    The hub has no login. So unless it listens only on loopback, it hides any text that may quote a manifest or a log.
+    """
 
     on_loopback: bool
     suggest: Suggestions
 
-    def private(self, text: str) -> str:
+    def if_loopback(self, text: str) -> str:
         return text if self.on_loopback else ""
 
     @property
@@ -47,7 +50,7 @@ class Viewer(NamedTuple):
         return None if self.on_loopback else tag("p", _LOOPBACK_ONLY, class_="quiet")
 
     def reason_of(self, node: NodeStatus) -> str:
-        return node.reason if node.state in _OWN_REASONS else self.private(node.reason)
+        return node.reason if node.state in _PUBLIC_REASONS else self.if_loopback(node.reason)
 
 
 class Body(NamedTuple):
@@ -96,7 +99,7 @@ def tone_of(state: DisplayState) -> Tone:
 
 
 def node_url(node: str, root: str = "./") -> str:
-    """A query on the front page, because every path from /NODE on belongs to that node's pod."""
+    """The hub's own page on a node. It uses a query, because every path under /NODE is proxied to that node's pod."""
     return f"{root}?node={quote(node, safe='')}"
 
 
@@ -110,7 +113,7 @@ def fields(*rows: tuple[str, Content]) -> Html:
 
 
 def chips(names: Iterable[str]) -> Content:
-    """Names that a user chose, set apart from the hub's own words: a patch called `good` is not a verdict."""
+    """Boxes around names that a user chose, so that a patch called `good` is not mistaken for a status."""
     return [[tag("code", name, class_="chip"), " "] for name in names]
 
 
@@ -120,11 +123,11 @@ def log_tail(text: str) -> Html | None:
 
 
 def notice_card(notice: Notice, viewer: Viewer) -> Html:
-    details = fields(("Reason", viewer.private(notice.reason)), ("Next", commands(notice.commands)))
+    details = fields(("Reason", viewer.if_loopback(notice.reason)), ("Next", commands(notice.commands)))
     return tag("section", tag("p", tag("b", notice.headline)), details, class_="card busy")
 
 
 def commands(lines: Iterable[str]) -> list[Html]:
-    """One click selects a command without its comment."""
+    """Suggested commands. A trailing `# comment` is set apart, so that one click selects only the command."""
     split = (line.rpartition("  # ") if "  # " in line else (line, "", "") for line in lines)
     return [tag("p", tag("kbd", command), " ", tag("small", why), class_="command") for command, _, why in split]

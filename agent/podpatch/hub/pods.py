@@ -33,13 +33,13 @@ def read_daemonset(api: Api, target: ProxyTarget) -> DaemonSet:
 
 def pods_by_node(api: Api, target: ProxyTarget, daemonset: DaemonSet) -> dict[str, Pod]:
     labels = daemonset.spec.selector.match_labels or {}
-    return _owned(api, target, {"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items())})
+    return _daemonset_pods(api, target, {"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items())})
 
 
 def pod_on(api: Api, target: ProxyTarget, node: str) -> Pod | None:
     if not OBJECT_NAME.fullmatch(node):  # any other text could add terms to the selector
         return None
-    return _owned(api, target, {"fieldSelector": f"spec.nodeName={node}"}).get(node)
+    return _daemonset_pods(api, target, {"fieldSelector": f"spec.nodeName={node}"}).get(node)
 
 
 def proxy_path(target: ProxyTarget, pod: Pod) -> str:
@@ -47,18 +47,18 @@ def proxy_path(target: ProxyTarget, pod: Pod) -> str:
 
 
 def port_of(target: ProxyTarget, pod: Pod) -> int:
-    """Read from the pod, not the DaemonSet, since old and new ones may differ during a rollout."""
+    """The port to proxy to. It is read from the pod, since old and new pods may differ during a rollout."""
     if target.port.isdecimal():
         return int(target.port)
     containers = pod.spec.containers
     declared = [port for container in containers for port in container.ports if port.protocol == "TCP"]
-    fitting = {port.container_port for port in declared if target.port in ("", port.name)}
-    if not declared and not target.port:  # as in podpatch's own pods
+    matching = {port.container_port for port in declared if target.port in ("", port.name)}
+    if not declared and not target.port:  # podpatch's own pods declare none: use the readiness probe's
         probed = (container.readiness_probe.http_get.port for container in containers)
-        fitting = {port for port in probed if isinstance(port, int) and port}
-    if len(fitting) == 1:
-        return fitting.pop()
-    problem = f"no port named '{target.port}'" if target.port else "several ports" if fitting else "no port"
+        matching = {port for port in probed if isinstance(port, int) and port}
+    if len(matching) == 1:
+        return matching.pop()
+    problem = f"no port named '{target.port}'" if target.port else "several ports" if matching else "no port"
     known = ", ".join(
         f"{port.name} ({port.container_port})" if port.name else str(port.container_port) for port in declared
     )
@@ -68,7 +68,7 @@ def port_of(target: ProxyTarget, pod: Pod) -> int:
     )
 
 
-def _owned(api: Api, target: ProxyTarget, query: dict[str, str]) -> dict[str, Pod]:
+def _daemonset_pods(api: Api, target: ProxyTarget, query: dict[str, str]) -> dict[str, Pod]:
     pods = api.list(f"/api/v1/namespaces/{target.namespace}/pods", Pod, query=query)
     owner = OwnerReference("DaemonSet", target.name)
     owned = [pod for pod in pods if pod.spec.node_name and owner in pod.metadata.owner_references]

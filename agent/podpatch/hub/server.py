@@ -20,22 +20,23 @@ from podpatch.cluster.transport.errors import NoRights
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.terminal import natural_key
 from podpatch.errors import Refusal
-from podpatch.hub.addresses import Route, is_allowed_host, parse_route, relink
+from podpatch.hub.addresses import Route, is_allowed_host, parse_route, rewrite_links
 from podpatch.hub.front_page import front_page
 from podpatch.hub.node_page import node_links, node_page
 from podpatch.hub.overview import Overview, read_overview
-from podpatch.hub.page import POLICY, Body, Viewer, node_url, page
+from podpatch.hub.page import CONTENT_SECURITY_POLICY, Body, Viewer, node_url, page
 from podpatch.hub.pods import ProxyTarget, pod_on, proxy_path
 
 MAX_CONNECTIONS = 128
 WAIT_SECONDS = 60.0  # for each read or write, at either end
-OVERVIEW_SECONDS = 2.0
-MAX_RELINKED_BYTES = 4 * 1024 * 1024
+OVERVIEW_SECONDS = 2.0  # how long the front page's data is cached
+MAX_REWRITTEN_BYTES = 4 * 1024 * 1024  # of a pod's HTML page. The rest is passed on with its links as they are
 
 # The only headers that are forwarded. In particular no cookie, credential, Impersonate or Upgrade header is.
 REQUEST_HEADERS = ("Accept", "Accept-Language", "Range", "If-Range")
 RESPONSE_HEADERS = ("Content-Type", "Content-Disposition", "Content-Encoding", "Content-Range", "ETag", "Last-Modified")
-# A pod's page shares the hub's address. Sandboxed, it has no origin, runs no script and sends no form.
+# A pod's page is served from the hub's origin. This Content-Security-Policy gives it an origin of its own, and stops
+# its scripts and forms, so that it can't make requests with the user's rights.
 SANDBOX = "sandbox; default-src 'self' 'unsafe-inline' data:"
 _STATUS_OF = {NoRights: HTTPStatus.FORBIDDEN, NodeNotFound: HTTPStatus.NOT_FOUND}
 
@@ -91,6 +92,7 @@ class Hub(socketserver.ThreadingTCPServer):
             return self._latest
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
+        """Closes any connection beyond MAX_CONNECTIONS."""
         return self._connection_slots.acquire(blocking=False)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
@@ -152,7 +154,7 @@ class _HubHandler(BaseHTTPRequestHandler):
         elif not route.path:
             self._send_text(HTTPStatus.FOUND, f"See {route.node}/", {"Location": f"./{route.node}/{route.query}"})
         else:
-            self._relay(proxy_path(hub.target, pod), route)
+            self._proxy_to_pod(proxy_path(hub.target, pod), route)
 
     def _described_node(self, route: Route) -> str:
         return route.described_node if self.server.target.is_podpatch else ""
@@ -166,14 +168,14 @@ class _HubHandler(BaseHTTPRequestHandler):
         overview = hub.overview()
         notice = f"No node '{route.node}' has a pod of {hub.target}."
         if self._wants_html:
-            body = front_page(overview, hub.target, hub.viewer, route.to_front_page)
+            body = front_page(overview, hub.target, hub.viewer, route.front_page_url)
             self._send_page(HTTPStatus.NOT_FOUND, route, body, notice)
         else:
             known = sorted((it.name for group in overview.groups for it in group.nodes if it.has_pod), key=natural_key)
             self._send_text(HTTPStatus.NOT_FOUND, "\n".join([f"{notice} These do:", *known]) if known else notice)
 
     def _send_failure(self, route: Route, refusal: Refusal) -> None:
-        """A browser gets one of the hub's own pages even so, which keeps trying."""
+        """A browser that asked for one of the hub's own pages gets the error in a page, whose script keeps retrying."""
         status = _STATUS_OF.get(type(refusal), HTTPStatus.BAD_GATEWAY)
         if route.node or not self._wants_html:
             self._send_text(status, str(refusal))
@@ -182,28 +184,28 @@ class _HubHandler(BaseHTTPRequestHandler):
             links = node_links(node, agent_runs=not isinstance(refusal, NodeNotFound)) if node else None
             self._send_page(status, route, Body("No data", links, error=str(refusal)))
 
-    def _relay(self, proxy: str, route: Route) -> None:
+    def _proxy_to_pod(self, proxy: str, route: Route) -> None:
         sent = _forwarded(self.headers.get, REQUEST_HEADERS) | {"Accept-Encoding": "identity"}
         with self.server.api.stream(
             self.command, proxy + route.path + route.query, headers=sent, timeout=WAIT_SECONDS, check=False
         ) as response:
             headers = _forwarded(response.headers.get, RESPONSE_HEADERS)
             if location := response.headers.get("Location"):
-                headers["Location"] = relink(location.encode(), proxy, route).decode("latin-1")
+                headers["Location"] = rewrite_links(location.encode(), proxy, route).decode("latin-1")
             body = response.iter_raw()
             if headers.get("Content-Type", "").startswith("text/html") and "Content-Encoding" not in headers:
-                start = _read_ahead(body, MAX_RELINKED_BYTES)
-                body = chain([relink(start, proxy, route)], body)
+                start = _read_ahead(body, MAX_REWRITTEN_BYTES)
+                body = chain([rewrite_links(start, proxy, route)], body)
             self._send(response.status_code, headers, body)
 
     def _send_text(self, status: int, text: str, headers: Mapping[str, str] | None = None) -> None:
         self._send(status, {"Content-Type": "text/plain; charset=utf-8", **(headers or {})}, [f"{text}\n".encode()])
 
     def _send_page(self, status: int, route: Route, body: Body, notice: str = "") -> None:
-        hub, node, root = self.server, self._described_node(route), route.to_front_page
-        cluster, url = hub.viewer.private(hub.api.name), node_url(node) if node else root
+        hub, node, root = self.server, self._described_node(route), route.front_page_url
+        cluster, url = hub.viewer.if_loopback(hub.api.name), node_url(node) if node else root
         html = page(body, heading=str(hub.target), cluster=cluster, root=root, refresh_url=url, notice=notice)
-        headers = {"Content-Type": "text/html; charset=utf-8", "Content-Security-Policy": POLICY}
+        headers = {"Content-Type": "text/html; charset=utf-8", "Content-Security-Policy": CONTENT_SECURITY_POLICY}
         self._send(status, headers, [html.encode()])
 
     def _send(self, status: int, headers: Mapping[str, str], body: Iterable[bytes]) -> None:

@@ -1,9 +1,11 @@
 r"""Packs patch files into the environment variable that carries them in the pod template, and unpacks them.
 
-Each file follows a line `--- # NAME`, line for line, so that a pull request shows the changed line and a message's
-line number holds. Whatever a YAML literal block would lose is taken out of the text and noted after the name, as in
-`--- # sync.yaml (crlf, no final newline)`. Old ControllerRevisions hold this format, so it can only grow.
-chart/templates/_patches.tpl writes it too.
+Each file follows a line `--- # NAME` and keeps its lines, so that a pull request shows the changed line, and line
+numbers in errors match the original file. Whatever a YAML literal block would lose is taken out of the text and noted
+after the name, as in `--- # sync.yaml (crlf, no final newline)`.
+
+Old ControllerRevisions hold this format, so it may be extended but never changed.
+chart/templates/_patches.tpl writes the same format for Helm.
 """
 
 import re
@@ -30,7 +32,7 @@ _LIKE_AN_ESCAPE = r"\\(?=u[0-9a-f]{4})"
 
 def pack(sources: Sequence[Source]) -> str:
     """The variable's value in the pod template. Names lose their folders, so moving a file starts no rollout."""
-    value = "".join(map(_pack_file, sources)).replace("$", "$$")  # the kubelet expands $(VAR), and halves $$
+    value = "".join(map(_pack_file, sources)).replace("$", "$$")  # the kubelet expands $(VAR), and turns $$ into $
     size = len(value.encode())
     if size > MAX_BYTES:
         largest = max(sources, key=lambda source: len(source.text))
@@ -43,8 +45,9 @@ def pack(sources: Sequence[Source]) -> str:
 
 
 def unpack(text: str) -> tuple[Source, ...]:
-    """The files in the agent's environment, where the kubelet has already halved each $$."""
+    """The files in the agent's environment, where the kubelet has already turned each $$ into $."""
     unnamed, *parts = _SEPARATOR.split(text)
+    # After the text before the first separator come three parts for each file: its name, its notes and its text.
     sources = [_unpack_file(*parts[at : at + 3]) for at in range(0, len(parts), 3)]
     if unnamed.strip():  # typed into the DaemonSet by hand
         sources.insert(0, Source(PATCHES_VARIABLE, unnamed))
@@ -60,6 +63,7 @@ def sources_in(obj: Mapping[str, Any]) -> tuple[Source, ...] | None:
 def packed_in(obj: Mapping[str, Any]) -> str | None:
     """Like `sources_in`, but returns the text that the agent finds in its environment."""
     for item in _items(obj, "items") or [obj]:
+        # A ControllerRevision has the DaemonSet's spec under `data`. A Pod is its own template.
         holder = get(item, "data") or item
         template = get(holder, "spec", "template") or holder
         for container in _items(template, "spec", "containers"):

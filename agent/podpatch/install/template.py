@@ -21,6 +21,8 @@ def render(template: str, values: Mapping[str, Any]) -> str:
 
 
 def _render_lines(lines: Iterable[str], values: Mapping[str, Any], item: Any) -> Iterator[str]:
+    """`item` is the value of `.`: the current element of the enclosing range."""
+
     def look_up(path: str) -> Any:
         root, *keys = path.rstrip(".").split(".")
         found = values if root else item
