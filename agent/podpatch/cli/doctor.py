@@ -1,6 +1,7 @@
 """`podpatch doctor`."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -34,7 +35,8 @@ def doctor(local: bool, output: str, kubeconfig: Path | None, context: str | Non
     if local and (kubeconfig or context):
         raise click.UsageError("--local uses no cluster, so it takes neither --kubeconfig nor --context.")
     diagnosis = _of_this_node() if local else _of_cluster(kubeconfig, context)
-    click.echo(json.dumps(msgspec.to_builtins(diagnosis), indent=2) if output == "json" else as_text(diagnosis))
+    text = json.dumps(msgspec.to_builtins(diagnosis), indent=2) if output == "json" else as_text(diagnosis)
+    click.echo(click.unstyle(text) if os.environ.get("NO_COLOR") else text)
     sys.exit(1 if diagnosis.problems or diagnosis.unseen else 0)
 
 

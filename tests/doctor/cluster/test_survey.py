@@ -19,12 +19,13 @@ def fake():
 
 @pytest.fixture
 def doctor(fake, tmp_path):
-    def run(objects, *options):
+    def run(objects, *options, **invoke):
         for obj in objects:
             obj["metadata"]["creationTimestamp"] = "2020-01-01T00:00:00Z"
             fake.put(samples.path_of(obj), obj)
         kubeconfig = fake.kubeconfig(tmp_path, user={"token": "secret"})
-        return CliRunner().invoke(main, ["doctor", f"--kubeconfig={kubeconfig}", *options], catch_exceptions=False)
+        words = ["doctor", f"--kubeconfig={kubeconfig}", *options]
+        return CliRunner().invoke(main, words, catch_exceptions=False, **invoke)
 
     return run
 
@@ -85,3 +86,9 @@ def test_credentials_that_are_not_accepted_are_an_error_and_no_diagnosis(fake, d
 def test_a_clusters_text_cannot_drive_the_terminal(doctor):
     result = doctor([node(), mirror(flags="'--log-file=\x1b[2J\nNo problem found.'")])
     assert "--log-file=\\x1b[2J\\nNo" in result.stdout
+
+
+@pytest.mark.parametrize(("no_color", "coloured"), [("", True), ("1", False)])
+def test_a_terminal_gets_colour_unless_no_color_is_set(doctor, no_color, coloured):
+    result = doctor([node(), mirror()], color=True, env={"NO_COLOR": no_color})
+    assert ("\x1b[" in result.stdout) is coloured
