@@ -37,7 +37,7 @@ def page() -> str:
     sections = [HEAD]
     for name in LISTED:
         command = main.get_command(top, name)
-        text = command.get_help(click.Context(command, parent=top, info_name=name))
+        text = command.get_help(click.Context(command, parent=top, info_name=name, **command.context_settings))
         sections.append(f"## {name}\n\n```text\n{text}\n```\n")
     return "\n".join(sections)
 
