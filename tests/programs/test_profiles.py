@@ -68,7 +68,7 @@ from podpatch.programs.profiles import profile_of
 profile_of({"command": ["kube-proxy"]})
 print(*sorted(name.rpartition(".")[2] for name in sys.modules if ".profiles." in name))
 """
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "default kube_proxy\n"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "kube_proxy\n"
 
 
 def test_finding_a_profile_loads_no_flag_table():

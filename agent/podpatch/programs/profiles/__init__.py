@@ -12,9 +12,11 @@ from podpatch.programs.command.invocation import programs_run
 from podpatch.programs.command.words import Container
 from podpatch.programs.images import image_name
 from podpatch.programs.profile import MetricsAddress, Profile
-from podpatch.programs.profiles.default import PROFILE as DEFAULT
 
-__all__ = ["DEFAULT", "MetricsAddress", "Profile", "executable_of", "profile_named", "profile_of"]
+__all__ = ["MetricsAddress", "Profile", "executable_of", "profile_named", "profile_of"]
+
+# For any other program. Its flags are not validated, and the pod's own probes are its health check.
+_DEFAULT = Profile(program="")
 
 
 def profile_of(container: Container) -> Profile:
@@ -24,7 +26,7 @@ def profile_of(container: Container) -> Profile:
 
 def profile_named(executable: str) -> Profile:
     if executable not in _executables():
-        return DEFAULT
+        return _DEFAULT
     profile: Profile = import_module(f"{__name__}.{executable.replace('-', '_')}").PROFILE
     return profile
 
@@ -50,4 +52,4 @@ def executable_of(container: Container) -> str | None:
 @cache
 def _executables() -> list[str]:
     files = Path(__file__).parent.glob("[!_.]*.py")
-    return sorted(file.stem.replace("_", "-") for file in files if file.stem != "default")
+    return sorted(file.stem.replace("_", "-") for file in files)
