@@ -1,6 +1,7 @@
 """A static pod's file, read as the kubelet reads it: the first document only, and the last of two equal keys."""
 
 import re
+from dataclasses import dataclass, field
 from typing import Any
 
 from podpatch.errors import Refusal
@@ -16,19 +17,13 @@ _WHAT_TO_GIVE = "Give a static pod's manifest, or one pod as `kubectl get pod NA
 _OTHER_YAML_VERSION = re.compile(r"^%YAML[ \t]+(?!1\.1\b)", re.MULTILINE)
 
 
+@dataclass(frozen=True, repr=False)
 class Manifest:
-    """Never changed once it is read, and equal to another with the same file name and bytes."""
+    """A static pod's file: its name, its bytes, and the pod that they describe."""
 
-    def __init__(self, file: str, data: bytes, document: Document) -> None:
-        self.file = file
-        self.data = data
-        self.document = document  # kept, so that an edit need not parse the text again
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Manifest) and (self.file, self.data) == (other.file, other.data)
-
-    def __hash__(self) -> int:
-        return hash((self.file, self.data))
+    file: str
+    data: bytes
+    document: Document = field(compare=False)  # kept, so that an edit need not parse the text again
 
     @property
     def pod(self) -> Pod:

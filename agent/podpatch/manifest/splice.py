@@ -22,7 +22,7 @@ from podpatch.manifest.yaml import Document
 _ATTEMPTS = 4
 
 
-def rewrite(manifest: Manifest, pod: Pod, comments: Mapping[tuple[str, ...], str] = MappingProxyType({})) -> Manifest:
+def rewrite(manifest: Manifest, pod: Pod, comments: Mapping[FieldPath, str] = MappingProxyType({})) -> Manifest:
     """`comments` go at the end of the lines of scalars that are written, in block style and if there is none yet."""
     if same(manifest.pod, pod):
         return manifest

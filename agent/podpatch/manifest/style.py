@@ -38,7 +38,7 @@ class Style(NamedTuple):
     flow_step: str
     colon: str  # in flow style, with or without a space after it
     comma: str  # likewise
-    comments: Mapping[tuple[str, ...], str]
+    comments: Mapping[FieldPath, str]
     misread: Counter[FieldPath]  # how many attempts have got each value wrong
 
     def block_entry(self, value: Any, place: Placement) -> str:
@@ -68,7 +68,7 @@ class Style(NamedTuple):
 
     def comment(self, place: Placement, existing: str) -> str:
         """The end of a line whose scalar is written. A comment that is there already stays."""
-        comment = next((text for path, text in self.comments.items() if path == place.path), "")
+        comment = self.comments.get(place.path)
         if comment and not existing.strip():
             return "  # " + " ".join(comment.split())
         return _spaced(existing)
@@ -89,7 +89,7 @@ class Style(NamedTuple):
         return opening + ",".join(lines) + self.newline + place.margin + closing
 
 
-def style_of(document: Document, comments: Mapping[tuple[str, ...], str], misread: Counter[FieldPath]) -> Style:
+def style_of(document: Document, comments: Mapping[FieldPath, str], misread: Counter[FieldPath]) -> Style:
     text, root = document.text, document.root
     ending = re.search(r"\r\n|\r|\n", text)
     first = root.entries[0]
