@@ -2,10 +2,11 @@
 
 import json
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 FieldPath = tuple[str | int, ...]  # keys and list indexes, as in ("spec", "containers", 0)
+_Key = TypeVar("_Key")
 
 
 def same(old: Any, new: Any) -> bool:
@@ -22,6 +23,11 @@ def differing_paths(old: Any, new: Any, path: FieldPath = ()) -> Iterator[FieldP
             yield from differing_paths(item, new[index], (*path, index))
     elif old is not new and (old != new or isinstance(old, bool) or isinstance(new, bool)):
         yield path
+
+
+def changed_keys(old: Mapping[_Key, object], new: Mapping[_Key, object]) -> list[_Key]:
+    """The keys that were added, removed or given another value. A value of None counts as absent."""
+    return [key for key in {**old, **new} if old.get(key) != new.get(key)]
 
 
 def _common_ends(old: Sequence[Any], new: Sequence[Any]) -> tuple[int, int]:

@@ -6,15 +6,14 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from podpatch.errors import Refusal
-from podpatch.manifest.compare import FieldPath, same
+from podpatch.manifest.compare import FieldPath, changed_keys, same
 from podpatch.manifest.strategic import is_directive
 from podpatch.patch.fields import Address, Item, address_of, address_text, canonical, leaves
 from podpatch.patch.merges import follow
 from podpatch.patch.model import Patch
 from podpatch.patch.steps import Step, merge_key_for
 from podpatch.patch.target import all_containers, flags_of, program_for
-
-COMMAND_FIELDS = ("command", "args")
+from podpatch.programs.command.words import COMMAND_FIELDS
 
 
 class FlagPart(NamedTuple):
@@ -141,19 +140,18 @@ def _operation_settings(step: Step) -> Iterator[Setting]:
 
 def _changes(step: Step, patches: Sequence[Patch]) -> Iterator[Setting]:
     before, after = dict(leaves(step.before)), dict(leaves(step.after))
-    for address in before | after:
-        if before.get(address) != after.get(address) and not _is_command_item(address):
+    for address in changed_keys(before, after):
+        if not _is_command_item(address):
             yield Setting(address, after.get(address), step.patch, partial(step.key_for, address))
     earlier = all_containers(step.before)
     for name, container in all_containers(step.after).items():
         if name in earlier and not all(same(earlier[name].get(it), container.get(it)) for it in COMMAND_FIELDS):
             program = program_for(name, patches)
             old, new = flags_of(earlier[name], program) or {}, flags_of(container, program) or {}
-            for flag in old | new:
-                if old.get(flag) != new.get(flag):
-                    # A flag that is appended to its old self takes the last value.
-                    values = new[flag][-1:] if flag in new and new[flag][:-1] == old.get(flag) else new.get(flag)
-                    yield Setting(FlagPart(name, flag), values, step.patch, partial(step.key_for_flag, flag))
+            for flag in changed_keys(old, new):
+                # Where a patch appends a flag that is already there, it sets only that last value.
+                values = new[flag][-1:] if flag in new and new[flag][:-1] == old.get(flag) else new.get(flag)
+                yield Setting(FlagPart(name, flag), values, step.patch, partial(step.key_for_flag, flag))
 
 
 def _is_command_item(address: Address) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from podpatch.manifest.compare import changed_keys
 from podpatch.manifest.pod import Pod
 from podpatch.patch.fields import Item, get, mappings
 from podpatch.patch.steps import Step
@@ -26,15 +27,14 @@ def refuse_irreversible_changes(steps: Sequence[Step]) -> None:
             continue
         parts = partial(_immutable_parts, name=name, program=program_for(name, (step.patch for step in steps)))
         before, after = parts(steps[0].before), parts(steps[-1].after)
-        for part in before | after:
-            if before.get(part) != after.get(part):
-                step = next(step for step in steps if parts(step.after).get(part) != before.get(part))
-                field = step.key_for(("spec", "containers", Item(name), part))
-                raise step.patch.refusal(
-                    f"a patch can't change etcd's {part}, since putting the manifest back would not undo it",
-                    "Change etcd's image, data folder and membership with the tool that set it up.",
-                    *(step.key_for_flag(part[2:]) if part.startswith("--") else field),
-                )
+        for part in changed_keys(before, after):
+            step = next(step for step in steps if parts(step.after).get(part) != before.get(part))
+            field = step.key_for(("spec", "containers", Item(name), part))
+            raise step.patch.refusal(
+                f"a patch can't change etcd's {part}, since putting the manifest back would not undo it",
+                "Change etcd's image, data folder and membership with the tool that set it up.",
+                *(step.key_for_flag(part[2:]) if part.startswith("--") else field),
+            )
 
 
 def _immutable_parts(pod: Pod, name: str, program: str | None) -> dict[str, Any]:

@@ -97,5 +97,9 @@ def find(root: Any, address: Address) -> tuple[FieldPath, Any]:
     return path, root
 
 
+def value_at(root: Any, address: Address) -> Any:
+    return find(root, address)[1]
+
+
 def address_text(address: Address) -> str:
     return "".join(f"[{step.key}]" if isinstance(step, Item) else f".{step}" for step in address).lstrip(".")

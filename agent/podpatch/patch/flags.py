@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from podpatch.errors import Refusal, did_you_mean
 from podpatch.patch.spelling import ShellText, changes_for, same_values, value_of
 from podpatch.programs.command.invocation import Invocation, flag_name, invocation_of
-from podpatch.programs.command.words import Container, items_of, variables, with_changes
+from podpatch.programs.command.words import COMMAND_FIELDS, Container, items_of, variables, with_changes
 from podpatch.programs.flag_table import ONE_ITEM_EACH, FlagTable, nearest_table, tables_of
 from podpatch.programs.images import image_version
 from podpatch.programs.profiles import executable_of
@@ -65,6 +65,14 @@ def edit_flags(
     wanted = before | {name: [value for value in values if value is not None] for name, values in occurrences.items()}
     _check_result(edited, program, invocation, wanted)
     return edited
+
+
+def words_around_flags(container: Container, program: str | None) -> list[str]:
+    """The command's words other than its flags. A placeholder flag keeps the command from becoming empty."""
+    flags = read_flags(container, program)
+    bare = edit_flags(container, {**dict.fromkeys(flags), "podpatch-placeholder": "x"}, {}, program)
+    words = " ".join(str(word) for key in COMMAND_FIELDS for word in bare.get(key) or ()).split()
+    return [word for word in words if "podpatch-placeholder" not in word and word != "\\"]
 
 
 def check_flag(key: str, change: FlagValue | Items) -> None:

@@ -69,12 +69,9 @@ def patch_warnings(patches: Sequence[Patch], rendered: Sequence[Patch] = ()) -> 
         _refuse_what_every_node_refuses(patch)
         profile = profile_named((patch.program or patch.container or patch.pod).rpartition("/")[2])
         for finding in _flag_findings(patch, profile):
-            refusal = patch.refusal(finding.cause, finding.fix, *patch.flag_key(finding.flags[0]))
-            if finding.error:
-                raise refusal
-            warnings.append(str(refusal))
-        warnings += (*flag_warnings(patch, profile), *file_warnings(patch))
-        warnings += _merge_warnings(patch)
+            path = patch.flag_key(finding.flags[0])
+            warnings.append(patch.warning(finding.cause, finding.fix, *path, error=finding.error))
+        warnings += (*flag_warnings(patch, profile), *file_warnings(patch), *_merge_warnings(patch))
     return tuple(warnings)
 
 
@@ -97,9 +94,8 @@ def flag_warnings(patch: Patch, profile: Profile) -> Iterator[str]:
             yield patch.warning(finding.cause, finding.fix, *patch.flag_key(flag))
     for flag, change in (*patch.flags.items(), *patch.items.items()):
         texts = change.add if isinstance(change, Items) else change.values() if isinstance(change, Mapping) else change
-        if found := re.search(
-            _SHELL_VARIABLE, texts if isinstance(texts, str) else " ".join(filter(None, texts or ()))
-        ):
+        text = texts if isinstance(texts, str) else " ".join(filter(None, texts or ()))
+        if found := re.search(_SHELL_VARIABLE, text):
             fix = f"Only $({found[1] or found[2]}) is expanded, from the container's env."
             yield patch.warning(f"flag '{flag}' gets the literal text {found[0]}", fix, *patch.flag_key(flag))
 
@@ -112,9 +108,8 @@ def file_warnings(patch: Patch) -> Iterator[str]:
             yield patch.warning(cause, fix, "files", path)
         elif re.fullmatch(_FILE_NAME, text):
             cause = f"the content of {path} will be the text {text!r}"
-            yield patch.warning(
-                cause, "'files' takes a file's text, not its name: paste it in after '|'.", "files", path
-            )
+            fix = "'files' takes a file's text, not its name: paste it in after '|'."
+            yield patch.warning(cause, fix, "files", path)
 
 
 def _blank_flags(patch: Patch) -> Iterator[str]:

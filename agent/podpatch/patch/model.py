@@ -73,8 +73,12 @@ class Patch:
     def refusal(self, cause: str, fix: str, *path: str | int) -> Refusal:
         return Refusal(cause, fix, file=self.source.name, line=self.line(*path))
 
-    def warning(self, cause: str, fix: str, *path: str | int) -> str:
-        return str(self.refusal(cause, fix, *path))
+    def warning(self, cause: str, fix: str, *path: str | int, error: bool = False) -> str:
+        """The text of a warning about that key. With `error`, it is raised as a Refusal instead."""
+        refusal = self.refusal(cause, fix, *path)
+        if error:
+            raise refusal
+        return str(refusal)
 
     def flag_key(self, name: str) -> tuple[str, ...]:
         """The path of the key that names a flag, in whichever spelling. Empty if the patch has none."""

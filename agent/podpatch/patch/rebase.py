@@ -4,20 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from podpatch.errors import Refusal
-from podpatch.manifest.compare import same
+from podpatch.manifest.compare import changed_keys, same
 from podpatch.manifest.pod import Manifest, Pod
 from podpatch.manifest.splice import rewrite
 from podpatch.manifest.stamp import with_identity_of, without_identity
 from podpatch.manifest.validate import new_problems
-from podpatch.patch.conflicts import COMMAND_FIELDS, FlagPart, applied_settings
+from podpatch.patch.conflicts import FlagPart, applied_settings
 from podpatch.patch.fields import Address, Item, address_text, is_keyed, item_keys, leaves
-from podpatch.patch.flags import FlagValue, Items, edit_flags, read_flags
+from podpatch.patch.flags import FlagValue, Items, edit_flags, read_flags, words_around_flags
 from podpatch.patch.model import Patch
 from podpatch.patch.spelling import ShellText
 from podpatch.patch.steps import OWN_PREFIX, apply_patches
 from podpatch.patch.target import CONTAINER_LISTS, program_for
-
-Container = dict[str, Any]
+from podpatch.programs.command.words import COMMAND_FIELDS, Container, without_command
 
 _FIX = "Run `podpatch revert`, make the edit in the provider's file, and apply the patches again."
 
@@ -65,7 +64,7 @@ class _ThreeWayMerge:
         is_file = address[:2] == ("metadata", "annotations") and str(address[-1]).startswith(OWN_PREFIX)
         return is_file or address in self.patched
 
-    def mapping(self, address: Address, base: Container, ours: Container, edited: Container) -> Container:
+    def mapping(self, address: Address, base: dict[str, Any], ours: dict[str, Any], edited: dict[str, Any]) -> Any:
         merged = dict(base)
         for key in ours | edited:
             value = self.merge((*address, key), base.get(key), ours.get(key), edited.get(key))
@@ -75,7 +74,7 @@ class _ThreeWayMerge:
                 del merged[key]
         return merged
 
-    def item(self, address: Address, base: Any, ours: Container, edited: Any) -> Any:
+    def item(self, address: Address, base: Any, ours: dict[str, Any], edited: Any) -> Any:
         """A list item with a merge key. Edits to one that a patch added are dropped."""
         if base is None:
             return None
@@ -84,7 +83,7 @@ class _ThreeWayMerge:
         if len(address) != 3 or address[1] not in CONTAINER_LISTS:
             return self.mapping(address, base, ours, edited)
         command = self.command(address, base, ours, edited)
-        merged = self.mapping(address, base, _without_command(ours), _without_command(edited))
+        merged = self.mapping(address, base, without_command(ours), without_command(edited))
         merged |= _command_fields(command)
         return {key: value for key, value in merged.items() if key not in COMMAND_FIELDS or key in command}
 
@@ -120,10 +119,10 @@ class _ThreeWayMerge:
         if words_around_flags(ours, program) != words_around_flags(edited, program):
             raise Refusal(f"it changes more than flags in the command of {name!r}, which a patch changes too")
         changes: dict[str, FlagValue | Items] = {}
-        for flag in before | after:
+        for flag in changed_keys(before, after):
             old, new = before.get(flag, []), after.get(flag, [])
             parts = {it.part for it in patched if it.name == flag}
-            if old != new and "" not in parts:
+            if "" not in parts:
                 changes[flag] = _merge_items(flag, was.get(flag, []), old, new, parts) if parts else tuple(new)
         flags = {flag: it for flag, it in changes.items() if not isinstance(it, Items)}
         items = {flag: it for flag, it in changes.items() if isinstance(it, Items)}
@@ -133,18 +132,6 @@ class _ThreeWayMerge:
 
 def _command_fields(container: Container) -> Container:
     return {key: container[key] for key in COMMAND_FIELDS if key in container}
-
-
-def _without_command(container: Container) -> Container:
-    return {key: value for key, value in container.items() if key not in COMMAND_FIELDS}
-
-
-def words_around_flags(container: Container, program: str | None) -> list[str]:
-    """The command's words other than its flags. A placeholder flag keeps the command from becoming empty."""
-    flags = read_flags(container, program)
-    bare = edit_flags(container, {**dict.fromkeys(flags), "podpatch-placeholder": "x"}, {}, program)
-    words = " ".join(str(word) for key in COMMAND_FIELDS for word in bare.get(key) or ()).split()
-    return [word for word in words if "podpatch-placeholder" not in word and word != "\\"]
 
 
 def _merge_items(

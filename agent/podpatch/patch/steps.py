@@ -6,16 +6,17 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from podpatch.errors import Refusal
-from podpatch.manifest.compare import FieldPath
+from podpatch.manifest.compare import FieldPath, changed_keys
 from podpatch.manifest.pod import Pod
 from podpatch.manifest.stamp import annotations
 from podpatch.manifest.strategic import BadMerge, strategic_merge
-from podpatch.patch.fields import Address, find, get, mappings
+from podpatch.patch.fields import Address, find, get, mappings, value_at
 from podpatch.patch.files import with_files
 from podpatch.patch.flags import edit_flags
 from podpatch.patch.merges import appends_already_present, apply_operations, json_merge
 from podpatch.patch.model import Patch
 from podpatch.patch.target import CONTAINER_LISTS, all_containers, container_at, flags_of, with_container
+from podpatch.programs.command.words import COMMAND_FIELDS
 
 IDENTITY = (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace"), ("metadata", "uid"))
 IDENTITY_FIX = "A patch changes a pod; it can't turn it into another pod."
@@ -34,13 +35,13 @@ class Step(NamedTuple):
         """The key of the patch that is nearest to a field."""
         if self.key == ("merge",):
             return merge_key_for(self.patch, address)
-        return last_to_change([self], lambda pod: find(pod, address)[1]).key
+        return last_to_change([self], partial(value_at, address=address)).key
 
     def key_for_flag(self, name: str) -> FieldPath:
         if self.key == ("merge",):
             for kind in CONTAINER_LISTS:
                 for index, container in enumerate(mappings(self.patch.merge, "spec", kind)):
-                    for words in ("command", "args"):
+                    for words in COMMAND_FIELDS:
                         if words in container:
                             return ("merge", "spec", kind, index, words)
         if self.key == ("flags",):
@@ -155,9 +156,8 @@ def _violation(before: Pod, after: Pod) -> tuple[str, str, Address] | None:
     for address in IDENTITY:
         if get(after, *address) != get(before, *address):
             return f"a patch can't change {'.'.join(address)}", IDENTITY_FIX, address
-    old, new = annotations(before), annotations(after)
-    for key in (*old, *new):
-        if key.startswith(OWN_PREFIX) and old.get(key) != new.get(key):
+    for key in changed_keys(annotations(before), annotations(after)):
+        if key.startswith(OWN_PREFIX):
             return f"the annotation {key!r} is podpatch's own", "Leave it alone.", ("metadata", "annotations", key)
     if not get(after, "spec", "containers"):
         return "the pod is left with no container", "Keep one.", ("spec", "containers")

@@ -9,16 +9,16 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from podpatch.errors import Refusal
-from podpatch.manifest.compare import same
+from podpatch.manifest.compare import changed_keys, same
 from podpatch.manifest.pod import Pod
 from podpatch.manifest.stamp import without_identity
 from podpatch.patch.fields import Address, Item, address_text, is_keyed, item_keys, merge_key
 from podpatch.patch.files import without_files
-from podpatch.patch.flags import read_flags
+from podpatch.patch.flags import read_flags, words_around_flags
 from podpatch.patch.model import Patch
-from podpatch.patch.rebase import words_around_flags
 from podpatch.patch.steps import apply_patches
 from podpatch.patch.target import CONTAINER_LISTS, program_for
+from podpatch.programs.command.words import COMMAND_FIELDS, without_command
 
 REMOVED = "(removed)"
 
@@ -105,9 +105,7 @@ def patch_set_differences(before: Sequence[Patch], after: Sequence[Patch]) -> tu
 
 
 def _changed(old: Mapping[str, str], new: Mapping[str, str], field: str = "{}") -> Iterator[Difference]:
-    for key in {**old, **new}:
-        if old.get(key) != new.get(key):
-            yield Difference(field.format(key), old.get(key), new.get(key))
+    return (Difference(field.format(key), old.get(key), new.get(key)) for key in changed_keys(old, new))
 
 
 def _brief(value: str | None) -> str:
@@ -130,7 +128,7 @@ def _field_differences(address: Address, old: Any, new: Any, commands: dict[Addr
         return
     if len(address) == 3 and address[1] in CONTAINER_LISTS and old and new:
         commands[address] = (old, new)
-        old_parts, new_parts = ({k: v for k, v in it.items() if k not in ("command", "args")} for it in (old, new))
+        old_parts, new_parts = without_command(old), without_command(new)
     for key in old_parts | new_parts:
         yield from _field_differences((*address, key), old_parts.get(key), new_parts.get(key), commands)
     old_order = [item.key for item in old_parts if isinstance(item, Item) and item in new_parts]
@@ -155,7 +153,7 @@ def _command_differences(
     """The flags that changed; and the whole command or args, if the flags don't account for the change."""
     whole = [
         Difference(address_text((*address, key)), _text(old.get(key)), _text(new.get(key)))
-        for key in ("command", "args")
+        for key in COMMAND_FIELDS
         if not same(old.get(key), new.get(key))
     ]
     flags: list[Difference] = []

@@ -17,9 +17,8 @@ def is_named(pod: Pod, name: str) -> bool:
     own: str = pod["metadata"]["name"]
     if own == name or not own.startswith(f"{name}-"):
         return own == name
-    for node in _nodes(pod):
-        if own.endswith(f"-{node}"):
-            return own == f"{name}-{node}"
+    if static_name(pod) != own:
+        return static_name(pod) == name
     # With the node's name gone, a container or a label still tells kube-proxy-NODE from kube-proxy-helper.
     hints = [container.get("name") for container in mappings(pod, "spec", "containers")]
     hints += [get(pod, "metadata", "labels", key) for key in ("component", "k8s-app", "app")]

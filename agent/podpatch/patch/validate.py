@@ -8,13 +8,13 @@ from itertools import pairwise
 from typing import Any
 
 from podpatch.errors import Refusal, did_you_mean
+from podpatch.manifest.compare import changed_keys
 from podpatch.manifest.pod import Pod
 from podpatch.manifest.schema import SCHEMA_VERSION
 from podpatch.manifest.shape import Problem
 from podpatch.manifest.validate import new_problems
-from podpatch.patch.conflicts import COMMAND_FIELDS
 from podpatch.patch.etcd import refuse_irreversible_changes
-from podpatch.patch.fields import Address, Item, address_of, find
+from podpatch.patch.fields import Address, Item, address_of, value_at
 from podpatch.patch.files import VOLUME
 from podpatch.patch.flags import read_flags
 from podpatch.patch.lint import file_warnings, flag_warnings
@@ -31,6 +31,7 @@ from podpatch.patch.target import (
 )
 from podpatch.patch.versions import Version
 from podpatch.programs.command.invocation import programs_run, runs_elsewhere
+from podpatch.programs.command.words import COMMAND_FIELDS
 from podpatch.programs.images import image_version
 from podpatch.programs.profiles import executable_of, profile_of
 from podpatch.programs.validation import validate_flags
@@ -50,21 +51,14 @@ def validate_steps(steps: Sequence[Step], version: Version | None) -> tuple[str,
         if index >= MAX_LOCATED and not risk.error:
             warnings.append(str(Refusal(risk.cause, risk.fix)))
             continue
-        step = last_to_change(steps, partial(_value_at, risk.address))
-        refusal = step.patch.refusal(risk.cause, risk.fix, *step.key_for(risk.address))
-        if risk.error:
-            raise refusal
-        warnings.append(str(refusal))
+        step = last_to_change(steps, partial(value_at, address=risk.address))
+        warnings.append(step.patch.warning(risk.cause, risk.fix, *step.key_for(risk.address), error=risk.error))
     for step in steps:
         if step.key == ("flags",):
             warnings += _flags_step(step)
         elif step.key == ("files",):
             warnings += _files_step(step)
     return tuple(dict.fromkeys(warnings))
-
-
-def _value_at(address: Address, pod: Pod) -> object:
-    return find(pod, address)[1]
 
 
 def _pod_problems(steps: Sequence[Step], version: Version | None) -> Iterator[str]:
@@ -80,17 +74,14 @@ def _pod_problems(steps: Sequence[Step], version: Version | None) -> Iterator[st
         address = address_of(pod, problem.path)
         step = last_to_change(steps, partial(_field_state, problem, address, base, minor))
         fix = _misspelt_container(base, address) or problem.fix
-        refusal = step.patch.refusal(problem.cause, fix, *step.key_for(address))
-        if not is_warning:
-            raise refusal
-        yield str(refusal)
+        yield step.patch.warning(problem.cause, fix, *step.key_for(address), error=not is_warning)
 
 
 def _field_state(problem: Problem, address: Address, base: Pod, minor: Version | None, pod: Pod) -> object:
     """Whether the field has the problem, and its value. A step can break a mount by only removing its volume."""
     found = new_problems(base, pod, minor)
     broken = any(address_of(pod, it.path) == address and it.fix == problem.fix for it in found)
-    return broken, (find(pod, address)[1] if len(address) == len(problem.path) else None)
+    return broken, (value_at(pod, address) if len(address) == len(problem.path) else None)
 
 
 def _misspelt_container(base: Pod, address: Address) -> str:
@@ -142,21 +133,13 @@ def _flag_problems(steps: Sequence[Step], name: str, version: Version | None) ->
         step = changed_by.get(finding.flags[0], last_step)
         skip_search = step.operations and index >= MAX_LOCATED and not finding.error
         key = step.key if skip_search else step.key_for_flag(finding.flags[0])
-        refusal = step.patch.refusal(finding.cause, finding.fix, *key)
-        if finding.error:
-            raise refusal
-        yield str(refusal)
+        yield step.patch.warning(finding.cause, finding.fix, *key, error=finding.error)
 
 
 def _last_to_change_each_flag(steps: Sequence[Step], name: str, program: str | None) -> dict[str, Step]:
     pods = [steps[0].before, *(step.after for step in steps)]
     flags = pairwise(flags_of(all_containers(pod).get(name), program) or {} for pod in pods)
-    return {
-        it: step
-        for step, (old, new) in zip(steps, flags, strict=True)
-        for it in old | new
-        if old.get(it) != new.get(it)
-    }
+    return {flag: step for step, (old, new) in zip(steps, flags, strict=True) for flag in changed_keys(old, new)}
 
 
 def _field_ignored_by_shell(old: dict[str, Any], new: dict[str, Any]) -> str:

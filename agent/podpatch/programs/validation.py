@@ -160,9 +160,8 @@ def _table_rules(profile: Profile, given: FlagSet) -> Iterator[FlagFinding]:
 def _value_rules(given: FlagSet, name: str, value: str) -> Iterator[FlagFinding]:
     kind, choices = given.table.types[name], given.table.choices.get(name)
     if kind in _TYPES and not _TYPES[kind][0](value):
-        yield FlagFinding(
-            (name,), f"{given.program}'s flag '{name}' can't be {value!r}", f"It takes {_TYPES[kind][1]}."
-        )
+        cause = f"{given.program}'s flag '{name}' can't be {value!r}"
+        yield FlagFinding((name,), cause, f"It takes {_TYPES[kind][1]}.")
     elif choices:
         for item in (value.split(",") if value else ()) if kind == "strings" else [value]:
             if item not in choices:
@@ -215,9 +214,8 @@ def _gate_rules(given: FlagSet) -> Iterator[FlagFinding]:
         if references(gate + value):
             continue
         if parse_boolean(value) is None:
-            yield FlagFinding(
-                ("feature-gates",), f"feature gate {gate!r} can't be {value!r}", "It takes true or false."
-            )
+            cause = f"feature gate {gate!r} can't be {value!r}"
+            yield FlagFinding(("feature-gates",), cause, "It takes true or false.")
         elif not stage:
             error = given.exact and _surely_lacks(given, gate)
             yield _unknown(given, "feature-gates", f"feature gate {gate!r}", did_you_mean(gate, known), error=error)
@@ -248,9 +246,8 @@ def _logging_rules(given: FlagSet) -> Iterator[FlagFinding]:
     if given.value("logging-format") == "json":
         yield from needs_gate(given, "logging-format", "LoggingBetaOptions")
         if given.value("vmodule"):
-            yield FlagFinding(
-                ("vmodule", "logging-format"), "'vmodule' works only with the text log format", "Remove one."
-            )
+            cause = "'vmodule' works only with the text log format"
+            yield FlagFinding(("vmodule", "logging-format"), cause, "Remove one.")
     for name in filter(_ALPHA_LOGGING.fullmatch, given.flags):
         if parse_boolean(given.value(name)) or parse_quantity(given.value(name)):
             yield from needs_gate(given, name, "LoggingAlphaOptions")

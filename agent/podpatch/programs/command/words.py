@@ -10,6 +10,7 @@ from podpatch.programs.variables import MARK, expand, to_written
 
 Container = Mapping[str, Any]
 
+COMMAND_FIELDS = ("command", "args")
 PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 SHELLS = {"sh", "ash", "bash", "dash", "ksh", "zsh"}
 _LONGEST_ARGUMENT = 128 * 1024 - 1  # in bytes: Linux starts no program with a longer one
@@ -51,8 +52,12 @@ def variables(container: Container) -> dict[str, str]:
     return {entry["name"]: str(entry.get("value") or "") for entry in env}
 
 
+def without_command(container: Container) -> dict[str, Any]:
+    return {key: value for key, value in container.items() if key not in COMMAND_FIELDS}
+
+
 def items_of(container: Container) -> list[str]:
-    lists = [container.get(field) or [] for field in ("command", "args")]
+    lists = [container.get(field) or [] for field in COMMAND_FIELDS]
     if not all(isinstance(items, list) and all(isinstance(item, str) for item in items) for items in lists):
         raise Refusal("the container's command and args must be lists of text", "Put quotes around each number.")
     items: list[str] = lists[0] + lists[1]
@@ -97,13 +102,11 @@ def commands_of(container: Container) -> tuple[list[list[Word]], bool]:
 def with_changes(container: Container, changes: Mapping[Word, WordEdit]) -> dict[str, Any]:
     """A copy of the container in which only these words differ."""
     items = [[item] for item in items_of(container)]
-    in_script = {word.span: change for word, change in changes.items() if word.span}
     for word, change in changes.items():
         if not word.span:
             own = [] if change.source is None else [_written(word, change.source, items[word.item][0])]
             items[word.item] = own + [to_written(source) for flag in change.following for source in flag]
-    if in_script:
-        words = sorted((word for word in changes if word.span), key=lambda word: word.span or ())
+    if words := sorted((word for word in changes if word.span), key=lambda word: word.span or ()):
         items[words[0].item] = [_edit_script(items[words[0].item][0], words, changes)]
     edited = dict(container)
     count = len(container.get("command") or ())
