@@ -27,14 +27,14 @@ def test_plain_scalars_mean_what_they_mean_to_the_kubelet():
 
 def test_scalars_and_keys_are_also_there_as_typed():
     document = read("a: [1.10, 010, no, null, '~']\non: &x {b: 1e3}\nc: *x")
-    assert document.as_typed == {"a": ["1.10", "010", "no", None, "~"], "on": {"b": "1e3"}, "c": {"b": "1e3"}}
+    assert document.raw_value == {"a": ["1.10", "010", "no", None, "~"], "on": {"b": "1e3"}, "c": {"b": "1e3"}}
     assert document.line("on") == document.line("true") == 2
 
 
 def test_json_is_read_as_json():
     document = read('\t{"a": [1.10, true, null],\n\t"b": "\\ud83d\\ude00\\/"}\t')
     assert document.value == {"a": [1.1, True, None], "b": "😀/"}
-    assert document.as_typed["a"] == ["1.10", "true", None]
+    assert document.raw_value["a"] == ["1.10", "true", None]
     assert document.line("b") == 2
 
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from podpatch.errors import Refusal
-from podpatch.patch.flags import Items, edit_flags, read_flags
+from podpatch.patch.flags import FlagItems, edit_flags, read_flags
 
 ENV = [{"name": "NODE"}, {"name": "QUOTED", "value": "it's"}, {"name": "VIA", "value": "$(QUOTED)"}]
 
@@ -77,11 +77,11 @@ def test_a_list_and_a_shell_line_change_alike(before, flags, after):
 @pytest.mark.parametrize(
     ("before", "items", "after"),
     [
-        ("app --p=A,B,C", Items(("D", "A"), ("B", "Z")), "app --p=A,C,D"),
-        ("app --p=A --b --p=B", Items(("B",), ("A",)), "app --b --p=B"),
-        ("app --p *,x", Items(("-y",), ()), "app --p *,x,-y"),
-        ("app", Items(("A", "B"), ()), "app --p=A,B"),
-        ("app", Items((), ("A",)), "app"),
+        ("app --p=A,B,C", FlagItems(("D", "A"), ("B", "Z")), "app --p=A,C,D"),
+        ("app --p=A --b --p=B", FlagItems(("B",), ("A",)), "app --b --p=B"),
+        ("app --p *,x", FlagItems(("-y",), ()), "app --p *,x,-y"),
+        ("app", FlagItems(("A", "B"), ()), "app --p=A,B"),
+        ("app", FlagItems((), ("A",)), "app"),
     ],
 )
 def test_items_are_added_last_and_the_others_stay(before, items, after):

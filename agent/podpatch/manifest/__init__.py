@@ -1,1 +1,1 @@
-"""Text to Pod and back, as the kubelet reads it: edits that keep the bytes, and the Pod schema. Pure."""
+"""Reads a manifest as the kubelet does, validates the pod, and edits it without reformatting the file. No I/O."""

@@ -1,4 +1,4 @@
-"""What differs between two versions of a pod's data, and which list items are the same thing in both."""
+"""What differs between two versions of a pod's data, and which new list item corresponds to which old one."""
 
 import json
 from collections import defaultdict, deque
@@ -69,7 +69,7 @@ def origins(old: Sequence[Any], new: Sequence[Any]) -> list[int | None]:
     pair_by(lambda item: json.dumps(item, sort_keys=True))
     pair_by(_name)
     previous = -1
-    for index, item in enumerate(new):  # the rest were changed in place, unless they are flags
+    for index, item in enumerate(new):  # pair the rest by position, but never one flag with another
         if found[index] is None and previous + 1 in free and not _is_flag(item) and not _is_flag(old[previous + 1]):
             found[index] = previous + 1
             free.remove(previous + 1)
@@ -82,6 +82,7 @@ def _is_flag(item: Any) -> bool:
 
 
 def _name(item: Any) -> str | None:
+    """What identifies an item even after its value has changed: its merge key, or a flag's name."""
     if isinstance(item, dict):
         keys = ("mountPath", "name", "containerPort", "key")
         return next((f"{key}={item[key]}" for key in keys if key in item), None)

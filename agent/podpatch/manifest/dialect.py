@@ -8,7 +8,7 @@ from podpatch.errors import Refusal
 
 Scalar = None | bool | int | float | str
 
-_WORDS: dict[str, Scalar] = {
+_KEYWORDS: dict[str, Scalar] = {
     spelling: value
     for value, spellings in (
         (True, "y Y yes Yes YES on On ON true True TRUE"),
@@ -30,8 +30,8 @@ def resolve(text: str) -> Scalar:
     """The value of a plain scalar."""
     if not text:
         return None
-    if text in _WORDS:
-        return _WORDS[text]
+    if text in _KEYWORDS:
+        return _KEYWORDS[text]
     if text[0] not in "+-.0123456789" or (text[0] == "." and re.search(_STRAY_UNDERSCORE, text)):
         return text
     digits = text.replace("_", "")
@@ -40,7 +40,7 @@ def resolve(text: str) -> Scalar:
         if -(2**63) <= whole < 2**64:
             return whole
     if _FLOAT.fullmatch(digits) and math.isfinite(number := float(digits)):
-        # The kubelet goes by way of JSON, where 1e3 becomes 1000 and so suits an integer field.
+        # The kubelet converts YAML to JSON, where 1e3 becomes 1000 and so suits an integer field.
         return int(number) if number.is_integer() and abs(number) < 2**63 else number
     return text
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from podpatch.manifest.compare import origins, same
-from podpatch.manifest.tree import YamlNode, inherited, line_end, skip_blank
+from podpatch.manifest.tree import YamlNode, line_end, merged_entries, skip_blank
 
 
 class PlannedEntry(NamedTuple):
@@ -21,7 +21,7 @@ def plan(node: YamlNode, new: Any) -> list[PlannedEntry]:
     kept: dict[int, PlannedEntry] = {}
     defined_by: dict[str, int] = {}  # the last entry that sets each key
     for index, entry in enumerate(node.entries):
-        names = inherited(entry) if entry.merges else [entry.name]
+        names = merged_entries(entry) if entry.is_merge else [entry.name]
         defined_by.update(dict.fromkeys(names, index))
         if all(name in new for name in names):  # a << entry must go if any key that it brings is removed
             kept[index] = PlannedEntry(index, entry.name, entry.node.value)
@@ -29,7 +29,7 @@ def plan(node: YamlNode, new: Any) -> list[PlannedEntry]:
     previous = -1
     for name, value in new.items():
         index = defined_by.get(name, -1)
-        if index in kept and not node.entries[index].merges:
+        if index in kept and not node.entries[index].is_merge:
             kept[index] = PlannedEntry(index, name, value)
         elif index not in kept or not same(node.value[name], value):
             added[max(previous, index)].append(PlannedEntry(None, name, value))
@@ -41,7 +41,11 @@ def plan(node: YamlNode, new: Any) -> list[PlannedEntry]:
 
 
 def join_block(text: str, node: YamlNode, start: int, written: list[tuple[int | None, str]], line: str) -> str:
-    """The entries from `start` on, each after the comments that stood above it. `line` starts a new one's line."""
+    """The text of a block collection from `start` on, with each entry below the comments that stood above it.
+
+    `written` has each entry's old index (None if it is new) and its text. `line` is the line break and indentation
+    that go before a new entry.
+    """
     ends = [start, *(line_end(text, entry.node.end) for entry in node.entries)]
     gaps = [text[end : entry.start] or line for end, entry in zip(ends, node.entries, strict=False)]
     orphans = _orphaned_comments(gaps, written)
@@ -50,7 +54,7 @@ def join_block(text: str, node: YamlNode, start: int, written: list[tuple[int | 
 
 
 def join_flow(text: str, node: YamlNode, written: list[tuple[int | None, str]], separator: str) -> str:
-    """The collection from bracket to bracket. `separator` follows the comma before a new entry."""
+    """As join_block, for a collection in brackets. `separator` is the white space between a comma and a new entry."""
     count = len(node.entries)
     ends = [node.body + 1, *(entry.node.end for entry in node.entries)]
     starts = [*(entry.start for entry in node.entries), node.end - 1]
@@ -80,12 +84,13 @@ def join_flow(text: str, node: YamlNode, written: list[tuple[int | None, str]], 
 
 
 def _last_line(gap: str) -> str:
+    """The line break and indentation with which the text between two entries ends, if it does."""
     found = re.search(r"(?:\r\n|\r|\n)[ \t]*\Z", gap)
     return found[0] if found else ""
 
 
 def _split_gap(gap: str) -> tuple[str, str]:
-    """Without its comma: the comment that ends the line, and all that follows."""
+    """Drops the comma between two entries. Returns the rest of the first one's line, and all that follows it."""
     comma = skip_blank(gap, 0)
     if gap.startswith(",", comma):
         gap = gap[:comma] + gap[comma + 1 :]

@@ -31,22 +31,22 @@ def _is_address(value: str) -> bool:
         return False
 
 
-_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
-_WORD = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_KEY_NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _LOWER_CASE = "Use lower-case letters, digits and dashes, with a letter or digit at each end."
 _NO_PARENT = r"(?s)(?!(.*/)?\.\.(/|\Z))"
 
-NAME = _pattern("a name of at most 63 characters", r"(?=.{1,63}\Z)" + _LABEL, _LOWER_CASE)
-DOMAIN = _pattern("a DNS name", rf"(?=.{{1,253}}\Z){_LABEL}(\.{_LABEL})*", _LOWER_CASE)
+NAME = _pattern("a name of at most 63 characters", r"(?=.{1,63}\Z)" + _DNS_LABEL, _LOWER_CASE)
+DOMAIN = _pattern("a DNS name", rf"(?=.{{1,253}}\Z){_DNS_LABEL}(\.{_DNS_LABEL})*", _LOWER_CASE)
 KEY = _pattern(
     "a valid key",
-    rf"((?=[^/]{{1,253}}/){_LABEL}(\.{_LABEL})*/)?{_WORD}",
+    rf"((?=[^/]{{1,253}}/){_DNS_LABEL}(\.{_DNS_LABEL})*/)?{_KEY_NAME}",
     "Use up to 63 letters, digits, -, _ and ., after an optional DNS name and a slash.",
 )
-LABEL_VALUE = _pattern("a valid label value", f"({_WORD})?", "Use up to 63 letters, digits, -, _ and dots.")
+LABEL_VALUE = _pattern("a valid label value", f"({_KEY_NAME})?", "Use up to 63 letters, digits, -, _ and dots.")
 _PORT = _between("a port", 1, 65535)
 _PORT_NAME = _pattern(
-    "a port name of at most 15 characters", rf"(?=.{{1,15}}\Z)(?=.*[a-z])(?!.*--){_LABEL}", _LOWER_CASE
+    "a port name of at most 15 characters", rf"(?=.{{1,15}}\Z)(?=.*[a-z])(?!.*--){_DNS_LABEL}", _LOWER_CASE
 )
 _PORT_OR_NAME = Format(
     "a port or a port's name",

@@ -1,4 +1,4 @@
-"""JSON to a tree. A YAML parser would be slower, and wrong about some JSON: escaped emoji, long keys, outer tabs."""
+"""Parses JSON into YamlNodes. A YAML parser is slower, and misreads escaped emoji, long keys and outer tabs."""
 
 import json
 import re
@@ -40,15 +40,15 @@ class _JsonReader:
         start, word = first.start(), first[0]
         if word not in ("{", "["):
             value = json.loads(word)
-            style, typed = ('"', value) if isinstance(value, str) else ("", word)
-            check_characters(typed)
-            return YamlNode("scalar", style, start, start, first.end(), value, typed)
+            style, raw_text = ('"', value) if isinstance(value, str) else ("", word)
+            check_characters(raw_text)
+            return YamlNode("scalar", style, start, start, first.end(), value, raw_text)
         entries = []
         while (token := self.take())[0] not in ("}", "]"):
             node = self.node(token, depth + 1)
             if word == "{":
-                value_at = self.take().end()
-                entries.append(Entry(node.start, value_at, self.node(self.take(), depth + 1), node, node.value))
+                value_start = self.take().end()
+                entries.append(Entry(node.start, value_start, self.node(self.take(), depth + 1), node, node.value))
             else:
                 entries.append(Entry(node.start, node.start, node))
         return collection(word == "{", word, start, start, token.end(), entries)

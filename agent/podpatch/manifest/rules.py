@@ -1,7 +1,7 @@
-"""Kubernetes' rules about how a pod's fields fit together, for those that a patch may plausibly break.
+"""Kubernetes' rules about how a pod's fields fit together, limited to those that a patch is likely to break.
 
-Every function takes a well-typed struct (see shape.py) and its path. What is not checked here is still caught on the
-node, where the kubelet's refusal leads to a rollback.
+Each rule takes one struct of the Pod schema, such as a Container, and its path. shape.py has already checked its types.
+What is not checked here is still caught on the node, where the kubelet's refusal leads to a rollback.
 """
 
 import re

@@ -9,7 +9,7 @@ _NEEDS_ESCAPE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\uf
 _NOT_PLAIN = re.compile(r"""^[\s,\[\]{}#&*!|>'"%@`?:]|^(-|---|\.\.\.)(\s|$)|:(\s|$)|\s#|\s$|[\t\n]""")
 _NOT_PLAIN_IN_FLOW = re.compile(r"[,\[\]{}?:]")
 # Text to the kubelet, but not to every tool that reads the file: times, dates, and numbers too large for it.
-_TYPED_ELSEWHERE = re.compile(r"=|<<|[-+]?[0-9][0-9_]*((:[0-5]?[0-9])+|[eE][-+]?[0-9]+|-[0-9]+-[0-9]+([Tt ].*)?)?")
+_AMBIGUOUS = re.compile(r"=|<<|[-+]?[0-9][0-9_]*((:[0-5]?[0-9])+|[eE][-+]?[0-9]+|-[0-9]+-[0-9]+([Tt ].*)?)?")
 
 
 def _needs_escape(text: str) -> bool:
@@ -21,7 +21,7 @@ def can_be_plain(text: str, *, in_flow: bool) -> bool:
         resolve(text) is not text
         or _NOT_PLAIN.search(text)
         or _needs_escape(text)
-        or _TYPED_ELSEWHERE.fullmatch(text)
+        or _AMBIGUOUS.fullmatch(text)
         or (in_flow and _NOT_PLAIN_IN_FLOW.search(text))
     )
 
@@ -31,7 +31,7 @@ def can_be_literal(text: str) -> bool:
 
 
 def inline_scalar(value: Scalar, quote: str, *, in_flow: bool) -> str:
-    """With the quote that is asked for, or none, wherever that can hold the value."""
+    """The value on one line, in `quote` ("" for none), or in double quotes if it can't be written that way."""
     if not isinstance(value, str):
         return json.dumps(value)
     if not quote and can_be_plain(value, in_flow=in_flow):
@@ -49,9 +49,9 @@ def escaped(text: str, style: str) -> str:
     return text.replace("'", "''") if style == "'" else text
 
 
-def literal(text: str, column: int, step: int, newline: str) -> tuple[str, str]:
+def literal(text: str, column: int, indent: int, newline: str) -> tuple[str, str]:
     """The header and the lines of a literal block, for a key or dash that stands at `column`."""
     ending = "+" if text.endswith("\n\n") else "" if text.endswith("\n") else "-"
-    width = str(step) if text.lstrip("\n").startswith((" ", "\t")) else ""
+    width = str(indent) if text.lstrip("\n").startswith((" ", "\t")) else ""
     lines = text.removesuffix("\n").split("\n")
-    return f"|{width}{ending}", "".join(newline + (line and " " * (column + step) + line) for line in lines)
+    return f"|{width}{ending}", "".join(newline + (line and " " * (column + indent) + line) for line in lines)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 Structs = dict[str, dict[str, str]]
 
 _SCHEMA = json.loads(Path(__file__).with_name("pod_schema.json").read_bytes())
-# What later minor versions add and remove. No tool writes this file, so it outlasts a regeneration of the other.
+# The fields that later minor versions add and remove. They are kept apart, since the tool overwrites pod_schema.json.
 _CHANGES = {
     tuple(map(int, minor.split("."))): change
     for minor, change in json.loads(Path(__file__).with_name("pod_schema_changes.json").read_bytes()).items()

@@ -23,27 +23,27 @@ class Problem(NamedTuple):
     unknown_field: bool = False  # the kubelet drops it rather than refuse the file, and a newer one may know it
 
 
-class _Kind(NamedTuple):
+class _Type(NamedTuple):
     name: str
     fits: Callable[[Any], bool]
-    zero: Any
+    zero: Any  # Go's zero value, which stands in for a null or a value of the wrong type
 
 
 def _is_integer(value: Any, bits: int) -> bool:
     return type(value) is int and -(1 << bits - 1) <= value < 1 << bits - 1
 
 
-_MAPPING = _Kind("a mapping", lambda value: isinstance(value, dict), {})
-_LIST = _Kind("a list", lambda value: isinstance(value, list), [])
+_MAPPING = _Type("a mapping", lambda value: isinstance(value, dict), {})
+_LIST = _Type("a list", lambda value: isinstance(value, list), [])
 _SCALARS = {
-    "string": _Kind("a string", lambda value: isinstance(value, str), ""),
-    "boolean": _Kind("true or false", lambda value: isinstance(value, bool), False),
-    "int32": _Kind("a whole number of 32 bits", lambda value: _is_integer(value, 32), 0),
-    "int64": _Kind("a whole number", lambda value: _is_integer(value, 64), 0),
-    "int-or-string": _Kind("a number or a name", lambda value: isinstance(value, str) or _is_integer(value, 32), 0),
-    "quantity": _Kind("a quantity", lambda value: parse_quantity(value) is not None, 0),
-    "time": _Kind("an RFC 3339 time", lambda value: isinstance(value, str) and bool(re.fullmatch(_TIME, value)), ""),
-    "any": _Kind("anything", lambda value: True, None),
+    "string": _Type("a string", lambda value: isinstance(value, str), ""),
+    "boolean": _Type("true or false", lambda value: isinstance(value, bool), False),
+    "int32": _Type("a whole number of 32 bits", lambda value: _is_integer(value, 32), 0),
+    "int64": _Type("a whole number", lambda value: _is_integer(value, 64), 0),
+    "int-or-string": _Type("a number or a name", lambda value: isinstance(value, str) or _is_integer(value, 32), 0),
+    "quantity": _Type("a quantity", lambda value: parse_quantity(value) is not None, 0),
+    "time": _Type("an RFC 3339 time", lambda value: isinstance(value, str) and bool(re.fullmatch(_TIME, value)), ""),
+    "any": _Type("anything", lambda value: True, None),
 }
 
 
@@ -88,7 +88,7 @@ def describe_value(value: Any) -> str:
     return json.dumps(value)
 
 
-def _fix(value: Any, field: Field, kind: _Kind) -> str:
+def _fix(value: Any, field: Field, kind: _Type) -> str:
     if field.type == "quantity":
         return "Write it like 100m, 0.5, 128Mi or 1G."
     if field.type == "string" and isinstance(value, bool):

@@ -1,4 +1,4 @@
-"""Make a manifest read as another pod by changing as little of its text as possible.
+"""Edits a manifest to describe a changed pod, and changes as little of its text as possible.
 
 No YAML library writes a file back as it found it, so the old text is copied wherever the data is the same. The result
 is parsed again and compared with the pod that was asked for: a wrong edit raises a Refusal, and is never written.
@@ -14,7 +14,7 @@ from podpatch.manifest.compare import FieldPath, differing_paths, same
 from podpatch.manifest.entries import join_block, join_flow, plan
 from podpatch.manifest.pod import Manifest, Pod, check_is_pod, first_document
 from podpatch.manifest.scalars import inline_scalar
-from podpatch.manifest.style import Placement, Style, column_of, own_margin, style_of
+from podpatch.manifest.style import Placement, YamlStyle, column_of, indent_before, style_of
 from podpatch.manifest.text import encode
 from podpatch.manifest.tree import Entry, YamlNode, line_end, skip_blank, walk
 from podpatch.manifest.yaml import Document
@@ -23,7 +23,11 @@ _ATTEMPTS = 4
 
 
 def rewrite(manifest: Manifest, pod: Pod, comments: Mapping[FieldPath, str] = MappingProxyType({})) -> Manifest:
-    """`comments` go at the end of the lines of scalars that are written, in block style and if there is none yet."""
+    """The manifest, edited to describe `pod`.
+
+    `comments` has end-of-line comments for scalars that the edit writes, by path. One is left out inside brackets, in
+    JSON, and where the line has a comment already.
+    """
     if same(manifest.pod, pod):
         return manifest
     # The value of a block scalar (| or >) depends on what follows it, so an edit nearby can change it. If one reads
@@ -49,7 +53,7 @@ def rewrite(manifest: Manifest, pod: Pod, comments: Mapping[FieldPath, str] = Ma
 class _Splicer:
     """Each method returns the new text of one part. Parts are written in the order of the new text."""
 
-    def __init__(self, document: Document, style: Style) -> None:
+    def __init__(self, document: Document, style: YamlStyle) -> None:
         self.text = document.text
         self.root = document.root
         self.style = style
@@ -65,7 +69,7 @@ class _Splicer:
         return text[: root.body] + entries.lstrip() + text[line_end(text, root.end) :]
 
     def can_copy(self, node: YamlNode, new: Any, place: Placement) -> bool:
-        """Whether the node's text can be copied. An alias can only while its anchor still means the right thing."""
+        """Whether the node's text can be copied. An alias's can only if its anchor has the wanted value."""
         if node.kind == "alias":
             return node.anchor in self.anchors and same(self.anchors[node.anchor], new)
         if place.path in self.to_rewrite or (node.entries and self.has_anchors) or not same(node.value, new):
@@ -82,32 +86,32 @@ class _Splicer:
     def block_entries(self, node: YamlNode, start: int, new: Any, place: Placement) -> str:
         self.keep_anchor(node, new)
         column = column_of(self.text, node.body)
-        inner = place._replace(column=column).among(node.entries)
+        inner = place._replace(column=column).with_quotes_of(node.entries)
         written = [
-            (origin, self.block_entry(None if origin is None else node.entries[origin], value, inner.down(step)))
+            (origin, self.block_entry(None if origin is None else node.entries[origin], value, inner.child(step)))
             for origin, step, value in plan(node, new)
         ]
         return join_block(self.text, node, start, written, self.style.newline + " " * column)
 
     def block_entry(self, entry: Entry | None, new: Any, place: Placement) -> str:
-        """From the key or dash to the end of the value's last line."""
+        """The entry's text, from its key or dash to the end of its value's last line."""
         if entry is None:
             return self.style.block_entry(new, place)
         text, node = self.text, entry.node
         if self.can_copy(node, new, place):
             return text[entry.start : line_end(text, node.end)]
-        if entry.value_at is None:
+        if entry.value_start is None:
             return self.style.block_entry(new, place)
         if _is_edited_inside(node, new):
             if node.style:
                 flow = self.flow_node(node, new, place._replace(in_flow=True))
                 return text[entry.start : node.start] + flow + text[node.end : line_end(text, node.end)]
-            start = min(node.body, line_end(text, entry.value_at))  # the first entry may share the dash's line
+            start = min(node.body, line_end(text, entry.value_start))  # the first entry may share the dash's line
             entries = self.block_entries(node, start, new, place)
             return text[entry.start : start] + (entries.lstrip() if start == node.body else entries)
         if node.kind == "scalar" and node.end > node.body and not isinstance(new, dict | list):
             return text[entry.start : node.start] + self.keep_anchor(node, new) + self.block_scalar(node, new, place)
-        return text[entry.start : entry.value_at] + self.style.block_value(new, place, self.comment(entry))
+        return text[entry.start : entry.value_start] + self.style.block_value(new, place, self.comment(entry))
 
     def block_scalar(self, node: YamlNode, new: Any, place: Placement) -> str:
         text = self.text
@@ -121,14 +125,14 @@ class _Splicer:
         lines = text[line_end(text, node.body) : node.end]
         first_word = node.end - len(lines.lstrip(" \r\n"))
         return self.style.block_scalar(
-            new, place, comment, literal_step=max(column_of(text, first_word) - place.column, 1)
+            new, place, comment, literal_indent=max(column_of(text, first_word) - place.column, 1)
         )
 
     def comment(self, entry: Entry) -> str:
         """The comment beside the key of a value that is replaced."""
         text, node = self.text, entry.node
-        assert entry.value_at is not None
-        after_key = text[entry.value_at : line_end(text, entry.value_at)]
+        assert entry.value_start is not None
+        after_key = text[entry.value_start : line_end(text, entry.value_start)]
         if skip_blank(after_key, 0) == len(after_key):
             return after_key if "#" in after_key else ""
         if node.is_block_collection or node.is_block_scalar:
@@ -154,7 +158,7 @@ class _Splicer:
             return self.style.flow_entry(new, place)
         if self.can_copy(entry.node, new, place):
             return self.text[entry.start : entry.node.end]
-        if entry.value_at is None or entry.node.body == entry.node.end:
+        if entry.value_start is None or entry.node.body == entry.node.end:
             return self.style.flow_entry(new, place)
         return self.text[entry.start : entry.node.start] + self.flow_node(entry.node, new, place)
 
@@ -164,21 +168,21 @@ class _Splicer:
             return self.keep_anchor(node, new) + (edited or self.style.flow_value(new, _with_own_quote(node, place)))
         if node.style == ":" and isinstance(new, dict) and list(new) == [node.entries[0].name]:
             pair = node.entries[0]
-            return self.flow_entry(pair, new[pair.name], place.down(pair.name))
+            return self.flow_entry(pair, new[pair.name], place.child(pair.name))
         if node.style == ":" or not _is_edited_inside(node, new):
             return self.style.flow_value(new, place)
         self.keep_anchor(node, new)
-        margin = own_margin(self.text, node.entries[-1].start)
-        inner = place._replace(margin=margin).among(node.entries)
+        line_indent = indent_before(self.text, node.entries[-1].start)
+        inner = place._replace(line_indent=line_indent).with_quotes_of(node.entries)
         written = [
-            (origin, self.flow_entry(None if origin is None else node.entries[origin], value, inner.down(step)))
+            (origin, self.flow_entry(None if origin is None else node.entries[origin], value, inner.child(step)))
             for origin, step, value in plan(node, new)
         ]
-        return join_flow(self.text, node, written, self.separator(node, margin))
+        return join_flow(self.text, node, written, self.separator(node, line_indent))
 
-    def separator(self, node: YamlNode, margin: str | None) -> str:
-        if margin is not None:
-            return self.style.newline + margin
+    def separator(self, node: YamlNode, line_indent: str | None) -> str:
+        if line_indent is not None:
+            return self.style.newline + line_indent
         if len(node.entries) == 1:
             return self.style.comma[1:]
         return "" if self.text[node.entries[-1].start - 1] == "," else " "

@@ -1,7 +1,8 @@
 """Kubernetes' strategic merge patch, for Pods.
 
 It gives what `kubectl patch` gives, down to the order of list items, with one exception. Where the pod has nothing to
-merge with, or a list is replaced, kubectl drops or copies a directive unread; here it means what it says.
+merge with, or a list is replaced, kubectl drops a directive such as `$patch` or copies it into the pod. Here the
+directive is carried out.
 """
 
 from collections import deque
@@ -69,7 +70,7 @@ def _merge_mapping(old: dict[str, Any], patch: dict[str, Any], field: Field, pat
     for key in patch:
         name = key.partition("/")[2]
         if key.startswith(_DELETE_ITEMS):
-            unwanted = {_identity(item, BY_VALUE, (*path, key)) for item in _list_at(patch, key, path)}
+            unwanted = {_required_key(item, BY_VALUE, (*path, key)) for item in _list_at(patch, key, path)}
             if isinstance(merged.get(name), list):
                 merged[name] = [item for item in merged[name] if _key_of(item, BY_VALUE) not in unwanted]
     return merged
@@ -116,31 +117,31 @@ def _merge_list(old: list[Any], patch: list[Any], order: list[Any] | None, field
     if not key:
         return [_merge(None, item, field.child(index), (*path, index)) for index, item in items.items()]
 
-    names = {index: _identity(item, key, (*path, index)) for index, item in items.items()}
-    deleted = {_identity(patch[i], key, (*path, i)) for i, action in enumerate(actions) if action == "delete"}
+    names = {index: _required_key(item, key, (*path, index)) for index, item in items.items()}
+    deleted = {_required_key(patch[i], key, (*path, i)) for i, action in enumerate(actions) if action == "delete"}
     merged = [] if "replace" in actions else [item for item in old if _key_of(item, key) not in deleted]
-    survivors = len(merged)
-    places = _first_places([_key_of(item, key) for item in merged])
+    old_count = len(merged)
+    indexes = _first_indexes([_key_of(item, key) for item in merged])
     for index, item in items.items():
         # With nothing to merge into, items that share a key (a port for TCP and for UDP) all stay.
-        if names[index] not in places or (not old or "replace" in actions):
-            places[names[index]] = len(merged)
+        if names[index] not in indexes or (not old or "replace" in actions):
+            indexes[names[index]] = len(merged)
             merged.append(None)
-        place = places[names[index]]
-        merged[place] = _merge(merged[place], item, field.child(index), (*path, index))
+        at = indexes[names[index]]
+        merged[at] = _merge(merged[at], item, field.child(index), (*path, index))
     if order is None:
-        return _ordered(merged, list(names.values()), merged[:survivors], key) if survivors else merged
-    wanted = [_identity(item, key, (*path[:-1], f"{_ORDER}{path[-1]}", index)) for index, item in enumerate(order)]
+        return _ordered(merged, list(names.values()), merged[:old_count], key) if old_count else merged
+    wanted = [_required_key(item, key, (*path[:-1], f"{_ORDER}{path[-1]}", index)) for index, item in enumerate(order)]
     remaining = iter(wanted)
     if wanted and not all(name in remaining for name in names.values()):
         raise BadMerge(path, f"has items that {_ORDER[:-1]} lacks, or has in another order", "Make the two agree.")
     # Kubernetes edits the old list in place, so as many new items as were deleted count as old ones here.
-    return _ordered(_ordered(merged, list(names.values()), merged[:survivors], key), wanted, merged[: len(old)], key)
+    return _ordered(_ordered(merged, list(names.values()), merged[:old_count], key), wanted, merged[: len(old)], key)
 
 
 def _ordered(merged: list[Any], wanted: list[Hashable], old: list[Any], key: str) -> list[Any]:
-    """The items in `wanted` take its order. Each other item stays in front of those that it was in front of."""
-    rank, was = _first_places(wanted), _first_places([_key_of(item, key) for item in old])
+    """Sorts the items that `wanted` names into its order. Any other item stays ahead of those it preceded in `old`."""
+    rank, was = _first_indexes(wanted), _first_indexes([_key_of(item, key) for item in old])
     named = sorted((item for item in merged if _key_of(item, key) in rank), key=lambda item: rank[_key_of(item, key)])
     unnamed = (item for item in merged if _key_of(item, key) not in rank)
     others = deque(sorted(unnamed, key=lambda item: was.get(_key_of(item, key), -1)))
@@ -152,8 +153,8 @@ def _ordered(merged: list[Any], wanted: list[Hashable], old: list[Any], key: str
     return [*result, *others]
 
 
-def _first_places(names: list[Hashable]) -> dict[Hashable, int]:
-    return {name: place for place, name in reversed(list(enumerate(names)))}
+def _first_indexes(names: list[Hashable]) -> dict[Hashable, int]:
+    return {name: at for at, name in reversed(list(enumerate(names)))}
 
 
 def _key_of(item: Any, key: str) -> Hashable:
@@ -161,7 +162,7 @@ def _key_of(item: Any, key: str) -> Hashable:
     return name if isinstance(name, Hashable) else None
 
 
-def _identity(item: Any, key: str, path: FieldPath) -> Hashable:
+def _required_key(item: Any, key: str, path: FieldPath) -> Hashable:
     if (name := _key_of(item, key)) is not None:
         return name
     if key == BY_VALUE:

@@ -17,29 +17,31 @@ class Placement(NamedTuple):
     path: FieldPath = ()
     column: int = 0  # of its key or dash
     in_flow: bool = False
-    margin: str | None = None  # in flow style, its line's indentation; None where entries share a line
-    quote: str = ""
+    line_indent: str | None = None  # in flow style only; None where entries share a line
+    quote: str = ""  # the quotation mark that neighbouring values use
     key_quote: str = ""
 
-    def down(self, step: str | int) -> "Placement":
+    def child(self, step: str | int) -> "Placement":
         return self._replace(path=(*self.path, step))
 
-    def among(self, entries: tuple[Entry, ...]) -> "Placement":
+    def with_quotes_of(self, entries: tuple[Entry, ...]) -> "Placement":
         quote = _usual_quote((entry.node for entry in entries), self.quote, self.in_flow)
         key_quote = _usual_quote((entry.key for entry in entries if entry.key), self.key_quote, self.in_flow)
         return self._replace(quote=quote, key_quote=key_quote)
 
 
-class Style(NamedTuple):
+class YamlStyle(NamedTuple):
+    """A file's formatting. Flow style is YAML's term for [brackets] and {braces}, and block style for indentation."""
+
     is_json: bool
     newline: str
-    step: int  # how far a mapping is indented under its key
-    list_step: int
-    flow_step: str
+    indent: int  # how far a mapping is indented under its key
+    list_indent: int
+    flow_indent: str
     colon: str  # in flow style, with or without a space after it
     comma: str  # likewise
     comments: Mapping[FieldPath, str]
-    misread: Counter[FieldPath]  # how many attempts have got each value wrong
+    misread: Counter[FieldPath]  # for each value, in how many of rewrite()'s attempts it read back wrong
 
     def block_entry(self, value: Any, place: Placement) -> str:
         """A key or a dash with its value, from the key or dash to the end of its last line."""
@@ -52,22 +54,22 @@ class Style(NamedTuple):
         if not (value and isinstance(value, dict | list)):
             return " " + self.block_scalar(value, place, comment)
         under_key = isinstance(place.path[-1], str)
-        step = 2 if not under_key else self.step if isinstance(value, dict) else self.list_step
-        inner = place._replace(column=place.column + step)
+        indent = 2 if not under_key else self.indent if isinstance(value, dict) else self.list_indent
+        inner = place._replace(column=place.column + indent)
         line = self.newline + " " * inner.column
-        lines = line.join(self.block_entry(item, inner.down(key)) for key, item in _items(value))
+        lines = line.join(self.block_entry(item, inner.child(key)) for key, item in _items(value))
         return _spaced(comment) + line + lines if under_key or comment.strip() else " " + lines
 
-    def block_scalar(self, value: Any, place: Placement, comment: str, *, literal_step: int = 0) -> str:
+    def block_scalar(self, value: Any, place: Placement, comment: str, *, literal_indent: int = 0) -> str:
         comment = self.comment(place, comment)
         must_quote = self.misread[place.path] > 1 or max(self.misread.values(), default=0) > 2
-        if isinstance(value, str) and can_be_literal(value) and not must_quote and (literal_step or "\n" in value):
-            header, lines = literal(value, place.column, min(literal_step or self.step, 9), self.newline)
+        if isinstance(value, str) and can_be_literal(value) and not must_quote and (literal_indent or "\n" in value):
+            header, lines = literal(value, place.column, min(literal_indent or self.indent, 9), self.newline)
             return header + comment.replace("\t", " ") + lines
         return self.flow_value(value, place) + comment
 
     def comment(self, place: Placement, existing: str) -> str:
-        """The end of a line whose scalar is written. A comment that is there already stays."""
+        """The comment to put after a scalar that is written. An existing comment is kept."""
         comment = self.comments.get(place.path)
         if comment and not existing.strip():
             return "  # " + " ".join(comment.split())
@@ -82,24 +84,24 @@ class Style(NamedTuple):
         if not isinstance(value, dict | list):
             return inline_scalar(value, '"' if self.is_json else place.quote, in_flow=place.in_flow)
         opening, closing = "{}" if isinstance(value, dict) else "[]"
-        if place.margin is None or not value:
-            return opening + self.comma.join(self.flow_entry(v, place.down(k)) for k, v in _items(value)) + closing
-        inner = place._replace(margin=place.margin + self.flow_step)
-        lines = (f"{self.newline}{inner.margin}{self.flow_entry(v, inner.down(k))}" for k, v in _items(value))
-        return opening + ",".join(lines) + self.newline + place.margin + closing
+        if place.line_indent is None or not value:
+            return opening + self.comma.join(self.flow_entry(v, place.child(k)) for k, v in _items(value)) + closing
+        inner = place._replace(line_indent=place.line_indent + self.flow_indent)
+        lines = (f"{self.newline}{inner.line_indent}{self.flow_entry(v, inner.child(k))}" for k, v in _items(value))
+        return opening + ",".join(lines) + self.newline + place.line_indent + closing
 
 
-def style_of(document: Document, comments: Mapping[FieldPath, str], misread: Counter[FieldPath]) -> Style:
+def style_of(document: Document, comments: Mapping[FieldPath, str], misread: Counter[FieldPath]) -> YamlStyle:
     text, root = document.text, document.root
     ending = re.search(r"\r\n|\r|\n", text)
     first = root.entries[0]
     colon = text[first.key.end : first.node.start] if document.is_json and first.key else ": "
-    return Style(
+    return YamlStyle(
         is_json=document.is_json,
         newline=ending[0] if ending else "\n",
-        step=next(_steps(text, root, "mapping"), 2),
-        list_step=next(_steps(text, root, "list"), 0),
-        flow_step=(root.style and own_margin(text, first.start)) or "  ",
+        indent=next(_indents(text, root, "mapping"), 2),
+        list_indent=next(_indents(text, root, "list"), 0),
+        flow_indent=(root.style and indent_before(text, first.start)) or "  ",
         colon=colon,
         comma="," if colon == ":" else ", ",
         comments=comments,
@@ -111,7 +113,7 @@ def column_of(text: str, position: int) -> int:
     return position - line_start(text, position)
 
 
-def own_margin(text: str, position: int) -> str | None:
+def indent_before(text: str, position: int) -> str | None:
     """The indentation before `position`, or None if something else stands there."""
     before = text[line_start(text, position) : position]
     return None if before.strip(" \t") else before
@@ -126,11 +128,11 @@ def _items(value: dict[str, Any] | list[Any]) -> Iterable[tuple[str | int, Any]]
     return value.items() if isinstance(value, dict) else enumerate(value)
 
 
-def _steps(text: str, node: YamlNode, kind: str) -> Iterator[int]:
+def _indents(text: str, node: YamlNode, kind: str) -> Iterator[int]:
     for entry in node.entries:
         if entry.key and entry.node.kind == kind and entry.node.is_block_collection:
             yield column_of(text, entry.node.body) - column_of(text, entry.start)
-        yield from _steps(text, entry.node, kind)
+        yield from _indents(text, entry.node, kind)
 
 
 def _usual_quote(nodes: Iterable[YamlNode], default: str, in_flow: bool) -> str:

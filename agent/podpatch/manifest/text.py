@@ -17,6 +17,7 @@ def decode(data: bytes, file: str) -> str:
 
 
 def encode(text: str, like: bytes) -> bytes:
+    """Encodes the text in the same way as the file `like`."""
     if like.startswith(codecs.BOM_UTF16_BE):  # Python's "utf-16" reads both byte orders, but writes only one
         return codecs.BOM_UTF16_BE + text.encode("utf-16-be")
     return text.encode(json.detect_encoding(like))

@@ -13,14 +13,14 @@ _REST_OF_LINE = re.compile(r"[^\r\n]*")
 class YamlNode(NamedTuple):
     kind: Literal["scalar", "mapping", "list", "alias"]
     style: str  # a scalar's quote or block indicator, a flow collection's opening bracket, else empty
-    start: int  # of the anchor or tag, if there is one
-    body: int  # just after the anchor and tag
+    start: int  # offset in the file's text, including any &anchor or !tag
+    body: int  # offset of the value itself, after any anchor and tag
     end: int
     value: Any
-    typed: str = ""  # a scalar's text before it was given a type
+    raw_text: str = ""  # a scalar's text before it is converted: "010" where the value is 8
     entries: tuple["Entry", ...] = ()
-    anchor: str = ""  # that it defines, or that an alias names
-    target: "YamlNode | None" = None  # of an alias
+    anchor: str = ""  # the anchor that this node defines, or that an alias refers to
+    target: "YamlNode | None" = None  # the node that an alias refers to
 
     @property
     def resolved(self) -> "YamlNode":
@@ -38,12 +38,12 @@ class YamlNode(NamedTuple):
 class Entry(NamedTuple):
     """A key with its value, or an item of a list."""
 
-    start: int  # of the key or the dash
-    value_at: int | None  # just past the colon or the dash; None for a key with no colon
+    start: int  # offset of the key or the dash
+    value_start: int | None  # just past the colon or the dash; None for a key with no colon
     node: YamlNode
     key: YamlNode | None = None
     name: str = ""  # the key as the kubelet reads it
-    merges: bool = False  # the key is <<
+    is_merge: bool = False  # the key is <<, with which YAML includes another mapping's keys
 
 
 def walk(node: YamlNode) -> Iterator[YamlNode]:
@@ -53,39 +53,40 @@ def walk(node: YamlNode) -> Iterator[YamlNode]:
         yield from walk(entry.node)
 
 
-def members(entries: Iterable[Entry]) -> dict[str, Entry]:
-    """The entry that gives each key its value. The last one wins, even where it comes from a merge key."""
+def entries_by_key(entries: Iterable[Entry]) -> dict[str, Entry]:
+    """The entry that gives each key its value. The last one wins, even where `<<` brings it in."""
     found: dict[str, Entry] = {}
     for entry in entries:
-        found.update(inherited(entry) if entry.merges else {entry.name: entry})
+        found.update(merged_entries(entry) if entry.is_merge else {entry.name: entry})
     return found
 
 
-def inherited(merge: Entry) -> dict[str, Entry]:
+def merged_entries(merge: Entry) -> dict[str, Entry]:
+    """The entries that a `<<` entry brings in."""
     sources = [item.node for item in merge.node.entries] if merge.node.kind == "list" else [merge.node]
     if any(source.resolved.kind != "mapping" for source in sources):
         raise Refusal("<< takes a mapping, or a list of mappings", "Give it an alias of one.")
-    return members(entry for source in reversed(sources) for entry in source.resolved.entries)
+    return entries_by_key(entry for source in reversed(sources) for entry in source.resolved.entries)
 
 
-def plain_value(node: YamlNode, *, as_typed: bool = False) -> Any:
-    """Fresh dicts and lists: nothing is shared, so a change to an alias's value stays in one place."""
+def plain_value(node: YamlNode, *, raw: bool = False) -> Any:
+    """New dicts and lists, so that an alias shares nothing with its anchor. With `raw`, scalars stay text."""
     node = node.resolved
     if node.kind == "list":
-        return [plain_value(entry.node, as_typed=as_typed) for entry in node.entries]
+        return [plain_value(entry.node, raw=raw) for entry in node.entries]
     if node.kind == "mapping":
         return {
-            entry.key.resolved.typed if as_typed and entry.key else name: plain_value(entry.node, as_typed=as_typed)
-            for name, entry in members(node.entries).items()
+            entry.key.resolved.raw_text if raw and entry.key else name: plain_value(entry.node, raw=raw)
+            for name, entry in entries_by_key(node.entries).items()
         }
-    return node.typed if as_typed and node.value is not None else node.value
+    return node.raw_text if raw and node.value is not None else node.value
 
 
 def collection(is_mapping: bool, style: str, start: int, body: int, end: int, entries: list[Entry]) -> YamlNode:
     if is_mapping:
         mapping = {entry.name: entry.node.value for entry in entries}
         node = YamlNode("mapping", style, start, body, end, mapping, entries=tuple(entries))
-        return node._replace(value=plain_value(node)) if any(entry.merges for entry in entries) else node
+        return node._replace(value=plain_value(node)) if any(entry.is_merge for entry in entries) else node
     return YamlNode("list", style, start, body, end, [entry.node.value for entry in entries], entries=tuple(entries))
 
 
@@ -95,7 +96,7 @@ def check_characters(text: str) -> None:
 
 
 def skip_blank(text: str, position: int) -> int:
-    """Past any white space and comments."""
+    """The next position that is neither white space nor part of a comment."""
     found = _BLANK.match(text, position)
     return found.end() if found else position
 

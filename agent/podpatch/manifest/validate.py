@@ -11,10 +11,10 @@ from podpatch.manifest.shape import Problem, check_shape
 
 
 def problems(pod: Pod, minor: tuple[int, ...] | None = None) -> list[Problem]:
-    typed, found = check_shape(pod, minor)
-    # A value of the wrong type is left out of `typed`. It must not be reported a second time, as missing.
+    well_typed, found = check_shape(pod, minor)
+    # A value of the wrong type is left out of `well_typed`. It must not be reported a second time, as missing.
     mistyped = {problem.path for problem in found}
-    for problem in rule_problems({"spec": {}, **typed}):
+    for problem in rule_problems({"spec": {}, **well_typed}):
         path = problem.path
         limit = (*path[:-2], "limits", path[-1])
         if not any(path[:length] in mistyped for length in range(len(path) + 1)) and limit not in mistyped:
@@ -35,7 +35,7 @@ def new_problems(base: Pod, pod: Pod, minor: tuple[int, ...] | None = None) -> l
 
 
 def shape_problems(fragment: Pod) -> list[Problem]:
-    """Names and types only, for a merge patch with no manifest. Directives and nulls pass."""
+    """Checks only field names and types, so it suits a merge patch too: directives and nulls are allowed."""
     return _described(fragment, check_shape(fragment, is_patch=True)[1])
 
 
@@ -48,5 +48,5 @@ def _without_indexes(problem: Problem) -> str:
 
 
 def _described(pod: Pod, found: Iterable[Problem]) -> list[Problem]:
-    """With the path in front of each cause."""
+    """The problems, each with its field's path in front of its cause."""
     return [it._replace(cause=f"{path_text(pod, it.path) or 'the pod'} {it.cause}") for it in found]

@@ -9,7 +9,7 @@ from typing import Any
 from podpatch.errors import Refusal
 from podpatch.manifest.json_reader import read_json
 from podpatch.manifest.limits import check_size
-from podpatch.manifest.tree import Entry, YamlNode, line_number, line_start, members, plain_value, walk
+from podpatch.manifest.tree import Entry, YamlNode, entries_by_key, line_number, line_start, plain_value, walk
 from podpatch.manifest.yaml_reader import read_yaml, unicode_space_refusal
 
 
@@ -26,9 +26,9 @@ class Document:
         return self.root.value
 
     @cached_property
-    def as_typed(self) -> Any:
-        """The same shape, with every key and scalar as the text that was typed. Null stays None."""
-        return plain_value(self.root, as_typed=True)
+    def raw_value(self) -> Any:
+        """The same shape, with every key and scalar as the text in the file, such as "010". Null stays None."""
+        return plain_value(self.root, raw=True)
 
     def line(self, *path: str | int) -> int:
         """The line of that key or item, else of its nearest parent."""
@@ -39,7 +39,7 @@ class Document:
         """Whether that key has nothing after its colon, which reads as null too."""
         entries = self._entries_along(path)
         node = entries[-1].node.resolved if entries else self.root
-        return len(entries) == len(path) and node.value is None and not node.typed
+        return len(entries) == len(path) and node.value is None and not node.raw_text
 
     def ends_in_colon(self, *path: str | int) -> bool:
         """Whether that value is a mapping only because it ends in a colon, as in `- --oidc-groups-prefix=sso:`."""
@@ -47,7 +47,7 @@ class Document:
         return bool(entries) and self.text[entries[-1].node.body : entries[-1].node.end].endswith(":")
 
     def _entries_along(self, path: tuple[str | int, ...]) -> list[Entry]:
-        """As far as the path exists."""
+        """The entry for each step of the path, as far as it exists."""
         node, entries = self.root, []
         for step in path:
             entry = self._children(node.resolved).get(step)
@@ -58,11 +58,11 @@ class Document:
         return entries
 
     def _children(self, node: YamlNode) -> dict[str | int, Entry]:
-        """By index, or by key both as typed and as the kubelet reads it."""
+        """A list's entries by index, or a mapping's by key: both as written (on) and as the kubelet reads it (true)."""
         if id(node) not in self._known_children:
-            named = members(node.entries) if node.kind == "mapping" else {}
-            typed = {entry.key.typed: entry for entry in named.values() if entry.key}
-            self._known_children[id(node)] = dict([*typed.items(), *named.items()] or enumerate(node.entries))
+            named = entries_by_key(node.entries) if node.kind == "mapping" else {}
+            as_written = {entry.key.raw_text: entry for entry in named.values() if entry.key}
+            self._known_children[id(node)] = dict([*as_written.items(), *named.items()] or enumerate(node.entries))
         return self._known_children[id(node)]
 
 
@@ -91,9 +91,9 @@ def _check_keys(node: YamlNode, text: str, file: str) -> None:
             refusal := unicode_space_refusal(text, line_start(text, entry.start), entry.start + 1, file)
         ):
             raise refusal
-        if entry.key and not entry.merges and seen.setdefault(entry.name, entry) is not entry:
+        if entry.key and not entry.is_merge and seen.setdefault(entry.name, entry) is not entry:
             first = line_number(text, seen[entry.name].start)
-            cause = f"duplicate key {entry.key.resolved.typed!r}: it is already on line {first}"
+            cause = f"duplicate key {entry.key.resolved.raw_text!r}: it is already on line {first}"
             raise Refusal(cause, "Keep one of the two, or join them.", file=file, line=line_number(text, entry.start))
 
 
@@ -107,11 +107,11 @@ def _check_tag(node: YamlNode, text: str, file: str) -> None:
 def _check_commas(node: YamlNode, text: str, file: str) -> None:
     """Inside brackets a comma ends a value with no quotes, so {authorization-mode: Node,RBAC} would lose RBAC."""
     for first, second in pairwise(node.entries if node.style in ("{", "[") else ()):
-        if first.node.style or not first.node.typed:
+        if first.node.style or not first.node.raw_text:
             continue
         rest = text[second.start : second.node.end]
-        is_key_alone = second.key is not None and second.value_at is None
-        is_rest_of_flag = re.match(r"--\S+=", first.node.typed) and second.start == first.node.end + 1
+        is_key_alone = second.key is not None and second.value_start is None
+        is_rest_of_flag = re.match(r"--\S+=", first.node.raw_text) and second.start == first.node.end + 1
         if is_key_alone or (is_rest_of_flag and not second.key and not rest.startswith(("-", "'", '"'))):
-            cause = f"inside brackets the comma ends the value {first.node.typed!r}, so {rest!r} is not part of it"
+            cause = f"inside brackets the comma ends the value {first.node.raw_text!r}, so {rest!r} is not part of it"
             raise Refusal(cause, "Put the whole value in quotes.", file=file, line=line_number(text, second.start))

@@ -1,4 +1,4 @@
-"""YAML to trees. ruamel.yaml does the parsing; values, aliases and merge keys follow the kubelet instead."""
+"""Parses YAML into YamlNodes. ruamel.yaml reads the syntax; scalars, aliases and `<<` are read as by the kubelet."""
 
 import re
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ _KEEPS_BLANK_LINES = r"[|>][1-9]?\+"
 
 
 def read_yaml(text: str, file: str) -> Iterator[YamlNode]:
-    """One tree a document. A document is parsed only when it is asked for."""
+    """The root node of each document. A document is parsed only when it is asked for."""
     if not text.isascii() and (found := re.search(_READ_DIFFERENTLY, text)):
         raise _character_refusal(text, found.start(), file)
     parser = _Parser(typ="safe", pure=True)
@@ -156,15 +156,15 @@ class _YamlReader:
         return YamlNode("alias", "", start, start, end, plain_value(target), anchor=event.anchor, target=target)
 
     def count_expanded(self, node: YamlNode, depth: int) -> None:
-        self.budget.spend(depth, len(node.typed))
+        self.budget.spend(depth, len(node.raw_text))
         for entry in node.entries:
             for part in filter(None, (entry.key, entry.node)):
                 self.count_expanded(part.resolved, depth + 1)
 
     def scalar(self, event: Any, depth: int) -> YamlNode:
-        typed, style, start, end = event.value, event.style or "", event.start_mark.index, event.end_mark.index
-        self.budget.spend(depth, len(typed))
-        check_characters(typed)
+        raw_text, style, start, end = event.value, event.style or "", event.start_mark.index, event.end_mark.index
+        self.budget.spend(depth, len(raw_text))
+        check_characters(raw_text)
         body = min(self.past_anchor_and_tag(start), end) if event.anchor or event.tag else start
         if style in ("|", ">"):  # the parser's end is past the blank lines that follow
             source = self.text[body:end]
@@ -172,8 +172,8 @@ class _YamlReader:
                 end = body + len(source.removesuffix("\n").removesuffix("\r"))
             else:
                 end = line_end(self.text, body + len(source.rstrip(" \r\n")))
-        value = resolve_tagged(typed, event.tag) if event.tag else typed if style else resolve(typed)
-        return YamlNode("scalar", style, start, body, end, value, typed)
+        value = resolve_tagged(raw_text, event.tag) if event.tag else raw_text if style else resolve(raw_text)
+        return YamlNode("scalar", style, start, body, end, value, raw_text)
 
     def collection(self, event: Any, depth: int) -> YamlNode:
         self.budget.spend(depth)
@@ -194,8 +194,8 @@ class _YamlReader:
             if is_mapping:
                 entries.append(self.pair(position, node, depth))
             else:
-                value_at = position if style else position + 1
-                entries.append(Entry(position, value_at, _placed(node, value_at)))
+                value_start = position if style else position + 1
+                entries.append(Entry(position, value_start, _placed(node, value_start)))
             position = entries[-1].node.end
         end = first.end_mark.index if style in ("[", "{") else position
         return collection(is_mapping, style, start, body, end, entries)
@@ -204,10 +204,10 @@ class _YamlReader:
         name = key_name(key.value)
         colon = skip_blank(self.text, key.end)
         node = self.node(next(self.stream), depth + 1)
-        merges = name == "<<" and key.kind == "scalar" and not key.style
+        is_merge = name == "<<" and key.kind == "scalar" and not key.style
         has_colon = self.text.startswith(":", colon) and colon < node.start  # else it starts the next key
-        value_at = colon + 1 if has_colon else None
-        return Entry(start, value_at, _placed(node, value_at or key.end), key, name, merges)
+        value_start = colon + 1 if has_colon else None
+        return Entry(start, value_start, _placed(node, value_start or key.end), key, name, is_merge)
 
     def past_anchor_and_tag(self, position: int) -> int:
         while found := _ANCHOR_OR_TAG.match(self.text, position):
@@ -215,6 +215,6 @@ class _YamlReader:
         return position
 
 
-def _placed(node: YamlNode, value_at: int) -> YamlNode:
-    """The parser puts a value that is left out at whatever comes next, which may be lines away."""
-    return node._replace(start=value_at, body=value_at, end=value_at) if node.start == node.end else node
+def _placed(node: YamlNode, value_start: int) -> YamlNode:
+    """Moves an empty value to just after its colon or dash. The parser puts it at the next token instead."""
+    return node._replace(start=value_start, body=value_start, end=value_start) if node.start == node.end else node

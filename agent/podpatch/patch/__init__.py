@@ -1,1 +1,1 @@
-"""Patch documents and what they do to a manifest: render(base, patches). Pure."""
+"""Patch documents and what they do to a manifest: render(base, patches). No I/O."""

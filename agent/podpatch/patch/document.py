@@ -39,7 +39,7 @@ def load_patches(sources: Sequence[Source]) -> tuple[Patch, ...]:
 
 
 def skipped_files(sources: Sequence[Source], patches: Sequence[Patch]) -> tuple[str, ...]:
-    """Why a file from kubeadm's folder gave no patch."""
+    """A note for each file that held no patch, as kubeadm's convention allows, with the reason."""
     used = {patch.source for patch in patches}
     names = [(source.name, kubeadm.read_name(source.name)) for source in sources if source not in used]
     return tuple(

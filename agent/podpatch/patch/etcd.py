@@ -8,13 +8,13 @@ from typing import Any
 
 from podpatch.manifest.compare import changed_keys
 from podpatch.manifest.pod import Pod
-from podpatch.patch.fields import Item, get, mappings
+from podpatch.patch.fields import ItemKey, get, mappings
 from podpatch.patch.steps import Step
 from podpatch.patch.target import all_containers, flags_of, program_for
 from podpatch.programs.profiles import profile_of
 
 _FOLDERS = ("data-dir", "wal-dir")
-_GUARDED = (
+_IMMUTABLE_FLAGS = (
     r"(data|wal)-dir|config-file|name|initial-cluster(-state|-token)?|(listen|initial-advertise)-peer-urls"
     r"|force-new-cluster.*|discovery.*"
 )
@@ -29,16 +29,16 @@ def refuse_irreversible_changes(steps: Sequence[Step]) -> None:
         before, after = parts(steps[0].before), parts(steps[-1].after)
         for part in changed_keys(before, after):
             step = next(step for step in steps if parts(step.after).get(part) != before.get(part))
-            field = step.key_for(("spec", "containers", Item(name), part))
+            field = step.path_for_field(("spec", "containers", ItemKey(name), part))
             raise step.patch.refusal(
                 f"a patch can't change etcd's {part}, since putting the manifest back would not undo it",
                 "Change etcd's image, data folder and membership with the tool that set it up.",
-                *(step.key_for_flag(part[2:]) if part.startswith("--") else field),
+                *(step.path_for_flag(part[2:]) if part.startswith("--") else field),
             )
 
 
 def _immutable_parts(pod: Pod, name: str, program: str | None) -> dict[str, Any]:
-    """What must not change in the container `name`, by its name in a message."""
+    """The values that must not change in the container `name`, each under the name that an error gives it."""
     container = all_containers(pod).get(name)
     if container is None:
         return {}
@@ -46,12 +46,12 @@ def _immutable_parts(pod: Pod, name: str, program: str | None) -> dict[str, Any]
     flags = flags_of(container, program)
     if flags is None:
         parts["command"] = [container.get("command"), container.get("args")]
-    parts |= {f"--{flag}": values for flag, values in (flags or {}).items() if re.fullmatch(_GUARDED, flag)}
+    parts |= {f"--{flag}": values for flag, values in (flags or {}).items() if re.fullmatch(_IMMUTABLE_FLAGS, flag)}
     folders = [value for flag in _FOLDERS for value in (flags or {}).get(flag, ())]
     for variable in mappings(container, "env"):
         label = str(variable.get("name"))
         flag = label.removeprefix("ETCD_").lower().replace("_", "-")
-        is_setting = label.startswith("ETCD_") and re.fullmatch(_GUARDED, flag)
+        is_setting = label.startswith("ETCD_") and re.fullmatch(_IMMUTABLE_FLAGS, flag)
         if is_setting or any(f"${start}{label}" in str(parts) for start in ("", "(", "{")):
             parts[label] = variable
             folders += [str(variable.get("value"))] if is_setting and flag in _FOLDERS else []

@@ -1,4 +1,8 @@
-"""Addresses of a pod's fields. A list item is named by its merge key, so an address survives changes to the list."""
+"""Finds fields in a pod.
+
+A FieldAddress is like a FieldPath, but names a list item by its merge key and not by its index: containers[kube-proxy]
+rather than containers[0]. So it means the same field before and after a patch adds or removes other items.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -8,13 +12,13 @@ from podpatch.manifest.compare import FieldPath
 from podpatch.manifest.schema import field_at
 
 
-class Item(NamedTuple):
+class ItemKey(NamedTuple):
     """Names an item of a list by the value of its merge key, or by its whole content where the list has none."""
 
     key: str
 
 
-Address = tuple[str | Item, ...]
+FieldAddress = tuple[str | ItemKey, ...]
 
 
 def canonical(value: Any) -> str:
@@ -33,24 +37,24 @@ def mappings(value: Any, *keys: str) -> list[dict[str, Any]]:
     return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
 
 
-def is_keyed(address: Address, items: list[Any]) -> bool:
+def is_keyed(address: FieldAddress, items: list[Any]) -> bool:
     """Whether the list has a merge key, and each item a different value of it."""
     key = merge_key(address)
     return bool(key) and len({str(item[key]) for item in items if isinstance(item, dict) and key in item}) == len(items)
 
 
-def merge_key(address: Address) -> str:
-    return field_at(0 if isinstance(step, Item) else step for step in address).merge_key
+def merge_key(address: FieldAddress) -> str:
+    return field_at(0 if isinstance(step, ItemKey) else step for step in address).merge_key
 
 
-def item_keys(address: Address, items: list[Any]) -> list[Item]:
+def item_keys(address: FieldAddress, items: list[Any]) -> list[ItemKey]:
     if is_keyed(address, items):
         key = merge_key(address)
-        return [Item(str(item[key])) for item in items]
-    return [Item(canonical(item)) for item in items]
+        return [ItemKey(str(item[key])) for item in items]
+    return [ItemKey(canonical(item)) for item in items]
 
 
-def leaves(value: Any, address: Address = (), *, whole_lists: bool = False) -> Iterator[tuple[Address, Any]]:
+def leaves(value: Any, address: FieldAddress = (), *, whole_lists: bool = False) -> Iterator[tuple[FieldAddress, Any]]:
     """Every scalar with its address. A list with no merge key yields its items, and itself too with `whole_lists`."""
     if isinstance(value, dict):
         for key, child in value.items():
@@ -66,10 +70,12 @@ def leaves(value: Any, address: Address = (), *, whole_lists: bool = False) -> I
         yield from (((*address, key), True) for key in item_keys(address, value))
 
 
-def address_of(root: Any, path: Sequence[str | int], item_cache: dict[int, list[Item]] | None = None) -> Address:
+def address_of(
+    root: Any, path: Sequence[str | int], item_cache: dict[int, list[ItemKey]] | None = None
+) -> FieldAddress:
     """The address of the part of a path that exists. Many calls on one root should share an `item_cache`."""
     item_cache = {} if item_cache is None else item_cache
-    address: Address = ()
+    address: FieldAddress = ()
     for step in path:
         if isinstance(root, list) and isinstance(step, int) and step < len(root):
             if id(root) not in item_cache:
@@ -83,8 +89,8 @@ def address_of(root: Any, path: Sequence[str | int], item_cache: dict[int, list[
     return address
 
 
-def find(root: Any, address: Address) -> tuple[FieldPath, Any]:
-    """The part of the address that exists, as a path; and the value, which is None unless all of it exists."""
+def find(root: Any, address: FieldAddress) -> tuple[FieldPath, Any]:
+    """The path to as much of the address as exists, and the value there, or None if not all of it exists."""
     path: FieldPath = ()
     for depth, step in enumerate(address):
         if isinstance(root, list) and step in (items := item_keys(address[:depth], root)):
@@ -97,9 +103,9 @@ def find(root: Any, address: Address) -> tuple[FieldPath, Any]:
     return path, root
 
 
-def value_at(root: Any, address: Address) -> Any:
+def value_at(root: Any, address: FieldAddress) -> Any:
     return find(root, address)[1]
 
 
-def address_text(address: Address) -> str:
-    return "".join(f"[{step.key}]" if isinstance(step, Item) else f".{step}" for step in address).lstrip(".")
+def address_text(address: FieldAddress) -> str:
+    return "".join(f"[{step.key}]" if isinstance(step, ItemKey) else f".{step}" for step in address).lstrip(".")

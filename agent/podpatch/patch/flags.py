@@ -9,34 +9,35 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from podpatch.errors import Refusal, did_you_mean
-from podpatch.patch.spelling import ShellText, changes_for, same_values, value_of
+from podpatch.patch.spelling import ShellText, same_values, value_of, word_edits
 from podpatch.programs.command.invocation import Invocation, flag_name, invocation_of
-from podpatch.programs.command.words import COMMAND_FIELDS, Container, items_of, variables, with_changes
+from podpatch.programs.command.words import COMMAND_FIELDS, Container, argv_of, env_of, with_word_edits
 from podpatch.programs.flag_table import ONE_ITEM_EACH, FlagTable, nearest_table, tables_of
 from podpatch.programs.images import image_version
 from podpatch.programs.profiles import executable_of
-from podpatch.programs.variables import MARK, references
+from podpatch.programs.variables import NUL, references
 
-FlagValue = str | tuple[str, ...] | Mapping[str, str | None] | None  # set | exactly these | keys of k=v,k=v | remove
+# Text sets a flag, a tuple repeats it with each value, a mapping edits the keys of a k=v,k=v flag, and None removes it.
+FlagValue = str | tuple[str, ...] | Mapping[str, str | None] | None
 
 _FLAG_IN_TEXT = r"""(?:^|(?<=[\s"'(])|(?<=:[-+]))--?([A-Za-z][\w./-]*)(?=[\s"'=)}]|$)"""
 _ASSIGNED = r"""(?:^|[\s;])\w+\+?=("[^"]*"|'[^']*'|\([^)]*\)|\S*)"""  # what a script puts in variables
 
 
-class Items(NamedTuple):
-    """Changes to an a,b,c flag."""
+class FlagItems(NamedTuple):
+    """The items to add to and remove from a flag that takes a comma-separated list."""
 
     add: tuple[str, ...] = ()
     remove: tuple[str, ...] = ()
 
 
 def read_flags(container: Container, program: str | None = None) -> dict[str, list[str]]:
-    """Each flag's values in order, as a patch would type them. A flag with no value reads as true."""
+    """Each flag's values in order, as a patch would write them. A flag with no value reads as true."""
     return _values(invocation_of(container, program))
 
 
 def edit_flags(
-    container: Container, flags: Mapping[str, FlagValue], items: Mapping[str, Items], program: str | None = None
+    container: Container, flags: Mapping[str, FlagValue], items: Mapping[str, FlagItems], program: str | None = None
 ) -> dict[str, Any]:
     """A copy of the container with these changes."""
     if not flags and not items:
@@ -46,14 +47,14 @@ def edit_flags(
     # One entry for each occurrence of the flag, None to remove it; further entries are new.
     occurrences: dict[str, Sequence[str | None]] = {}
     table = _table_for(container) if items or any(isinstance(it, Mapping) for it in flags.values()) else None
-    hidden, env = _hidden_flags(container, invocation), variables(container)
+    uneditable, env = _uneditable_flags(container, invocation), env_of(container)
     unquotable = _variables_with_quotes(env) if any(word.span for word in invocation.words) else set()
     for key, change in (*flags.items(), *items.items()):
         check_flag(key, change)
         name = flag_name(key)
         current = occurrences.get(name, before.get(name, []))
         occurrences[name] = new_values(name, current, change, table)
-        for begins_item, refusal in hidden.get(name, ()):
+        for begins_item, refusal in uneditable.get(name, ()):
             if not (begins_item and same_values(occurrences[name], before.get(name, []))):
                 raise refusal
         kept = set(current)
@@ -61,26 +62,26 @@ def edit_flags(
             if value is not None and value not in kept:
                 _check_references(name, value, env, unquotable)
 
-    edited = with_changes(container, changes_for(invocation, occurrences))
+    edited = with_word_edits(container, word_edits(invocation, occurrences))
     wanted = before | {name: [value for value in values if value is not None] for name, values in occurrences.items()}
     _check_result(edited, program, invocation, wanted)
     return edited
 
 
 def words_around_flags(container: Container, program: str | None) -> list[str]:
-    """The command's words other than its flags. A placeholder flag keeps the command from becoming empty."""
+    """All of command and args except the flags. A placeholder flag keeps the command from becoming empty."""
     flags = read_flags(container, program)
     bare = edit_flags(container, {**dict.fromkeys(flags), "podpatch-placeholder": "x"}, {}, program)
     words = " ".join(str(word) for key in COMMAND_FIELDS for word in bare.get(key) or ()).split()
     return [word for word in words if "podpatch-placeholder" not in word and word != "\\"]
 
 
-def check_flag(key: str, change: FlagValue | Items) -> None:
+def check_flag(key: str, change: FlagValue | FlagItems) -> None:
     """Refuses what can't be a flag or its value in any container."""
     name = flag_name(key)
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9./-]*", name):
         raise Refusal(f"{key!r} is not a flag's name", "Write the name alone, and its value after the colon.")
-    if isinstance(change, Items):
+    if isinstance(change, FlagItems):
         texts = parts = [*change.add, *change.remove]
         if both := sorted(set(change.add) & set(change.remove)):
             raise Refusal(f"{both[0]!r} is both added to and removed from flag '{name}'", "Keep one of the two.")
@@ -97,7 +98,7 @@ def check_flag(key: str, change: FlagValue | Items) -> None:
             f"{joined[0]!r} holds a comma, which is what separates the items of flag '{name}'",
             "List the items one by one, or give the flag's whole value as text.",
         )
-    if any(MARK in text for text in texts):
+    if any(NUL in text for text in texts):
         raise Refusal(f"the value of flag '{name}' holds a NUL character, which no program can be given", "Remove it.")
 
 
@@ -114,15 +115,15 @@ def _table_for(container: Container) -> FlagTable | None:
 
 
 def new_values(
-    name: str, current: Sequence[str | None], change: FlagValue | Items, table: FlagTable | None
+    name: str, current: Sequence[str | None], change: FlagValue | FlagItems, table: FlagTable | None
 ) -> Sequence[str | None]:
     """A flag's value for each occurrence after the change, None where one is removed."""
-    if not isinstance(change, Items | Mapping):
+    if not isinstance(change, FlagItems | Mapping):
         values = [change] if isinstance(change, str) else list(change or ())
         return [*values, *[None] * (len(current) - len(values))]
     kind, default = (table.types.get(name), table.defaults.get(name)) if table else (None, None)
     # Giving a list flag replaces its default, so a change of items starts from that, unless it adds all of it anyway.
-    added = {item.lower() for item in change.add} if isinstance(change, Items) else None
+    added = {item.lower() for item in change.add} if isinstance(change, FlagItems) else None
     if not current and default and kind == "strings" and added is not None and set(default.lower().split(",")) - added:
         [value] = _with_items(name, [default], change, split=True)
         return [] if value == default else [value or ""]
@@ -130,22 +131,22 @@ def new_values(
 
 
 def _with_items(
-    name: str, current: Sequence[str | None], change: Items | Mapping[str, str | None], *, split: bool
+    name: str, current: Sequence[str | None], change: FlagItems | Mapping[str, str | None], *, split: bool
 ) -> list[str | None]:
     """The values of a list flag, which may be repeated. An occurrence that loses its last item is removed."""
     wanted: dict[str, str | None]
-    if isinstance(change, Items):
+    if isinstance(change, FlagItems):
         wanted = {item.strip(): item for item in change.add} | {item.strip(): None for item in change.remove}
     else:
         wanted = {key.strip(): None if value is None else f"{key}={value}" for key, value in change.items()}
 
     def key_of(item: str) -> str:
-        return (item if isinstance(change, Items) else item.partition("=")[0]).strip()
+        return (item if isinstance(change, FlagItems) else item.partition("=")[0]).strip()
 
     old = [(value.split(",") if split else [value]) if value else [] for value in current]
     keys = {key_of(item) for items in old for item in items}
-    may_hide_one = None in wanted.values() and any(references(key) for key in keys - wanted.keys())
-    if may_hide_one or any(isinstance(value, ShellText) for value in current):
+    variable_may_hold_item = None in wanted.values() and any(references(key) for key in keys - wanted.keys())
+    if variable_may_hold_item or any(isinstance(value, ShellText) for value in current):
         raise Refusal(
             f"the items of flag '{name}' come from a variable or a command, and are not known until the container runs",
             "Give the flag's whole value as text.",
@@ -161,12 +162,12 @@ def _with_items(
     return [current[at] if old[at : at + 1] == [new[at]] else value for at, value in enumerate(values)]
 
 
-def _hidden_flags(container: Container, invocation: Invocation) -> dict[str, list[tuple[bool, Refusal]]]:
+def _uneditable_flags(container: Container, invocation: Invocation) -> dict[str, list[tuple[bool, Refusal]]]:
     """Flags that can't be edited, because they share a list item with other words or may come from a variable.
 
     Each has its error, and whether it begins that list item. If so, a patch may still repeat its present value.
     """
-    hidden: dict[str, list[tuple[bool, Refusal]]] = {}
+    uneditable: dict[str, list[tuple[bool, Refusal]]] = {}
     for word in invocation.words:
         if not word.span and re.match(r"-[^=\s]+\s|-.*\s--?[a-zA-Z]", word.text, re.DOTALL):
             for name in map(flag_name, re.findall(_FLAG_IN_TEXT, word.text)):
@@ -174,23 +175,23 @@ def _hidden_flags(container: Container, invocation: Invocation) -> dict[str, lis
                 refusal = Refusal(
                     f"{cause}: {word.source[:200]!r}", "Give each flag its own item, with merge or jsonPatch."
                 )
-                hidden.setdefault(name, []).append((flag_name(word.text.partition("=")[0]) == name, refusal))
+                uneditable.setdefault(name, []).append((flag_name(word.text.partition("=")[0]) == name, refusal))
     for text in _indirect_texts(container, invocation):
         for name in map(flag_name, re.findall(_FLAG_IN_TEXT, text)):
             cause = f"flag '{name}' reaches the program through a variable or a command's output"
             refusal = Refusal(cause, "Change it where it is set, with merge or jsonPatch.")
-            hidden.setdefault(name, []).append((False, refusal))
-    return hidden
+            uneditable.setdefault(name, []).append((False, refusal))
+    return uneditable
 
 
 def _indirect_texts(container: Container, invocation: Invocation) -> list[str]:
     """The texts that a shell or the kubelet may substitute into the command, such as the values of variables."""
-    unknown = [word for word in invocation.others if word.computed or word.text.startswith(MARK)]
+    unknown = [word for word in invocation.positional if word.is_dynamic or word.text.startswith(NUL)]
     if not unknown:
         return []
-    texts = [*variables(container).values(), *(word.source for word in unknown)]
+    texts = [*env_of(container).values(), *(word.source for word in unknown)]
     if in_script := next((word for word in unknown if word.span), None):
-        items = items_of(container)
+        items = argv_of(container)
         script = items[in_script.item]
         texts += re.findall(_ASSIGNED, script)
         if re.search(r"\$\{?[@*0-9]", script):  # the script's arguments, except those that can be edited in place
@@ -224,7 +225,7 @@ def _variables_with_quotes(known: Mapping[str, str]) -> set[str]:
 
 
 def _check_result(edited: Container, program: str | None, old: Invocation, wanted: Mapping[str, Sequence[str]]) -> None:
-    if not items_of(edited):
+    if not argv_of(edited):
         raise Refusal(
             "with no flag left, the container would run its image's default arguments",
             "Keep a flag, or remove `args` with `merge`.",

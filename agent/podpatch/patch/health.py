@@ -22,7 +22,7 @@ _METADATA_SERVERS = (
 class Health(NamedTuple):
     """The health settings of all patches of one pod. `url` and each of `checks` must pass."""
 
-    url: str = ""  # apart from `checks`, because hashes that nodes have stored include it
+    url: str = ""  # not folded into `checks`, since that would change the hashes that nodes have stored
     timeout: float = 60
     soak: float = 5
     canary_soak: float = 20
@@ -38,7 +38,7 @@ class CheckAddress(NamedTuple):
 
 
 def combined_health(patches: Sequence[Patch]) -> Health:
-    """Checks add up. Of any other setting the highest counts, unless a patch that also sets it overrides that one."""
+    """All patches' checks apply. For any other setting the highest value wins, leaving out overridden patches."""
     settings: dict[str, Any] = {}
     for key in {key for patch in patches for key in patch.health} - {"checks"}:
         settings[key] = max(patch.health[key] for patch in _not_overridden(patches, key))

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from podpatch.errors import did_you_mean
 from podpatch.manifest.schema import SCHEMA_VERSION
 from podpatch.manifest.validate import reference_problems, shape_problems
-from podpatch.patch.conflicts import PatchConflict, conflicts, stated_settings
+from podpatch.patch.conflicts import PatchConflict, conflicts, declared_settings
 from podpatch.patch.fields import find, get
-from podpatch.patch.flags import Items, new_values
+from podpatch.patch.flags import FlagItems, new_values
 from podpatch.patch.model import Patch
 from podpatch.patch.risks import pod_risks
 from podpatch.patch.selector import can_all_hold
-from podpatch.patch.steps import IDENTITY_FIX, OWN_PREFIX, merged
+from podpatch.patch.steps import IDENTITY_FIX, OWN_ANNOTATION_PREFIX, merged
 from podpatch.patch.target import all_containers
 from podpatch.patch.versions import VersionRange
 from podpatch.programs.command.words import PROBES
@@ -39,7 +39,7 @@ def validate_patch(patch: Patch) -> None:
             raise patch.refusal(f"a patch can't change {'.'.join(address)}", IDENTITY_FIX, "merge", *address)
     annotations = get(patch.merge, "metadata", "annotations")
     for key in annotations if isinstance(annotations, dict) else ():
-        if key.startswith(OWN_PREFIX):
+        if key.startswith(OWN_ANNOTATION_PREFIX):
             where = ("merge", "metadata", "annotations", key)
             raise patch.refusal(f"the annotation {key!r} is podpatch's own", "Leave it alone.", *where)
 
@@ -69,7 +69,7 @@ def patch_warnings(patches: Sequence[Patch], rendered: Sequence[Patch] = ()) -> 
         _refuse_what_every_node_refuses(patch)
         profile = profile_named((patch.program or patch.container or patch.pod).rpartition("/")[2])
         for finding in _flag_findings(patch, profile):
-            path = patch.flag_key(finding.flags[0])
+            path = patch.flag_path(finding.flags[0])
             warnings.append(patch.warning(finding.cause, finding.fix, *path, error=finding.error))
         warnings += (*flag_warnings(patch, profile), *file_warnings(patch), *_merge_warnings(patch))
     return tuple(warnings)
@@ -91,13 +91,14 @@ def flag_warnings(patch: Patch, profile: Profile) -> Iterator[str]:
     for flag in profile.one_way_flags:
         if flag in patch.flags and not patch.flags[flag]:
             finding = profile.one_way_warning(flag)
-            yield patch.warning(finding.cause, finding.fix, *patch.flag_key(flag))
+            yield patch.warning(finding.cause, finding.fix, *patch.flag_path(flag))
     for flag, change in (*patch.flags.items(), *patch.items.items()):
-        texts = change.add if isinstance(change, Items) else change.values() if isinstance(change, Mapping) else change
+        added = change.add if isinstance(change, FlagItems) else change
+        texts = added.values() if isinstance(added, Mapping) else added
         text = texts if isinstance(texts, str) else " ".join(filter(None, texts or ()))
         if found := re.search(_SHELL_VARIABLE, text):
             fix = f"Only $({found[1] or found[2]}) is expanded, from the container's env."
-            yield patch.warning(f"flag '{flag}' gets the literal text {found[0]}", fix, *patch.flag_key(flag))
+            yield patch.warning(f"flag '{flag}' gets the literal text {found[0]}", fix, *patch.flag_path(flag))
 
 
 def file_warnings(patch: Patch) -> Iterator[str]:
@@ -116,7 +117,7 @@ def _blank_flags(patch: Patch) -> Iterator[str]:
     for name, value in patch.flags.items():
         parts = {(key,): text for key, text in value.items()} if isinstance(value, Mapping) else {(): value}
         for part, text in parts.items():
-            if text is None and patch.document.is_blank(*(path := (*patch.flag_key(name), *part))):
+            if text is None and patch.document.is_blank(*(path := (*patch.flag_path(name), *part))):
                 fix = "Write 'true' to switch it on, or 'null' if it is to go."
                 yield patch.warning(f"{path[-1]!r} has no value, which removes it", fix, *path)
 
@@ -124,7 +125,7 @@ def _blank_flags(patch: Patch) -> Iterator[str]:
 def _conflicts(patches: Sequence[Patch]) -> Iterator[PatchConflict]:
     """The conflicts between patches that could meet on one node."""
     for pod in dict.fromkeys(patch.pod for patch in patches):
-        for conflict in conflicts(it for patch in patches if patch.pod == pod for it in stated_settings(patch)):
+        for conflict in conflicts(it for patch in patches if patch.pod == pod for it in declared_settings(patch)):
             one, other = conflict.earlier.patch, conflict.later.patch
             versions = VersionRange(tuple(bound for it in (one, other) if it.versions for bound in it.versions.bounds))
             if versions.lowest() and can_all_hold(one.selector.requirements | other.selector.requirements):
@@ -156,7 +157,7 @@ def _flag_findings(patch: Patch, profile: Profile) -> list[FlagFinding]:
     if not changes or not tables_of(profile.program):
         return []
     table = nearest_table(profile.program, None)
-    before = {name: [profile.usual_flags[name]] for name, _ in changes if name in profile.usual_flags}
+    before = {name: [profile.kubeadm_flags[name]] for name, _ in changes if name in profile.kubeadm_flags}
     after = dict(before)
     for name, change in changes:
         after[name] = [value for value in new_values(name, after.get(name, []), change, table) if value is not None]

@@ -104,7 +104,7 @@ def _with_kubeadm_replace(document: Any, operation: Operation) -> Operation:
 def appends_already_present(base: Any, operations: Sequence[Operation]) -> set[int]:
     """The operations that append something that the base already has, as after kubeadm has applied the same file.
 
-    A flag and the words that follow it count as one, since a value such as `true` may stand after any other flag.
+    A flag and its separate value are looked for together, since a value such as `true` may follow another flag too.
     """
     runs: list[list[int]] = []
     for index, operation in enumerate(operations):

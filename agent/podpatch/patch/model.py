@@ -7,7 +7,7 @@ from typing import Any
 
 from podpatch.errors import Refusal
 from podpatch.manifest.yaml import Document
-from podpatch.patch.flags import FlagValue, Items
+from podpatch.patch.flags import FlagItems, FlagValue
 from podpatch.patch.kubeadm import CONTROL_PLANE
 from podpatch.patch.selector import Requirement, Selector
 from podpatch.patch.source import Source
@@ -28,7 +28,7 @@ class Patch:
     name: str
     pod: str
     source: Source
-    position: int  # among the documents of its file
+    position: int  # the index of its YAML document in the file
     document: Document
     kubeadm: str = ""  # strategic, merge or json, for a document that is read by kubeadm's convention
 
@@ -42,7 +42,7 @@ class Patch:
     json_patch: tuple[dict[str, Any], ...] = ()
     files: Mapping[str, str] = field(default_factory=dict)
     flags: Mapping[str, FlagValue] = field(default_factory=dict)
-    items: Mapping[str, Items] = field(default_factory=dict)
+    items: Mapping[str, FlagItems] = field(default_factory=dict)  # the flagItems section
     mode: int | None = None
     health: Mapping[str, Any] = field(default_factory=dict)  # only the fields of Health that it sets
 
@@ -64,7 +64,7 @@ class Patch:
         return self.nodes or (_CONTROL_PLANE_NODES if self.pod in CONTROL_PLANE else _ALL_NODES)
 
     def line(self, *path: str | int) -> int:
-        """The line of a key. A kubeadm patch is only the part under `merge` or `jsonPatch`."""
+        """The line of a key. For a kubeadm file, the path's leading `merge` or `jsonPatch` is not in the text."""
         return self.document.line(*(path[1:] if self.kubeadm else path))
 
     def place(self, *path: str | int) -> str:
@@ -80,11 +80,11 @@ class Patch:
             raise refusal
         return str(refusal)
 
-    def flag_key(self, name: str) -> tuple[str, ...]:
-        """The path of the key that names a flag, in whichever spelling. Empty if the patch has none."""
-        return self._flag_keys.get(name, ())
+    def flag_path(self, name: str) -> tuple[str, ...]:
+        """Where the patch names a flag, such as ("flags", "--log_dir") for log-dir. Empty if it does not."""
+        return self._flag_paths.get(name, ())
 
     @cached_property
-    def _flag_keys(self) -> dict[str, tuple[str, ...]]:
+    def _flag_paths(self) -> dict[str, tuple[str, ...]]:
         sections = [section for section, names in (("flagItems", self.items), ("flags", self.flags)) if names]
-        return {flag_name(key): (section, key) for section in sections for key in self.document.as_typed[section]}
+        return {flag_name(key): (section, key) for section in sections for key in self.document.raw_value[section]}

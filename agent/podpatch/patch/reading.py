@@ -13,7 +13,7 @@ from podpatch.patch.value import Value
 
 def read_patch(source: Source, position: int, document: Document) -> Patch | None:
     """None for a kubeadm patch whose target is not a pod."""
-    root, name = Value(source.name, document, (), document.as_typed), PurePath(source.name).stem
+    root, name = Value(source.name, document, (), document.raw_value), PurePath(source.name).stem
     fields = document.value if isinstance(document.value, dict) else {}
     if fields.get("apiVersion") == API_VERSION:
         attributes: dict[str, Any] = {"name": name} | read_keys(root, PATCH_KEYS)

@@ -10,11 +10,11 @@ from podpatch.manifest.splice import rewrite
 from podpatch.manifest.stamp import with_identity_of, without_identity
 from podpatch.manifest.validate import new_problems
 from podpatch.patch.conflicts import FlagPart, applied_settings
-from podpatch.patch.fields import Address, Item, address_text, is_keyed, item_keys, leaves
-from podpatch.patch.flags import FlagValue, Items, edit_flags, read_flags, words_around_flags
+from podpatch.patch.fields import FieldAddress, ItemKey, address_text, is_keyed, item_keys, leaves
+from podpatch.patch.flags import FlagItems, FlagValue, edit_flags, read_flags, words_around_flags
 from podpatch.patch.model import Patch
 from podpatch.patch.spelling import ShellText
-from podpatch.patch.steps import OWN_PREFIX, apply_patches
+from podpatch.patch.steps import OWN_ANNOTATION_PREFIX, apply_patches
 from podpatch.patch.target import CONTAINER_LISTS, program_for
 from podpatch.programs.command.words import COMMAND_FIELDS, Container, without_command
 
@@ -40,16 +40,19 @@ def rebase(base: Manifest, output: Manifest, edited: Manifest, patches: Sequence
 
 
 class _ThreeWayMerge:
-    """In each method `base` is the provider's value and `ours` the patched one. None means that it is not set."""
+    """Each method takes one part of the pod in three versions, and returns the new base's. None means it is not set.
+
+    `base` is the provider's version, `ours` is that with the patches, and `edited` is `ours` after the manual edit.
+    """
 
     def __init__(self, base: Pod, patches: Sequence[Patch]) -> None:
         self.patches = patches
-        self.patched = {setting.what for setting in applied_settings(apply_patches(base, patches))}
+        self.patched = {setting.subject for setting in applied_settings(apply_patches(base, patches))}
 
-    def merge(self, address: Address, base: Any, ours: Any, edited: Any) -> Any:
+    def merge(self, address: FieldAddress, base: Any, ours: Any, edited: Any) -> Any:
         if same(ours, edited) or self.is_patched(address):
             return base
-        if address and isinstance(address[-1], Item) and isinstance(ours, dict):
+        if address and isinstance(address[-1], ItemKey) and isinstance(ours, dict):
             return self.item(address, base, ours, edited)
         if isinstance(ours, dict) and isinstance(edited, dict | None):
             merged: Any = self.mapping(address, base if isinstance(base, dict) else {}, ours, edited or {})
@@ -60,11 +63,11 @@ class _ThreeWayMerge:
         # What is left empty goes if the edit removed it, or if only a patch had made it.
         return None if not merged and (edited is None or base is None) else merged
 
-    def is_patched(self, address: Address) -> bool:
-        is_file = address[:2] == ("metadata", "annotations") and str(address[-1]).startswith(OWN_PREFIX)
+    def is_patched(self, address: FieldAddress) -> bool:
+        is_file = address[:2] == ("metadata", "annotations") and str(address[-1]).startswith(OWN_ANNOTATION_PREFIX)
         return is_file or address in self.patched
 
-    def mapping(self, address: Address, base: dict[str, Any], ours: dict[str, Any], edited: dict[str, Any]) -> Any:
+    def mapping(self, address: FieldAddress, base: dict[str, Any], ours: dict[str, Any], edited: dict[str, Any]) -> Any:
         merged = dict(base)
         for key in ours | edited:
             value = self.merge((*address, key), base.get(key), ours.get(key), edited.get(key))
@@ -74,7 +77,7 @@ class _ThreeWayMerge:
                 del merged[key]
         return merged
 
-    def item(self, address: Address, base: Any, ours: dict[str, Any], edited: Any) -> Any:
+    def item(self, address: FieldAddress, base: Any, ours: dict[str, Any], edited: Any) -> Any:
         """A list item with a merge key. Edits to one that a patch added are dropped."""
         if base is None:
             return None
@@ -87,7 +90,7 @@ class _ThreeWayMerge:
         merged |= _command_fields(command)
         return {key: value for key, value in merged.items() if key not in COMMAND_FIELDS or key in command}
 
-    def sequence(self, address: Address, base: list[Any], ours: list[Any], edited: list[Any]) -> list[Any]:
+    def sequence(self, address: FieldAddress, base: list[Any], ours: list[Any], edited: list[Any]) -> list[Any]:
         keyed = {is_keyed(address, items) for items in (base, ours, edited) if items}
         if False in keyed and same(base, ours):
             return edited
@@ -103,7 +106,7 @@ class _ThreeWayMerge:
                 order.insert(order.index(others[index - 1]) + 1 if index else 0, key)
         return [kept[key] for key in order if kept[key] is not None]
 
-    def command(self, address: Address, base: Container, ours: Container, edited: Container) -> Container:
+    def command(self, address: FieldAddress, base: Container, ours: Container, edited: Container) -> Container:
         """The base container with the edit's command and args."""
         name = base["name"]
         replaced = [key for key in COMMAND_FIELDS if (*address, key) in self.patched]
@@ -118,14 +121,14 @@ class _ThreeWayMerge:
         was, before, after = (read_flags(it, program) for it in (base, ours, edited))
         if words_around_flags(ours, program) != words_around_flags(edited, program):
             raise Refusal(f"it changes more than flags in the command of {name!r}, which a patch changes too")
-        changes: dict[str, FlagValue | Items] = {}
+        changes: dict[str, FlagValue | FlagItems] = {}
         for flag in changed_keys(before, after):
             old, new = before.get(flag, []), after.get(flag, [])
             parts = {it.part for it in patched if it.name == flag}
             if "" not in parts:
                 changes[flag] = _merge_items(flag, was.get(flag, []), old, new, parts) if parts else tuple(new)
-        flags = {flag: it for flag, it in changes.items() if not isinstance(it, Items)}
-        items = {flag: it for flag, it in changes.items() if isinstance(it, Items)}
+        flags = {flag: it for flag, it in changes.items() if not isinstance(it, FlagItems)}
+        items = {flag: it for flag, it in changes.items() if isinstance(it, FlagItems)}
         # The edit may have added a variable that its flag refers to.
         return edit_flags({**base, "env": edited.get("env")}, flags, items, program)
 
@@ -136,7 +139,7 @@ def _command_fields(container: Container) -> Container:
 
 def _merge_items(
     flag: str, base: list[str], ours: list[str], edited: list[str], patched: set[str]
-) -> FlagValue | Items:
+) -> FlagValue | FlagItems:
     """What the edit changes in a list flag, other than the items that patches set."""
     if any(isinstance(value, ShellText) for value in (*base, *edited)):
         raise Refusal(f"the items of flag '{flag}' come from a variable or a command")
@@ -152,4 +155,4 @@ def _merge_items(
         # Whole repetitions of the flag, whose values may hold commas of their own.
         return (*(it for it in base if it not in gone), *added)
     old, new = ([it for it in items(values) if not is_patched(it)] for values in (ours, edited))
-    return Items(tuple(it for it in new if it not in old), tuple(it for it in old if it not in new))
+    return FlagItems(tuple(it for it in new if it not in old), tuple(it for it in old if it not in new))

@@ -59,7 +59,7 @@ def _patched(
     pod, warnings = (steps[-1].after, validate_steps(steps, version)) if steps else (base.pod, ())
     if (faults := _type_errors(base)) and not all(it.unknown_field for it in shape_problems(pod)):
         warnings += tuple(str(refusal) for _, refusal in faults)
-    return base if same(pod, base.pod) else _stamped_manifest(base, steps[-1]), warnings
+    return base if same(pod, base.pod) else _rewritten(base, steps[-1]), warnings
 
 
 def _type_errors(base: Manifest) -> list[tuple[FieldPath, Refusal]]:
@@ -109,7 +109,7 @@ def _refuse_conflicts(patches: Sequence[Patch], steps: Sequence[Step], labels: M
         raise conflict.refusal("If no node has both, give one node's labels with --label." if guessed else "")
 
 
-def _stamped_manifest(base: Manifest, last: Step) -> Manifest:
+def _rewritten(base: Manifest, last: Step) -> Manifest:
     try:
         return rewrite(base, with_revision(last.after))
     except Refusal as refusal:

@@ -1,4 +1,4 @@
-"""Warnings about changes to a pod that the kubelet accepts, but that may cost the node its pod or a workload."""
+"""Warnings about changes to a pod that the kubelet accepts, but that may stop the pod or evict a workload."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from podpatch.manifest.pod import Pod
 from podpatch.manifest.quantity import parse_quantity
-from podpatch.patch.fields import Address, Item, get, mappings
+from podpatch.patch.fields import FieldAddress, ItemKey, get, mappings
 from podpatch.patch.target import CONTAINER_LISTS, all_containers, mount_holding, mounts_by_path
 from podpatch.patch.versions import dotted
 from podpatch.programs.command.words import PROBES
@@ -40,7 +40,7 @@ _SPEC_RISKS: dict[str, tuple[Callable[[Any], bool], str, str]] = {
 
 
 class PodRisk(NamedTuple):
-    address: Address
+    address: FieldAddress
     cause: str
     fix: str
     error: bool = False
@@ -53,11 +53,13 @@ def pod_risks(before: Pod | None, after: Pod) -> Iterator[PodRisk]:
         for container in mappings(after, "spec", kind):
             name = str(container.get("name"))
             was = known.get(name, {})
-            risks = [*_units(was, container)] or [*_requests(was if before else None, container)]
+            risks = [*_unit_mistakes(was, container)] or [*_raised_requests(was if before else None, container)]
             if before:
-                risks += (*_image(was, container), *_probes(was, container), *_command(was, container))
-                risks += sorted(_env(was, container), key=lambda risk: not risk.error)[:3]  # enough to see the mistake
-            yield from (risk._replace(address=("spec", kind, Item(name), *risk.address)) for risk in risks)
+                for check in (_downgrade, _removed_probes, _missing_program):
+                    risks += check(was, container)
+                # Errors first. Three are enough to see the mistake.
+                risks += sorted(_unexpanded_variables(was, container), key=lambda risk: not risk.error)[:3]
+            yield from (risk._replace(address=("spec", kind, ItemKey(name), *risk.address)) for risk in risks)
     old, new = get(before, "spec") or {}, get(after, "spec") or {}
     for field in old | new:
         if field in _SPEC_RISKS and (before is None or (old.get(field) or None) != (new.get(field) or None)):
@@ -66,7 +68,7 @@ def pod_risks(before: Pod | None, after: Pod) -> Iterator[PodRisk]:
                 yield PodRisk(("spec", field), cause.format(field), fix)
 
 
-def _units(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
+def _unit_mistakes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
     for side in ("requests", "limits"):
         for resource in ("cpu", "memory", "ephemeral-storage"):
             amount = get(new, "resources", side, resource)
@@ -80,14 +82,14 @@ def _units(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
                 yield PodRisk(address, f"{resource} {amount} is only {float(size):g} bytes", fix)
 
 
-def _image(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
+def _downgrade(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
     was, now = (image_version(str(it.get("image"))) for it in (old, new))
     if was and now and now < was[: len(now)] and image_name(str(old["image"])) == image_name(str(new["image"])):
         fix = "An older version may not know the present flags, or what the newer one has stored."
         yield PodRisk(("image",), f"this downgrades {new.get('name')} from {dotted(was)} to {dotted(now)}", fix)
 
 
-def _probes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
+def _removed_probes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
     for probe in PROBES:
         if old.get(probe) and not new.get(probe):
             fix = "The kubelet and podpatch both use the probes to tell whether the pod works."
@@ -99,14 +101,14 @@ def has_no_program(container: dict[str, Any]) -> bool:
     return isinstance(command, list) and bool(command) and str(command[0]).startswith("-")
 
 
-def _command(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
-    """A merge replaces these lists, where people expect it to append."""
+def _missing_program(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
+    """A merge replaces command and args, though people often expect it to append to them."""
     fix = "A merge replaces command and args as a whole. To set a flag, use 'flags'."
     if has_no_program(new) and not has_no_program(old):
         yield PodRisk(("command",), f"the command of {new.get('name')} will start with a flag, so it can't run", fix)
 
 
-def _env(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
+def _unexpanded_variables(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
     """The kubelet expands $(VAR) in a value only from the variables above it, and leaves other references as text."""
     inherited = {str(it.get("name")): it.get("value") for it in mappings(old, "env")}
     values = {str(it.get("name")): it.get("value") for it in mappings(new, "env")}
@@ -116,7 +118,7 @@ def _env(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
             if other not in above and not re.fullmatch(r"\w+_(SERVICE_HOST|PORT)(_\w+)?", other):  # set for Services
                 cause = f"$({other}) in the variable {name} stays as text, since {other} is not defined above it"
                 fix = "Write the whole value: a merge replaces the old one, and puts new variables first."
-                yield PodRisk(("env", Item(name), "value"), cause, fix, error=other in values)
+                yield PodRisk(("env", ItemKey(name), "value"), cause, fix, error=other in values)
         above.add(name)
 
 
@@ -131,16 +133,16 @@ def unmounted_paths(old: dict[str, Any], new: dict[str, Any], before: Flags, aft
                 continue
             if not mount and is_log:
                 cause = f"no mount covers {path}, so that log stays in the container and is lost when it restarts"
-                yield FlagFinding((flag,), cause, "Mount its folder from the node, with `merge`.", False)
+                yield FlagFinding((flag,), cause, "Mount its folder from the node, with `merge`.", error=False)
             elif not mount:
                 cause = f"no mount covers {path}, which flag '{flag}' names, so the container won't see the node's file"
-                yield FlagFinding((flag,), cause, "Mount it with `merge`, or give its text under 'files'.", False)
+                yield FlagFinding((flag,), cause, "Mount it with `merge`, or give its text under 'files'.", error=False)
             elif is_log and mount.get("readOnly"):
                 cause = f"the log {path} is in the read-only mount {mount.get('mountPath')}"
-                yield FlagFinding((flag,), cause, "Mount a folder for it from the node, with `merge`.", False)
+                yield FlagFinding((flag,), cause, "Mount a folder for it from the node, with `merge`.", error=False)
 
 
-def _requests(old: dict[str, Any] | None, new: dict[str, Any]) -> Iterator[PodRisk]:
+def _raised_requests(old: dict[str, Any] | None, new: dict[str, Any]) -> Iterator[PodRisk]:
     fix = "A full node evicts a workload to make room."
     if old is None:
         if get(new, "resources", "requests"):
@@ -155,6 +157,6 @@ def _requests(old: dict[str, Any] | None, new: dict[str, Any]) -> Iterator[PodRi
 
 
 def _requested(container: dict[str, Any]) -> dict[str, tuple[str, Any]]:
-    """Each resource's request, and whether it is under requests or limits: a limit with no request is one."""
+    """For each resource, the key that sets its request, and the amount. The request defaults to the limit."""
     sides = [(side, get(container, "resources", side)) for side in ("limits", "requests")]
     return {key: (side, it[key]) for side, it in sides if isinstance(it, dict) for key in it if it[key] is not None}

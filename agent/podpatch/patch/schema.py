@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from podpatch.errors import Refusal, did_you_mean
-from podpatch.patch.flags import FlagValue, Items, check_flag
+from podpatch.patch.flags import FlagItems, FlagValue, check_flag
 from podpatch.patch.health import parse_check
 from podpatch.patch.merges import OPERATIONS, POINTER, check_operation
 from podpatch.patch.model import API_VERSION
@@ -25,14 +25,16 @@ _MODE = r"(0o?)?[4-7][0145][0145]"  # the owner can read, and nobody else can wr
 
 
 class Key(NamedTuple):
-    attribute: str  # of Patch, Health or Items
-    read: Callable[[Value], Any]  # None leaves the attribute at its default
+    """One key of the patch format."""
+
+    attribute: str  # of Patch, Health or FlagItems
+    read: Callable[[Value], Any]  # a result of None leaves the attribute at its default
     schema: Schema
     description: str
 
 
 def read_keys(value: Value, keys: Mapping[str, Key], example: str = "") -> dict[str, Any]:
-    """The attributes that a mapping sets."""
+    """Reads a mapping that may have only these keys. Returns the values by the attribute that each one sets."""
     given = value.mapping(example)
     for name, unknown in given.items():
         if name not in keys:
@@ -49,7 +51,7 @@ def patch_schema() -> Schema:
 
 
 def read_operations(value: Value) -> tuple[dict[str, Any], ...]:
-    if not isinstance(value.typed, list | None):
+    if not isinstance(value.raw, list | None):
         raise Refusal("a JSON Patch must be a list", "Begin each operation with '- op: '.")
     return tuple(operation.read(lambda it: check_operation(it.parsed)) for operation in value.items())
 
@@ -69,24 +71,24 @@ def _optional_text(value: Value) -> str | None:
 
 
 def _pod(value: Value) -> str | None:
-    if isinstance(value.typed, list) or re.search("[,*]", value.text()):
+    if isinstance(value.raw, list) or re.search("[,*]", value.text()):
         raise Refusal("a patch is for one pod", "Write one document for each pod, with a line '---' between them.")
     if value.text() and not re.fullmatch(_POD_NAME, value.text()):
         raise Refusal(f"{value.text()!r} can't be a pod's name", "Use the manifest's metadata.name.")
     return value.text() or None
 
 
-def _scope(parse: Callable[[str], object], example: str) -> Callable[[Value], object]:
+def _non_empty(parse: Callable[[str], object], example: str) -> Callable[[Value], object]:
     def read(value: Value) -> object:
-        if value.typed is None:  # an empty template variable must not widen a patch to the whole fleet
+        if value.raw is None:  # an empty template variable must not widen a patch to the whole fleet
             raise Refusal(f"{value.key!r} is empty", f"Write it as in '{value.key}: {example}', or leave it out.")
         return parse(value.text(example))
 
     return read
 
 
-def _by_flag(read: Callable[[Value], FlagValue | Items], example: str = "") -> Callable[[Value], object]:
-    def read_all(value: Value) -> dict[str, FlagValue | Items]:
+def _by_flag(read: Callable[[Value], FlagValue | FlagItems], example: str = "") -> Callable[[Value], object]:
+    def read_all(value: Value) -> dict[str, FlagValue | FlagItems]:
         changes, spellings = {}, dict[str, str]()
         for key, child in value.mapping(example).items():
             if (first := spellings.setdefault(flag_name(key), key)) != key:
@@ -99,27 +101,27 @@ def _by_flag(read: Callable[[Value], FlagValue | Items], example: str = "") -> C
 
 
 def _flag(value: Value) -> FlagValue:
-    if isinstance(value.typed, dict):
+    if isinstance(value.raw, dict):
         _refuse_misplaced_mapping(value)
-        return {key: None if it.typed is None else it.text() for key, it in value.mapping().items()}
-    return (value.texts() or None) if isinstance(value.typed, list | None) else value.text()
+        return {key: None if it.raw is None else it.text() for key, it in value.mapping().items()}
+    return (value.texts() or None) if isinstance(value.raw, list | None) else value.text()
 
 
 def _refuse_misplaced_mapping(value: Value) -> None:
     """A mapping under a flag edits its k=v,k=v items. Refuse one that was meant as flagItems or as nested settings."""
-    if value.typed and value.typed.keys() <= _ITEM_KEYS.keys():
+    if value.raw and value.raw.keys() <= _ITEM_KEYS.keys():
         raise Refusal("'add' and 'remove' go under 'flagItems', not 'flags'", f"Move {value.key!r} there.")
-    patch = value.document.as_typed
+    patch = value.document.raw_value
     program = profile_named(str(patch.get("program") or patch.get("container") or patch.get("pod"))).program
     known = {name for table in tables_of(program) for name in table.types}
-    for key in () if flag_name(value.key) in known else value.typed:
+    for key in () if flag_name(value.key) in known else value.raw:
         name = re.sub("(?<=[a-z])(?=[A-Z])", "-", f"{flag_name(value.key)}-{key}").lower()
         if name in known:
             raise Refusal(f"flags are not nested as in {program}'s configuration file", f"Did you mean '{name}'?")
 
 
-def _flag_items(value: Value) -> Items:
-    return Items(**read_keys(value, _ITEM_KEYS, "add: [AlwaysPullImages]"))
+def _flag_items(value: Value) -> FlagItems:
+    return FlagItems(**read_keys(value, _ITEM_KEYS, "add: [AlwaysPullImages]"))
 
 
 def _files(value: Value) -> dict[str, str]:
@@ -127,9 +129,9 @@ def _files(value: Value) -> dict[str, str]:
         if not re.fullmatch(r"(/[^/:]+)+", path) or not path.isprintable() or posixpath.normpath(path) != path:
             fix = "Write the whole path in the container, as in /etc/audit/policy.yaml."
             raise file.refusal(f"{path!r} is not a file's plain, absolute path", fix)
-        if not isinstance(file.typed, str):
+        if not isinstance(file.raw, str):
             raise file.refusal(f"the content of {path} must be text", "Put a | after the colon.")
-    return dict(value.typed or {})
+    return dict(value.raw or {})
 
 
 def _mode(value: Value) -> int | None:
@@ -143,8 +145,8 @@ def _mode(value: Value) -> int | None:
 
 
 def _url(value: Value) -> str | None:
-    if value.typed is not None:
-        # A node can have a link-local address, as for NodeLocal DNSCache, and `url` has always been able to check it.
+    if value.raw is not None:
+        # A node can have a link-local address, as for NodeLocal DNSCache, and `url` may check it.
         parse_check(value.text(), allow_link_local=value.key == "url")
     return _optional_text(value)
 
@@ -156,13 +158,13 @@ def _checks(value: Value) -> tuple[str, ...] | None:
 
 
 def _threshold(value: Value) -> int | None:
-    if value.typed is not None and not re.fullmatch("[1-9][0-9]?|100", value.text()):
+    if value.raw is not None and not re.fullmatch("[1-9][0-9]?|100", value.text()):
         raise Refusal(f"{value.key} can't be {value.text()!r}", "Use a whole number from 1 to 100.")
-    return int(value.text()) if value.typed else None
+    return int(value.text()) if value.raw else None
 
 
 def _seconds(value: Value) -> float | None:
-    if value.typed is None:
+    if value.raw is None:
         return None
     if (seconds := parse_duration(value.text())) is None:
         raise Refusal(f"{value.key} {value.text()!r} is not a duration", "Give it a unit, as in 30s.")
@@ -180,7 +182,7 @@ def _map_of(*schemas: Schema) -> Schema:
     return {"type": "object", "additionalProperties": {"anyOf": list(schemas)}}
 
 
-# An editor reads 0 and true as a number and a boolean. podpatch takes them as typed.
+# An editor reads 0 and true as a number and a boolean. podpatch takes them as text.
 _SCALAR: Schema = {"type": ["string", "number", "boolean"]}
 _SCALARS: Schema = {"anyOf": [{"type": "array", "items": _SCALAR}, _SCALAR]}
 _NULL: Schema = {"type": "null"}
@@ -216,8 +218,12 @@ PATCH_KEYS = {
     "pod": Key("pod", _pod, {**_TEXT, "pattern": f"^{_POD_NAME}$"}, "metadata.name in the manifest."),
     "container": Key("container", Value.text, _TEXT, "For flags and files. Default: the only one, or the pod's name."),
     "program": Key("program", _optional_text, _TEXT, "The command that takes the flags, where that is unclear."),
-    "nodes": Key("nodes", _scope(parse_selector, "pool in (web, api)"), _TEXT, "A label selector, as for kubectl -l."),
-    "versions": Key("versions", _scope(parse_range, '">=1.30,<1.36"'), _SCALAR, "Image versions, as in >=1.30,<1.36."),
+    "nodes": Key(
+        "nodes", _non_empty(parse_selector, "pool in (web, api)"), _TEXT, "A label selector, as for kubectl -l."
+    ),
+    "versions": Key(
+        "versions", _non_empty(parse_range, '">=1.30,<1.36"'), _SCALAR, "Image versions, as in >=1.30,<1.36."
+    ),
     "overrides": Key("overrides", Value.texts, _SCALARS, "The patches that this one may contradict."),
     "flags": Key(
         "flags",

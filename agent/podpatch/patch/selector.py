@@ -17,7 +17,7 @@ class Requirement(NamedTuple):
     values: frozenset[str] = frozenset()
 
     def holds(self, value: str | None) -> bool:
-        """For a node with this value of the label, or without the label."""
+        """Whether a node meets it, given the node's value of the label, or None if it lacks the label."""
         if self.operator in ("in", "notin"):
             return (value in self.values) == (self.operator == "in")
         if self.operator in ("exists", "absent"):

@@ -9,17 +9,17 @@ from podpatch.programs.command.invocation import Flag, Invocation, is_boolean, i
 from podpatch.programs.command.shell import quote
 from podpatch.programs.command.words import Word, WordEdit
 from podpatch.programs.values import parse_boolean
-from podpatch.programs.variables import MARK, from_typed, to_typed
+from podpatch.programs.variables import NUL, from_patch_form, to_patch_form
 
 
 class ShellText(str):
     """A value that the shell computes, such as ${HOST_IP}. It is written back as it is, while a patch's is quoted."""
 
 
-class _Style(NamedTuple):
-    separate: bool = False  # --name value
+class _FlagStyle(NamedTuple):
+    two_words: bool = False  # `--name value` rather than `--name=value`
     quote_mark: str = ""
-    whole: bool = False  # the quotes enclose the name too
+    quotes_name: bool = False  # "--name=value" rather than --name="value"
 
 
 def value_of(flag: Flag) -> str:
@@ -27,19 +27,20 @@ def value_of(flag: Flag) -> str:
         return "true"
     word = flag.last_word
     head = "" if flag.value_word else flag.head
-    if word.computed:
-        return ShellText(to_typed(word.source.replace(head, "", 1)))
-    return to_typed(word.text.removeprefix(head))
+    if word.is_dynamic:
+        return ShellText(to_patch_form(word.source.replace(head, "", 1)))
+    return to_patch_form(word.text.removeprefix(head))
 
 
 def same_values(these: Sequence[str | None], those: Sequence[str | None]) -> bool:
+    """Like ==, but a ${VAR} that the shell expands differs from the literal text ${VAR}."""
     return [(isinstance(value, ShellText), value) for value in these] == [
         (isinstance(value, ShellText), value) for value in those
     ]
 
 
-def changes_for(invocation: Invocation, new_values: Mapping[str, Sequence[str | None]]) -> dict[Word, WordEdit]:
-    """What becomes of each word, given for each flag the new value of each occurrence (None removes it)."""
+def word_edits(invocation: Invocation, new_values: Mapping[str, Sequence[str | None]]) -> dict[Word, WordEdit]:
+    """The edit to each word. `new_values` has the new value of each occurrence of a flag, or None to remove it."""
     changes = {word: WordEdit(word.source) for word in invocation.words}
     occurrences: dict[str, list[Flag]] = {}
     for existing in invocation.flags:
@@ -68,56 +69,59 @@ def changes_for(invocation: Invocation, new_values: Mapping[str, Sequence[str | 
 
 
 def _end_of_flags(invocation: Invocation) -> Word:
-    """The last flag, or the variables that follow it: they may hold more flags, and the last one wins."""
+    """The word that new flags go after. It is past any variables, since they may hold flags and the last one wins."""
     if not invocation.flags:
         if invocation.end.text == "--":
             raise Refusal("the container's args leave no place for a flag", "Replace them with `merge`.")
         return invocation.end
-    end, others = invocation.flags[-1].last_word, set(invocation.others)
+    end, positional = invocation.flags[-1].last_word, set(invocation.positional)
     for word in invocation.words[invocation.words.index(end) + 1 :]:
-        if word not in others or not (word.computed or word.text.startswith((MARK, "-"))):
+        if word not in positional or not (word.is_dynamic or word.text.startswith((NUL, "-"))):
             break
         end = word
     return end
 
 
-def _style_of(flag: Flag) -> _Style:
+def _style_of(flag: Flag) -> _FlagStyle:
     word = flag.last_word
     first = word.source.removeprefix(flag.head)[:1]
     mark = first if word.span and first in ("'", '"') else ""
-    return _Style(bool(flag.value_word), mark, whole=bool(mark and word.source[0] == mark and not flag.value_word))
+    quotes_name = bool(mark and word.source[0] == mark and not flag.value_word)
+    return _FlagStyle(bool(flag.value_word), mark, quotes_name)
 
 
-def _usual_style(flags: Sequence[Flag]) -> _Style:
-    """The value is a separate word if that of the last flag is, and is quoted if those of all flags are."""
-    styles = [_style_of(flag) for flag in flags if not flag.is_bare] or [_Style()]
-    return styles[-1] if len({style.quote_mark for style in styles}) == 1 else _Style(styles[-1].separate)
+def _usual_style(flags: Sequence[Flag]) -> _FlagStyle:
+    """The style for a new flag: two words if the last flag has two, and quoted if all flags are quoted alike."""
+    styles = [_style_of(flag) for flag in flags if not flag.is_bare] or [_FlagStyle()]
+    return styles[-1] if len({style.quote_mark for style in styles}) == 1 else _FlagStyle(styles[-1].two_words)
 
 
 def _usual_spelling(flags: Sequence[Flag]) -> tuple[str, str]:
-    """The dashes in front of a name, and what joins its words."""
+    """How the flags spell their names: - or -- in front, and - or _ inside."""
     heads = [flag.head for flag in flags if flag.head not in ("-v", "-v=")]  # -v is common among --long flags
     names = "".join(head.lstrip("-") for head in heads)
     one_dash = bool(heads) and not any(head.startswith("--") for head in heads)
     return "-" if one_dash else "--", "_" if "_" in names and "-" not in names else "-"
 
 
-def _new_flag(name: str, value: str, dashes: str, joiner: str, usual: _Style) -> tuple[str, _Style]:
+def _new_flag(name: str, value: str, dashes: str, joiner: str, usual: _FlagStyle) -> tuple[str, _FlagStyle]:
     head = dashes + name.replace("-", joiner)
-    # A boolean takes no word of its own, and we don't know every program's booleans.
-    separate = usual.separate and not is_boolean(name) and (name == "v" or parse_boolean(value) is None)
-    return head, usual._replace(separate=separate)
+    # A boolean's value must follow `=`. Not every program's booleans are known, so this goes by the value too.
+    two_words = usual.two_words and not is_boolean(name) and (name == "v" or parse_boolean(value) is None)
+    return head, usual._replace(two_words=two_words)
 
 
-def _spell(head: str, value: str, style: _Style, near: Word) -> tuple[str, ...]:
+def _spell(head: str, value: str, style: _FlagStyle, near: Word) -> tuple[str, ...]:
     """The words of one flag, quoted for a shell if the word `near`, beside which they go, is in a script."""
-    text, name = from_typed(value), head.removesuffix("=")
+    text, name = from_patch_form(value), head.removesuffix("=")
     if isinstance(value, ShellText):
         if not near.span:
             raise Refusal(f"the value of {name} needs a shell, and the command has none", "Type the value itself.")
-        return (name, text) if style.separate else (f"{name}={text}",)
-    if style.separate and is_value_word(text):
+        return (name, text) if style.two_words else (f"{name}={text}",)
+    if style.two_words and is_value_word(text):
         return name, quote(text, style.quote_mark) if near.span else text
     if not near.span:
         return (f"{name}={text}",)
-    return (quote(f"{name}={text}", style.quote_mark) if style.whole else f"{name}={quote(text, style.quote_mark)}",)
+    if style.quotes_name:
+        return (quote(f"{name}={text}", style.quote_mark),)
+    return (f"{name}={quote(text, style.quote_mark)}",)

@@ -1,4 +1,4 @@
-"""Applying patches to a pod, one part at a time. Each step is kept, so that an error can be traced to its line."""
+"""Applying patches to a pod, one section at a time. Each step is kept, so that an error can be traced to its line."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +10,7 @@ from podpatch.manifest.compare import FieldPath, changed_keys
 from podpatch.manifest.pod import Pod
 from podpatch.manifest.stamp import annotations
 from podpatch.manifest.strategic import BadMerge, strategic_merge
-from podpatch.patch.fields import Address, find, get, mappings, value_at
+from podpatch.patch.fields import FieldAddress, find, get, mappings, value_at
 from podpatch.patch.files import with_files
 from podpatch.patch.flags import edit_flags
 from podpatch.patch.merges import appends_already_present, apply_operations, json_merge
@@ -18,38 +18,40 @@ from podpatch.patch.model import Patch
 from podpatch.patch.target import CONTAINER_LISTS, all_containers, container_at, flags_of, with_container
 from podpatch.programs.command.words import COMMAND_FIELDS
 
-IDENTITY = (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace"), ("metadata", "uid"))
+IDENTITY_FIELDS = (("apiVersion",), ("kind",), ("metadata", "name"), ("metadata", "namespace"), ("metadata", "uid"))
 IDENTITY_FIX = "A patch changes a pod; it can't turn it into another pod."
-OWN_PREFIX = "podpatch/"
+OWN_ANNOTATION_PREFIX = "podpatch/"
 
 
 class Step(NamedTuple):
+    """One section of one patch, with the pod before and after it was applied."""
+
     patch: Patch
-    key: FieldPath  # the part of the patch: ("merge",), ("jsonPatch",), ("jsonPatch", index), ("files",) or ("flags",)
+    path: FieldPath  # in the patch: ("merge",), ("jsonPatch",), ("jsonPatch", index), ("files",) or ("flags",)
     before: Pod
     after: Pod
     container: str = ""  # for files and flags
     operations: tuple[int, ...] = ()  # for a whole jsonPatch, the indexes of those that were applied
 
-    def key_for(self, address: Address) -> FieldPath:
-        """The key of the patch that is nearest to a field."""
-        if self.key == ("merge",):
-            return merge_key_for(self.patch, address)
-        return last_to_change([self], partial(value_at, address=address)).key
+    def path_for_field(self, address: FieldAddress) -> FieldPath:
+        """The path in the patch that an error about this field of the pod should point to."""
+        if self.path == ("merge",):
+            return path_in_merge(self.patch, address)
+        return last_to_change([self], partial(value_at, address=address)).path
 
-    def key_for_flag(self, name: str) -> FieldPath:
-        if self.key == ("merge",):
+    def path_for_flag(self, name: str) -> FieldPath:
+        if self.path == ("merge",):
             for kind in CONTAINER_LISTS:
                 for index, container in enumerate(mappings(self.patch.merge, "spec", kind)):
                     for words in COMMAND_FIELDS:
                         if words in container:
                             return ("merge", "spec", kind, index, words)
-        if self.key == ("flags",):
-            return self.patch.flag_key(name) or self.key
-        return last_to_change([self], partial(_flag_in_each_container, name, self.patch.program)).key
+        if self.path == ("flags",):
+            return self.patch.flag_path(name) or self.path
+        return last_to_change([self], partial(_flag_in_each_container, name, self.patch.program)).path
 
 
-def merge_key_for(patch: Patch, address: Address) -> FieldPath:
+def path_in_merge(patch: Patch, address: FieldAddress) -> FieldPath:
     return ("merge", *find(patch.merge, address)[0])
 
 
@@ -64,11 +66,11 @@ def last_to_change(steps: Sequence[Step], view: Callable[[Pod], object]) -> Step
     """The last step that changed what `view` returns for the pod."""
     result = view(steps[-1].after)
     step = next((step for step in reversed(steps) if view(step.before) != result), steps[-1])
-    return _operation_that(step, lambda pod: not _violation(step.before, pod) and view(pod) == result)
+    return _first_operation_with(step, lambda pod: not _forbidden_change(step.before, pod) and view(pod) == result)
 
 
-def _operation_that(step: Step, has_effect: Callable[[Pod], bool]) -> Step:
-    """The operation of a jsonPatch that brings about an effect. Any other step is returned as it is.
+def _first_operation_with(step: Step, has_effect: Callable[[Pod], bool]) -> Step:
+    """Narrows a jsonPatch step to the operation after which `has_effect` is true. Any other step is returned as it is.
 
     It is searched for only when a message needs its line, since keeping the pod after each one takes quadratic time.
     """
@@ -131,33 +133,33 @@ def _with_flags(container: dict[str, Any], patch: Patch) -> dict[str, Any]:
     try:
         return edit_flags(container, patch.flags, patch.items, patch.program)
     except Refusal as refusal:
-        key: FieldPath = ("flags" if patch.flags else "flagItems",)
+        path: FieldPath = ("flags" if patch.flags else "flagItems",)
         for name in (*patch.flags, *patch.items):  # find the flag that causes it, for its line
             flags = {name: patch.flags[name]} if name in patch.flags else {}
             try:
                 edit_flags(container, flags, {} if flags else {name: patch.items[name]}, patch.program)
             except Refusal as alone:
                 if alone.cause == refusal.cause:
-                    key = patch.flag_key(name)
+                    path = patch.flag_path(name)
                     break
-        raise patch.refusal(refusal.cause, refusal.fix, *key) from None
+        raise patch.refusal(refusal.cause, refusal.fix, *path) from None
 
 
 def _checked(step: Step) -> Step:
-    if violation := _violation(step.before, step.after):
-        cause, fix, address = violation
-        step = _operation_that(step, lambda pod: _violation(step.before, pod) == violation)
-        raise step.patch.refusal(cause, fix, *(step.key_for(address) if step.key == ("merge",) else step.key))
+    if forbidden := _forbidden_change(step.before, step.after):
+        cause, fix, address = forbidden
+        step = _first_operation_with(step, lambda pod: _forbidden_change(step.before, pod) == forbidden)
+        raise step.patch.refusal(cause, fix, *(step.path_for_field(address) if step.path == ("merge",) else step.path))
     return step
 
 
-def _violation(before: Pod, after: Pod) -> tuple[str, str, Address] | None:
-    """The cause, fix and field, if this is no longer the same pod or has no containers for the next step to patch."""
-    for address in IDENTITY:
+def _forbidden_change(before: Pod, after: Pod) -> tuple[str, str, FieldAddress] | None:
+    """The cause, fix and field, if a step changed what no patch may, or left no valid list of containers."""
+    for address in IDENTITY_FIELDS:
         if get(after, *address) != get(before, *address):
             return f"a patch can't change {'.'.join(address)}", IDENTITY_FIX, address
     for key in changed_keys(annotations(before), annotations(after)):
-        if key.startswith(OWN_PREFIX):
+        if key.startswith(OWN_ANNOTATION_PREFIX):
             return f"the annotation {key!r} is podpatch's own", "Leave it alone.", ("metadata", "annotations", key)
     if not get(after, "spec", "containers"):
         return "the pod is left with no container", "Keep one.", ("spec", "containers")

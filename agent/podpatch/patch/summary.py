@@ -12,7 +12,7 @@ from podpatch.errors import Refusal
 from podpatch.manifest.compare import changed_keys, same
 from podpatch.manifest.pod import Pod
 from podpatch.manifest.stamp import without_identity
-from podpatch.patch.fields import Address, Item, address_text, is_keyed, item_keys, merge_key
+from podpatch.patch.fields import FieldAddress, ItemKey, address_text, is_keyed, item_keys, merge_key
 from podpatch.patch.files import without_files
 from podpatch.patch.flags import read_flags, words_around_flags
 from podpatch.patch.model import Patch
@@ -58,7 +58,7 @@ def differences(before: Pod, after: Pod, patches: Sequence[Patch] = ()) -> tuple
     found = list(_changed(old_files, new_files, "files[{}]"))
     containers = [str(container.get("name")) for container in new["spec"]["containers"]]
     main = next((name for name in containers if name == new["metadata"]["name"]), containers[0])
-    commands: dict[Address, tuple[dict[str, Any], dict[str, Any]]] = {}
+    commands: dict[FieldAddress, tuple[dict[str, Any], dict[str, Any]]] = {}
     found += _field_differences((), old, new, commands)
     for address, (one, other) in commands.items():
         name = str(other.get("name"))
@@ -79,7 +79,7 @@ def patch_differences(base: Pod, applied: Sequence[Patch]) -> tuple[Difference, 
 
 
 def pending_differences(running: Pod, base: Pod, applied: Sequence[Patch]) -> tuple[Difference, ...]:
-    """What changes in a pod that may have other patches now. A value that goes back to the base's has no patch."""
+    """What `applied` would change in the running pod. A value that only returns to the base's names no patch."""
     steps = apply_patches(base, applied)
     patch_by_field = {it.field: it.patch for it in patch_differences(base, applied)}
     found = differences(running, steps[-1].after if steps else base, applied)
@@ -95,7 +95,7 @@ def mode_difference(before: int | None, applied: Sequence[Patch]) -> tuple[Diffe
 
 
 def patch_set_differences(before: Sequence[Patch], after: Sequence[Patch]) -> tuple[Difference, ...]:
-    """How what the patches say has changed, with no manifest. None means that the patch leaves the field alone."""
+    """How two sets of patches differ, without a manifest. A value of None means that a patch leaves the field alone."""
     old, new = _settings_by_patch(before), _settings_by_patch(after)
     return tuple(
         it._replace(pod=key[0], patch=key[1])
@@ -118,7 +118,9 @@ def _text(value: Any) -> str | None:
     return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _field_differences(address: Address, old: Any, new: Any, commands: dict[Address, Any]) -> Iterator[Difference]:
+def _field_differences(
+    address: FieldAddress, old: Any, new: Any, commands: dict[FieldAddress, Any]
+) -> Iterator[Difference]:
     """A container whose command or args changed is put into `commands`, to be compared by its flags."""
     if same(old, new):
         return
@@ -131,16 +133,17 @@ def _field_differences(address: Address, old: Any, new: Any, commands: dict[Addr
         old_parts, new_parts = without_command(old), without_command(new)
     for key in old_parts | new_parts:
         yield from _field_differences((*address, key), old_parts.get(key), new_parts.get(key), commands)
-    old_order = [item.key for item in old_parts if isinstance(item, Item) and item in new_parts]
-    new_order = [item.key for item in new_parts if isinstance(item, Item) and item in old_parts]
+    old_order = [item.key for item in old_parts if isinstance(item, ItemKey) and item in new_parts]
+    new_order = [item.key for item in new_parts if isinstance(item, ItemKey) and item in old_parts]
     if old_order != new_order:
         yield Difference(f"{address_text(address)} (order)", ", ".join(old_order), ", ".join(new_order))
 
 
-def _parts(address: Address, value: Any) -> dict[Any, Any] | None:
+def _parts(address: FieldAddress, value: Any) -> dict[Any, Any] | None:
     """A mapping's fields, or a list's items by their merge key. None for a value that is shown whole."""
     if isinstance(value, dict):
-        in_address = merge_key(address[:-1]) if address and isinstance(address[-1], Item) and len(value) > 1 else None
+        is_item = address and isinstance(address[-1], ItemKey)
+        in_address = merge_key(address[:-1]) if is_item and len(value) > 1 else None  # so it need not be shown again
         return {key: child for key, child in value.items() if key != in_address}
     if isinstance(value, list) and is_keyed(address, value):
         return dict(zip(item_keys(address, value), value, strict=True))
@@ -148,7 +151,7 @@ def _parts(address: Address, value: Any) -> dict[Any, Any] | None:
 
 
 def _command_differences(
-    address: Address, old: dict[str, Any], new: dict[str, Any], prefix: str, program: str | None
+    address: FieldAddress, old: dict[str, Any], new: dict[str, Any], prefix: str, program: str | None
 ) -> list[Difference]:
     """The flags that changed; and the whole command or args, if the flags don't account for the change."""
     whole = [
@@ -188,13 +191,13 @@ def _settings(patch: Patch) -> Iterator[tuple[str, str]]:
     yield from ((f"files[{path}]", text) for path, text in patch.files.items())
     if patch.mode is not None:
         yield "mode", f"{patch.mode:04o}"
-    typed = patch.document.as_typed if not patch.kubeadm else {}
-    others = {key: typed.get(key) for key in ("container", "program", "nodes", "versions", "overrides")}
-    others |= {f"health.{key}": value for key, value in (typed.get("health") or {}).items()}
+    raw = patch.document.raw_value if not patch.kubeadm else {}
+    others = {key: raw.get(key) for key in ("container", "program", "nodes", "versions", "overrides")}
+    others |= {f"health.{key}": value for key, value in (raw.get("health") or {}).items()}
     yield from ((key, it if isinstance(it, str) else ", ".join(it)) for key, it in others.items() if it is not None)
 
 
-def _merge_settings(address: Address, value: Any) -> Iterator[tuple[str, str]]:
+def _merge_settings(address: FieldAddress, value: Any) -> Iterator[tuple[str, str]]:
     if parts := _parts(address, value):
         for key, child in parts.items():
             yield from _merge_settings((*address, key), child)

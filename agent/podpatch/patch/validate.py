@@ -1,4 +1,4 @@
-"""Validates the pod that patches produce. What the provider's file already has passes through."""
+"""Validates the pod that patches produce. A problem that the provider's file already has is not reported."""
 
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from podpatch.manifest.schema import SCHEMA_VERSION
 from podpatch.manifest.shape import Problem
 from podpatch.manifest.validate import new_problems
 from podpatch.patch.etcd import refuse_irreversible_changes
-from podpatch.patch.fields import Address, Item, address_of, value_at
+from podpatch.patch.fields import FieldAddress, ItemKey, address_of, value_at
 from podpatch.patch.files import VOLUME
 from podpatch.patch.flags import read_flags
 from podpatch.patch.lint import file_warnings, flag_warnings
@@ -30,7 +30,7 @@ from podpatch.patch.target import (
     program_for,
 )
 from podpatch.patch.versions import Version
-from podpatch.programs.command.invocation import programs_run, runs_elsewhere
+from podpatch.programs.command.invocation import programs_run, runs_program_twice
 from podpatch.programs.command.words import COMMAND_FIELDS
 from podpatch.programs.images import image_version
 from podpatch.programs.profiles import executable_of, profile_of
@@ -38,7 +38,7 @@ from podpatch.programs.validation import validate_flags
 from podpatch.programs.values import last
 
 # Finding the line behind a warning can take as long as applying the patches, so it is done only for the first few.
-MAX_LOCATED = 10
+MAX_WARNINGS_WITH_LINE = 10
 
 
 def validate_steps(steps: Sequence[Step], version: Version | None) -> tuple[str, ...]:
@@ -48,16 +48,16 @@ def validate_steps(steps: Sequence[Step], version: Version | None) -> tuple[str,
     for name in all_containers(steps[-1].after):
         warnings += _flag_problems(steps, name, version)
     for index, risk in enumerate(pod_risks(steps[0].before, steps[-1].after)):
-        if index >= MAX_LOCATED and not risk.error:
+        if index >= MAX_WARNINGS_WITH_LINE and not risk.error:
             warnings.append(str(Refusal(risk.cause, risk.fix)))
             continue
         step = last_to_change(steps, partial(value_at, address=risk.address))
-        warnings.append(step.patch.warning(risk.cause, risk.fix, *step.key_for(risk.address), error=risk.error))
+        warnings.append(step.patch.warning(risk.cause, risk.fix, *step.path_for_field(risk.address), error=risk.error))
     for step in steps:
-        if step.key == ("flags",):
-            warnings += _flags_step(step)
-        elif step.key == ("files",):
-            warnings += _files_step(step)
+        if step.path == ("flags",):
+            warnings += _flags_warnings(step)
+        elif step.path == ("files",):
+            warnings += _files_problems(step)
     return tuple(dict.fromkeys(warnings))
 
 
@@ -68,26 +68,26 @@ def _pod_problems(steps: Sequence[Step], version: Version | None) -> Iterator[st
     minor = running[:2] if (1, 0) <= running < (2,) else None
     for index, problem in enumerate(new_problems(base, pod, minor)):
         is_warning = problem.unknown_field and minor and minor > SCHEMA_VERSION
-        if index >= MAX_LOCATED and is_warning:
+        if index >= MAX_WARNINGS_WITH_LINE and is_warning:
             yield str(Refusal(problem.cause, problem.fix))
             continue
         address = address_of(pod, problem.path)
         step = last_to_change(steps, partial(_field_state, problem, address, base, minor))
         fix = _misspelt_container(base, address) or problem.fix
-        yield step.patch.warning(problem.cause, fix, *step.key_for(address), error=not is_warning)
+        yield step.patch.warning(problem.cause, fix, *step.path_for_field(address), error=not is_warning)
 
 
-def _field_state(problem: Problem, address: Address, base: Pod, minor: Version | None, pod: Pod) -> object:
-    """Whether the field has the problem, and its value. A step can break a mount by only removing its volume."""
+def _field_state(problem: Problem, address: FieldAddress, base: Pod, minor: Version | None, pod: Pod) -> object:
+    """Whether the field has the problem, and its value. Both count: removing a volume breaks an unchanged mount."""
     found = new_problems(base, pod, minor)
     broken = any(address_of(pod, it.path) == address and it.fix == problem.fix for it in found)
     return broken, (value_at(pod, address) if len(address) == len(problem.path) else None)
 
 
-def _misspelt_container(base: Pod, address: Address) -> str:
+def _misspelt_container(base: Pod, address: FieldAddress) -> str:
     """A merge adds a container whose name it doesn't know, and the new one then lacks an image."""
     known = all_containers(base)
-    if len(address) == 3 and address[1] in CONTAINER_LISTS and isinstance(item := address[2], Item):
+    if len(address) == 3 and address[1] in CONTAINER_LISTS and isinstance(item := address[2], ItemKey):
         near = "" if item.key in known else did_you_mean(item.key, known)
         return near and f"A merge adds a container that has a new name. {near}"
     return ""
@@ -98,7 +98,7 @@ def _flag_problems(steps: Sequence[Step], name: str, version: Version | None) ->
     if _flag_inputs(old) == _flag_inputs(new):
         return
     profile = profile_of(new)
-    if executable_of(new) != profile.program or has_no_program(new):  # a supervisor's flags are not in the table
+    if executable_of(new) != profile.program or has_no_program(new):  # as for etcd-manager, which has no flag table
         return
     program = program_for(name, (step.patch for step in steps))
     with suppress(Refusal):  # a patch's `program` may name a wrapper, whose flags are not in the table either
@@ -108,19 +108,19 @@ def _flag_problems(steps: Sequence[Step], name: str, version: Version | None) ->
     try:
         after = read_flags(new, program)
     except Refusal as unreadable:
-        refusal = last_step.patch.refusal(unreadable.cause, unreadable.fix, *last_step.key_for_flag(""))
+        refusal = last_step.patch.refusal(unreadable.cause, unreadable.fix, *last_step.path_for_flag(""))
         if before is not None and profile.sync_metrics:  # the built-in check needs the flags
             raise refusal from None
         if any(old.get(field) != new.get(field) for field in COMMAND_FIELDS):
             yield str(refusal)
         return
-    if after == before and last_step.key != ("flags",) and (field := _field_ignored_by_shell(old, new)):
+    if after == before and last_step.path != ("flags",) and (field := _field_ignored_by_shell(old, new)):
         cause = f"this changes the container's {field}, but not {profile.program}'s flags"
-        yield last_step.patch.warning(cause, "To set a flag, use 'flags'.", *last_step.key_for_flag(""))
-    if last_step.key == ("merge",) and len(lost := [it for it in before or () if it not in after]) > len(after):
+        yield last_step.patch.warning(cause, "To set a flag, use 'flags'.", *last_step.path_for_flag(""))
+    if last_step.path == ("merge",) and len(lost := [it for it in before or () if it not in after]) > len(after):
         cause = f"this replaces the container's flags, and drops {', '.join(lost)}"
         fix = "A merge replaces command and args as a whole. To set a flag, use 'flags'."
-        yield last_step.patch.warning(cause, fix, *last_step.key_for_flag(""))
+        yield last_step.patch.warning(cause, fix, *last_step.path_for_flag(""))
     # `version` is that of Kubernetes, which says nothing about etcd's.
     version = (profile.program.startswith("kube-") and version) or image_version(str(new.get("image")))
     old_container = {} if before is None else old
@@ -131,9 +131,9 @@ def _flag_problems(steps: Sequence[Step], name: str, version: Version | None) ->
     changed_by = _last_to_change_each_flag(steps, name, program) if found else {}
     for index, finding in enumerate(found):
         step = changed_by.get(finding.flags[0], last_step)
-        skip_search = step.operations and index >= MAX_LOCATED and not finding.error
-        key = step.key if skip_search else step.key_for_flag(finding.flags[0])
-        yield step.patch.warning(finding.cause, finding.fix, *key, error=finding.error)
+        skip_search = step.operations and index >= MAX_WARNINGS_WITH_LINE and not finding.error
+        path = step.path if skip_search else step.path_for_flag(finding.flags[0])
+        yield step.patch.warning(finding.cause, finding.fix, *path, error=finding.error)
 
 
 def _last_to_change_each_flag(steps: Sequence[Step], name: str, program: str | None) -> dict[str, Step]:
@@ -143,7 +143,7 @@ def _last_to_change_each_flag(steps: Sequence[Step], name: str, program: str | N
 
 
 def _field_ignored_by_shell(old: dict[str, Any], new: dict[str, Any]) -> str:
-    """The field with changes that a shell line would not pass on: args, or items after the last of command."""
+    """Which field got arguments that `sh -c SCRIPT` would not pass on: args, the end of command, or neither."""
     before, after = old.get("command") or [], new.get("command") or []
     if before == after:
         return "args" if old.get("args") != new.get("args") else ""
@@ -155,17 +155,17 @@ def _flag_inputs(container: dict[str, Any]) -> list[Any]:
     return [container.get(field) for field in (*COMMAND_FIELDS, "env", "volumeMounts")]
 
 
-def _flags_step(step: Step) -> Iterator[str]:
+def _flags_warnings(step: Step) -> Iterator[str]:
     container = all_containers(step.after)[step.container]
     yield from flag_warnings(step.patch, profile_of(container))
     # A node that takes another branch of the script would pass its check without the flags.
-    if runs_elsewhere(container, step.patch.program):
+    if runs_program_twice(container, step.patch.program):
         cause = f"the script of container {step.container!r} runs its program in more places than the one edited"
         fix = "If the others need the flags too, replace the script as a whole, with merge or jsonPatch."
         yield step.patch.warning(cause, fix, "flags" if step.patch.flags else "flagItems")
 
 
-def _files_step(step: Step) -> Iterator[str]:
+def _files_problems(step: Step) -> Iterator[str]:
     yield from file_warnings(step.patch)
     mounts = mounts_by_path(all_containers(step.after)[step.container])
     for path in step.patch.files:

@@ -14,16 +14,16 @@ class Value(NamedTuple):
     file: str
     document: Document
     path: FieldPath
-    typed: Any  # with scalars as they were typed, so that 1.10, 010 and no are text
+    raw: Any  # the value with every scalar as text, so that 1.10, 010 and no stay as written
 
     @property
     def key(self) -> str:
-        """The key that it stands under, also for an item of a list."""
+        """The value's key, or for an item of a list, the list's key."""
         return next(step for step in reversed(self.path) if isinstance(step, str))
 
     @property
     def parsed(self) -> Any:
-        """With scalars as the kubelet reads them."""
+        """The value with its scalars converted as the kubelet does."""
         value = self.document.value
         for step in self.path:
             value = value[step]
@@ -40,26 +40,26 @@ class Value(NamedTuple):
         return Refusal(cause, fix, file=self.file, line=self.document.line(*self.path, *below))
 
     def text(self, example: str = "") -> str:
-        if isinstance(self.typed, dict | list):
+        if isinstance(self.raw, dict | list):
             fix = f"Write it as in '{self.key}: {example}'." if example else "Put it in quotes if it is meant so."
             raise self.refusal(f"{self.key!r} must be text, not a list or a mapping", fix)
-        return self.typed or ""
+        return self.raw or ""
 
     def texts(self) -> tuple[str, ...]:
         for item in self.items():
-            if not isinstance(item.typed, str):
+            if not isinstance(item.raw, str):
                 fix = "Write it as in [a, b], with quotes around an item that has a colon."
                 raise item.refusal(f"{self.key!r} must be a list of texts", fix)
-        return tuple(item.typed for item in self.items())
+        return tuple(item.raw for item in self.items())
 
     def items(self) -> list["Value"]:
         """A single value counts as a list of one."""
-        if isinstance(self.typed, list):
-            return [self._replace(path=(*self.path, index), typed=it) for index, it in enumerate(self.typed)]
-        return [] if self.typed is None else [self]
+        if isinstance(self.raw, list):
+            return [self._replace(path=(*self.path, index), raw=it) for index, it in enumerate(self.raw)]
+        return [] if self.raw is None else [self]
 
     def mapping(self, example: str = "") -> dict[str, "Value"]:
-        if not isinstance(self.typed, dict | None):
+        if not isinstance(self.raw, dict | None):
             fix = f"Write lines such as '{example or 'key: value'}' below it, indented, with a space after the colon."
             raise self.refusal(f"{self.key!r} must be a mapping", fix)
-        return {key: self._replace(path=(*self.path, key), typed=it) for key, it in (self.typed or {}).items()}
+        return {key: self._replace(path=(*self.path, key), raw=it) for key, it in (self.raw or {}).items()}

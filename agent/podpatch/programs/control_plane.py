@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from podpatch.programs.command.words import PROBES, Container
 from podpatch.programs.durations import parse_duration
-from podpatch.programs.profile import FlagFinding, FlagSet, Harm
+from podpatch.programs.profile import FlagFinding, FlagSet, Risk
 from podpatch.programs.rules import between, gains, removed, turned_off
 from podpatch.programs.values import parse_boolean, parse_ip
 
@@ -38,15 +38,16 @@ def http_probes(container: Container) -> Iterator[HttpProbe]:
             yield HttpProbe(str(http.get("host") or ""), port, bool(http.get("httpHeaders")))
 
 
-def probes_follow(before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]:
+def unreachable_probes(before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]:
+    """Warns if the program will no longer listen on the address and port that its probes use."""
     old_port, port, address = before.value("secure-port"), after.value("secure-port"), after.value("bind-address")
     for probe in http_probes(after.container):
         if probe.port == old_port != port:
             cause = f"{after.program} moves to port {port}, but its probes stay on {old_port}"
-            yield FlagFinding(("secure-port",), cause, PROBE_FIX, False)
+            yield FlagFinding(("secure-port",), cause, PROBE_FIX, error=False)
         elif probe.port == port and not probe.reaches(address):
             cause = f"{after.program} will listen only on {address}, but a probe goes to {probe.host or 'the node IP'}"
-            yield FlagFinding(("bind-address",), cause, PROBE_FIX, False)
+            yield FlagFinding(("bind-address",), cause, PROBE_FIX, error=False)
 
 
 def _lease_times(given: FlagSet) -> Iterator[FlagFinding]:
@@ -58,12 +59,12 @@ def _lease_times(given: FlagSet) -> Iterator[FlagFinding]:
 
 
 SERVER_RULES = (between("secure-port", 1, 65535),)
-SERVER_HARMS = (Harm("tls-min-version", gains("VersionTLS1[01]"), "TLS before 1.2 is not secure."),)
+SERVER_RISKS = (Risk("tls-min-version", gains("VersionTLS1[01]"), "TLS before 1.2 is not secure."),)
 # For the scheduler and the controller manager.
 CONTROLLER_RULES = (*SERVER_RULES, _lease_times)
-CONTROLLER_HARMS = (
-    *SERVER_HARMS,
-    Harm("leader-elect", turned_off, "With several control-plane nodes, all instances then act at once.", "true"),
-    Harm("kubeconfig", removed, "It then has no credentials for the API server.", unless="config"),
-    Harm("authorization-always-allow-paths", gains(r"/?\*"), "Anyone who can reach its port can then use every path."),
+CONTROLLER_RISKS = (
+    *SERVER_RISKS,
+    Risk("leader-elect", turned_off, "With several control-plane nodes, all instances then act at once.", "true"),
+    Risk("kubeconfig", removed, "It then has no credentials for the API server.", unless="config"),
+    Risk("authorization-always-allow-paths", gains(r"/?\*"), "Anyone who can reach its port can then use every path."),
 )

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 TABLES = Path(__file__).with_name("tables")
-# The types whose occurrences add up. Of any other flag, only the last counts.
+# The flag types whose values accumulate when the flag is repeated. For any other type, the last value wins.
 SPLIT_AT_COMMAS = {"strings", "mapStringBool", "mapStringString", "colonSeparatedMultimapStringString", "pattern=N,..."}
 ONE_ITEM_EACH = {"stringArray"}
 REPEATABLE = {*SPLIT_AT_COMMAS, *ONE_ITEM_EACH, "namedCertKey", "stringToString"}

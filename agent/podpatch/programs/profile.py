@@ -10,7 +10,9 @@ from podpatch.programs.values import Flags, last
 
 
 class FlagFinding(NamedTuple):
-    flags: tuple[str, ...]  # a change to any of these can cause it
+    """An error or a warning about a program's flags."""
+
+    flags: tuple[str, ...]  # it is reported only if the patches change one of these
     cause: str
     fix: str
     error: bool = True  # otherwise a warning
@@ -33,6 +35,7 @@ class FlagSet(NamedTuple):
 
     @property
     def newer(self) -> bool:
+        """Whether the program is newer than every table. Its rules may have changed, so most errors become warnings."""
         return self.version is not None and self.version[:2] > self.table.minor
 
     @property
@@ -57,18 +60,18 @@ class FlagSet(NamedTuple):
 Rule = Callable[[FlagSet], Iterator[FlagFinding]]
 
 
-# Given a flag's items before and after, how a message describes the change, or "" if it is not this kind of change.
+# Takes a flag's items before and after. Returns words for the warning, such as "turns off", or "" if it doesn't apply.
 ChangeTest = Callable[[Sequence[str], Sequence[str]], str]
 
 
-class Harm(NamedTuple):
+class Risk(NamedTuple):
     """A change that the program accepts, but that weakens or breaks the cluster. A flag gets its first match only."""
 
     flag: str
     change: ChangeTest
     consequence: str
     default: str = ""  # the value where the flag is absent
-    unless: str = ""  # a flag that takes over this one's job
+    unless: str = ""  # no warning if this other flag is set, since it takes over the job
 
 
 class MetricsAddress(NamedTuple):
@@ -82,7 +85,8 @@ class Profile(NamedTuple):
     # Flags that can't safely be taken away once they are in use, each with a sentence on what dropping it does.
     one_way_flags: Mapping[str, str] = {}
     one_node_at_a_time: bool = False
-    # The built-in check: where the metrics show a completed sync. With None, the pod's own probes are the check.
+    # Where kube-proxy serves the metrics that show it has synced its rules, which is podpatch's built-in health check.
+    # With None, the pod's own probes are the check.
     sync_metrics: Callable[[Flags], MetricsAddress] | None = None
     # The flag that names a configuration file, and a pattern for the flags that the file does not override.
     config_file: tuple[str, str] = ("", "")
@@ -90,13 +94,13 @@ class Profile(NamedTuple):
     env_prefix: str = ""
     # If true, a flag that the table lacks is refused only when it looks like a typo.
     adds_flags_in_patch_releases: bool = False
-    # With no manifest, a patch is compared with these: kubeadm's values of the flags in `harms`.
-    usual_flags: Mapping[str, str] = {}
+    # kubeadm's values of the flags in `risks`. With no manifest, a patch is compared with these.
+    kubeadm_flags: Mapping[str, str] = {}
     # The program's own validation, beyond the names, types and choices in its table.
     rules: tuple[Rule, ...] = ()
-    # Warnings about valid changes: rows for single flags, and functions of all the flags before and after.
-    harms: tuple[Harm, ...] = ()
-    risks: tuple[Callable[[FlagSet, FlagSet], Iterator[FlagFinding]], ...] = ()
+    # Warnings about valid changes: first about single flags, then functions of all the flags before and after.
+    risks: tuple[Risk, ...] = ()
+    risk_rules: tuple[Callable[[FlagSet, FlagSet], Iterator[FlagFinding]], ...] = ()
 
     def one_way_warning(self, flag: str) -> FlagFinding:
         return FlagFinding((flag,), f"this removes the flag '{flag}'", self.one_way_flags[flag], error=False)

@@ -1,4 +1,4 @@
-"""Building blocks for profiles: tests of how a flag changes, for Harm rows, and common validation rules."""
+"""Building blocks for profiles: tests of how a flag changes, for Risk, and common validation rules."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -28,6 +28,7 @@ def _is_on(values: Sequence[str]) -> bool:
 
 
 def loses(pattern: str = ".+") -> ChangeTest:
+    """Tests whether an item that matches the pattern is taken out of the flag's list."""
     return lambda old, new: f"takes {lost} out of" if (lost := _only_in(old, new, pattern)) else ""
 
 
@@ -41,7 +42,7 @@ def _only_in(these: Sequence[str], those: Sequence[str], pattern: str) -> str:
 
 
 def below(limit: int) -> ChangeTest:
-    """For a number where 0 means the default."""
+    """Tests whether the new value is below the limit. 0 passes, since it asks for the default."""
     return lambda old, new: "sets a very low" if any(0 < (parse_integer(it) or 0) < limit for it in new) else ""
 
 
@@ -58,17 +59,18 @@ def excludes(flag: str, pattern: str) -> Rule:
         for other in given.flags if given.value(flag) else ():
             if re.fullmatch(pattern, other) and given.value(other):
                 cause = f"{given.program} refuses '{flag}' together with '{other}'"
-                yield FlagFinding((flag, other), cause, "Remove one of them, by setting it to null.", not given.newer)
+                fix = "Remove one of them, by setting it to null."
+                yield FlagFinding((flag, other), cause, fix, error=not given.newer)
 
     return rule
 
 
 def required(flag: str, *, when: str = "", unless: str = "") -> Rule:
-    """`when` and `unless` name other flags that are set."""
+    """The program needs the flag: only if the flag `when` is set, and not if the flag `unless` is."""
 
     def rule(given: FlagSet) -> Iterator[FlagFinding]:
         if given.complete and (not when or given.value(when)) and not given.value(unless) and not given.value(flag):
             cause = f"{given.program} does not start without '{flag}'" + (when and f" if it has '{when}'")
-            yield FlagFinding((flag, when, unless), cause, "Set it, or keep the manifest's.", not given.newer)
+            yield FlagFinding((flag, when, unless), cause, "Set it, or keep the manifest's.", error=not given.newer)
 
     return rule

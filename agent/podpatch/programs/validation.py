@@ -10,7 +10,7 @@ from functools import partial
 
 from podpatch.errors import did_you_mean
 from podpatch.manifest.quantity import parse_quantity
-from podpatch.programs.command.words import Container, variables
+from podpatch.programs.command.words import Container, env_of
 from podpatch.programs.durations import parse_duration
 from podpatch.programs.flag_table import REPEATABLE, FlagTable, nearest_table, tables_of
 from podpatch.programs.profile import FlagFinding, FlagSet, Profile, Rule
@@ -68,6 +68,7 @@ def validate_flags(
     """The problems that the change introduces, errors first. Each names the one changed flag that causes it.
 
     With no manifest, `complete` is False, `after` is one patch's flags, and `version` is the oldest that it is for.
+    `containers` is the container before and after the change.
     """
     if not tables_of(profile.program):
         return []
@@ -99,46 +100,46 @@ def validate_flags(
     found += _config_file_rules(profile, before, after, changed)
     if not any(finding.error for finding in found):
         found += _risks(profile, was, now)
-    blamed = [
+    attributed = [
         finding._replace(flags=(names[0],))
         for finding in found
         if (names := [name for name in (*finding.flags, profile.config_file[0]) if name in changed])
     ]
-    return sorted(dict.fromkeys(blamed), key=lambda finding: not finding.error)
+    return sorted(dict.fromkeys(attributed), key=lambda finding: not finding.error)
 
 
 def _env_flags(profile: Profile, table: FlagTable, container: Container) -> dict[str, list[str]]:
     if not profile.env_prefix:
         return {}
-    env = variables(container)
+    env = env_of(container)
     names = {flag: profile.env_prefix + flag.upper().replace("-", "_") for flag in table.types}
     return {flag: [env[name]] for flag, name in names.items() if env.get(name)}
 
 
 def _risks(profile: Profile, before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]:
-    for risk in profile.risks:
-        yield from risk(before, after)
+    for rule in profile.risk_rules:
+        yield from rule(before, after)
     warned = set()
-    for flag, describe, consequence, default, unless in profile.harms:
+    for flag, describe, consequence, default, unless in profile.risks:
         old, new = (it.items(flag) or ([default] if default else []) for it in (before, after))
         if flag not in warned and old != new and not after.value(unless) and (change := describe(old, new)):
             warned.add(flag)
             where = "" if after.complete or flag not in before.flags else "on kubeadm's manifest, "
-            yield FlagFinding((flag,), f"{where}this {change} '{flag}'", consequence, False)
+            yield FlagFinding((flag,), f"{where}this {change} '{flag}'", consequence, error=False)
 
 
 def needs_gate(given: FlagSet, name: str, gate: str) -> Iterator[FlagFinding]:
-    """For a flag whose value works only with a feature gate."""
+    """Reports the flag `name` if the feature gate that its value needs is off."""
     gates = _gates(given)
     stage, _, default = given.table.gates.get(gate, "").partition(" ")
     if given.complete and parse_boolean(gates.get(gate, gates.get(f"All{stage.title()}", default))) is False:
         cause = f"{given.title} takes {name}={given.value(name)} only with feature gate {gate}"
-        yield FlagFinding((name, "feature-gates"), cause, f"Add `feature-gates: {{{gate}: true}}`.", given.exact)
+        yield FlagFinding((name, "feature-gates"), cause, f"Add `feature-gates: {{{gate}: true}}`.", error=given.exact)
 
 
 def _table_rules(profile: Profile, given: FlagSet) -> Iterator[FlagFinding]:
     types = given.table.types
-    env = {name.lower().replace("_", "-"): name for name in variables(given.container)}
+    env = {name.lower().replace("_", "-"): name for name in env_of(given.container)}
     for name, values in given.flags.items():
         if name not in types:
             if given.exact and not profile.adds_flags_in_patch_releases:
@@ -154,7 +155,8 @@ def _table_rules(profile: Profile, given: FlagSet) -> Iterator[FlagFinding]:
                 yield from _value_rules(given, name, value)
         if len(set(values)) > 1 and types[name] not in REPEATABLE:
             fix = "Give it one value, with commas between the parts if it takes several."
-            yield FlagFinding((name,), f"{given.program} uses only the last of the values of '{name}'", fix, False)
+            cause = f"{given.program} uses only the last of the values of '{name}'"
+            yield FlagFinding((name,), cause, fix, error=False)
 
 
 def _value_rules(given: FlagSet, name: str, value: str) -> Iterator[FlagFinding]:
@@ -186,7 +188,8 @@ def _unknown(given: FlagSet, flag: str, what: str, fix: str, *, error: bool) -> 
         fix = fix or "Remove it, or keep the patch to the versions that have it with `versions`."
         return FlagFinding((flag,), f"{given.title} has no {what}", fix)
     cause = f"podpatch knows no {what} in {given.title}, and can't tell whether this image has it"
-    return FlagFinding((flag,), cause, fix or f"If it hasn't, {given.program} exits and the node rolls back.", False)
+    fix = fix or f"If it hasn't, {given.program} exits and the node rolls back."
+    return FlagFinding((flag,), cause, fix, error=False)
 
 
 def _is_typo(word: str, known: Collection[str]) -> bool:
@@ -217,14 +220,14 @@ def _gate_rules(given: FlagSet) -> Iterator[FlagFinding]:
             cause = f"feature gate {gate!r} can't be {value!r}"
             yield FlagFinding(("feature-gates",), cause, "It takes true or false.")
         elif not stage:
-            error = given.exact and _surely_lacks(given, gate)
+            error = given.exact and _is_surely_refused(given, gate)
             yield _unknown(given, "feature-gates", f"feature gate {gate!r}", did_you_mean(gate, known), error=error)
         elif stage == "locked" and parse_boolean(value) != parse_boolean(default):
             cause = f"{given.title} has feature gate {gate!r} locked to {default}"
-            yield FlagFinding(("feature-gates",), cause, "Remove it.", given.exact)
+            yield FlagFinding(("feature-gates",), cause, "Remove it.", error=given.exact)
 
 
-def _surely_lacks(given: FlagSet, gate: str) -> bool:
+def _is_surely_refused(given: FlagSet, gate: str) -> bool:
     """Whether a feature gate that is not in the table is certain to be refused.
 
     Often it is not: --help omits gates that have graduated, and patch releases and providers' builds add some.
@@ -235,6 +238,7 @@ def _surely_lacks(given: FlagSet, gate: str) -> bool:
 
 
 def _exit_rules(given: FlagSet) -> Iterator[FlagFinding]:
+    """Refuses the flags that make a program exit instead of running."""
     for name in ("cleanup", "init-only", "help", "version", "write-config-to"):
         value = given.value(name) if name in given.table.types else ""
         if value == "raw" or (value if name == "write-config-to" else parse_boolean(value)):
@@ -266,4 +270,4 @@ def _config_file_rules(
             yield FlagFinding((name,), cause, f"Change the setting in {file!r} instead.")
     if not last(before, flag) and (lost := [name for name in ignored if name not in changed]):
         cause = f"with --{flag}, {profile.program} ignores these flags of the manifest: {', '.join(lost)}"
-        yield FlagFinding((flag,), cause, "Make sure that the file has those settings.", False)
+        yield FlagFinding((flag,), cause, "Make sure that the file has those settings.", error=False)

@@ -4,13 +4,13 @@ import re
 from collections.abc import Mapping, Sequence
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
-Flags = Mapping[str, Sequence[str]]  # by normalised name, the values in order
+Flags = Mapping[str, Sequence[str]]  # each flag's values in order, by its name without leading dashes
 
 _DIGITS = r"0[xX](?:_?[0-9a-fA-F])+|0[bB](?:_?[01])+|0[oO](?:_?[0-7])+|0(?:_?[0-7])*|[1-9](?:_?[0-9])*"
 
 
 def last(flags: Flags, name: str, default: str = "") -> str:
-    """Of a flag that is repeated, the last counts."""
+    """The flag's value. If it is repeated, the last one counts."""
     return flags[name][-1] if flags.get(name) else default
 
 
@@ -21,7 +21,7 @@ def parse_boolean(text: str) -> bool | None:
 
 
 def parse_integer(text: str, low: int = -(2**63), high: int = 2**63 - 1) -> int | None:
-    """010 is eight and 0x10 sixteen."""
+    """As Go's flags read one, where 010 is eight and 0x10 is sixteen."""
     if len(text) > 64 or not re.fullmatch(rf"[-+]?(?:{_DIGITS})", text):
         return None
     number = int(text, 8 if re.fullmatch(r"[-+]?0[0-7_]*", text) else 0)
@@ -53,7 +53,7 @@ def parse_ip(text: str) -> IPv4Address | IPv6Address | None:
 
 
 def parse_cidr(text: str) -> IPv4Address | IPv6Address | None:
-    """The range's address."""
+    """The address before the slash."""
     host, _, length = text.partition("/")
     address = parse_ip(host)
     return address if address and re.fullmatch("[0-9]{1,9}", length) and int(length) <= address.max_prefixlen else None

@@ -1,68 +1,68 @@
 """`$(VAR)` and `$$`, which the kubelet expands in a command before any shell or program sees it.
 
-One text has three forms:
+The same argument is spelt in three ways:
 
-    written   in the manifest: `$$` is one dollar, and `$(VAR)` a reference if the container has that variable
-    passed    what the kubelet hands on, with each reference as MARK VAR MARK, since only the node knows its value
-    typed     in a patch: `$(VAR)` is a reference, `$$(VAR)` the literal text `$(VAR)`, and any other dollar is literal
+    manifest form   `$$` is one dollar, and `$(VAR)` is a reference if the container has that variable
+    expanded form   what the kubelet passes on. Only the node knows a variable's value, so NUL VAR NUL stands in for it
+    patch form      `$(VAR)` is a reference, `$$(VAR)` is the literal text `$(VAR)`, and any other dollar is literal
 """
 
 import re
-from collections.abc import Container
+from collections.abc import Collection
 
-MARK = "\0"  # no argument of a real program can hold it
+NUL = "\0"  # no argument of a real program can hold it
 _NAME = r"[-._a-zA-Z][-._a-zA-Z0-9]*"
-REFERENCE = re.compile(rf"{MARK}({_NAME}){MARK}")
-_TYPED_REFERENCE = re.compile(rf"(?<!\$)(\$+)\(({_NAME})\)")
-_PASSED_DOLLARS = re.compile(rf"(?<!\$)\$+(?=\({_NAME}\)|{MARK})")
+REFERENCE = re.compile(rf"{NUL}({_NAME}){NUL}")
+_PATCH_REFERENCE = re.compile(rf"(?<!\$)(\$+)\(({_NAME})\)")
+_EXPANDED_DOLLARS = re.compile(rf"(?<!\$)\$+(?=\({_NAME}\)|{NUL})")
 
 
-def expand(written: str, variables: Container[str]) -> tuple[str, list[int]]:
-    """The passed form, and for each of its characters and for its end the offset in the written form."""
-    passed: list[str] = []
+def expand(manifest_form: str, variables: Collection[str]) -> tuple[str, list[int]]:
+    """The expanded form, and the offset in the manifest form of each of its characters and of its end."""
+    expanded: list[str] = []
     offsets: list[int] = []
     at = 0
-    last_bracket = written.rfind(")")
-    while at < len(written):
-        if written.startswith("$$", at):
+    last_bracket = manifest_form.rfind(")")
+    while at < len(manifest_form):
+        if manifest_form.startswith("$$", at):
             end, text = at + 2, "$"
-        elif written.startswith("$(", at) and at < last_bracket:
-            # The kubelet passes on whole what it can't look up, so a `$$` between the brackets stays two.
-            end = written.index(")", at) + 1
-            name = written[at + 2 : end - 1]
-            text = f"{MARK}{name}{MARK}" if name in variables and re.fullmatch(_NAME, name) else written[at:end]
+        elif manifest_form.startswith("$(", at) and at < last_bracket:
+            # The kubelet leaves an unknown reference as it is, even a `$$` between its brackets.
+            end = manifest_form.index(")", at) + 1
+            name = manifest_form[at + 2 : end - 1]
+            text = f"{NUL}{name}{NUL}" if name in variables and re.fullmatch(_NAME, name) else manifest_form[at:end]
         else:
-            end = dollar if (dollar := written.find("$", at + 1)) >= 0 else len(written)
-            text = written[at:end]
-        passed.append(text)
+            end = dollar if (dollar := manifest_form.find("$", at + 1)) >= 0 else len(manifest_form)
+            text = manifest_form[at:end]
+        expanded.append(text)
         offsets.extend(range(at, at + len(text)))
         at = end
-    return "".join(passed), [*offsets, len(written)]
+    return "".join(expanded), [*offsets, len(manifest_form)]
 
 
-def to_written(passed: str) -> str:
-    """Doubles only the dollars that need it. One before a non-ASCII letter does, or the kubelet splits the letter."""
-    doubled = re.sub(rf"\$\$+|\$(?=[({MARK}]|[^\x00-\x7f])", lambda dollars: dollars[0] * 2, passed)
+def to_manifest_form(expanded: str) -> str:
+    """Doubles only the dollars that need it, such as one before a non-ASCII letter, or the kubelet garbles it."""
+    doubled = re.sub(rf"\$\$+|\$(?=[({NUL}]|[^\x00-\x7f])", lambda dollars: dollars[0] * 2, expanded)
     return REFERENCE.sub(r"$(\1)", doubled)
 
 
-def to_typed(passed: str) -> str:
-    pieces = REFERENCE.split(passed)  # text, name, text, ...
+def to_patch_form(expanded: str) -> str:
+    pieces = REFERENCE.split(expanded)  # text, name, text, ...
     for index, piece in enumerate(pieces):
-        ending = MARK if index < len(pieces) - 1 else ""
-        doubled = _PASSED_DOLLARS.sub(lambda dollars: dollars[0] * 2, piece + ending).removesuffix(ending)
+        ending = NUL if index < len(pieces) - 1 else ""
+        doubled = _EXPANDED_DOLLARS.sub(lambda dollars: dollars[0] * 2, piece + ending).removesuffix(ending)
         pieces[index] = f"$({piece})" if index % 2 else doubled
     return "".join(pieces)
 
 
-def from_typed(typed: str) -> str:
-    def passed(found: re.Match[str]) -> str:
+def from_patch_form(patch_form: str) -> str:
+    def expanded(found: re.Match[str]) -> str:
         pairs, odd = divmod(len(found[1]), 2)
-        return "$" * pairs + (f"{MARK}{found[2]}{MARK}" if odd else f"({found[2]})")
+        return "$" * pairs + (f"{NUL}{found[2]}{NUL}" if odd else f"({found[2]})")
 
-    return _TYPED_REFERENCE.sub(passed, typed)
+    return _PATCH_REFERENCE.sub(expanded, patch_form)
 
 
-def references(typed: str) -> list[str]:
+def references(patch_form: str) -> list[str]:
     """The variables that a patch's value leaves for the kubelet to expand."""
-    return [name for dollars, name in _TYPED_REFERENCE.findall(typed) if len(dollars) % 2]
+    return [name for dollars, name in _PATCH_REFERENCE.findall(patch_form) if len(dollars) % 2]

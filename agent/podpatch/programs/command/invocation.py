@@ -21,6 +21,7 @@ _NON_RUNNERS = {
     *("ls", "cp", "mv", "ln", "rm", "mkdir", "install", "touch", "chmod", "chown", "chgrp", "stat", "test", "["),
     *("cat", "tee", "tail", "sed", "tar", "curl", "wget", "mount", "umount", "id", "useradd", "adduser"),
 }
+# Flags that never take the next word as their value, in addition to kube-proxy's booleans.
 _BOOLEANS = {"also-stdout", "redirect-stderr", "logtostderr", "alsologtostderr", "leader-elect", "allow-privileged"}
 _FLAG = re.compile(r"(--?)([A-Za-z][\w./-]*)(=?)", re.ASCII)
 _PROGRAM_FIX = "Name the one that takes the flags with `program`, or replace the command with `merge`."
@@ -29,13 +30,14 @@ _PROGRAM_FIX = "Name the one that takes the flags with `program`, or replace the
 class Flag(NamedTuple):
     """One occurrence of a flag."""
 
-    name: str  # normalised
+    name: str  # as flag_name() gives it: no leading dashes, and - for _
     head: str  # as it is spelt, up to its value: --log_dir=, -v
     word: Word
     value_word: Word | None  # in the form `--name value`
 
     @property
     def is_bare(self) -> bool:
+        """Whether it has no value, as in --profiling."""
         return self.value_word is None and self.word.text == self.head and not self.head.endswith("=")
 
     @property
@@ -44,11 +46,13 @@ class Flag(NamedTuple):
 
 
 class Invocation(NamedTuple):
+    """The one command in a container that runs the program, split into the program's flags and its other words."""
+
     words: Sequence[Word]  # the whole command, wrappers included
     program: str  # its base name; empty for the image's entry point
     flags: Sequence[Flag]
-    others: Sequence[Word]  # the program's words that are no flag or value
-    end: Word  # the last word that a flag may follow
+    positional: Sequence[Word]  # the program's arguments that are neither a flag nor a flag's value
+    end: Word  # the last word that a new flag may follow: the one before `--`, or else the very last
 
 
 def flag_name(key: str) -> str:
@@ -96,7 +100,7 @@ def programs_run(container: Container, names: Collection[str]) -> list[str]:
     return running
 
 
-def runs_elsewhere(container: Container, program: str | None) -> bool:
+def runs_program_twice(container: Container, program: str | None) -> bool:
     """Whether a script has a further command that runs the same program, as in another branch of an `if`."""
     name = invocation_of(container, program).program
     commands, _ = commands_of(container)
@@ -104,15 +108,15 @@ def runs_elsewhere(container: Container, program: str | None) -> bool:
 
 
 def _invocation(words: Sequence[Word], program: int) -> Invocation:
-    flags, others = [], []
+    flags, positional = [], []
     at = program + 1
     while at < len(words) and words[at].text != "--":
         if flag := _flag_at(words, at):
             flags.append(flag)
         else:
-            others.append(words[at])
+            positional.append(words[at])
         at += 2 if flag and flag.value_word else 1
-    return Invocation(words, words[program].base_name if program >= 0 else "", flags, others, words[max(at - 1, 0)])
+    return Invocation(words, words[program].base_name if program >= 0 else "", flags, positional, words[max(at - 1, 0)])
 
 
 def _flag_at(words: Sequence[Word], at: int) -> Flag | None:
@@ -137,7 +141,7 @@ def _is_exec(words: Sequence[Word]) -> bool:
 
 
 def _past_exec(words: Sequence[Word]) -> int:
-    """Where the command proper starts, as in `exec -a NAME PROGRAM`."""
+    """The index of the first word after any `exec` and its options, as in `exec -a NAME PROGRAM`."""
     at = int(_is_exec(words))
     while at and at + 1 < len(words) and re.fullmatch("-[cl]*a?|--", words[at].text):
         at += 2 if words[at].text.endswith("a") else 1
@@ -145,7 +149,10 @@ def _past_exec(words: Sequence[Word]) -> int:
 
 
 def _index_by_name(words: Sequence[Word], name: str, *, in_script: bool, explicit: bool) -> int | None:
-    """Where the command runs that program. A folder or a flag's value may well have the same name."""
+    """The index of the word that runs the program `name`, and is not just a folder or a flag's value of that name.
+
+    `explicit` means that the name comes from a patch's `program`, and is not just the container's name.
+    """
     first = _past_exec(words)
     head = words[first].base_name
     named = [at for at in range(first, len(words)) if words[at].base_name == name]
@@ -183,7 +190,7 @@ def _guess_program(commands: Sequence[Sequence[Word]], name: str, *, in_script: 
 
 
 def _hides_command(words: Sequence[Word], program: int, name: str) -> bool:
-    """A command inside one word, as in `su -c 'etcd --name x'`, can't be edited. The outer flags are not its own."""
+    """Whether the real command is inside one word, as in `su -c 'etcd --name x'`, where it can't be edited."""
     return (
         any(word.base_name in SHELLS and re.fullmatch("-[a-z]*c", after.text) for word, after in pairwise(words))
         or (program >= 0 and bool(re.search(r"\s--?[a-z]", words[program].text)))
@@ -205,7 +212,7 @@ def _last_before_flags(words: Sequence[Word], start: int) -> int:
         wraps = len(rest) > 1 and (is_wrapper or not own.flags or any(word.text.startswith("-") for word in rest[2:]))
         if wraps and not rest[1].text.startswith("-"):
             start = len(words) - len(rest) + 1
-        elif is_wrapper and own.others and words.index(own.others[0]) > index + 1:
-            start = words.index(own.others[0])
+        elif is_wrapper and own.positional and words.index(own.positional[0]) > index + 1:
+            start = words.index(own.positional[0])
         else:
             return index

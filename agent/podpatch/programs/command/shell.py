@@ -1,4 +1,4 @@
-"""The simple commands of a shell script, each as its words and their places.
+"""The simple commands of a shell script, each as its words and their offsets.
 
 tree-sitter knows where commands and substitutions begin and end. It does not split words as a shell does (it breaks
 one at a continued line, and gives those after a redirection to the redirection), so that part is done here.
@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from podpatch.errors import Refusal
-from podpatch.programs.variables import MARK, REFERENCE
+from podpatch.programs.variables import NUL, REFERENCE
 
 _SUBSTITUTIONS = {"command_substitution", "process_substitution", "arithmetic_expansion", "expansion", "ansi_c_string"}
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*")
@@ -18,7 +18,7 @@ _REDIRECTION = re.compile(r"(?:[0-9]*|\{\w+\})(?:<<<|<<-?|>>|<>|[<>]&|>\||[<>](?
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
 _PARAMETER = re.compile(r"\$(?:\\\n)*[\w@*#?$!\[\"-]", re.ASCII)
 _BACKTICK_COMMENT = re.compile(r"(?<=\s)`#[^`\n]*`")  # how people comment a continued line; it yields no word
-# GKE's shape: plain words and then redirections. It can only be one command, so no parser need be loaded for it.
+# GKE's script has only plain words and redirections. That can only be one command, so no parser need be loaded.
 _PLAIN_EXEC = re.compile(r"exec( +[\w=:,./-]+)+( +[12]?(>>? *[\w./-]+|>&[12]))*", re.ASCII)
 _PLAIN_DOLLAR = r"\$(?=[/:,.=%\s]|\Z)"
 
@@ -28,26 +28,26 @@ class ShellWord(NamedTuple):
     gap: int  # where the blanks before it start
     start: int
     end: int
-    computed: bool  # it has a variable, substitution or pattern, so its value is known only at run time
+    is_dynamic: bool  # it has a variable, substitution or pattern, so its value is known only at run time
 
 
 @lru_cache(maxsize=4)  # one render reads the same script many times. Callers must not change the result
 def simple_commands(script: str) -> list[list[ShellWord]]:
-    """In the script's order, without assignments and redirections, and without those inside a substitution."""
-    starts, substitutions = ([0], {}) if _PLAIN_EXEC.fullmatch(script) else _outline(script)
+    """The commands in order, without their assignments and redirections. Those inside `$(...)` are left out."""
+    starts, substitutions = ([0], {}) if _PLAIN_EXEC.fullmatch(script) else _commands_and_substitutions(script)
     return [words for start in starts if (words := _words(script, start, substitutions))]
 
 
 def quote(text: str, mark: str = "") -> str:
-    """Shell text for exactly this text, in the given kind of quotation mark if that is as safe."""
-    if mark == '"' and MARK not in text:
+    """Quotes the text so that a shell passes it on unchanged, with the quotation mark `mark` where that is safe."""
+    if mark == '"' and NUL not in text:
         return '"' + re.sub(r'[\\"$`]', r"\\\g<0>", text) + '"'
     if not mark and re.fullmatch(r"[\w@%+=:,./-]+", text, re.ASCII):
         return text
     return "'" + text.replace("'", "'\\''") + "'"
 
 
-def _outline(script: str) -> tuple[list[int], dict[int, int]]:
+def _commands_and_substitutions(script: str) -> tuple[list[int], dict[int, int]]:
     """Where commands start, and for the start of each substitution its end."""
     import tree_sitter
     import tree_sitter_bash
@@ -97,7 +97,7 @@ def _words(script: str, at: int, substitutions: Mapping[int, int]) -> list[Shell
 
 def _word(script: str, gap: int, start: int, substitutions: Mapping[int, int]) -> ShellWord:
     text: list[str] = []
-    computed = quoted = False
+    is_dynamic = quoted = False
     at = end = start
     while at < len(script):
         char, size = script[at], 1
@@ -105,7 +105,7 @@ def _word(script: str, gap: int, start: int, substitutions: Mapping[int, int]) -
             at += 2  # and `end` stays: a continuation after the word belongs to the gap before the next
             continue
         if at in substitutions:
-            size, computed = substitutions[at] - at, True
+            size, is_dynamic = substitutions[at] - at, True
             text.append(script[at : at + size])
         elif char == "`" or script.startswith(("$(", "${"), at):
             raise _unreadable(script, at)
@@ -124,12 +124,12 @@ def _word(script: str, gap: int, start: int, substitutions: Mapping[int, int]) -
             is_parameter = _PARAMETER.match(script, at) and not (quoted and script.startswith('$"', at))
             # A pattern in a flag, as in --controllers=*, matches no file, and so stays as it is.
             is_pattern = char == "{" or (char in "*?[~" and text[:1] != ["-"])
-            computed = computed or bool(is_parameter) or (is_pattern and not quoted)
+            is_dynamic = is_dynamic or bool(is_parameter) or (is_pattern and not quoted)
             text.append(char)
         at = end = at + size
     if quoted or end == start:
         raise _unreadable(script, start)
-    return ShellWord("".join(text), gap, start, end, computed)
+    return ShellWord("".join(text), gap, start, end, is_dynamic)
 
 
 def _unreadable(script: str, at: int) -> Refusal:

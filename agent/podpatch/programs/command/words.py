@@ -1,4 +1,4 @@
-"""A container's command as words with places, whether they are list items or part of a shell script."""
+"""A container's command as words that can be edited: the items of command and args, or a shell script's words."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from podpatch.errors import Refusal
 from podpatch.programs.command.shell import simple_commands
-from podpatch.programs.variables import MARK, expand, to_written
+from podpatch.programs.variables import NUL, expand, to_manifest_form
 
 Container = Mapping[str, Any]
 
@@ -17,7 +17,7 @@ _LONGEST_ARGUMENT = 128 * 1024 - 1  # in bytes: Linux starts no program with a l
 
 
 class Span(NamedTuple):
-    """A word's place in the script as the manifest has it."""
+    """A word's offsets in the script, as it is written in the manifest."""
 
     gap: int  # where the blanks before it start
     start: int
@@ -25,11 +25,13 @@ class Span(NamedTuple):
 
 
 class Word(NamedTuple):
-    text: str  # what the program gets, in the passed form (programs/variables.py)
+    """A word in the shell's sense: a program's name, or one of its arguments."""
+
+    text: str  # what the program gets, in the expanded form (programs/variables.py)
     source: str  # the same, with the shell's quotes still on
-    item: int  # counted through command, then args
+    item: int  # the index in command + args of the item that holds it
     span: Span | None = None  # None: the word is the whole item
-    computed: bool = False
+    is_dynamic: bool = False  # the shell works out its value at run time, as for $HOST or $(hostname)
 
     @property
     def base_name(self) -> str:
@@ -37,14 +39,14 @@ class Word(NamedTuple):
 
 
 class WordEdit(NamedTuple):
-    """What becomes of one word. Texts are sources: passed form, quoted for the shell where there is one."""
+    """The edit to one word. Its texts are like Word.source: in the expanded form, and quoted if in a script."""
 
     source: str | None  # None removes the word
     following: tuple[tuple[str, ...], ...] = ()  # flags to add after it, each as its words
-    like: Word | None = None  # if this word is on a line of its own, each added flag gets one too
+    layout_from: Word | None = None  # if this word is on a line of its own, each added flag gets one too
 
 
-def variables(container: Container) -> dict[str, str]:
+def env_of(container: Container) -> dict[str, str]:
     """The container's env; a value from `valueFrom` is empty."""
     env = container.get("env") or []
     if not isinstance(env, list) or not all(isinstance(it, dict) and isinstance(it.get("name"), str) for it in env):
@@ -56,13 +58,14 @@ def without_command(container: Container) -> dict[str, Any]:
     return {key: value for key, value in container.items() if key not in COMMAND_FIELDS}
 
 
-def items_of(container: Container) -> list[str]:
+def argv_of(container: Container) -> list[str]:
+    """The items of command, then those of args."""
     lists = [container.get(field) or [] for field in COMMAND_FIELDS]
     if not all(isinstance(items, list) and all(isinstance(item, str) for item in items) for items in lists):
         raise Refusal("the container's command and args must be lists of text", "Put quotes around each number.")
     items: list[str] = lists[0] + lists[1]
     for item in items:
-        if MARK in item:
+        if NUL in item:
             raise Refusal("the container's command holds a NUL character, which no program can be given", "Remove it.")
         if len(item.encode(errors="replace")) > _LONGEST_ARGUMENT:
             raise Refusal(
@@ -74,7 +77,7 @@ def items_of(container: Container) -> list[str]:
 
 def commands_of(container: Container) -> tuple[list[list[Word]], bool]:
     """Every command that the container runs, and whether they come from a script."""
-    items, names = items_of(container), variables(container)
+    items, names = argv_of(container), env_of(container)
     if not items:
         raise Refusal(
             f"container {container.get('name')!r} has no command or args, so its flags are inside the image",
@@ -89,23 +92,23 @@ def commands_of(container: Container) -> tuple[list[list[Word]], bool]:
     commands = []
     for command in simple_commands(script):
         words = []
-        for text, gap, start, end, computed in command:
+        for text, gap, start, end, is_dynamic in command:
             source = script[start:end]
             if source in ('"$@"', '"${@}"') and not re.search(r"\b(shift|set +--)|\(\)", script):
                 words += listed[index + 2 :]  # the item after the script is $0
             else:
-                words.append(Word(text, source, index, Span(offsets[gap], offsets[start], offsets[end]), computed))
+                words.append(Word(text, source, index, Span(offsets[gap], offsets[start], offsets[end]), is_dynamic))
         commands.append(words)
     return [words for words in commands if words], True
 
 
-def with_changes(container: Container, changes: Mapping[Word, WordEdit]) -> dict[str, Any]:
+def with_word_edits(container: Container, changes: Mapping[Word, WordEdit]) -> dict[str, Any]:
     """A copy of the container in which only these words differ."""
-    items = [[item] for item in items_of(container)]
+    items = [[item] for item in argv_of(container)]
     for word, change in changes.items():
         if not word.span:
-            own = [] if change.source is None else [_written(word, change.source, items[word.item][0])]
-            items[word.item] = own + [to_written(source) for flag in change.following for source in flag]
+            own = [] if change.source is None else [_manifest_text(word, change.source, items[word.item][0])]
+            items[word.item] = own + [to_manifest_form(source) for flag in change.following for source in flag]
     if words := sorted((word for word in changes if word.span), key=lambda word: word.span or ()):
         items[words[0].item] = [_edit_script(items[words[0].item][0], words, changes)]
     edited = dict(container)
@@ -138,7 +141,7 @@ def _script_index(words: Sequence[Word], *, has_command: bool) -> int | None:
 def _edit_script(script: str, words: Sequence[Word], changes: Mapping[Word, WordEdit]) -> str:
     pieces = []
     at = 0
-    spare_break = ""  # of a removed word that began a line, for the next word on that line
+    spare_break = ""  # the line break before a removed word, which passes to the next word on that line
     for word in words:
         assert word.span
         change, (gap, start, end) = changes[word], word.span
@@ -146,16 +149,16 @@ def _edit_script(script: str, words: Sequence[Word], changes: Mapping[Word, Word
         blanks = spare_break if spare_break and gap == at and "\n" not in script[gap:start] else script[gap:start]
         spare_break, at = "", end
         if change.source is not None:
-            pieces.append(blanks + _written(word, change.source, script[start:end]))
+            pieces.append(blanks + _manifest_text(word, change.source, script[start:end]))
         elif "\n" in blanks and not change.following:
             spare_break = blanks
-        like = (change.like or word).span or word.span
-        separator = script[like.gap : like.start] if "\n" in script[like.gap : like.start] else " "
-        pieces += [separator + to_written(" ".join(flag)) for flag in change.following]
+        model = (change.layout_from or word).span or word.span
+        separator = script[model.gap : model.start] if "\n" in script[model.gap : model.start] else " "
+        pieces += [separator + to_manifest_form(" ".join(flag)) for flag in change.following]
         if script.startswith(("<", ">"), end) and change != WordEdit(word.source):
             pieces.append(" ")  # or a last word `2` would become the redirection `2>`
     return "".join(pieces) + script[at:]
 
 
-def _written(word: Word, source: str, as_it_was: str) -> str:
-    return as_it_was if source == word.source else to_written(source)
+def _manifest_text(word: Word, source: str, as_it_was: str) -> str:
+    return as_it_was if source == word.source else to_manifest_form(source)

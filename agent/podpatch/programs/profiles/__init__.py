@@ -39,7 +39,7 @@ def executable_of(container: Container) -> str | None:
         running, readable = [], False
     if running:
         return running[-1]  # a script starts its main program last
-    # The name of the container still tells what a start script or hyperkube runs.
+    # If a start script or hyperkube hides the program, the container's name may still give it.
     if (name := str(container.get("name")).removesuffix("-container")) in _executables():
         return name
     # The image alone is not enough if there is a command: some containers use kube-proxy's only for its iptables.

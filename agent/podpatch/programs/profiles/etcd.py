@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from podpatch.programs.control_plane import PROBE_FIX, http_probes
-from podpatch.programs.profile import FlagFinding, FlagSet, Harm, Profile
+from podpatch.programs.profile import FlagFinding, FlagSet, Profile, Risk
 from podpatch.programs.rules import below, between, gains, removed, turned_off, turned_on
 from podpatch.programs.values import parse_integer, parse_ip, split_address
 from podpatch.programs.variables import references
@@ -32,7 +32,7 @@ def _election_timeout(given: FlagSet) -> Iterator[FlagFinding]:
         yield FlagFinding(names, cause, "Raise the first or lower the second. Both are in milliseconds.")
 
 
-def _probes_follow(before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]:
+def _unreachable_probes(before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]:
     names = "listen-metrics-urls", "listen-client-urls"
     for probe in http_probes(after.container):
         was, now = (
@@ -41,7 +41,7 @@ def _probes_follow(before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]:
         )
         if was and not now:
             cause = f"etcd will not listen on {probe.host}:{probe.port}, where its probes go"
-            yield FlagFinding(names, cause, PROBE_FIX, False)
+            yield FlagFinding(names, cause, PROBE_FIX, error=False)
 
 
 PROFILE = Profile(
@@ -56,17 +56,17 @@ PROFILE = Profile(
         between("heartbeat-interval", 1, 10000),
         between("election-timeout", 1, 50000),
     ),
-    risks=(_probes_follow,),
-    harms=(
-        Harm("client-cert-auth", turned_off, "A client may then need no certificate to read every Secret."),
-        Harm("peer-client-cert-auth", turned_off, "A peer may then need no certificate."),
-        Harm("trusted-ca-file", removed, "Clients' certificates are then not verified against the cluster's CA."),
-        Harm("peer-trusted-ca-file", removed, "Peers' certificates are then not verified against the cluster's CA."),
-        Harm("auto-tls", turned_on, "Self-signed certificates do not prove who a member is."),
-        Harm("peer-auto-tls", turned_on, "Self-signed certificates do not prove who a member is."),
-        Harm("listen-client-urls", gains(_OPEN_PLAIN_HTTP), "Anyone who can reach it can read and write every Secret."),
-        Harm("unsafe-no-fsync", turned_on, "A power cut can then lose or corrupt data."),
-        Harm("quota-backend-bytes", below(256 << 20), "It is in bytes. Above the quota, etcd refuses all writes."),
+    risk_rules=(_unreachable_probes,),
+    risks=(
+        Risk("client-cert-auth", turned_off, "A client may then need no certificate to read every Secret."),
+        Risk("peer-client-cert-auth", turned_off, "A peer may then need no certificate."),
+        Risk("trusted-ca-file", removed, "Clients' certificates are then not verified against the cluster's CA."),
+        Risk("peer-trusted-ca-file", removed, "Peers' certificates are then not verified against the cluster's CA."),
+        Risk("auto-tls", turned_on, "Self-signed certificates do not prove who a member is."),
+        Risk("peer-auto-tls", turned_on, "Self-signed certificates do not prove who a member is."),
+        Risk("listen-client-urls", gains(_OPEN_PLAIN_HTTP), "Anyone who can reach it can read and write every Secret."),
+        Risk("unsafe-no-fsync", turned_on, "A power cut can then lose or corrupt data."),
+        Risk("quota-backend-bytes", below(256 << 20), "It is in bytes. Above the quota, etcd refuses all writes."),
     ),
-    usual_flags={"client-cert-auth": "true", "peer-client-cert-auth": "true"},
+    kubeadm_flags={"client-cert-auth": "true", "peer-client-cert-auth": "true"},
 )

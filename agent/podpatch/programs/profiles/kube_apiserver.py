@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from podpatch.programs.command.words import PROBES
-from podpatch.programs.control_plane import SERVER_HARMS, SERVER_RULES, http_probes, probes_follow
-from podpatch.programs.profile import FlagFinding, FlagSet, Harm, Profile
+from podpatch.programs.control_plane import SERVER_RISKS, SERVER_RULES, http_probes, unreachable_probes
+from podpatch.programs.profile import FlagFinding, FlagSet, Profile, Risk
 from podpatch.programs.rules import changed, excludes, gains, loses, removed, required, turned_off, turned_on
 from podpatch.programs.values import parse_boolean, parse_cidr
 from podpatch.programs.variables import references
@@ -12,7 +12,7 @@ from podpatch.programs.variables import references
 _SECURITY_PLUGINS = "NodeRestriction|PodSecurity|ServiceAccount|NamespaceLifecycle|Certificate.*|Validating.*"
 
 
-def _lists(given: FlagSet) -> Iterator[FlagFinding]:
+def _list_flags(given: FlagSet) -> Iterator[FlagFinding]:
     names = "enable-admission-plugins", "disable-admission-plugins"
     for plugin in sorted(set(given.items(names[0])) & set(given.items(names[1]))):
         yield FlagFinding(names, f"the admission plugin {plugin} is both enabled and disabled", "Keep one of the two.")
@@ -31,7 +31,7 @@ def _anonymous_probes(before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]:
     if anonymous and parse_boolean(after.value("anonymous-auth")) is False:
         cause = "with anonymous-auth=false, probes that have no credentials, such as kubeadm's, get 401"
         fix = "The node would roll back. Use 'authentication-config' to limit anonymous requests to the health paths."
-        yield FlagFinding(("anonymous-auth",), cause, fix, False)
+        yield FlagFinding(("anonymous-auth",), cause, fix, error=False)
 
 
 PROFILE = Profile(
@@ -42,7 +42,7 @@ PROFILE = Profile(
     },
     rules=(
         *SERVER_RULES,
-        _lists,
+        _list_flags,
         excludes("authorization-config", "authorization-mode|authorization-webhook-.*"),
         excludes("authentication-config", "oidc-.*"),
         excludes("admission-control", "(en|dis)able-admission-plugins"),
@@ -53,28 +53,28 @@ PROFILE = Profile(
         required("oidc-client-id", when="oidc-issuer-url"),
         required("oidc-issuer-url", when="oidc-client-id"),
     ),
-    risks=(probes_follow, _anonymous_probes),
-    harms=(
-        *SERVER_HARMS,
-        Harm("anonymous-auth", turned_on, "Requests with no credentials are let in.", "true", "authentication-config"),
-        Harm("authorization-mode", gains("AlwaysAllow"), "Every user may then do anything."),
-        Harm("authorization-mode", removed, "Every user may then do anything.", unless="authorization-config"),
-        Harm("authorization-mode", loses("Node|RBAC"), "Clients lose the rights it gave.", "", "authorization-config"),
-        Harm("client-ca-file", removed, "Kubelets, controllers and admins with client certificates are locked out."),
-        Harm("token-auth-file", gains(), "Static tokens never expire, and only a restart revokes one."),
-        Harm("service-account-lookup", turned_off, "Tokens that were deleted then stay valid.", "true"),
-        Harm("kubelet-certificate-authority", removed, "The kubelets' certificates are then not verified."),
-        Harm("enable-admission-plugins", loses(_SECURITY_PLUGINS), "To add a plugin to the list, use 'flagItems'."),
-        Harm("disable-admission-plugins", gains(_SECURITY_PLUGINS), "What it guards against is then allowed."),
-        Harm("audit-policy-file", removed, "Nothing is audited without a policy."),
-        Harm("etcd-prefix", changed, "Objects stay under the old prefix, so the cluster looks empty.", "/registry"),
-        Harm(
+    risk_rules=(unreachable_probes, _anonymous_probes),
+    risks=(
+        *SERVER_RISKS,
+        Risk("anonymous-auth", turned_on, "Requests with no credentials are let in.", "true", "authentication-config"),
+        Risk("authorization-mode", gains("AlwaysAllow"), "Every user may then do anything."),
+        Risk("authorization-mode", removed, "Every user may then do anything.", unless="authorization-config"),
+        Risk("authorization-mode", loses("Node|RBAC"), "Clients lose the rights it gave.", "", "authorization-config"),
+        Risk("client-ca-file", removed, "Kubelets, controllers and admins with client certificates are locked out."),
+        Risk("token-auth-file", gains(), "Static tokens never expire, and only a restart revokes one."),
+        Risk("service-account-lookup", turned_off, "Tokens that were deleted then stay valid.", "true"),
+        Risk("kubelet-certificate-authority", removed, "The kubelets' certificates are then not verified."),
+        Risk("enable-admission-plugins", loses(_SECURITY_PLUGINS), "To add a plugin to the list, use 'flagItems'."),
+        Risk("disable-admission-plugins", gains(_SECURITY_PLUGINS), "What it guards against is then allowed."),
+        Risk("audit-policy-file", removed, "Nothing is audited without a policy."),
+        Risk("etcd-prefix", changed, "Objects stay under the old prefix, so the cluster looks empty.", "/registry"),
+        Risk(
             "service-account-issuer", loses(), "Pods' tokens from that issuer stop working. List the new, then the old."
         ),
-        Harm("service-account-key-file", loses(), "Tokens that only that key verifies stop working."),
-        Harm("service-cluster-ip-range", loses(), "Existing Services keep addresses in the old range.", "10.0.0.0/24"),
+        Risk("service-account-key-file", loses(), "Tokens that only that key verifies stop working."),
+        Risk("service-cluster-ip-range", loses(), "Existing Services keep addresses in the old range.", "10.0.0.0/24"),
     ),
-    usual_flags={
+    kubeadm_flags={
         "authorization-mode": "Node,RBAC",
         "client-ca-file": "/etc/kubernetes/pki/ca.crt",
         "enable-admission-plugins": "NodeRestriction",

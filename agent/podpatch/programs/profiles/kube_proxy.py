@@ -21,11 +21,15 @@ from podpatch.programs.variables import references
 
 _NOT_NEGATIVE = re.compile(r"(conntrack|ipvs|iptables)-.*|kube-api-burst")
 _POSITIVE = {"config-sync-period", "iptables-sync-period", "ipvs-sync-period"}
-_INTERFACES = {"BridgeInterface": "pod-bridge-interface", "InterfaceNamePrefix": "pod-interface-name-prefix"}
+_FLAG_FOR_DETECT_MODE = {"BridgeInterface": "pod-bridge-interface", "InterfaceNamePrefix": "pod-interface-name-prefix"}
 
 
 def bind_address(flags: Flags, server: str = "metrics") -> MetricsAddress:
-    """podpatch does not read a --config file. An empty address and port 0 are the documented ways to turn one off."""
+    """Where kube-proxy serves its metrics or healthz.
+
+    It is not certain with a --config file, which podpatch does not read, nor with an empty address or port 0, which
+    are the documented ways to turn the server off.
+    """
     default_host, default_port = {"metrics": ("127.0.0.1", 10249), "healthz": ("0.0.0.0", 10256)}[server]
     address = last(flags, f"{server}-bind-address", f"{default_host}:{default_port}")
     if not address or last(flags, "config"):
@@ -48,11 +52,12 @@ def _is_unused(given: FlagSet, name: str) -> bool:
 
 
 def _is_validated(given: FlagSet, name: str) -> bool:
+    """Whether kube-proxy checks the flag's value. It skips another mode's flags, except iptables' before 1.31."""
     always = given.table.minor < (1, 31) and name.startswith("iptables-")
     return always or not given.complete or not _is_unused(given, name)
 
 
-def _signs(given: FlagSet) -> Iterator[FlagFinding]:
+def _negative_or_zero(given: FlagSet) -> Iterator[FlagFinding]:
     for name in given.flags:
         parse = {"duration": parse_duration, "int32": parse_int32}.get(given.table.types.get(name, ""))
         if not parse or (number := parse(given.value(name))) is None or not _is_validated(given, name):
@@ -87,16 +92,17 @@ def _cidrs(given: FlagSet) -> Iterator[FlagFinding]:
                 since = 31 if items == ["primary"] else 37
                 if (given.version or given.table.minor) < (1, since):
                     cause = f"{name} {','.join(items)!r} needs kube-proxy 1.{since} or newer"
-                    yield FlagFinding((name,), cause, "Limit the patch with `versions`.", given.version is not None)
+                    fix = "Limit the patch with `versions`."
+                    yield FlagFinding((name,), cause, fix, error=given.version is not None)
             elif not references(item) and parse_cidr(item) is None:
                 cause = f"{item!r} in kube-proxy's flag '{name}' is not a CIDR range"
                 fix = "Write it as in 10.0.0.0/8, with no spaces."
-                yield FlagFinding((name, "proxy-mode", "detect-local-mode"), cause, fix, not given.newer)
+                yield FlagFinding((name, "proxy-mode", "detect-local-mode"), cause, fix, error=not given.newer)
 
 
-def _modes(given: FlagSet) -> Iterator[FlagFinding]:
+def _mode_requirements(given: FlagSet) -> Iterator[FlagFinding]:
     mode = given.value("detect-local-mode")
-    if given.complete and (needed := _INTERFACES.get(mode)) and not given.value(needed):
+    if given.complete and (needed := _FLAG_FOR_DETECT_MODE.get(mode)) and not given.value(needed):
         cause = f"detect-local-mode {mode} needs the flag '{needed}'"
         yield FlagFinding(("detect-local-mode", needed), cause, "Set both.")
     if _mode(given) == "nftables":
@@ -106,53 +112,56 @@ def _modes(given: FlagSet) -> Iterator[FlagFinding]:
 def _exposed_ports(before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]:
     old_metrics, metrics = (bind_address(it.flags)[:2] for it in (before, after))
     old_health, health = (bind_address(it.flags, "healthz")[:2] for it in (before, after))
-    if _is_open(metrics) and metrics != old_metrics:
-        cause = f"kube-proxy's unauthenticated metrics will be open beyond loopback, on {_show(metrics)}"
+    if _is_exposed(metrics) and metrics != old_metrics:
+        cause = f"kube-proxy's unauthenticated metrics will be open beyond loopback, on {_host_port(metrics)}"
         fix = "Limit who can reach that port, or use podpatch's relay."
-        yield FlagFinding(("metrics-bind-address", "metrics-port"), cause, fix, False)
-    if _is_profiled(after) and not _is_profiled(before):
-        cause = f"kube-proxy's /debug/pprof will be open beyond loopback, on {_show(metrics)}"
-        yield FlagFinding(("profiling", "metrics-bind-address"), cause, "Turn profiling off when you are done.", False)
+        yield FlagFinding(("metrics-bind-address", "metrics-port"), cause, fix, error=False)
+    if _exposes_pprof(after) and not _exposes_pprof(before):
+        cause = f"kube-proxy's /debug/pprof will be open beyond loopback, on {_host_port(metrics)}"
+        fix = "Turn profiling off when you are done."
+        yield FlagFinding(("profiling", "metrics-bind-address"), cause, fix, error=False)
     flags = ("healthz-bind-address", "healthz-port")
-    if _is_open(health) and not _is_open(old_health):
-        cause = f"kube-proxy's health port will be open beyond loopback, on {_show(health)}"
-        yield FlagFinding(flags, cause, "Limit who can reach that port.", False)
+    if _is_exposed(health) and not _is_exposed(old_health):
+        cause = f"kube-proxy's health port will be open beyond loopback, on {_host_port(health)}"
+        yield FlagFinding(flags, cause, "Limit who can reach that port.", error=False)
     elif health[1] != old_health[1] or health[0] not in (old_health[0], "0.0.0.0", "::"):
-        cause = f"the health port that load balancers probe moves from {_show(old_health)} to {_show(health)}"
+        cause = f"the health port that load balancers probe moves from {_host_port(old_health)} to {_host_port(health)}"
         fix = "A load balancer that gets no answer sends the node no traffic: change its probe too."
-        yield FlagFinding(flags, cause, fix, False)
+        yield FlagFinding(flags, cause, fix, error=False)
 
 
 def _mode_changes(before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]:
     mode = _mode(after)
     if mode != _mode(before):
         cause = f"the proxy mode changes to {mode}, and the old mode's rules can stay behind, after a rollback too"
-        yield FlagFinding(("proxy-mode",), cause, "Prefer new nodes for it, or reboot each node after.", False)
+        yield FlagFinding(("proxy-mode",), cause, "Prefer new nodes for it, or reboot each node after.", error=False)
     if mode == "ipvs" and (after.version or after.table.minor) >= (1, 35):
         names = ("proxy-mode", *(name for name in after.flags if name.startswith("ipvs-")))
-        yield FlagFinding(names, "ipvs mode is deprecated from Kubernetes 1.35", "Plan a move to nftables.", False)
+        cause = "ipvs mode is deprecated from Kubernetes 1.35"
+        yield FlagFinding(names, cause, "Plan a move to nftables.", error=False)
     for name, values in after.flags.items() if after.complete else ():
         if values != before.flags.get(name) and name in after.table.types and _is_unused(after, name):
-            yield FlagFinding((name,), f"'{name}' has no effect in {mode} mode", "Remove it, or set proxy-mode.", False)
+            cause = f"'{name}' has no effect in {mode} mode"
+            yield FlagFinding((name,), cause, "Remove it, or set proxy-mode.", error=False)
 
 
-def _is_open(address: tuple[str, int]) -> bool:
+def _is_exposed(address: tuple[str, int]) -> bool:
     host = parse_ip(address[0])
     return host is None or not host.is_loopback
 
 
-def _is_profiled(given: FlagSet) -> bool:
-    return bool(parse_boolean(given.value("profiling"))) and _is_open(bind_address(given.flags)[:2])
+def _exposes_pprof(given: FlagSet) -> bool:
+    return bool(parse_boolean(given.value("profiling"))) and _is_exposed(bind_address(given.flags)[:2])
 
 
-def _show(address: tuple[str, int]) -> str:
+def _host_port(address: tuple[str, int]) -> str:
     return "[{}]:{}".format(*address) if ":" in address[0] else "{}:{}".format(*address)
 
 
 PROFILE = Profile(
     program="kube-proxy",
     sync_metrics=bind_address,
-    # Logging, and what is no part of the configuration file at all.
+    # With --config, only these flags still count: logging, and those that override the file or have no field in it.
     config_file=(
         "config",
         "hostname-override|master|v|vmodule|log-.*|logging-format|cleanup|init-only|write-config-to|version|help",
@@ -160,10 +169,10 @@ PROFILE = Profile(
     rules=(
         between("iptables-masquerade-bit", 0, 31),
         between("oom-score-adj", -1000, 1000),
-        _signs,
+        _negative_or_zero,
         _sync_periods,
         _cidrs,
-        _modes,
+        _mode_requirements,
     ),
-    risks=(_exposed_ports, _mode_changes),
+    risk_rules=(_exposed_ports, _mode_changes),
 )
