@@ -1,7 +1,6 @@
 """One pass over one pod: observe it, ask for the next action, save the state, and write the manifest."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace as with_fields
 
 import structlog
 from msgspec.structs import replace
@@ -93,7 +92,7 @@ class PodReconciler:
         desired = desired_for(state, config)
         check = check_in_force(file, state, desired)
         other_pods = self._shared.with_pod(self._pod, None).pods
-        observed = with_fields(self._monitor.observe(file, state, check), other_pods=other_pods, etcd=etcd)
+        observed = replace(self._monitor.observe(file, state, check), other_pods=other_pods, etcd=etcd)
         action = next_action(observed, desired)
         # The write comes first, so that working out the report does not delay a repair.
         failure = _write_error(lambda: self._apply(action, file))

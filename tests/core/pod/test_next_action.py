@@ -1,9 +1,7 @@
 """The state machine, one row a transition. next_action is called directly, with no loop, clock or disk."""
 
-from dataclasses import replace
-
 import pytest
-from msgspec.structs import replace as with_fields
+from msgspec.structs import replace
 
 from podpatch.core.cluster_view import ClusterView, Switch
 from podpatch.core.pod import base
@@ -87,11 +85,10 @@ TRANSITIONS = {
 @pytest.mark.parametrize(("phase", "now", "facts", "ended", "then", "begins"), TRANSITIONS.values(), ids=TRANSITIONS)
 def test_transition(phase, now, facts, ended, then, begins):
     facts, observed = dict(facts), IDLE
-    config = replace(
-        CONFIG, cluster=ClusterView(api_reachable=facts.pop("api", True)), switch=facts.pop("switch", Switch.RUN)
-    )
+    cluster = ClusterView(api_reachable=facts.pop("api", True))
+    config = NodeConfig(owner=Owner.LOCAL, sources=FASTER, cluster=cluster, switch=facts.pop("switch", Switch.RUN))
     if phase != Idle():
-        state = with_fields(FIRST.state, phase=phase, boot=facts.pop("boot", "boot"))
+        state = replace(FIRST.state, phase=phase, boot=facts.pop("boot", "boot"))
         instances = (OLD,) if isinstance(phase, Starting) else (NEW,)
         observed = replace(IDLE, state=state, file=on_disk(FIRST.write.data), instances=instances, unused_uid="newer")
     observed = replace(observed, now=now, **facts)

@@ -1,9 +1,8 @@
 """The actions that podpatch takes on a manifest: each is a state to save, and perhaps a file to write after that."""
 
-from dataclasses import dataclass
-from dataclasses import replace as with_fields
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from podpatch.core.cluster_view import ApprovalStatus
@@ -28,8 +27,7 @@ class FileWrite(NamedTuple):
     mode: int
 
 
-@dataclass(frozen=True)
-class Action:
+class Action(Struct, frozen=True):
     state: PodState | None  # None: podpatch no longer manages the pod
     write: FileWrite | None = None
     begins: Purpose | None = None
@@ -84,7 +82,7 @@ def put_back(previous: bytes, observed: Observed, desired: Desired) -> Action:
 def restart_for_edit(observed: Observed, desired: Desired) -> Action:
     """Give a hand-edited file a new uid, without which the kubelet would not run the edit."""
     file, uid = observed.file, observed.unused_uid
-    edit = with_fields(_as_candidate(file.manifest, desired), patch_set=observed.state.applied, key=CandidateKey(""))
+    edit = replace(_as_candidate(file.manifest, desired), patch_set=observed.state.applied, key=CandidateKey(""))
     attempt = _attempt(Restart(RestartKind.REPAIR, edit, observed, desired), Purpose.EDIT, file.manifest.data)
     phase = Starting(replace(attempt, uid=uid, new_uid=True))
     state = replace(_with_output(observed.state, edit, uid), phase=phase, verified="")
@@ -158,7 +156,7 @@ def _as_candidate(manifest: Manifest, desired: Desired) -> Candidate:
     revision = revision_of(manifest)
     # Fallbacks first: the target may be the same manifest with checks that have not passed.
     if known := next((it for it in (*desired.fallbacks, *desired.candidates) if it.revision == revision), None):
-        return with_fields(known, manifest=manifest)
+        return replace(known, manifest=manifest)
     return Candidate(manifest=manifest, revision=revision, key=CandidateKey(""))
 
 

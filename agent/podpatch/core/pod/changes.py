@@ -1,8 +1,9 @@
 """Candidates: the versions of a manifest that a node may run, each rendered from a base and a set of patches."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
+
+from msgspec import Struct
 
 from podpatch.core.pod.ids import NO_CHANGE, CandidateKey, ChangeKey, Revision
 from podpatch.core.pod.state import PatchSet, PodState
@@ -19,21 +20,18 @@ from podpatch.programs.profiles import Profile, profile_of
 parse = lru_cache(maxsize=12)(read_manifest)
 load = lru_cache(maxsize=4)(load_patches)
 
-_DEFAULT_HEALTH = Health()
 
-
-@dataclass(frozen=True, kw_only=True)
-class Candidate:
+class Candidate(Struct, frozen=True, kw_only=True):
     manifest: Manifest
     revision: Revision
     key: CandidateKey
     change: ChangeKey = NO_CHANGE
-    patch_set: PatchSet = PatchSet()  # noqa: RUF009
+    patch_set: PatchSet = PatchSet()
     patches: tuple[Patch, ...] = ()  # those of the set that apply to this image
     skipped: str = ""  # why the others don't
     warnings: tuple[str, ...] = ()
     mode: int | None = None
-    health: Health = _DEFAULT_HEALTH
+    health: Health = Health()
     exact: bool = False  # to be written as it is, without podpatch's uid and annotations
 
     @property

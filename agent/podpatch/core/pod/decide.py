@@ -1,7 +1,5 @@
 """The next action for one static pod. The loop observes the node, calls next_action, and carries the result out."""
 
-from dataclasses import replace as with_fields
-
 from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Switch
@@ -53,10 +51,10 @@ def next_action(observed: Observed, desired: Desired) -> Action:
     if isinstance(result, ActivePhase):
         action = Action(replace(observed.state, phase=result), actions.next_nudge(result, observed))
     else:
-        action = with_fields(_after(result, attempt, observed, desired), ended=result)
+        action = replace(_after(result, attempt, observed, desired), ended=result)
     first_success = isinstance(phase, Checking) and isinstance(result, Soaking | Verified)
     if first_success and attempt.new_uid and observed.probe:
-        return with_fields(action, gap=observed.probe.at - attempt.began)
+        return replace(action, gap=observed.probe.at - attempt.began)
     return action
 
 
@@ -98,7 +96,7 @@ def _is_obsolete_soak(phase: ActivePhase, observed: Observed, desired: Desired) 
 def _interrupted(attempt: Attempt, observed: Observed, desired: Desired, why: str) -> Action:
     keeps_previous = attempt.previous and (observed.file_is_unverified or observed.file_has_failed)
     action = _converge(observed, desired, attempt.previous if keeps_previous else observed.file.manifest.data)
-    return with_fields(action, ended=Inconclusive(why))
+    return replace(action, ended=Inconclusive(why))
 
 
 def _after(result: FinalPhase, attempt: Attempt, observed: Observed, desired: Desired) -> Action:
@@ -107,7 +105,7 @@ def _after(result: FinalPhase, attempt: Attempt, observed: Observed, desired: De
         state = record_pass(observed.state, attempt, result, observed.state.applied, observed.time_of_day)
     else:
         state = record_failure(observed.state, attempt, result, observed.log_tail)
-    observed, desired = with_fields(observed, state=state), desired_for(state, desired.config)
+    observed, desired = replace(observed, state=state), desired_for(state, desired.config)
 
     failed = result.roll_back if isinstance(result, Inconclusive) else result
     if not isinstance(failed, Failed):
@@ -133,8 +131,8 @@ def _converge(observed: Observed, desired: Desired, previous: bytes) -> Action:
     if restart:
         candidate = restart.candidate
         if not observed.is_on_disk(candidate) or (unverified and not observed.failure_of(candidate)):
-            return with_fields(actions.write(restart, previous), blocker=blocker)
-        return with_fields(_keep(restart._replace(observed=_idle(observed))), blocker=blocker)
+            return replace(actions.write(restart, previous), blocker=blocker)
+        return replace(_keep(restart._replace(observed=_idle(observed))), blocker=blocker)
 
     # podpatch's own uid keeps the kubelet from running a hand edit, so even a paused agent replaces that uid.
     observed = _idle(observed)
@@ -143,7 +141,7 @@ def _converge(observed: Observed, desired: Desired, previous: bytes) -> Action:
         restart = Restart(RestartKind.REPAIR, desired.fallbacks[-1], observed, desired)
         waits = next((it for it in blockers_of(restart) if it.state is State.WAITING), None)
         if waits is None:
-            return with_fields(actions.restart_for_edit(observed, desired), blocker=blocker)
+            return replace(actions.restart_for_edit(observed, desired), blocker=blocker)
         blocker = waits
     return Action(observed.state, blocker=blocker)
 
@@ -171,4 +169,4 @@ def _keep(restart: Restart) -> Action:
 
 
 def _idle(observed: Observed) -> Observed:
-    return with_fields(observed, state=replace(observed.state, phase=Idle()))
+    return replace(observed, state=replace(observed.state, phase=Idle()))

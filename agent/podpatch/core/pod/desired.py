@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Approval, ClusterView, Switch
 from podpatch.core.pod.blocker import Blocker

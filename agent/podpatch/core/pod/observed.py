@@ -1,8 +1,9 @@
 """What is true of one pod on its node right now, and the questions that the decisions ask about it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from podpatch.core.pod import base
 from podpatch.core.pod.changes import Candidate
@@ -30,8 +31,7 @@ class LogTail(NamedTuple):
     last_line: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Observed:
+class Observed(Struct, frozen=True, kw_only=True):
     now: float  # seconds since boot
     time_of_day: str = ""  # for people only
     booted_at: float = 0  # by the wall clock; likewise
@@ -41,12 +41,12 @@ class Observed:
     instances: tuple[PodInstance, ...] = ()  # the one that logged last comes first
     probe: ProbeResult | None = None  # the latest result of the check in force
     baseline: frozenset[str] = frozenset()  # what the pod could do when no attempt was under way
-    log_tail: LogTail = LogTail()  # noqa: RUF009
+    log_tail: LogTail = LogTail()
     watched_since: float = 0  # by this process
     has_started: bool = False  # in this boot, so the kubelet is past its first moments
     unhealthy_since: float = 0  # when it last passed its checks, or its manifest last changed
-    other_pods: Mapping[str, PodState] = field(default_factory=dict)  # on this node, of either owner
-    etcd: Mapping[str, EtcdStatus | None] = field(default_factory=dict)  # of each member here; None until it is read
+    other_pods: Mapping[str, PodState] = {}  # on this node, of either owner
+    etcd: Mapping[str, EtcdStatus | None] = {}  # of each member here; None until it is read
 
     # The file on disk.
 

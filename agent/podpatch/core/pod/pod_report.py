@@ -1,6 +1,5 @@
 """A pod's state and reason as the node reports them, and what the reports of all pods make of the node."""
 
-from dataclasses import replace as with_fields
 from datetime import UTC, datetime
 from functools import lru_cache
 
@@ -42,7 +41,7 @@ def blocked_report(pod: str, blocker: Blocker, config: NodeConfig) -> PodReport:
 
 
 def pod_report(observed: Observed, desired: Desired, action: Action) -> PodReport:
-    observed = with_fields(observed, state=action.state or replace(observed.state, phase=Idle()))
+    observed = replace(observed, state=action.state or replace(observed.state, phase=Idle()))
     state, attempt, target = observed.state, observed.state.attempt, desired.target
     status, running = _status(observed, desired, action), _running(observed, desired)
     if desired.config.cluster.rollback_patches is not None and status.state in UP_TO_DATE:
