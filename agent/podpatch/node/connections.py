@@ -32,6 +32,10 @@ class _DeadlineTlsSocket(_DeadlineSocket, ssl.SSLSocket):
     pass
 
 
+def reason_of(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
 def connect(target: ProbeTarget) -> socket.socket:
     deadline = time.monotonic() + TIMEOUT
     connection = _DeadlineSocket(fileno=socket.create_connection((target.host, target.port), TIMEOUT).detach())

@@ -4,7 +4,6 @@ import http.client
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
-from types import MappingProxyType
 from typing import NamedTuple
 
 from podpatch.core.pod.checks import ProbeTarget, check_for
@@ -22,7 +21,7 @@ STALE_SECONDS = 3
 class ControlPlaneHealth(NamedTuple):
     at: float = -STALE_SECONDS
     manifests: tuple[Manifest, ...] = ()
-    etcd: Mapping[str, EtcdStatus] = MappingProxyType({})
+    etcd: Mapping[str, EtcdStatus] = {}
     works: bool = False
 
 
@@ -56,9 +55,8 @@ class ControlPlaneMonitor:
         try:
             targets = {it.name: target for it in manifests if (target := etcd_metrics_of(it))}
             etcd = {pod: probe_etcd(target, last.etcd.get(pod)) for pod, target in targets.items()}
-            self._last = ControlPlaneHealth(
-                at, manifests, etcd, all(run_check(check_for(it)).works for it in manifests)
-            )
+            works = all(run_check(check_for(it)).works for it in manifests)
+            self._last = ControlPlaneHealth(at, manifests, etcd, works)
         finally:
             self._probing = False
         if _summary(self._last) != _summary(last) or at > last.at + STALE_SECONDS:
@@ -86,7 +84,7 @@ def probe_etcd(target: ProbeTarget, last: EtcdStatus | None) -> EtcdStatus:
         try:
             status, body = connections.http_get(target._replace(host=host))
         except (OSError, ValueError, http.client.HTTPException) as error:
-            why = getattr(error, "strerror", None) or str(error) or type(error).__name__
+            why = connections.reason_of(error)
             continue
         if status == 200:
             return read_etcd_status(body.decode(errors="replace"), now, last)

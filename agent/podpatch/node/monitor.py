@@ -75,10 +75,8 @@ class Monitor:
     def probe(self, check: Check, attempt: Attempt | None, upcoming: tuple[str, ...], every: float) -> None:
         """Starts the check if it is due. The loop is woken if the result differs from the last."""
         last = self._result
-        due = (
-            last is None or (last.check, tuple(last.upcoming)) != (check, upcoming) or boot.uptime() >= last.at + every
-        )
-        if due and not self._probing:
+        is_fresh = last and (last.check, tuple(last.upcoming)) == (check, upcoming) and boot.uptime() < last.at + every
+        if not is_fresh and not self._probing:
             self._probing = True
             threading.Thread(target=self._run, args=(check, attempt, upcoming), name="probe", daemon=True).start()
 

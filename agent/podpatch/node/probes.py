@@ -77,8 +77,7 @@ def _ask(target: ProbeTarget) -> Answer:
         try:
             return _ask_at(target._replace(host=host))
         except (OSError, OverflowError, ValueError, http.client.HTTPException) as error:
-            why = getattr(error, "strerror", None) or str(error) or type(error).__name__
-            failure = failure or f"no answer at {host}:{target.port} ({why})"
+            failure = failure or f"no answer at {host}:{target.port} ({connections.reason_of(error)})"
     return Answer(False, failure, answers=False)
 
 

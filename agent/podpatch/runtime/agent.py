@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -90,21 +91,18 @@ class Agent:
             client.start()
 
     def _listeners(self) -> dict[Path, Listener]:
-        folder, patch_folders = self.loop.folder, self._patches.folders
+        folder, state_folder, patch_folders = self.loop.folder, self.loop.shared.store.path, self._patches.folders
 
-        def listener(path: Path) -> Listener:
-            def changed(name: str) -> None:
-                # Our own temporary files and state need no pass.
-                is_manifest = path != self.loop.shared.store.path and not name.startswith(".")
-                if path in patch_folders and not name.startswith(".podpatch"):
-                    self._patches.touched()
-                if is_manifest or name in (REVERTED, "..data"):
-                    self.wake()
+        def changed(path: Path, name: str) -> None:
+            if path in patch_folders and not name.startswith(".podpatch"):
+                self._patches.touched()
+            # Our own temporary files and state need no pass. A mounted ConfigMap changes by a swap of ..data.
+            is_manifest_or_patch = path != state_folder and not name.startswith(".")
+            if is_manifest_or_patch or name in (REVERTED, "..data"):
+                self.wake()
 
-            return changed
-
-        paths = {folder.path, *folder.link_folders, self.loop.shared.store.path, *patch_folders}
-        return {path: listener(path) for path in paths}
+        paths = {folder.path, *folder.link_folders, state_folder, *patch_folders}
+        return {path: partial(changed, path) for path in paths}
 
     def _check_mount(self) -> None:
         if mount_source(self.loop.folder.path) != self._mount:

@@ -17,7 +17,7 @@ from podpatch.node.control_plane import ControlPlaneMonitor
 from podpatch.node.folder import Folder
 from podpatch.node.store import FORCE
 from podpatch.patch.source import Source
-from podpatch.runtime.node_state import LockedOut, SharedState, writing
+from podpatch.runtime.node_state import LockedOut, SharedState, write_error, writing
 from podpatch.runtime.reconciler import IDLE, JUST_STARTED, UNSETTLED, PodReconciler
 from podpatch.runtime.scan import scan_pods
 from podpatch.runtime.settings import AgentSettings
@@ -99,31 +99,22 @@ class Loop:
         else:
             self.lock_need = LockNeed.ABSENT
         uninstalled = config.switch is Switch.UNINSTALL and all(it.state is State.REVERTED for it in pods)
-        unsaved = self._save(forget=uninstalled)
-        problem = (
-            str(config.sources) if isinstance(config.sources, Refusal) and config.switch is Switch.RUN else unsaved
-        )
+        # The pass counts even if this fails, since the state stays in memory.
+        unsaved = write_error(lambda: self._save(forget=uninstalled))
+        patches_refused = isinstance(config.sources, Refusal) and config.switch is Switch.RUN
+        problem = str(config.sources) if patches_refused else unsaved
         if config.in_cluster and config.labels is None:
             self._publish(NodeReport(pods=pods, problem=problem))
         else:
             report = node_report(pods, problem, config, self.report)
             self._publish(replace(report, state_deleted=uninstalled and not unsaved))
-        return min(
-            [
-                UNSETTLED if unsaved or self.lock_need is LockNeed.KEEP else IDLE,
-                *(it.pause for it in self._reconcilers.values()),
-            ]
-        )
+        longest = UNSETTLED if unsaved or self.lock_need is LockNeed.KEEP else IDLE
+        return min([longest, *(it.pause for it in self._reconcilers.values())])
 
-    def _save(self, *, forget: bool) -> str:
-        """Returns the error, if there is one. The pass still counts, since what is in memory stays."""
-        try:
-            if forget:
-                self.shared.forget()
-            self.shared.save(self.shared.current)
-        except Refusal as refusal:
-            return str(refusal)
-        return ""
+    def _save(self, *, forget: bool) -> None:
+        if forget:
+            self.shared.forget()
+        self.shared.save(self.shared.current)
 
     def _publish(self, report: NodeReport) -> None:
         if report.problem and report.problem != self.report.problem:

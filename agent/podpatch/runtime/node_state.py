@@ -1,6 +1,6 @@
 """The node's state in this process's memory, kept in step with the file, which the other owner writes too."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from msgspec.structs import replace
@@ -81,3 +81,12 @@ def writing(what: str, path: str) -> Iterator[None]:
     except OSError as error:
         fix = "Run as root, on a disk that is writable and has room."
         raise Refusal(f"the {what} can't be written: {error.strerror}", fix, file=path) from None
+
+
+def write_error(operation: Callable[[], None]) -> str:
+    """Runs the operation, and returns why it could not write, or "" if it could."""
+    try:
+        operation()
+    except Refusal as refusal:
+        return str(refusal)
+    return ""

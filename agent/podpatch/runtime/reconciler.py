@@ -23,7 +23,7 @@ from podpatch.errors import Refusal
 from podpatch.node import boot
 from podpatch.node.folder import Folder
 from podpatch.node.monitor import Monitor
-from podpatch.runtime.node_state import SharedState, writing
+from podpatch.runtime.node_state import SharedState, write_error, writing
 from podpatch.runtime.settings import AgentSettings
 
 log = structlog.get_logger()
@@ -60,15 +60,16 @@ class PodReconciler:
     ) -> PodReport:
         self.pause = UNSETTLED
         try:
-            report = (
-                self._without_manifest(file, config) if isinstance(file, Blocker) else self._act(file, config, etcd)
-            )
+            if isinstance(file, Blocker):
+                report = self._without_manifest(file, config)
+            else:
+                report = self._act(file, config, etcd)
         except Exception as error:  # one odd manifest must not stop the other pods, or keep the startup taint on
             reason = str(error) if isinstance(error, Refusal) else f"podpatch has failed on this manifest: {error!r}"
             report = blocked_report(self._pod, Blocker(State.UNREADABLE, reason), config)
             if isinstance(file, ManifestFile) and (state := self._state) and state.owner is config.owner:
                 rollback = after_internal_error(state, file, reason)
-                report = _blocked_by(_write_error(lambda: self._apply(rollback, file)), report)
+                report = _blocked_by(write_error(lambda: self._apply(rollback, file)), report)
         counters = {"repairs": self._repairs, "rollbacks": self._rollbacks, "gap_seconds": self._gap}
         return replace(report, repair_cause=self._repair_cause, **counters)
 
@@ -95,13 +96,13 @@ class PodReconciler:
         observed = replace(self._monitor.observe(file, state, check), other_pods=other_pods, etcd=etcd)
         action = next_action(observed, desired)
         # The write comes first, so that working out the report does not delay a repair.
-        failure = _write_error(lambda: self._apply(action, file))
+        failure = write_error(lambda: self._apply(action, file))
         desired = desired_for(action.state, config) if action.state else desired
         self._note_outage(action, observed)
         report = pod_report(observed, desired, action)
         report = replace(report, one_node_at_a_time=is_one_node_at_a_time(file.manifest), warning=self._warning)
         if not failure and report.asks not in ("", REVERT, self._writable_for):
-            failure = _write_error(lambda: self._check_writable(file))
+            failure = write_error(lambda: self._check_writable(file))
         self._writable_for = "" if failure else report.asks or self._writable_for
         self.pause = UNSETTLED if failure else _pause_after(action, observed, report)
         if config.verify:
@@ -135,15 +136,11 @@ class PodReconciler:
     def _save_before_write(self, action: Action) -> None:
         saved, state = self._shared.store.saved.pods.get(self._pod), action.state
         base_is_saved = saved is not None and state is not None and saved.base == state.base
-        # The next agent needs no record to verify what has worked before, so a repair does not wait for the disk.
-        known = (
-            saved
-            and state
-            and state.attempt
-            and state.attempt.worked_before
-            and saved.imposed_mode == state.imposed_mode
-        )
-        if action.begins is Purpose.REPAIR and base_is_saved and known:
+        mode_is_saved = saved and state and saved.imposed_mode == state.imposed_mode
+        worked_before = state and state.attempt and state.attempt.worked_before
+        # If this agent dies, the next can verify patches that have worked before without a record of the attempt.
+        # So their repair does not wait for the state to reach the disk.
+        if action.begins is Purpose.REPAIR and base_is_saved and mode_is_saved and worked_before:
             return
         try:
             self._shared.save(self._shared.with_pod(self._pod, state))
@@ -157,14 +154,6 @@ class PodReconciler:
         self._shared.save(self._shared.current)
         with writing("manifest", str(self._folder.path / file.name)):
             self._folder.check_writable(file)
-
-
-def _write_error(operation: Callable[[], None]) -> str:
-    try:
-        operation()
-    except Refusal as refusal:
-        return str(refusal)
-    return ""
 
 
 def _blocked_by(error: str, report: PodReport) -> PodReport:

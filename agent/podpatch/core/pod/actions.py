@@ -42,8 +42,8 @@ def write(restart: Restart, previous: bytes) -> Action:
     purpose, state, config = _purpose(restart), restore.with_provider_uid(observed), desired.config
     if purpose is Purpose.REPAIR:
         state = count_repair(state, observed.now, config.max_repairs)
-    state = replace(state, forced=False, verified="", imposed_mode=_imposed_mode(candidate, state))
-    state = replace(state, applied_change=candidate.change)
+    imposed_mode = _imposed_mode(candidate, state)
+    state = replace(state, forced=False, verified="", imposed_mode=imposed_mode, applied_change=candidate.change)
     if restart.kind is RestartKind.REVERT:
         state = replace(state, good=None)  # patches that the operator has reverted are not a fallback any more
     data, mode = candidate.manifest.data, mode_of(candidate, state)
@@ -52,7 +52,7 @@ def write(restart: Restart, previous: bytes) -> Action:
         state = state if candidate.exact else _with_output(state, candidate, Uid(""))
         return Action(state, FileWrite(data, mode), purpose)
     if candidate.exact:
-        phase = restore.first_phase(_without_handover(restart, purpose, previous).attempt, candidate, observed)
+        phase = restore.first_phase(_attempt_without_new_uid(restart, purpose, previous), candidate, observed)
         if isinstance(phase, Starting):
             data = handover.pinned(candidate.manifest, phase.attempt.uid, observed.now, stamped=False)
         return Action(replace(state, phase=phase), FileWrite(data, mode), purpose)
@@ -74,7 +74,8 @@ def confirm(restart: Restart) -> Action:
 def put_back(previous: bytes, observed: Observed, desired: Desired) -> Action:
     """Write the exact bytes from before, uid and all, since a new uid does not free a kubelet that is stuck."""
     candidate = _as_candidate(parse(previous, observed.file.name), desired)
-    phase = _without_handover(Restart(RestartKind.ROLLBACK, candidate, observed, desired), Purpose.ROLLBACK, previous)
+    restart = Restart(RestartKind.ROLLBACK, candidate, observed, desired)
+    phase = Checking(_attempt_without_new_uid(restart, Purpose.ROLLBACK, previous), observed.now)
     state = replace(observed.state, phase=phase, applied=candidate.patch_set, applied_change=candidate.change)
     return Action(state, FileWrite(previous, mode_of(candidate, state)), Purpose.ROLLBACK)
 
@@ -103,12 +104,9 @@ def next_nudge(phase: ActivePhase, observed: Observed) -> FileWrite | None:
     attempt, file, starting = phase.attempt, observed.file, isinstance(phase, Starting)
     if restore.is_handover(attempt):
         manifest = parse(revert_target(observed.state), file.name)
-        nudges = starting and base.is_output(file, observed.state)
-        data = (
-            handover.pinned(manifest, attempt.uid, _nudge_time(attempt, observed), stamped=False)
-            if nudges
-            else manifest.data
-        )
+        data = manifest.data
+        if starting and base.is_output(file, observed.state):
+            data = handover.pinned(manifest, attempt.uid, _nudge_time(attempt, observed), stamped=False)
     elif attempt.new_uid and (starting or handover.is_nudged(file.manifest)):
         manifest = parse(observed.state.outputs[-1].data, file.name)
         data = handover.pinned(manifest, attempt.uid, _nudge_time(attempt, observed) if starting else None)
@@ -162,8 +160,8 @@ def _as_candidate(manifest: Manifest, desired: Desired) -> Candidate:
 
 def _attempt(restart: Restart, purpose: Purpose, previous: bytes) -> Attempt:
     _, candidate, observed, desired = restart
-    state, health, approval = observed.state, candidate.health, desired.config.approval_of(candidate)
-    status = approval.status if approval and candidate.change else None
+    state, health = observed.state, candidate.health
+    status = desired.config.approval_status(candidate) if candidate.change else None
     worked_before = candidate.key in state.passed and (observed.has_passed(candidate) or not candidate.change)
     soak = health.canary_soak if status is ApprovalStatus.CANARY else health.soak
     # What has passed needs no soak, unless the pod has no check, which makes the soak the only proof.
@@ -199,8 +197,8 @@ def _checks_passed_before(restart: Restart) -> tuple[str, ...]:
     return tuple(url for url in restart.candidate.checks if probe and probe.upcoming.get(url))
 
 
-def _without_handover(restart: Restart, purpose: Purpose, previous: bytes) -> Checking:
+def _attempt_without_new_uid(restart: Restart, purpose: Purpose, previous: bytes) -> Attempt:
     """Without a new uid there is no sign of the start, so the timeout has to cover the kubelet's usual gap."""
     attempt = _attempt(restart, purpose, previous)
     timeout = attempt.timeout + grace_seconds(restart.observed.file.manifest) + START_SECONDS
-    return Checking(replace(attempt, timeout=timeout), attempt.began)
+    return replace(attempt, timeout=timeout)

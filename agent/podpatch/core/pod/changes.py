@@ -45,12 +45,14 @@ class Candidate(Struct, frozen=True, kw_only=True):
 
 @lru_cache(maxsize=12)
 def render_candidate(base: Manifest, patch_set: PatchSet) -> Candidate | Refusal:
+    if not patch_set.chosen:
+        return unpatched(base)
     try:
-        rendered = render(base, patches_in(patch_set)) if patch_set.chosen else None
+        rendered = render(base, patches_in(patch_set))
     except Refusal as refusal:
         return refusal.with_traceback(None)
-    skipped = "; ".join(f"{patch.name} is skipped: {why}" for patch, why in rendered.skipped) if rendered else ""
-    if not rendered or not rendered.applied:
+    skipped = "; ".join(f"{patch.name} is skipped: {why}" for patch, why in rendered.skipped)
+    if not rendered.applied:
         return unpatched(base, skipped)
     revision, health = revision_of(rendered.manifest), rendered.health
     # Nodes have stored keys without the checks, so these are only added where there are some.
@@ -79,9 +81,8 @@ def revert_target(state: PodState) -> bytes:
     """What a revert restores: the base, or the provider's file if a hand edit has broken the base."""
     if state.base == state.provider:
         return state.base
-    failed = {failure.revision for failure in state.failures}
     base, provider = (revision_of(parse(it, state.file)) for it in (state.base, state.provider))
-    return state.provider if base in failed and provider not in failed else state.base
+    return state.provider if state.has_failed(base) and not state.has_failed(provider) else state.base
 
 
 def change_key(pod: str, image: str, patches: Sequence[Patch]) -> ChangeKey:

@@ -61,7 +61,7 @@ def check_in_force(file: ManifestFile, state: PodState, desired: Desired) -> Che
     checks: tuple[str, ...] = ()
     if attempt and (attempt.uid, attempt.revision) == (file.uid, file.revision):
         checks = attempt.checks
-    elif applied and applied.revision == file.revision and all(it.key != applied.key for it in state.failures):
+    elif applied and applied.revision == file.revision and not state.failure_by_key(applied.key):
         checks = applied.checks
     # The patches' checks replace the built-in one only if that may not work on the unpatched pod either.
     has_checks = any(it.checks for it in (*desired.candidates, applied) if it)
@@ -71,11 +71,10 @@ def check_in_force(file: ManifestFile, state: PodState, desired: Desired) -> Che
 
 def upcoming_checks(state: PodState, desired: Desired) -> tuple[str, ...]:
     """Those of a change that this node is about to try as the canary."""
-    for candidate in desired.candidates if state.attempt is None else ():
-        approval = desired.config.approval_of(candidate)
-        if approval and approval.status is ApprovalStatus.CANARY:
-            return candidate.checks
-    return ()
+    if state.attempt:
+        return ()
+    as_canary = (it for it in desired.candidates if desired.config.approval_status(it) is ApprovalStatus.CANARY)
+    return next((it.checks for it in as_canary), ())
 
 
 @lru_cache(maxsize=8)

@@ -43,11 +43,11 @@ def choose(observed: Observed, desired: Desired) -> Choice:
 
 
 def best_fallback(observed: Observed, desired: Desired) -> Candidate:
-    return next((it for it in desired.fallbacks if not observed.failure_of(it)), desired.fallbacks[-1])
+    return next((it for it in desired.fallbacks if not observed.failure_of(it)), desired.provider)
 
 
 def target_failure(observed: Observed, desired: Desired) -> Failure | None:
     """An ordered revert is carried out regardless. The same manifest with other checks is a new attempt."""
     if isinstance(desired.target, Blocker) or desired.config.reverting:
         return None
-    return next((it for it in observed.state.failures if it.key == desired.target.key), None)
+    return observed.state.failure_by_key(desired.target.key)

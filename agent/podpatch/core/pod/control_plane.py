@@ -59,9 +59,7 @@ def _plain_http(url: str) -> ProbeTarget | None:
         host, port = parts.hostname or "", parts.port
     except ValueError:
         return None
+    if parts.scheme != "http" or not port:
+        return None
     # A variable, such as $(POD_IP), stands for one of the node's addresses.
-    return (
-        ProbeTarget("metrics", "" if "$" in host else host, port, "/metrics")
-        if parts.scheme == "http" and port
-        else None
-    )
+    return ProbeTarget("metrics", "" if "$" in host else host, port, "/metrics")

@@ -119,9 +119,9 @@ def _may_put_back(data: bytes, observed: Observed) -> bool:
     """Not a manifest that has failed, and not one that would undo a hand edit made since."""
     manifest, state = parse(data, observed.file.name), observed.state
     revision = revision_of(manifest)
-    has_failed = any(failure.revision == revision for failure in state.failures)
-    has_failed = has_failed or any(it.revision == revision and it.unverified for it in state.outputs)
-    return not has_failed and (data == state.base or stamp.annotated_revision(manifest.pod) == revision)
+    unverified = any(it.revision == revision and it.unverified for it in state.outputs)
+    unedited = data == state.base or stamp.annotated_revision(manifest.pod) == revision
+    return unedited and not unverified and not state.has_failed(revision)
 
 
 def _converge(observed: Observed, desired: Desired, previous: bytes) -> Action:
@@ -138,7 +138,7 @@ def _converge(observed: Observed, desired: Desired, previous: bytes) -> Action:
     observed = _idle(observed)
     edit_is_ignored = observed.file_is_edited and base.has_generated_uid(observed.file, observed.state)
     if edit_is_ignored and desired.config.verify and not unverified:
-        restart = Restart(RestartKind.REPAIR, desired.fallbacks[-1], observed, desired)
+        restart = Restart(RestartKind.REPAIR, desired.provider, observed, desired)
         waits = next((it for it in blockers_of(restart) if it.state is State.WAITING), None)
         if waits is None:
             return replace(actions.restart_for_edit(observed, desired), blocker=blocker)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from podpatch.core.cluster_view import Approval, ClusterView, Switch
+from podpatch.core.cluster_view import Approval, ApprovalStatus, ClusterView, Switch
 from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.changes import Candidate, load, parse, patch_set_for, render_candidate, revert_target, unpatched
 from podpatch.core.pod.state import Owner, PatchSet, PodState
@@ -72,13 +72,24 @@ class NodeConfig:
     def approval_of(self, candidate: Candidate) -> Approval | None:
         return (self.cluster.approvals or {}).get(candidate.change or REVERT)
 
+    def approval_status(self, candidate: Candidate) -> ApprovalStatus | None:
+        approval = self.approval_of(candidate)
+        return approval.status if approval else None
+
 
 @dataclass(frozen=True, kw_only=True)
 class Desired:
     config: NodeConfig
     target: Candidate | Blocker  # a Blocker if the patches are not known, or don't apply to this base
-    fallbacks: tuple[Candidate, ...]  # best first: the last verified patches, the base, the provider's file
     applied: Candidate | None  # the patches that were last written, on the present base
+    # What to run when the target has failed or is blocked, best first.
+    last_good: Candidate  # the last verified patches, else the cluster's previous ones, else `base` itself
+    base: Candidate
+    provider: Candidate  # the base without its hand edits
+
+    @property
+    def fallbacks(self) -> tuple[Candidate, ...]:
+        return self.last_good, self.base, self.provider
 
     @property
     def candidates(self) -> tuple[Candidate, ...]:
@@ -94,14 +105,14 @@ def desired_for(state: PodState, config: NodeConfig) -> Desired:
     applied = _patched(base, state.applied)
 
     # The patches' timeouts hold for the unpatched pod too. Their checks don't, since they may need the patches.
-    timed = target if isinstance(target, Candidate) and target.change else applied
-    health = timed.health._replace(url="", checks=()) if timed else Health()
+    patched = target if isinstance(target, Candidate) and target.change else applied
+    health = patched.health._replace(url="", checks=()) if patched else Health()
     if isinstance(target, Candidate) and not target.change:
         target = replace(target, exact=True, health=health)
 
-    good = _patched(base, state.good or config.previous_patches_for(base.name))
-    originals = (replace(unpatched(parse(it, state.file)), health=health) for it in (state.base, state.provider))
-    return Desired(config=config, target=target, fallbacks=(*filter(None, [good]), *originals), applied=applied)
+    edited, provider = (replace(unpatched(parse(it, state.file)), health=health) for it in (state.base, state.provider))
+    last_good = _patched(base, state.good or config.previous_patches_for(base.name)) or edited
+    return Desired(config=config, target=target, applied=applied, last_good=last_good, base=edited, provider=provider)
 
 
 def _patched(base: Manifest, patch_set: PatchSet) -> Candidate | None:

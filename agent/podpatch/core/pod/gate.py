@@ -51,9 +51,8 @@ class Restart(NamedTuple):
     @property
     def is_trusted(self) -> bool:
         """These patches have passed: on this node, perhaps before an upgrade of the image, or on the canary."""
-        approval, good = self.config.approval_of(self.candidate), self.desired.fallbacks[0]
-        was_good = self.observed.state.good is not None and good.change == self.candidate.change
-        approved = approval is not None and approval.status is ApprovalStatus.APPROVED
+        was_good = self.observed.state.good is not None and self.desired.last_good.change == self.candidate.change
+        approved = self.config.approval_status(self.candidate) is ApprovalStatus.APPROVED
         return was_good or approved or self.observed.has_passed(self.candidate)
 
 
@@ -95,7 +94,7 @@ def _kind(candidate: Candidate, observed: Observed, desired: Desired) -> Restart
     if is_target and desired.config.reverting:
         return RestartKind.NONE if on_disk else RestartKind.REVERT
     if candidate.change:
-        in_force = observed.has_passed(candidate) and candidate.change == desired.fallbacks[0].change
+        in_force = observed.has_passed(candidate) and candidate.change == desired.last_good.change
     else:
         in_force = not is_target or (on_disk and not state.applied_change)
     if on_disk:
@@ -110,7 +109,6 @@ def _may_bring_back(candidate: Candidate, observed: Observed, desired: Desired) 
 
     They can't wait for a canary: an API server may need them to work at all, and the canary needs an API server.
     """
-    approval = desired.config.approval_of(candidate)
-    halted = approval is not None and approval.status is ApprovalStatus.HALTED
-    was_good = observed.state.good is not None and candidate.change == desired.fallbacks[0].change != ""
+    halted = desired.config.approval_status(candidate) is ApprovalStatus.HALTED
+    was_good = observed.state.good is not None and candidate.change == desired.last_good.change != ""
     return was_good and not halted and observed.is_down and is_one_node_at_a_time(observed.file.manifest)

@@ -67,7 +67,7 @@ class Observed(Struct, frozen=True, kw_only=True):
 
     @property
     def file_has_failed(self) -> bool:
-        return any(failure.revision == self.file.revision for failure in self.state.failures)
+        return self.state.has_failed(self.file.revision)
 
     @property
     def file_is_unverified(self) -> bool:

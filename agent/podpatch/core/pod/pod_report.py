@@ -19,6 +19,7 @@ from podpatch.core.pod.state import Failure, PatchSet
 from podpatch.core.pod.transitions import START_SECONDS, deadline_of, grace_seconds
 from podpatch.core.report import IN_PROGRESS, LEFT_ALONE, UP_TO_DATE, NodeReport, Outcome, PodReport, State
 from podpatch.patch.document import Patch, digest
+from podpatch.patch.health import Health
 
 _DOING = {
     Purpose.CHANGE: "applying {}",
@@ -70,9 +71,8 @@ def pod_report(observed: Observed, desired: Desired, action: Action) -> PodRepor
     )
     if report.healthy is False and report.should_work:
         report = _with_failing_check(report, observed)
-    change = target.change if isinstance(target, Candidate) else ""
     # The fallback is the target itself when the last verified patches are still the desired ones, as on a new image.
-    fallback = desired.fallbacks[0]
+    fallback = desired.last_good
     if fallback.change and status.state is not State.PATCHED:
         report = replace(report, fallback=fallback.change, fallback_outcome=_outcome(fallback, observed))
     if not isinstance(target, Candidate):
@@ -82,8 +82,8 @@ def pod_report(observed: Observed, desired: Desired, action: Action) -> PodRepor
         report,
         desired_patches=target.names,
         changed_patches=_changed_patches(target, desired),
-        change=change,
-        change_summary=change_summary(desired.fallbacks[-2] if fallback.change == change else fallback, target),
+        change=target.change,
+        change_summary=change_summary(desired.base if fallback.change == target.change else fallback, target),
         outcome=_outcome(target, observed),
         log_tail=failure.log_tail if failure else "",
     )
@@ -120,8 +120,9 @@ def _healthy(observed: Observed, running: Candidate | None) -> bool | None:
     if probe is None or not probe.check:
         return None
     # A pod that was verified turns unhealthy only after as many misses as would fail it in its soak.
-    threshold = (running.health.failure_threshold if running else 3) if observed.state.verified else 0
-    return not observed.any_problem or 0 < probe.misses < threshold
+    threshold = (running.health if running else Health()).failure_threshold
+    tolerated = bool(observed.state.verified) and 0 < probe.misses < threshold
+    return not observed.any_problem or tolerated
 
 
 def _with_failing_check(report: PodReport, observed: Observed) -> PodReport:
@@ -138,7 +139,7 @@ def _is_stable(observed: Observed, desired: Desired) -> bool:
 
 
 def _outcome(candidate: Candidate, observed: Observed) -> Outcome | None:
-    if failure := next((it for it in observed.state.failures if it.key == candidate.key), None):
+    if failure := observed.state.failure_by_key(candidate.key):
         return None if failure.inconclusive else failure.outcome
     passed = candidate.change and observed.has_passed(candidate) and candidate.key in observed.state.passed
     return Outcome.PASSED if passed else None
@@ -180,10 +181,8 @@ def _after_failure(failure: Failure, target: Candidate, observed: Observed, desi
         if unhealthy:
             return Blocker(State.SICK, f"the pod works neither with the patches nor without them: {failure.reason}")
         return Blocker(State.UNVERIFIED, f"{failure.reason}; the change is tried again once the pod works")
-    why, where = (
-        f"with {_listed(_changed_patches(target, desired) or target.names)}, {failure.reason}",
-        _named(fallback),
-    )
+    why = f"with {_listed(_changed_patches(target, desired) or target.names)}, {failure.reason}"
+    where = _named(fallback)
     if not desired.config.verify or observed.is_verified(fallback):
         return Blocker(State.ROLLED_BACK, f"{why}; rolled back to {where}{_POD_WORKS}")
     if unhealthy or observed.failure_of(fallback):
@@ -199,8 +198,8 @@ def _doing(purpose: Purpose | None, observed: Observed, desired: Desired) -> str
     if purpose is None:
         return "finishing the file"
     rebooted = purpose is Purpose.REPAIR and observed.state.rebooted
-    known = (*desired.candidates, *filter(None, [desired.applied]))
-    candidate = next((it for it in known if it.change == observed.state.applied_change), None)
+    known = (*desired.candidates, desired.applied)
+    candidate = next((it for it in known if it and it.change == observed.state.applied_change), None)
     return ("the node has rebooted, so applying {} again" if rebooted else _DOING[purpose]).format(_named(candidate))
 
 
@@ -217,7 +216,7 @@ def _waiting_for(phase: ActivePhase, config: NodeConfig) -> str:
 
 
 def _changed_patches(target: Candidate, desired: Desired) -> tuple[str, ...]:
-    return _added(desired.fallbacks[0].patches, target.patches)
+    return _added(desired.last_good.patches, target.patches)
 
 
 @lru_cache(maxsize=8)

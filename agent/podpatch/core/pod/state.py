@@ -87,6 +87,12 @@ class PodState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def attempt(self) -> Attempt | None:
         return None if isinstance(self.phase, Idle) else self.phase.attempt
 
+    def failure_by_key(self, key: CandidateKey) -> Failure | None:
+        return next((it for it in self.failures if it.key == key), None)
+
+    def has_failed(self, revision: Revision) -> bool:
+        return any(it.revision == revision for it in self.failures)
+
     def after_retry(self) -> "PodState":
         return replace(self, failures=(), retried=None, forced=True, repairs=(), interrupted_repairs=0, backoff_until=0)
 

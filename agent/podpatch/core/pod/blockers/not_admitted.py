@@ -12,18 +12,16 @@ from podpatch.manifest.quantity import parse_quantity
 
 
 def check(restart: Restart) -> Blocker | None:
-    # What the provider's own pod gets away with is not held against a patch.
-    before = set(_misfits(restart.desired.fallbacks[-1].manifest.pod["spec"], restart.config.cluster))
-    misfits = (
-        it for it in _misfits(restart.candidate.manifest.pod["spec"], restart.config.cluster) if it not in before
-    )
-    if restart.candidate.change and (misfit := next(misfits, None)):
-        fix = "Fix the patch, or limit it to other nodes with `nodes`."
-        return Blocker(State.REFUSED, f"the kubelet would not admit the pod: {misfit}. {fix}")
+    # An error that the provider's own pod has too is not held against a patch.
+    before = set(_admission_errors(restart.desired.provider.manifest.pod["spec"], restart.config.cluster))
+    for error in _admission_errors(restart.candidate.manifest.pod["spec"], restart.config.cluster):
+        if restart.candidate.change and error not in before:
+            fix = "Fix the patch, or limit it to other nodes with `nodes`."
+            return Blocker(State.REFUSED, f"the kubelet would not admit the pod: {error}. {fix}")
     return None
 
 
-def _misfits(spec: Mapping[str, Any], cluster: ClusterView) -> Iterator[str]:
+def _admission_errors(spec: Mapping[str, Any], cluster: ClusterView) -> Iterator[str]:
     for key, value in (spec.get("nodeSelector") or {}).items():
         if cluster.labels is not None and cluster.labels.get(key) != value:
             yield f"its nodeSelector asks for {key}={value}, and this node has no such label"

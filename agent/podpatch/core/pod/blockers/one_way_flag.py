@@ -14,7 +14,7 @@ from podpatch.programs.values import last
 def check(restart: Restart) -> Blocker | None:
     candidate, observed, applied = restart.candidate, restart.observed, restart.desired.applied
     # A flag that only an unverified attempt has added is not in force yet, and one that drift has removed still is.
-    in_force = _one_way_flags(restart.desired.fallbacks[0].manifest) if applied else {}
+    in_force = _one_way_flags(restart.desired.last_good.manifest) if applied else {}
     if not observed.file_is_unverified:
         in_force = in_force | _one_way_flags(observed.file.manifest)
     removed_by_name = {name for patch in candidate.patches for name in patch.flags}
