@@ -30,8 +30,8 @@ class FileWrite(NamedTuple):
 class Action(Struct, frozen=True):
     state: PodState | None  # None: podpatch no longer manages the pod
     write: FileWrite | None = None
-    begins: Purpose | None = None
-    ended: FinalPhase | None = None
+    begins: Purpose | None = None  # of the attempt that this action begins
+    ended: FinalPhase | None = None  # how the attempt before it ended
     gap: float | None = None  # a handover has just ended, after this many seconds
     blocker: Blocker | None = None
 
@@ -49,17 +49,17 @@ def write(restart: Restart, previous: bytes) -> Action:
     data, mode = candidate.manifest.data, mode_of(candidate, state)
     if not config.verify:
         state = replace(state, phase=Idle(), good=candidate.patch_set if candidate.change else state.good)
-        state = state if candidate.exact else _with_output(state, candidate, Uid(""))
+        state = state if candidate.restores_base else _with_output(state, candidate, Uid(""))
         return Action(state, FileWrite(data, mode), purpose)
-    if candidate.exact:
+    if candidate.restores_base:
         phase = restore.first_phase(_attempt_without_new_uid(restart, purpose, previous), candidate, observed)
         if isinstance(phase, Starting):
-            data = handover.pinned(candidate.manifest, phase.attempt.uid, observed.now, stamped=False)
+            data = handover.with_uid(candidate.manifest, phase.attempt.uid, observed.now, stamped=False)
         return Action(replace(state, phase=phase), FileWrite(data, mode), purpose)
 
     attempt = replace(_attempt(restart, purpose, previous), uid=observed.unused_uid, new_uid=True)
     state = _with_output(state, candidate, attempt.uid, unverified=bool(candidate.change) and not attempt.worked_before)
-    data = handover.pinned(candidate.manifest, attempt.uid, observed.now)
+    data = handover.with_uid(candidate.manifest, attempt.uid, observed.now)
     return Action(replace(state, phase=Starting(attempt)), FileWrite(data, mode), purpose)
 
 
@@ -71,7 +71,7 @@ def confirm(restart: Restart) -> Action:
     return Action(replace(state, phase=Checking(attempt, observed.now)), begins=Purpose.CONFIRM)
 
 
-def put_back(previous: bytes, observed: Observed, desired: Desired) -> Action:
+def write_previous(previous: bytes, observed: Observed, desired: Desired) -> Action:
     """Write the exact bytes from before, uid and all, since a new uid does not free a kubelet that is stuck."""
     candidate = _as_candidate(parse(previous, observed.file.name), desired)
     restart = Restart(RestartKind.ROLLBACK, candidate, observed, desired)
@@ -87,7 +87,7 @@ def restart_for_edit(observed: Observed, desired: Desired) -> Action:
     attempt = _attempt(Restart(RestartKind.REPAIR, edit, observed, desired), Purpose.EDIT, file.manifest.data)
     phase = Starting(replace(attempt, uid=uid, new_uid=True))
     state = replace(_with_output(observed.state, edit, uid), phase=phase, verified="")
-    return Action(state, FileWrite(handover.pinned(file.manifest, uid, observed.now), file.mode), Purpose.EDIT)
+    return Action(state, FileWrite(handover.with_uid(file.manifest, uid, observed.now), file.mode), Purpose.EDIT)
 
 
 def change_mode(restart: Restart) -> Action:
@@ -106,10 +106,10 @@ def next_nudge(phase: ActivePhase, observed: Observed) -> FileWrite | None:
         manifest = parse(revert_target(observed.state), file.name)
         data = manifest.data
         if starting and base.is_output(file, observed.state):
-            data = handover.pinned(manifest, attempt.uid, _nudge_time(attempt, observed), stamped=False)
+            data = handover.with_uid(manifest, attempt.uid, _nudge_time(attempt, observed), stamped=False)
     elif attempt.new_uid and (starting or handover.is_nudged(file.manifest)):
         manifest = parse(observed.state.outputs[-1].data, file.name)
-        data = handover.pinned(manifest, attempt.uid, _nudge_time(attempt, observed) if starting else None)
+        data = handover.with_uid(manifest, attempt.uid, _nudge_time(attempt, observed) if starting else None)
     else:
         return None
     return None if data == file.manifest.data else FileWrite(data, file.mode)
@@ -118,7 +118,7 @@ def next_nudge(phase: ActivePhase, observed: Observed) -> FileWrite | None:
 def remove_nudge(observed: Observed) -> Action:
     """For a handover that was interrupted, and whose pod runs all the same."""
     file = observed.file
-    return Action(observed.state, FileWrite(handover.pinned(file.manifest, file.uid), file.mode))
+    return Action(observed.state, FileWrite(handover.with_uid(file.manifest, file.uid), file.mode))
 
 
 def mode_of(candidate: Candidate, state: PodState) -> int:
@@ -127,17 +127,18 @@ def mode_of(candidate: Candidate, state: PodState) -> int:
 
 def _nudge_time(attempt: Attempt, observed: Observed) -> float:
     elapsed = observed.now - attempt.began
-    period = 0.2 if elapsed < 120 else 2  # a kubelet that has not acted for that long is stopped
+    period = 0.2 if elapsed < 120 else 2  # after that long the kubelet is probably not running, so write less
     return attempt.began + elapsed // period * period
 
 
 def _imposed_mode(candidate: Candidate, state: PodState) -> int | None:
-    # The old one is kept until the file is seen without it, or a kill in between would make it the base's mode.
+    # A mode that an earlier patch set is remembered until the file is seen without it. Otherwise, if the agent died
+    # between saving the state and writing the file, the next would take that mode for the base's.
     return state.imposed_mode if candidate.mode is None else candidate.mode
 
 
 def _purpose(restart: Restart) -> Purpose:
-    if restart.candidate.exact:
+    if restart.candidate.restores_base:
         return Purpose.RESTORE
     if restart.kind is RestartKind.ROLLBACK and restart.candidate is not restart.desired.target:
         return Purpose.ROLLBACK
@@ -151,6 +152,7 @@ def _with_output(state: PodState, candidate: Candidate, uid: Uid, unverified: bo
 
 
 def _as_candidate(manifest: Manifest, desired: Desired) -> Candidate:
+    """These exact bytes, with the patches and checks of the candidate that has the same content, if there is one."""
     revision = revision_of(manifest)
     # Fallbacks first: the target may be the same manifest with checks that have not passed.
     if known := next((it for it in (*desired.fallbacks, *desired.candidates) if it.revision == revision), None):
@@ -167,8 +169,8 @@ def _attempt(restart: Restart, purpose: Purpose, previous: bytes) -> Attempt:
     # What has passed needs no soak, unless the pod has no check, which makes the soak the only proof.
     if (worked_before or status is ApprovalStatus.APPROVED) and check_for(candidate.manifest, candidate.checks):
         soak = 0
-    # Trusted patches start even on a pod that does not work, and are not blamed if that does not change.
-    trusted = candidate is desired.target and bool(candidate.change) and restart.is_trusted
+    # Known-good patches start even on a pod that does not work, and are not blamed if it still doesn't afterwards.
+    known_good = candidate is desired.target and bool(candidate.change) and restart.is_known_good
     problem = observed.any_problem if observed.has_drifted_from(candidate) else observed.problem
     return Attempt(
         purpose=purpose,
@@ -188,7 +190,7 @@ def _attempt(restart: Restart, purpose: Purpose, previous: bytes) -> Attempt:
         baseline=observed.baseline | (state.attempt.baseline if state.attempt else frozenset()),
         worked_before=worked_before,
         passed_elsewhere=status is ApprovalStatus.APPROVED and not observed.has_passed(candidate),
-        unhealthy_before=trusted and bool(problem) and not observed.file_is_unverified,
+        unhealthy_before=known_good and bool(problem) and not observed.file_is_unverified,
     )
 
 
@@ -198,7 +200,7 @@ def _checks_passed_before(restart: Restart) -> tuple[str, ...]:
 
 
 def _attempt_without_new_uid(restart: Restart, purpose: Purpose, previous: bytes) -> Attempt:
-    """Without a new uid there is no sign of the start, so the timeout has to cover the kubelet's usual gap."""
+    """Without a new uid there is no sign of the start, so the timeout also covers the stop and the back-off."""
     attempt = _attempt(restart, purpose, previous)
     timeout = attempt.timeout + grace_seconds(restart.observed.file.manifest) + START_SECONDS
     return replace(attempt, timeout=timeout)

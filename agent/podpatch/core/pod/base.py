@@ -21,7 +21,7 @@ _OWNED_BY = {
 
 
 def refresh(state: PodState | None, file: ManifestFile, config: NodeConfig, boot: str) -> PodState | Blocker:
-    """The pod's state as of this file and this boot. Doing it twice changes nothing."""
+    """The pod's state, brought up to date with the file on disk and with a reboot. It is idempotent."""
     if state and state.owner is not config.owner:
         if not (config.force and config.owner is Owner.LOCAL):
             reason = f"{file.manifest.name} is managed by {_OWNED_BY[state.owner]}"
@@ -31,7 +31,7 @@ def refresh(state: PodState | None, file: ManifestFile, config: NodeConfig, boot
     if isinstance(updated, Blocker):
         if not (state and config.reverting):
             return updated
-        updated = replace(state, file=file.name)  # a revert works even after an edit that podpatch can't follow
+        updated = replace(state, file=file.name)  # a revert works even after an edit that podpatch can't merge
     if state is None and config.retry:
         updated = updated.after_retry()
     if updated.boot != boot:
@@ -52,6 +52,7 @@ def update_base(state: PodState | None, file: ManifestFile, owner: Owner) -> Pod
     if file.mode != state.imposed_mode:
         state = replace(state, mode=file.mode, imposed_mode=None)
     if not is_output(file, state):
+        # The provider's file from before the first patch is kept, to report what the provider has changed since.
         first = state.first_provider or (state.provider if state.outputs else data)
         return replace(state, provider=data, base=data, first_provider=b"" if first == data else first)
     try:
@@ -76,6 +77,7 @@ def has_generated_uid(file: ManifestFile, state: PodState) -> bool:
 
 
 def is_edited(file: ManifestFile, state: PodState) -> bool:
+    """Whether podpatch wrote the file, and its content no longer matches its revision annotation."""
     return is_output(file, state) and file.stamped_revision != file.revision
 
 
@@ -87,6 +89,7 @@ def origin_of(file: ManifestFile, state: PodState) -> Output | None:
 
 
 def _with_hand_edit(state: PodState, file: ManifestFile) -> PodState:
+    """If someone has edited podpatch's output, make the same edit in the base, so that it outlasts the patches."""
     origin = origin_of(file, state)
     if origin is None:
         if file.stamped_revision == file.revision:

@@ -22,17 +22,20 @@ load = lru_cache(maxsize=4)(load_patches)
 
 
 class Candidate(Struct, frozen=True, kw_only=True):
+    """One version of the manifest that the node may run, with the checks that it has to pass."""
+
     manifest: Manifest
     revision: Revision
     key: CandidateKey
-    change: ChangeKey = NO_CHANGE
+    change: ChangeKey = NO_CHANGE  # empty if it has no patches
     patch_set: PatchSet = PatchSet()
     patches: tuple[Patch, ...] = ()  # those of the set that apply to this image
     skipped: str = ""  # why the others don't
     warnings: tuple[str, ...] = ()
-    mode: int | None = None
+    mode: int | None = None  # of the file, if a patch sets it
     health: Health = Health()
-    exact: bool = False  # to be written as it is, without podpatch's uid and annotations
+    # The target when no patch is desired: the base byte for byte, without podpatch's uid and annotations.
+    restores_base: bool = False
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -55,7 +58,7 @@ def render_candidate(base: Manifest, patch_set: PatchSet) -> Candidate | Refusal
     if not rendered.applied:
         return unpatched(base, skipped)
     revision, health = revision_of(rendered.manifest), rendered.health
-    # Nodes have stored keys without the checks, so these are only added where there are some.
+    # The checks come last, so that a patch without any keeps the key that older releases have stored for it.
     identity = [revision, health.url, float(health.timeout), *health.checks]
     return Candidate(
         manifest=rendered.manifest,

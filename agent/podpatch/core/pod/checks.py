@@ -15,10 +15,10 @@ from podpatch.patch.target import flags_of
 from podpatch.programs.profiles import MetricsAddress, profile_of
 from podpatch.programs.values import last, parse_ip
 
-# sync: kube-proxy's metrics show a completed one. metrics: etcd's, which are read but are not a check.
+# "sync" reads kube-proxy's metrics, and passes if it has synced its rules. "metrics" reads etcd's, and is no check.
 Protocol = Literal["sync", "metrics", "http", "https", "tcp", "grpc"]
 
-# What a probe may find that a pod can do, beyond passing. If the old instance could, the new one must.
+# Abilities: what a probe may find that a pod can do. They are required only if the old instance had them.
 SERVES_METRICS = "answer on its metrics port"
 REACHES_CLUSTER_IP = "route the API server's ClusterIP"
 SYNCS_FAMILY = "sync its {} rules"
@@ -30,8 +30,8 @@ class ProbeTarget(NamedTuple):
     port: int
     path: str = ""  # for gRPC, the service
     headers: tuple[tuple[str, str], ...] = ()
-    from_patch: bool = False  # only these may lead off the node
-    optional: bool = False  # it passes if nothing answers there
+    from_patch: bool = False  # only such a target may be on another host
+    optional: bool = False  # it is skipped if nothing answers there
 
 
 # All targets must pass. With none, all that can be shown is that the pod keeps running.
@@ -46,12 +46,13 @@ class ProbeResult(NamedTuple):
     detail: str  # what it proves, or what is wrong
     process_started: float | None = None  # as kube-proxy reports it
     abilities: frozenset[str] = frozenset()
-    failed_check: ProbeTarget | None = None  # the first of the patches' checks that did
-    misses: int = 0  # in a row
+    failed_check: ProbeTarget | None = None  # the first of the patches' checks that failed
+    misses: int = 0  # failures in a row
     upcoming: Mapping[str, bool] = {}  # whether each of upcoming_checks() passes already
 
     @property
     def passes(self) -> bool:
+        """The built-in check and the patches' checks all passed."""
         return self.works and self.failed_check is None
 
 
@@ -63,14 +64,14 @@ def check_in_force(file: ManifestFile, state: PodState, desired: Desired) -> Che
         checks = attempt.checks
     elif applied and applied.revision == file.revision and not state.failure_by_key(applied.key):
         checks = applied.checks
-    # The patches' checks replace the built-in one only if that may not work on the unpatched pod either.
+    # If the provider's flags don't tell where kube-proxy's metrics are, the patches' checks may stand in for them.
     has_checks = any(it.checks for it in (*desired.candidates, applied) if it)
     optional = has_checks and not _metrics_are_certain(parse(state.base, state.file))
     return check_for(file.manifest, checks, optional)
 
 
 def upcoming_checks(state: PodState, desired: Desired) -> tuple[str, ...]:
-    """Those of a change that this node is about to try as the canary."""
+    """The checks of a change that this node is about to try as the canary. They are run on the old pod first."""
     if state.attempt:
         return ()
     as_canary = (it for it in desired.candidates if desired.config.approval_status(it) is ApprovalStatus.CANARY)

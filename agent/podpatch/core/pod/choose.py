@@ -6,7 +6,7 @@ from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.changes import Candidate
 from podpatch.core.pod.control_plane import LOCK_BLOCKER
 from podpatch.core.pod.desired import Desired
-from podpatch.core.pod.gate import Restart, first_blocker, must_leave_file, restart_for
+from podpatch.core.pod.gate import Restart, first_blocker, must_replace_file, restart_for
 from podpatch.core.pod.observed import Observed
 from podpatch.core.pod.state import Failure
 from podpatch.core.report import State
@@ -14,7 +14,7 @@ from podpatch.core.report import State
 
 class Choice(NamedTuple):
     restart: Restart | None  # None: the file stays as it is
-    blocker: Blocker | None  # why it is not the target, unless that has failed
+    blocker: Blocker | None  # what to report. None if the target goes ahead, or has failed
 
 
 def choose(observed: Observed, desired: Desired) -> Choice:
@@ -28,15 +28,17 @@ def choose(observed: Observed, desired: Desired) -> Choice:
     # A blocked node keeps its last verified patches in force. They are given up only if they fail themselves.
     fallback = best_fallback(observed, desired)
     keeps_patches = bool(fallback.change) and not (blocker and blocker.brief)
-    if not (keeps_patches or failed or must_leave_file(observed, desired.config)):
+    if not (keeps_patches or failed or must_replace_file(observed, desired.config)):
         return Choice(None, blocker)
     restart = restart_for(fallback, observed, desired)
     if (fallback_blocker := first_blocker(restart)) is None:
         return Choice(restart, blocker)
     if blocker and fallback_blocker.name == LOCK_BLOCKER:
-        # The lock is requested by reporting its blocker, and a repair must not wait for the target's canary.
+        # A node requests the lock by reporting this blocker. Reporting the target's instead would make the repair
+        # wait for the target's canary.
         return Choice(None, fallback_blocker._replace(asks=fallback_blocker.asks or blocker.asks))
-    # A node asks the cluster for one change at a time, and for the target as long as that may still come.
+    # Only one blocker is reported, and with it one request for approval. It is the target's, unless that asks for
+    # nothing and the fallback only has to wait.
     if blocker and (blocker.asks or fallback_blocker.state is not State.WAITING):
         return Choice(None, blocker)
     return Choice(None, fallback_blocker)
@@ -47,7 +49,10 @@ def best_fallback(observed: Observed, desired: Desired) -> Candidate:
 
 
 def target_failure(observed: Observed, desired: Desired) -> Failure | None:
-    """An ordered revert is carried out regardless. The same manifest with other checks is a new attempt."""
+    """The failure that keeps the target from being tried again. None holds back a revert that the operator ordered.
+
+    It is matched by key and not by revision, so the same manifest with other checks gets a new attempt.
+    """
     if isinstance(desired.target, Blocker) or desired.config.reverting:
         return None
     return observed.state.failure_by_key(desired.target.key)

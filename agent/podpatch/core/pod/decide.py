@@ -29,7 +29,7 @@ from podpatch.core.pod.transitions import deadline_of, next_phase
 from podpatch.core.report import Outcome, State
 from podpatch.manifest import stamp
 
-# A soak of patches that are no longer desired may run on for this long, since giving it up costs a restart.
+# A soak of patches that are no longer desired is finished if at most this much is left: ending it costs a restart.
 OBSOLETE_SOAK_SECONDS = 60
 
 
@@ -44,14 +44,14 @@ def next_action(observed: Observed, desired: Desired) -> Action:
         return _interrupted(attempt, _idle(observed), desired, "the node rebooted")
     if not (observed.attempt_is_on_disk or restore.has_exact_bytes(attempt, observed)):
         return _interrupted(attempt, observed, desired, "another writer changed the manifest")
-    if _is_overtaken(attempt, observed, desired) or _is_obsolete_soak(phase, observed, desired):
+    if _is_superseded(attempt, observed, desired) or _is_obsolete_soak(phase, observed, desired):
         return _interrupted(attempt, observed, desired, "a newer change overtook it")
 
     result = next_phase(phase, observed, desired.config.cluster.api_reachable)
     if isinstance(result, ActivePhase):
         action = Action(replace(observed.state, phase=result), actions.next_nudge(result, observed))
     else:
-        action = replace(_after(result, attempt, observed, desired), ended=result)
+        action = replace(_end_attempt(result, attempt, observed, desired), ended=result)
     first_success = isinstance(phase, Checking) and isinstance(result, Soaking | Verified)
     if first_success and attempt.new_uid and observed.probe:
         return replace(action, gap=observed.probe.at - attempt.began)
@@ -65,18 +65,19 @@ def after_internal_error(state: PodState, file: ManifestFile, error: str) -> Act
         return Action(state)
     previous = attempt.previous if attempt and attempt.previous != file.manifest.data else b""
     if attempt:
+        # The error may not be the patches' fault, so only the second one counts against them.
         failed = Failed(Outcome.UNHEALTHY, error)
         result = failed if state.retried == attempt.key else Inconclusive("the pod could not be checked", failed)
         state = record_failure(state, attempt, result, LogTail())
     return Action(state, FileWrite(previous or revert_target(state), file.mode), Purpose.ROLLBACK)
 
 
-def _is_overtaken(attempt: Attempt, observed: Observed, desired: Desired) -> bool:
-    """Going back to what has worked, as a rollback and a revert do, does not wait for the attempt to end."""
+def _is_superseded(attempt: Attempt, observed: Observed, desired: Desired) -> bool:
+    """Whether the target is now the base or patches that have passed. Going back to those interrupts the attempt."""
     target = desired.target
     if not isinstance(target, Candidate) or desired.config.switch is Switch.PAUSE:
         return False
-    if target.exact:
+    if target.restores_base:
         goes_back = attempt.purpose is not Purpose.RESTORE and not observed.is_on_disk(target)
     else:
         goes_back = target.key != attempt.key and target.key in observed.state.passed
@@ -85,7 +86,7 @@ def _is_overtaken(attempt: Attempt, observed: Observed, desired: Desired) -> boo
 
 
 def _is_obsolete_soak(phase: ActivePhase, observed: Observed, desired: Desired) -> bool:
-    """The canary must not hold up newer patches with a long soak of older ones."""
+    """Whether a long soak of patches that are no longer desired is holding up newer ones."""
     if not (isinstance(phase, Soaking) and phase.attempt.change and isinstance(desired.target, Candidate)):
         return False
     if desired.config.cluster.api_reachable is False or any(it.key == phase.attempt.key for it in desired.candidates):
@@ -94,12 +95,15 @@ def _is_obsolete_soak(phase: ActivePhase, observed: Observed, desired: Desired) 
 
 
 def _interrupted(attempt: Attempt, observed: Observed, desired: Desired, why: str) -> Action:
-    keeps_previous = attempt.previous and (observed.file_is_unverified or observed.file_has_failed)
-    action = _converge(observed, desired, attempt.previous if keeps_previous else observed.file.manifest.data)
+    # A bad file is nothing to roll back to, so the next attempt inherits what ran before this one.
+    file_is_bad = observed.file_is_unverified or observed.file_has_failed
+    action = _converge(
+        observed, desired, attempt.previous if attempt.previous and file_is_bad else observed.file.manifest.data
+    )
     return replace(action, ended=Inconclusive(why))
 
 
-def _after(result: FinalPhase, attempt: Attempt, observed: Observed, desired: Desired) -> Action:
+def _end_attempt(result: FinalPhase, attempt: Attempt, observed: Observed, desired: Desired) -> Action:
     """Record how the attempt ended, and start the rollback in the same pass if one is needed."""
     if isinstance(result, Verified):
         state = record_pass(observed.state, attempt, result, observed.state.applied, observed.time_of_day)
@@ -110,13 +114,13 @@ def _after(result: FinalPhase, attempt: Attempt, observed: Observed, desired: De
     failed = result.roll_back if isinstance(result, Inconclusive) else result
     if not isinstance(failed, Failed):
         return _converge(observed, desired, observed.file.manifest.data)
-    if failed.outcome is Outcome.NOT_STARTED and attempt.key and _may_put_back(attempt.previous, observed):
-        return actions.put_back(attempt.previous, observed, desired)
+    if failed.outcome is Outcome.NOT_STARTED and attempt.key and _may_write_previous(attempt.previous, observed):
+        return actions.write_previous(attempt.previous, observed, desired)
     return _converge(observed, desired, attempt.previous or observed.file.manifest.data)
 
 
-def _may_put_back(data: bytes, observed: Observed) -> bool:
-    """Not a manifest that has failed, and not one that would undo a hand edit made since."""
+def _may_write_previous(data: bytes, observed: Observed) -> bool:
+    """The previous bytes are written again only if they have not failed, and would undo no hand edit."""
     manifest, state = parse(data, observed.file.name), observed.state
     revision = revision_of(manifest)
     unverified = any(it.revision == revision and it.unverified for it in state.outputs)
@@ -125,20 +129,25 @@ def _may_put_back(data: bytes, observed: Observed) -> bool:
 
 
 def _converge(observed: Observed, desired: Desired, previous: bytes) -> Action:
-    """With no attempt to go on with, move towards the best candidate that the gate lets through."""
+    """With no attempt to go on with, move towards the best candidate that the gate lets through.
+
+    `previous` is the manifest to put back if the kubelet does not start the new one.
+    """
     restart, blocker = choose(observed, desired)
     unverified = observed.file_is_unverified and desired.config.verify
     if restart:
-        candidate = restart.candidate
-        if not observed.is_on_disk(candidate) or (unverified and not observed.failure_of(candidate)):
+        # An interrupted attempt has left the right manifest on disk, but it needs a new instance to be verified.
+        starts_over = unverified and not observed.failure_of(restart.candidate)
+        if starts_over or not observed.is_on_disk(restart.candidate):
             return replace(actions.write(restart, previous), blocker=blocker)
-        return replace(_keep(restart._replace(observed=_idle(observed))), blocker=blocker)
+        return replace(_when_on_disk(restart._replace(observed=_idle(observed))), blocker=blocker)
 
     # podpatch's own uid keeps the kubelet from running a hand edit, so even a paused agent replaces that uid.
     observed = _idle(observed)
     edit_is_ignored = observed.file_is_edited and base.has_generated_uid(observed.file, observed.state)
     if edit_is_ignored and desired.config.verify and not unverified:
         restart = Restart(RestartKind.REPAIR, desired.provider, observed, desired)
+        # Only a blocker that reports `waiting` holds this back. A pause or a back-off does not.
         waits = next((it for it in blockers_of(restart) if it.state is State.WAITING), None)
         if waits is None:
             return replace(actions.restart_for_edit(observed, desired), blocker=blocker)
@@ -146,19 +155,20 @@ def _converge(observed: Observed, desired: Desired, previous: bytes) -> Action:
     return Action(observed.state, blocker=blocker)
 
 
-def _keep(restart: Restart) -> Action:
-    """The right manifest is on disk. What may be left is the file's mode, and to see the pod work."""
+def _when_on_disk(restart: Restart) -> Action:
+    """The right manifest is on disk. What may be left is to set its mode, verify the pod, and remove a nudge."""
     _, candidate, observed, desired = restart
     state = observed.state
     if observed.file.mode != actions.mode_of(candidate, state) and not observed.is_contested:
         return actions.change_mode(restart)
-    never_touched = candidate.exact and not state.outputs
+    never_touched = candidate.restores_base and not state.outputs
     if desired.config.verify and not never_touched and not observed.is_verified(candidate):
-        # Patches that are in force wait for their checks to pass again. New ones are put to the test.
+        # For patches that are in force, a failing check is no reason for a rollback, so the attempt waits until all
+        # pass. New patches wait only for the built-in check, and the attempt then tests their own.
         in_force = restart.kind is RestartKind.NONE and candidate.change == state.applied_change
         problem = observed.any_problem if in_force else observed.problem
         return actions.confirm(restart) if problem == "" else Action(state)
-    if candidate.exact:
+    if candidate.restores_base:
         return Action(None)
     if handover.is_nudged(observed.file.manifest):
         return actions.remove_nudge(observed)

@@ -46,13 +46,13 @@ class NodeConfig:
 
     @cached_property
     def pods(self) -> set[str]:
-        """Those that a patch selects on this node."""
+        """The names of the pods that a patch selects on this node."""
         if isinstance(self.sources, Refusal):
             return set()
         return {patch.pod for patch in load(self.sources) if selects(patch, self.labels)}
 
     def patches_for(self, pod: str) -> PatchSet | Blocker:
-        """A Blocker means that they are not known. That is never taken for "none", which would revert the pod."""
+        """A Blocker if the patches are not known. That is never taken for "no patches", which would revert the pod."""
         if self.reverting:
             return PatchSet()
         if isinstance(self.sources, Refusal):
@@ -64,6 +64,7 @@ class NodeConfig:
         return patch_set_for(pod, self.sources, self.labels)
 
     def previous_patches_for(self, pod: str) -> PatchSet:
+        """The rollout's earlier patches, for a node that has verified none of its own, such as a new one."""
         if self.cluster.previous_patches and not self.reverting:
             with suppress(Refusal):
                 return patch_set_for(pod, self.cluster.previous_patches, self.labels)
@@ -108,7 +109,7 @@ def desired_for(state: PodState, config: NodeConfig) -> Desired:
     patched = target if isinstance(target, Candidate) and target.change else applied
     health = patched.health._replace(url="", checks=()) if patched else Health()
     if isinstance(target, Candidate) and not target.change:
-        target = replace(target, exact=True, health=health)
+        target = replace(target, restores_base=True, health=health)
 
     edited, provider = (replace(unpatched(parse(it, state.file)), health=health) for it in (state.base, state.provider))
     last_good = _patched(base, state.good or config.previous_patches_for(base.name)) or edited

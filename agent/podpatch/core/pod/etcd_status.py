@@ -56,7 +56,7 @@ def read_etcd_status(metrics: str, now: float, last: EtcdStatus | None) -> EtcdS
 
     before = last.disconnected if last else {}
     disconnected = {
-        peer: _follow(before.get(peer), probes.get(peer, ""), now)
+        peer: _updated_peer(before.get(peer), probes.get(peer, ""), now)
         for peer in sorted((active.keys() | probes.keys()) - connected)
     }
     down = [peer for peer, it in disconnected.items() if now < it.since + REMOVED_SECONDS]
@@ -73,7 +73,7 @@ def etcd_problem(problem: str, now: float, last: EtcdStatus | None) -> EtcdStatu
     return EtcdStatus(now, problem, now >= since + LASTING_SECONDS, since)
 
 
-def _follow(before: DisconnectedPeer | None, probes: str, now: float) -> DisconnectedPeer:
+def _updated_peer(before: DisconnectedPeer | None, probes: str, now: float) -> DisconnectedPeer:
     if before is None:
         return DisconnectedPeer(probes, now)
     return before if before.probes == probes else DisconnectedPeer(probes, now, still_probed=True)

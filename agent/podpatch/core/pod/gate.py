@@ -24,12 +24,12 @@ class RestartKind(Enum):
     IN_PLACE = auto()  # a new change that restarts nothing: other checks, a file mode, or a file that is right already
     REVERT = auto()  # ordered by the operator
     REPAIR = auto()  # the last verified patches again, after drift or a reboot
-    ROLLBACK = auto()  # away from this node's own failed or interrupted attempt
+    ROLLBACK = auto()  # to what worked before, after an attempt on this node failed or was interrupted
     NONE = auto()  # the candidate is in force already
 
 
 class Restart(NamedTuple):
-    """What a rule is asked about."""
+    """A proposal to put one candidate in force, which each rule may block."""
 
     kind: RestartKind
     candidate: Candidate
@@ -42,14 +42,17 @@ class Restart(NamedTuple):
 
     @property
     def resumes_attempt(self) -> bool:
-        """The same change had passed the gate, and was interrupted by drift, a reboot or a new agent."""
+        """The same change had passed the gate, and was interrupted by drift, a reboot or a new agent.
+
+        Most rules let it go on, since blocking it now would roll it back, at the cost of another restart.
+        """
         state = self.observed.state
         if state.attempt:
             return state.attempt.change == self.candidate.change
         return self.observed.file_is_unverified and state.applied_change == self.candidate.change
 
     @property
-    def is_trusted(self) -> bool:
+    def is_known_good(self) -> bool:
         """These patches have passed: on this node, perhaps before an upgrade of the image, or on the canary."""
         was_good = self.observed.state.good is not None and self.desired.last_good.change == self.candidate.change
         approved = self.config.approval_status(self.candidate) is ApprovalStatus.APPROVED
@@ -83,8 +86,8 @@ def restart_for(candidate: Candidate, observed: Observed, desired: Desired) -> R
     return Restart(_kind(candidate, observed, desired), candidate, observed, desired)
 
 
-def must_leave_file(observed: Observed, config: NodeConfig) -> bool:
-    """Not even a pause leaves a node on patches that have not passed."""
+def must_replace_file(observed: Observed, config: NodeConfig) -> bool:
+    """Patches that have not passed come off the disk even in a pause. Any other failed file stays during one."""
     return observed.file_is_unverified or (observed.file_has_failed and config.switch is not Switch.PAUSE)
 
 
@@ -93,20 +96,22 @@ def _kind(candidate: Candidate, observed: Observed, desired: Desired) -> Restart
     on_disk = observed.is_on_disk(candidate) and not observed.file_is_unverified
     if is_target and desired.config.reverting:
         return RestartKind.NONE if on_disk else RestartKind.REVERT
+    # In force: going to this candidate is no new change, since the node has settled on it before.
     if candidate.change:
         in_force = observed.has_passed(candidate) and candidate.change == desired.last_good.change
     else:
         in_force = not is_target or (on_disk and not state.applied_change)
     if on_disk:
         return RestartKind.NONE if in_force else RestartKind.IN_PLACE
-    if must_leave_file(observed, desired.config) and (in_force or not is_target):
+    if must_replace_file(observed, desired.config) and (in_force or not is_target):
         return RestartKind.ROLLBACK
-    return RestartKind.REPAIR if in_force or _may_bring_back(candidate, observed, desired) else RestartKind.CHANGE
+    return RestartKind.REPAIR if in_force or _may_skip_canary(candidate, observed, desired) else RestartKind.CHANGE
 
 
-def _may_bring_back(candidate: Candidate, observed: Observed, desired: Desired) -> bool:
-    """The last verified patches on the new image of a control-plane pod that is down, as in a kubeadm upgrade.
+def _may_skip_canary(candidate: Candidate, observed: Observed, desired: Desired) -> bool:
+    """Whether these are the last verified patches, on the new image of an etcd or API server that is down.
 
+    That happens in a kubeadm upgrade. A new image makes them a new change, but they count as a repair.
     They can't wait for a canary: an API server may need them to work at all, and the canary needs an API server.
     """
     halted = desired.config.approval_status(candidate) is ApprovalStatus.HALTED

@@ -18,7 +18,7 @@ _SOME_UID = "7f3d9c1e-5b2a-4e8f-9d6c-0a1b2c3d4e5f"
 _SOME_NUDGE = "t7f3d9c1e5b2a"
 
 
-def pinned(manifest: Manifest, uid: str, nudge_at: float | None = None, *, stamped: bool = True) -> bytes:
+def with_uid(manifest: Manifest, uid: str, nudge_at: float | None = None, *, stamped: bool = True) -> bytes:
     """The manifest's bytes with this uid and, while the new pod has not started, a nudge that differs with time."""
     nudge = "" if nudge_at is None else f"t{nudge_at * 1000:.0f}"
     # Splicing takes far longer than the rest of a repair, so it is done once, and only the values are swapped.
@@ -35,7 +35,7 @@ def is_nudged(manifest: Manifest) -> bool:
 @lru_cache(maxsize=8)
 def _spliced(manifest: Manifest, uid: str, nudge: str, stamped: bool) -> bytes:
     pod = stamp.with_revision(stamp.without_identity(manifest.pod))
-    if not stamped:  # the mirror pod keeps the annotations that it was made with, and would pass for a patched one
+    if not stamped:  # the mirror pod keeps its first annotations, so the provider's pod would look patched
         del pod["metadata"]["annotations"][REVISION_ANNOTATION]
     pod["metadata"]["uid"] = uid
     if nudge:

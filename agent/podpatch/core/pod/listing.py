@@ -58,6 +58,7 @@ def find_manifest(pod: str, entries: Mapping[str, FolderEntry], folder: str, kno
     if named and known_file not in unreadable:
         return named[0]
 
+    # The pod may be in a file that can't be read: where it was last found, or one that is named after it.
     likely = known_file if known_file in unreadable else next((it for it in unreadable if it.split(".")[0] == pod), "")
     if likely and unreadable[likely] is BEING_WRITTEN:
         return Blocker(State.WAITING, f"{likely}: {BEING_WRITTEN.reason}")

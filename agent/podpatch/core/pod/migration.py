@@ -19,7 +19,8 @@ def migrate(node: dict[str, Any]) -> dict[str, Any]:
 
 
 def _owner(node: dict[str, Any], pod: dict[str, Any]) -> Owner:
-    # Only the DaemonSet's agent caches labels. It never patched etcd or the API server, so it must not revert them.
+    # Only the DaemonSet's agent caches labels. In 0.1 it never patched etcd or the API server,
+    # so those pods are a local command's, and the DaemonSet must not revert them.
     base = parse(base64.b64decode(pod["base"]), pod["file"])
     is_local = node.get("labels") is None or any(profile.one_node_at_a_time for profile in profiles_in(base))
     return Owner.LOCAL if is_local else Owner.DAEMONSET

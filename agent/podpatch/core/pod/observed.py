@@ -23,7 +23,7 @@ class PodInstance(NamedTuple):
     uid: Uid
     started: bool  # every container has a log
     restarts: int
-    logged: float  # when it last did, by the wall clock
+    logged: float  # when a log was last written, by the wall clock
 
 
 class LogTail(NamedTuple):
@@ -37,13 +37,13 @@ class Observed(Struct, frozen=True, kw_only=True):
     booted_at: float = 0  # by the wall clock; likewise
     state: PodState
     file: ManifestFile
-    unused_uid: Uid
+    unused_uid: Uid  # for the next handover. The caller generates it, so that the decisions stay pure
     instances: tuple[PodInstance, ...] = ()  # the one that logged last comes first
     probe: ProbeResult | None = None  # the latest result of the check in force
-    baseline: frozenset[str] = frozenset()  # what the pod could do when no attempt was under way
+    baseline: frozenset[str] = frozenset()  # the probe's abilities, as last seen with no attempt under way
     log_tail: LogTail = LogTail()
-    watched_since: float = 0  # by this process
-    has_started: bool = False  # in this boot, so the kubelet is past its first moments
+    watched_since: float = 0  # when this process began to observe the pod
+    has_started: bool = False  # the kubelet has started the pod in this boot, so it is safe to replace
     unhealthy_since: float = 0  # when it last passed its checks, or its manifest last changed
     other_pods: Mapping[str, PodState] = {}  # on this node, of either owner
     etcd: Mapping[str, EtcdStatus | None] = {}  # of each member here; None until it is read
@@ -52,7 +52,7 @@ class Observed(Struct, frozen=True, kw_only=True):
 
     def is_on_disk(self, candidate: Candidate) -> bool:
         """Whether writing this candidate would change nothing that runs."""
-        if candidate.exact:
+        if candidate.restores_base:
             return not base.is_output(self.file, self.state)
         return self.file.revision == candidate.revision and not self.file_is_edited
 
@@ -71,7 +71,7 @@ class Observed(Struct, frozen=True, kw_only=True):
 
     @property
     def file_is_unverified(self) -> bool:
-        """It has patches that have not passed here, so it may not stay without an attempt."""
+        """It has patches that have not passed on this node. They stay on disk only while an attempt tests them."""
         origin = base.origin_of(self.file, self.state)
         return origin is not None and origin.unverified
 
@@ -82,6 +82,7 @@ class Observed(Struct, frozen=True, kw_only=True):
 
     @property
     def is_contested(self) -> bool:
+        """Whether podpatch is backing off from another writer that keeps overwriting the file."""
         return self.now < self.state.backoff_until
 
     # What is known of a candidate.
@@ -102,7 +103,7 @@ class Observed(Struct, frozen=True, kw_only=True):
 
     @property
     def problem(self) -> str | None:
-        """By the built-in check alone. A patch's check that fails now may be just what the next change fixes."""
+        """What the built-in check finds wrong. Patches' checks are left out, since the next change may fix them."""
         if self.probe is None:
             return None
         if not any(instance.started for instance in self.instances):
@@ -111,6 +112,7 @@ class Observed(Struct, frozen=True, kw_only=True):
 
     @property
     def any_problem(self) -> str | None:
+        """What the built-in check or a patch's check finds wrong."""
         return self.problem or (self.probe and ("" if self.probe.passes else self.probe.detail))
 
     @property

@@ -1,4 +1,7 @@
-"""How a manifest differs from the provider's, flag by flag, for the node's report. Node readers see all of it."""
+"""How a manifest differs from the provider's, flag by flag, for the node's report.
+
+Anyone who may read Nodes can see the report, so sensitive values are hidden.
+"""
 
 from functools import lru_cache
 
@@ -18,7 +21,7 @@ MAX_SUMMARY = 10
 def overrides_of(state: PodState, file: ManifestFile, running: Candidate | None) -> tuple[Override, ...]:
     provider, base = parse(state.provider, state.file), parse(state.base, state.file)
     first = parse(state.first_provider, state.file) if state.first_provider else provider
-    # The rendered manifest, where it is the same, since each nudge makes the file a new key of the cache.
+    # Prefer the rendered manifest if the content is the same: each nudge changes the file, which would miss the cache.
     current = running.manifest if running and running.revision == file.revision else file.manifest
     found = _overrides(first, provider, base, current, running.patches if running else ())
     if running and running.mode is not None and running.mode != state.mode:

@@ -38,11 +38,12 @@ class Attempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     checks: tuple[str, ...] = ()  # the patches' own
     passed_before: tuple[str, ...] = ()  # those of them that the canary saw pass on the old pod
     failure_threshold: int = 3
-    baseline: frozenset[str] = frozenset()  # what the old instance could do, so the new one must too
-    logged_before: float | None = None  # for a uid that was used before: a later log is the new instance's
+    baseline: frozenset[str] = frozenset()  # the old instance's ProbeResult.abilities, which the new one must have
+    # Set only in a handover to the provider's pod, whose uid may have old logs. Only a later log is the new instance's.
+    logged_before: float | None = None
     worked_before: bool = False  # on this node
-    passed_elsewhere: bool = False
-    unhealthy_before: bool = False  # so a failure says nothing about the patches
+    passed_elsewhere: bool = False  # on the canary, and not yet on this node
+    unhealthy_before: bool = False  # the pod did not work before the write, so a failure is inconclusive
     api_outage: bool = False  # the API server was unreachable at some point since `began`
 
 
@@ -58,7 +59,7 @@ class Starting(_Phase, frozen=True):
     """The manifest is written, and the kubelet has not started the new instance yet."""
 
     attempt: Attempt
-    old_stopped: float | None = None
+    old_stopped: float | None = None  # when the old instance stopped, or will have; None while it still answers
 
 
 class Checking(_Phase, frozen=True):
@@ -77,7 +78,7 @@ class Soaking(_Phase, frozen=True):
 
 
 class Verified(_Phase, frozen=True):
-    proof: str  # what was seen
+    proof: str  # what the checks found
 
 
 class Failed(_Phase, frozen=True):
@@ -89,7 +90,7 @@ class Inconclusive(_Phase, frozen=True):
     """No verdict on the change, which is tried again later."""
 
     reason: str
-    roll_back: Failed | None = None  # None: the manifest has worked before, and stays
+    roll_back: Failed | None = None  # the failure to roll back from. None: the manifest has worked before, and stays
 
 
 ActivePhase = Starting | Checking | Soaking

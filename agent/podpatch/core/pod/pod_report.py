@@ -1,4 +1,4 @@
-"""A pod's state and reason as the node reports them, and what the reports of all pods make of the node."""
+"""A pod's state and reason as the node reports them, and the node's readiness, which follows from them."""
 
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -21,7 +21,7 @@ from podpatch.core.report import IN_PROGRESS, LEFT_ALONE, UP_TO_DATE, NodeReport
 from podpatch.patch.document import Patch, digest
 from podpatch.patch.health import Health
 
-_DOING = {
+_ACTIVITY = {
     Purpose.CHANGE: "applying {}",
     Purpose.REPAIR: "repairing drift of {}",
     Purpose.ROLLBACK: "rolling back to {}",
@@ -48,7 +48,7 @@ def pod_report(observed: Observed, desired: Desired, action: Action) -> PodRepor
     if desired.config.cluster.rollback_patches is not None and status.state in UP_TO_DATE:
         status = Blocker(State.HELD, f"the rollout was rolled back, and the pod runs {_named(running)}")
     trying = attempt.change if attempt and attempt.purpose is not Purpose.ROLLBACK else ""
-    # The canary must know of whatever the node may try, even while the desired patches are refused.
+    # The canary's deadline must cover whatever the node may try: a fallback too, if the desired patches are refused.
     patched = [it for it in desired.candidates if it.change]
     tried = [it for it in patched if it.change in (status.asks, trying)] or patched
     longest = max((it.health.timeout + it.health.canary_soak for it in tried), default=0)
@@ -126,7 +126,7 @@ def _healthy(observed: Observed, running: Candidate | None) -> bool | None:
 
 
 def _with_failing_check(report: PodReport, observed: Observed) -> PodReport:
-    """What the last verification saw is no longer true, so it leaves the reason."""
+    """Put the failing check first in the reason, and drop the part that says that the pod works."""
     still_true = "" if report.state is State.PATCHED else report.reason.removesuffix(_POD_WORKS)
     return replace(report, reason=_joined(f"the pod fails its check now: {observed.any_problem}", still_true))
 
@@ -149,12 +149,14 @@ def _status(observed: Observed, desired: Desired, action: Action) -> Blocker:
     phase, target, config = observed.state.phase, desired.target, desired.config
     if not isinstance(phase, Idle):
         state = State.UNVERIFIED if phase.attempt.purpose is Purpose.CONFIRM else State.APPLYING
-        reason = f"{_doing(phase.attempt.purpose, observed, desired)}: {_waiting_for(phase, config)}"
+        reason = f"{_activity(phase.attempt.purpose, observed, desired)}: {_waiting_for(phase, config)}"
         return Blocker(state, reason, until=deadline_of(phase))
     if action.write:
-        return Blocker(State.APPLYING, _doing(action.begins, observed, desired))
-    if action.blocker or isinstance(target, Blocker):
-        return action.blocker or Blocker(State.WAITING, "waiting for the patches")
+        return Blocker(State.APPLYING, _activity(action.begins, observed, desired))
+    if action.blocker:
+        return action.blocker
+    if isinstance(target, Blocker):
+        return Blocker(State.WAITING, "waiting for the patches")
     if action.state is None:
         if config.reverting:
             return Blocker(State.REVERTED, "the provider's file is in place")
@@ -194,13 +196,13 @@ def _stays_unhealthy(candidate: Candidate, observed: Observed, config: NodeConfi
     return observed.is_unhealthy_for(candidate.health.timeout) and config.cluster.api_reachable is not False
 
 
-def _doing(purpose: Purpose | None, observed: Observed, desired: Desired) -> str:
+def _activity(purpose: Purpose | None, observed: Observed, desired: Desired) -> str:
     if purpose is None:
         return "finishing the file"
     rebooted = purpose is Purpose.REPAIR and observed.state.rebooted
     known = (*desired.candidates, desired.applied)
     candidate = next((it for it in known if it and it.change == observed.state.applied_change), None)
-    return ("the node has rebooted, so applying {} again" if rebooted else _DOING[purpose]).format(_named(candidate))
+    return ("the node has rebooted, so applying {} again" if rebooted else _ACTIVITY[purpose]).format(_named(candidate))
 
 
 def _waiting_for(phase: ActivePhase, config: NodeConfig) -> str:
@@ -216,12 +218,12 @@ def _waiting_for(phase: ActivePhase, config: NodeConfig) -> str:
 
 
 def _changed_patches(target: Candidate, desired: Desired) -> tuple[str, ...]:
-    return _added(desired.last_good.patches, target.patches)
+    return _new_or_edited(desired.last_good.patches, target.patches)
 
 
 @lru_cache(maxsize=8)
-def _added(before: tuple[Patch, ...], after: tuple[Patch, ...]) -> tuple[str, ...]:
-    """By what they do, so that an edited comment makes no patch a suspect."""
+def _new_or_edited(before: tuple[Patch, ...], after: tuple[Patch, ...]) -> tuple[str, ...]:
+    """Patches are compared by what they do, so that one whose comment was edited is not blamed for a failure."""
     known = {digest([patch]) for patch in before}
     return tuple(dict.fromkeys(patch.name for patch in after if digest([patch]) not in known))
 

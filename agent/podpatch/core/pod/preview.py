@@ -29,7 +29,7 @@ class Preview(NamedTuple):
 def preview(
     state: PodState | None, file: ManifestFile, config: NodeConfig, etcd: Mapping[str, EtcdStatus]
 ) -> Preview | Blocker:
-    """Of the blockers, only a refusal is returned. The others are about the moment, and are waited for."""
+    """A blocker is returned only if it refuses the change. The others pass with time, and the command waits."""
     refreshed = base.refresh(state, file, config, state.boot if state else "")
     if isinstance(refreshed, Blocker):
         return refreshed

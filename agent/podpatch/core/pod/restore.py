@@ -1,4 +1,4 @@
-"""A handover back to the provider's exact bytes, which have no room for a new uid.
+"""A handover back to the provider's exact bytes, to which podpatch can't add a uid of its own.
 
 The kubelet always derives the same uid from the provider's file, and that uid is in the name of the pod's log folder.
 So podpatch nudges the provider's pod with that uid set, and once it runs, writes the exact bytes. The kubelet sees the
@@ -35,11 +35,12 @@ def with_provider_uid(observed: Observed) -> PodState:
 
 
 def first_phase(attempt: Attempt, candidate: Candidate, observed: Observed) -> Starting | Checking:
-    """Starting, if there is to be a handover."""
+    """Starting if a handover is possible and needed. Checking if the exact bytes are to be written at once."""
     file, state = observed.file, observed.state
     revision, derived = state.provider_uid or ("", Uid(""))
     uid = attempt.uid or (derived if revision == candidate.revision else Uid(""))
-    if not uid or not (file.uid == uid or base.has_generated_uid(file, state)):
+    can_hand_over = uid and (file.uid == uid or base.has_generated_uid(file, state))
+    if not can_hand_over:
         return Checking(attempt, attempt.began)
     attempt = replace(attempt, uid=uid, soak=max(attempt.soak, SOAK_SECONDS))
     if file.uid == uid and file.revision == candidate.revision:
@@ -56,5 +57,6 @@ def is_handover(attempt: Attempt) -> bool:
 
 
 def has_exact_bytes(attempt: Attempt, observed: Observed) -> bool:
+    """Whether the handover has made its last write, after which the file no longer has the attempt's uid."""
     file = observed.file
     return is_handover(attempt) and file.revision == attempt.revision and not base.is_output(file, observed.state)

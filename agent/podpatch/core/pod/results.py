@@ -34,7 +34,8 @@ def record_failure(state: PodState, attempt: Attempt, result: Failed | Inconclus
     if failed is None or not attempt.key:
         return state
     inconclusive = isinstance(result, Inconclusive)
-    # New checks on a running pod say nothing against that pod. Nor does a missed check against other checks.
+    # The fault may be in the patches' checks and not in the manifest: if the attempt only added checks to a running
+    # pod, or if the pod ran and failed one. Then no revision is recorded, so the manifest may pass with other checks.
     only_new_checks = attempt.purpose is Purpose.CONFIRM and bool(attempt.change) and not attempt.worked_before
     missed_a_check = failed.outcome in (Outcome.UNHEALTHY, Outcome.BROKE_CHECK)
     may_be_the_checks = only_new_checks or (bool(attempt.change) and missed_a_check)
@@ -43,7 +44,7 @@ def record_failure(state: PodState, attempt: Attempt, result: Failed | Inconclus
         revision=Revision("") if may_be_the_checks else attempt.revision,
         outcome=failed.outcome,
         reason=f"{result.reason}, and {failed.reason}" if inconclusive else failed.reason,
-        # The last line of a pod that is still running is routine, and would pass for the cause.
+        # The last line of a pod that is still running is routine, and would be mistaken for the cause.
         log_tail=log.last_error or (log.last_line if failed.outcome is Outcome.CRASHED else ""),
         inconclusive=inconclusive,
     )

@@ -40,16 +40,18 @@ class Output(Struct, frozen=True):
     revision: Revision = field(name="mark")
     uid: Uid  # the one that podpatch set, if any
     data: bytes  # as rendered, or as last edited
-    unverified: bool = field(default=False, name="unproven")  # its patches have not passed, so it may not stay
+    unverified: bool = field(default=False, name="unproven")  # it has patches that have not passed their checks
 
 
 class Failure(Struct, frozen=True, kw_only=True):
+    """A failed attempt, kept so that the same candidate is not tried again until `retry`."""
+
     key: CandidateKey
     revision: Revision  # empty if the same manifest may still pass with other checks
     outcome: Outcome
     reason: str
     log_tail: str = field(name="last_words")
-    # It counts only until the pod works again, and never against the change.
+    # The cause may lie elsewhere, so it is not reported as a verdict, and is forgotten once the pod works again.
     inconclusive: bool = field(default=False, name="excused")
 
 
@@ -58,29 +60,29 @@ class PodState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     file: str
     provider: bytes  # the last file that was not podpatch's output
     base: bytes  # that file, with the hand edits made since
-    mode: int  # the base's
-    imposed_mode: int | None = None  # set by a patch, so not to be taken for the base's
+    mode: int  # the base's file mode
+    imposed_mode: int | None = None  # a file mode that a patch set, which must not be taken for the base's
     first_provider: bytes = b""  # the provider's file when podpatch first patched it, if it has changed since
-    provider_uid: tuple[Revision, Uid] | None = None  # what the kubelet derives from that revision of it
-    outputs: tuple[Output, ...] = ()
-    applied: PatchSet = PatchSet()  # the patches that were last written or adopted
+    provider_uid: tuple[Revision, Uid] | None = None  # the uid that the kubelet gave that unpatched revision
+    outputs: tuple[Output, ...] = ()  # newest last
+    applied: PatchSet = PatchSet()  # the patches that were last written, or found to be in the file already
     applied_change: ChangeKey = NO_CHANGE
     good: PatchSet | None = None  # the last patches that were verified
-    passed: tuple[CandidateKey | ChangeKey, ...] = field(default=(), name="proven")
+    passed: tuple[CandidateKey | ChangeKey, ...] = field(default=(), name="proven")  # on this node
     failures: tuple[Failure, ...] = ()
-    retried: CandidateKey | None = None  # it has had its second chance after an inconclusive attempt
+    retried: CandidateKey | None = None  # its last attempt was inconclusive, so the next failure may count
     forced: bool = False  # `retry` asked for an attempt, even on a pod that is already unhealthy
     phase: Idle | Starting | Checking | Soaking = Idle()
 
     # These hold for one boot only.
     boot: str = ""
-    rebooted: bool = False  # and nothing was verified since
-    verified: str = ""  # the uid and candidate that were last seen to work
+    rebooted: bool = False  # no attempt has passed since the node rebooted
+    verified: str = ""  # the uid and candidate that were last seen to work: see verified_token()
     verified_at: str = ""
-    proof: str = ""  # what was seen
-    repairs: tuple[float, ...] = ()
+    proof: str = ""  # what the checks found then, for the report
+    repairs: tuple[float, ...] = ()  # when the recent ones began
     interrupted_repairs: int = 0  # in a row, each overwritten before its pod worked
-    backoff_until: float = 0
+    backoff_until: float = 0  # set when another writer keeps overwriting the file
     contested: tuple[ChangeKey, ...] = ()  # the changes that are not repaired until then
 
     @property
@@ -113,7 +115,7 @@ class NodeState(Struct, frozen=True, kw_only=True):
         return replace(self, pods=self.pods | {name: pod.after_retry() for name, pod in self.pods_of(owner).items()})
 
     def is_resumed_by(self, cluster: ClusterView) -> bool:
-        """Whether `podpatch resume` was run since the last view. The value is the Node's stamp and the Lease's."""
+        """Whether `podpatch resume` was run since the last view. `resumed` joins the Node's value and the Lease's."""
         if self.resumed is None or cluster.resumed is None:
             return False
         return any(new and new != old for old, new in zip_longest(self.resumed.split("/"), cluster.resumed.split("/")))

@@ -25,8 +25,8 @@ from podpatch.manifest.pod import Manifest
 
 # The kubelet's longest back-off before it starts a replacement by itself.
 START_SECONDS = 15
-# A pod that has run here was admitted, so a late start more likely means that the kubelet misses the writes, as it does
-# once its folder is replaced. Then its listing every 20 s comes on top.
+# A pod that has run here was admitted before, so it gets longer. A late start more likely means that the kubelet has
+# lost its watch, as when its folder is replaced, and sees the file only when it lists the folder, every 20 s.
 KNOWN_GOOD_START_SECONDS = 40
 # An agent that takes over an attempt nudges for this long before it gives up on the kubelet.
 TAKEOVER_SECONDS = 3
@@ -51,7 +51,11 @@ def next_phase(phase: ActivePhase, observed: Observed, api_reachable: bool | Non
             result = _while_checking(phase, observed, instance)
         case Soaking():
             result = _while_soaking(phase, observed, instance)
-    return _attribute(result, phase.attempt, observed, api_reachable) if isinstance(result, Failed) else result
+    return (
+        _failed_or_inconclusive(result, phase.attempt, observed, api_reachable)
+        if isinstance(result, Failed)
+        else result
+    )
 
 
 def grace_seconds(manifest: Manifest) -> float:
@@ -81,15 +85,16 @@ def _while_starting(
         return Checking(attempt, observed.now)
     if restore.is_handover(attempt):  # if the nudges don't help, the exact bytes are written all the same
         return Checking(attempt, observed.now) if observed.now >= deadline_of(phase) else phase
-    is_suspect = _may_cause_outage(attempt, observed)
+    may_cause_outage = _may_cause_outage(attempt, observed)
     known_good = attempt.worked_before or attempt.passed_elsewhere or not attempt.change
-    if api_reachable is False and known_good and not is_suspect:
+    if api_reachable is False and known_good and not may_cause_outage:
         # While the API server hangs the kubelet starts no pod at all, so a rollback would gain nothing.
         phase = Starting(attempt)
     elif phase.old_stopped is None:
         phase = Starting(attempt, _when_old_instance_stops(attempt, observed))
-    elif is_suspect and not api_reachable:
-        # An API server that has lost its etcd holds the kubelet up. Only this pod ends that, so the wait has a limit.
+    elif may_cause_outage and not api_reachable:
+        # An API server that has lost its etcd holds the kubelet up, so the deadline moves on. But this change may be
+        # the cause, and then only a rollback ends the outage, so it moves by no more than the attempt's timeout.
         phase = Starting(attempt, max(phase.old_stopped, min(observed.now, attempt.began + attempt.timeout)))
     if observed.now < max(deadline_of(phase), observed.watched_since + TAKEOVER_SECONDS):
         return phase
@@ -111,7 +116,9 @@ def _while_checking(phase: Checking, observed: Observed, instance: PodInstance |
     if not (instance and instance.started):
         why = "the kubelet may be unable to pull its image or to mount a volume"
         return Failed(Outcome.UNHEALTHY, f"its containers did not start within {attempt.timeout:g}s: {why}")
-    detail = "its check hangs" if not probe else "only the old instance answers" if probe.passes else probe.detail
+    detail = "its check hangs"
+    if probe:
+        detail = "only the old instance answers" if probe.passes else probe.detail
     return Failed(_outcome_of(probe, attempt), f"the pod did not work within {attempt.timeout:g}s: {detail}")
 
 
@@ -122,11 +129,12 @@ def _while_soaking(phase: Soaking, observed: Observed, instance: PodInstance | N
     if probe and probe.passes and probe.at >= deadline_of(phase):
         return Verified(probe.detail)
     if probe and not probe.passes and restore.is_handover(phase.attempt):
-        return Checking(phase.attempt, phase.attempt.began or phase.since)  # the kubelet may have derived another uid
+        # The kubelet may have derived another uid from the exact bytes, and be restarting the pod once more.
+        return Checking(phase.attempt, phase.attempt.began or phase.since)
     if probe and probe.misses >= phase.attempt.failure_threshold:
         reason = f"the pod worked, then failed {probe.misses} checks in a row: {probe.detail}"
         return Failed(_outcome_of(probe, phase.attempt), reason)
-    # A probe that keeps missing reaches the threshold by itself, however high that is.
+    # Only a probe that has stopped returning counts as hung. One that keeps failing reaches the threshold above.
     if _is_overdue(phase, observed) and not (probe and probe.at > observed.now - OVERDUE_SECONDS):
         return Failed(Outcome.UNHEALTHY, "the pod worked, but then its check hung")
     return phase
@@ -137,8 +145,10 @@ def _outcome_of(probe: ProbeResult | None, attempt: Attempt) -> Outcome:
     return Outcome.BROKE_CHECK if passed_before else Outcome.UNHEALTHY
 
 
-def _attribute(failed: Failed, attempt: Attempt, observed: Observed, api_reachable: bool | None) -> FinalPhase:
-    """Whether a failure is the change's own, or may have had another cause."""
+def _failed_or_inconclusive(
+    failed: Failed, attempt: Attempt, observed: Observed, api_reachable: bool | None
+) -> FinalPhase:
+    """A failure counts against the change only if nothing else, such as an API outage, may have caused it."""
     if attempt.unhealthy_before:
         return Inconclusive("the pod was already unhealthy", failed)
     if failed.outcome is Outcome.CRASHED:
@@ -161,7 +171,7 @@ def _attribute(failed: Failed, attempt: Attempt, observed: Observed, api_reachab
 
 
 def _may_cause_outage(attempt: Attempt, observed: Observed) -> bool:
-    """An outage of the API excuses no new change to etcd or the API server, since it may be that change's effect."""
+    """Whether it is a new change to etcd or the API server. An API outage may then be its effect, and is no excuse."""
     return bool(attempt.change) and not attempt.worked_before and is_one_node_at_a_time(observed.file.manifest)
 
 
@@ -170,7 +180,10 @@ def _is_overdue(phase: ActivePhase, observed: Observed) -> bool:
 
 
 def _when_old_instance_stops(attempt: Attempt, observed: Observed) -> float | None:
-    """None while the old kube-proxy still answers: the kubelet has not acted, and there is nothing to undo."""
+    """kube-proxy's metrics tell the old instance from the new. Any other pod is given its whole grace period.
+
+    None while the old kube-proxy still answers: the kubelet has not acted, and there is nothing to undo.
+    """
     if not any(target.protocol == "sync" for target in check_for(observed.file.manifest)):
         return max(observed.now, attempt.began + grace_seconds(parse(attempt.previous, observed.file.name)))
     probe = observed.probe
@@ -184,6 +197,7 @@ def _is_old_instance(attempt: Attempt, probe: ProbeResult) -> bool:
 
 
 def _instance_of(attempt: Attempt, observed: Observed) -> PodInstance | None:
+    """The instance that the attempt is about, once the kubelet has made its log folder."""
     if attempt.purpose is not Purpose.RESTORE:
         return next((it for it in observed.instances if it.uid == attempt.uid or not attempt.uid), None)
     # The base's uid is the kubelet's own hash, and may still have a log folder from before the patch.

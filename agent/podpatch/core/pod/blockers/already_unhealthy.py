@@ -12,7 +12,7 @@ def check(restart: Restart) -> Blocker | None:
         return None
     if problem is None:
         return Blocker(State.WAITING, "checking the pod", brief=True)
-    if not problem or observed.state.forced or restart.is_trusted:
+    if not problem or observed.state.forced or restart.is_known_good:
         return None
     if observed.is_unhealthy_for(restart.candidate.health.timeout):
         return Blocker(State.SICK, f"the pod did not work before any change: {problem}. Retry to patch it anyway.")

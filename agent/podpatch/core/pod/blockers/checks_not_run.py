@@ -1,4 +1,7 @@
-"""The canary runs a change's checks on the old pod first. One that passes there and fails later is conclusive."""
+"""The canary runs a change's checks on the old pod first.
+
+If one passes there and fails on the new pod, the change has broken it, and no second node needs to try.
+"""
 
 from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.checks import upcoming_checks

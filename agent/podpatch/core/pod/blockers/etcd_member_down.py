@@ -19,9 +19,11 @@ def check(restart: Restart) -> Blocker | None:
         return None
     is_etcd = runs_etcd(manifest)
     statuses = [status for pod, status in observed.etcd.items() if pod == manifest.name or not is_etcd]
-    # A pod that is down can't be made any worse. A new change needs `retry` for that, or it would be tried in vain.
+    # Restarting a pod that is down costs nothing, unless it is an etcd member that still counts towards the quorum.
+    # A new change would probably fail on such a pod, so it goes ahead only after `retry`.
+    in_quorum = is_etcd and any(it and it.has_leader for it in statuses)
     may_be_the_fix = restart.kind is not RestartKind.CHANGE or observed.state.forced
-    if observed.is_down and may_be_the_fix and not (is_etcd and any(it and it.has_leader for it in statuses)):
+    if observed.is_down and may_be_the_fix and not in_quorum:
         return None
     if is_etcd and etcd_metrics_of(manifest) is None:
         return Blocker(State.REFUSED, _NO_METRICS)

@@ -1,4 +1,4 @@
-"""A write in the kubelet's first moments blocks the pod for two minutes."""
+"""If a manifest is replaced before a newly started kubelet has started its pod, that pod is stuck for two minutes."""
 
 from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.gate import BlockerRule, Restart, RestartKind

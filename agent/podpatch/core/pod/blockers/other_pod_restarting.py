@@ -1,4 +1,7 @@
-"""One node's pods restart one after another. A scheduler, say, exits when it loses its API server: that is no crash."""
+"""One node's pods restart one after another.
+
+A scheduler, say, exits when its API server restarts. During the scheduler's own attempt, that would count as a crash.
+"""
 
 from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.control_plane import is_one_node_at_a_time
