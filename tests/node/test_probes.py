@@ -163,7 +163,7 @@ def test_one_closed_port_fails_the_check(server, kind):
 @pytest.mark.parametrize("host", ["198.51.100.7", "example.invalid", "2001:db8::1"])
 def test_another_host_is_never_asked(host, monkeypatch):
     monkeypatch.setattr(addresses, "_interfaces", lambda: iter(["127.0.0.1"]))
-    monkeypatch.setattr(probes, "_ask_at", lambda *_: pytest.fail("it was asked"))
+    monkeypatch.setattr(probes, "_probe_at", lambda *_: pytest.fail("it was asked"))
     assert run_check((ProbeTarget("http", host, 80),)).detail == ONLY_RUNNING
     unseen = run_check((ProbeTarget("sync", host, 80),))
     assert (unseen.works, unseen.answers) == (False, False)
@@ -172,5 +172,5 @@ def test_another_host_is_never_asked(host, monkeypatch):
 
 def test_a_patchs_check_is_never_sent_to_a_link_local_address_of_another_host(monkeypatch):
     monkeypatch.setattr(addresses, "_interfaces", lambda: iter(["127.0.0.1"]))
-    monkeypatch.setattr(probes, "_ask_at", lambda *_: pytest.fail("it was asked"))
+    monkeypatch.setattr(probes, "_probe_at", lambda *_: pytest.fail("it was asked"))
     assert not run_check((ProbeTarget("http", "169.254.20.10", 80, from_patch=True),)).passes

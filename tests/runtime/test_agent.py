@@ -28,7 +28,7 @@ def agent(tmp_path):
 
 def test_drift_is_repaired_when_every_event_is_lost(agent, tmp_path, monkeypatch):
     monkeypatch.setattr(Watcher, "watch", lambda self, listeners: setattr(self, "complete", True))
-    monkeypatch.setattr(agent_module, "IDLE", 0.01)
+    monkeypatch.setattr(agent_module, "REQUEUE_IDLE", 0.01)
     thread = threading.Thread(target=agent.run)
     thread.start()
     try:

@@ -43,9 +43,9 @@ def test_the_loop_looks_most_often_while_a_first_restart_may_come(patched):
     patched.sources = NO_SYNC
     patched.until(lambda: len(patched.kubelet.starts) == 3)
     patched.tick()
-    assert patched.loop.step(patched.sources, patched.cluster) == reconciler.JUST_STARTED
+    assert patched.loop.step(patched.sources, patched.cluster) == reconciler.REQUEUE_AT_ONCE
     patched.run(reconciler.FIRST_RESTART_SECONDS + 0.5)
-    assert patched.loop.step(patched.sources, patched.cluster) == reconciler.IN_ATTEMPT
+    assert patched.loop.step(patched.sources, patched.cluster) == reconciler.REQUEUE_IN_ATTEMPT
 
 
 def test_a_first_change_rolls_back_to_the_base_and_keeps_the_log_tail(world):

@@ -9,8 +9,8 @@ def test_patches_are_read_once_their_folder_is_quiet_or_at_the_rescan(tmp_path, 
     assert patches.current() == ()
     (tmp_path / "a.yaml").write_text("apiVersion: podpatch/v1\npod: kube-proxy\nflags: {v: 4}\n")
     while now < 100 + RESCAN_SECONDS:
-        patches.touched()
+        patches.mark_changed()
         assert patches.current() == ()
         now += QUIET_SECONDS / 2
-    patches.touched()
+    patches.mark_changed()
     assert len(patches.current()) == 1

@@ -12,7 +12,7 @@ _SIOCGIFADDR = 0x8915
 
 
 def is_own(host: str) -> bool:
-    """Names are never looked up."""
+    """Whether the host is this node. Names other than localhost are never looked up, and count as another host."""
     if host in ("", "localhost"):
         return True
     try:
@@ -29,11 +29,11 @@ def node_ip() -> str:
 
 
 def to_try(host: str) -> Iterator[str]:
-    """Where a listener that is said to be at `host` may be."""
+    """The addresses to connect to, in order, for the host of a probe or of a bind address."""
     if host == "localhost":
         yield from ("127.0.0.1", "::1")
     elif not host:
-        # The kubelet would ask the node's address, which a process on the node is not told.
+        # The kubelet would probe the node's IP. Outside a DaemonSet that is not known, so try every address.
         yield "127.0.0.1"
         yield from (it for it in _interfaces() if it != "127.0.0.1")
     else:

@@ -27,6 +27,6 @@ def boot_id() -> str:
 
 
 def capacity() -> dict[str, str]:
-    """This machine's processors and memory. With no Node to read, no pod can be admitted that requests more."""
+    """This machine's processors and memory, which stand in for status.allocatable when there is no Node to read."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return {"cpu": str(os.sysconf("SC_NPROCESSORS_CONF")), "memory": str(memory)}

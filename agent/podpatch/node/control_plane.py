@@ -14,7 +14,7 @@ from podpatch.node import addresses, boot, connections
 from podpatch.node.probes import run_check
 
 EVERY_SECONDS = 0.9
-# A blocker waits for a fresh result. So after a gap this long, even an unchanged one wakes the loop.
+# etcd-member-down waits for a recent result. So if the last is this old, even an unchanged one wakes the loop.
 STALE_SECONDS = 3
 
 
@@ -42,7 +42,7 @@ class ControlPlaneMonitor:
         """Whether the pods of the present manifests pass their built-in checks."""
         return self._last.works and [it.data for it in self._last.manifests] == [it.data for it in self.manifests]
 
-    def follow(self, manifests: Iterable[Manifest]) -> None:
+    def set_manifests(self, manifests: Iterable[Manifest]) -> None:
         self.manifests = tuple(filter(is_one_node_at_a_time, manifests))
 
     def probe(self) -> None:
@@ -68,10 +68,10 @@ def wait_for_etcd_status(manifests: Iterable[Manifest], waiting: Callable[[str],
     statuses = {}
     for manifest in manifests:
         if target := etcd_metrics_of(manifest):
-            status, said = probe_etcd(target, None), ""
+            status, shown = probe_etcd(target, None), ""
             while status.problem and status.has_leader and not status.lasting:
-                if status.problem != said:
-                    waiting(said := status.problem)
+                if status.problem != shown:
+                    waiting(shown := status.problem)
                 time.sleep(EVERY_SECONDS)
                 status = probe_etcd(target, status)
             statuses[manifest.name] = status

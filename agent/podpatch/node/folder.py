@@ -39,7 +39,7 @@ class Folder:
         self.entries: dict[str, FolderEntry] = {}  # as of the last scan
         self.link_folders: set[Path] = set()  # where symlinked manifests really are
         self._replaced: list[ReplacedFile] = []
-        self._refused: dict[str, tuple[bytes, UnreadableFile]] = {}
+        self._refused: dict[str, tuple[bytes, UnreadableFile]] = {}  # so that an invalid file is parsed only once
 
     @property
     def manifests(self) -> list[Manifest]:
@@ -113,7 +113,10 @@ class Folder:
             return self._refused[path.name][1]
 
     def _rescue_late_writes(self) -> set[str]:
-        """Puts in place what was written to a file that we had replaced. Gives the names still being written."""
+        """A writer that opened a manifest just before our rename has written to the old, unlinked file.
+
+        This copies what it wrote to the manifest, and returns the names of the files that are still being written.
+        """
         busy = set()
         for replaced in list(self._replaced):
             status = os.fstat(replaced.file.fileno())
@@ -138,7 +141,8 @@ def _open(path: Path) -> BinaryIO:
 
 def _contents(file: BinaryIO) -> bytes | None:
     """None while another process has the file open for writing: the first half of a manifest may well parse."""
-    # A writer that comes while we hold the lease waits for us, and we get a signal. This one is ignored by default.
+    # The kernel refuses a read lease on a file that is open for writing. A writer that comes while we hold the lease
+    # waits, and we get a signal. That would be SIGIO, which kills the process, so ask for SIGURG, which is ignored.
     fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
     try:
         fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)

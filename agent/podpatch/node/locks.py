@@ -1,7 +1,8 @@
 """Locks on the state folder itself, which leave no file behind and end with their process.
 
-One process works for each owner, and the two owners take turns at the state file. A folder can't be opened for
-writing, so it takes only read locks: each lock here is a read lock on one byte that nobody else has a lock on.
+Each owner has a lock, which its process holds for life. A third lock, held for one pass, guards the state file.
+A folder can't be opened for writing, so it allows only shared (read) locks. To make one exclusive, a process locks a
+byte, and gives it up again if another process has a lock on that byte too.
 """
 
 import fcntl
@@ -13,7 +14,7 @@ from pathlib import Path
 from podpatch.core.pod.state import Owner
 
 _FLOCK = struct.Struct("hhqqi4x")
-_TURN_BYTE = 0
+_STATE_FILE_BYTE = 0
 _OWNER_BYTES = {Owner.DAEMONSET: 1, Owner.LOCAL: 2}
 
 
@@ -23,7 +24,7 @@ class StateLocks:
         self._descriptor: int | None = None
 
     def lock(self, owner: Owner) -> bool:
-        """Whether this process is the one that works for the owner. Asking again notices a replaced folder."""
+        """Take the owner's lock; False if another process has it. If the folder was replaced, it is taken anew."""
         if self._descriptor is not None:
             with suppress(FileNotFoundError):
                 if os.path.samestat(os.fstat(self._descriptor), self._folder.stat()):
@@ -50,11 +51,11 @@ class StateLocks:
         finally:
             self.close()
 
-    def take_turn(self) -> bool:
-        return self._take(_TURN_BYTE)
+    def try_lock_state_file(self) -> bool:
+        return self._take(_STATE_FILE_BYTE)
 
-    def end_turn(self) -> None:
-        self._request(fcntl.F_OFD_SETLK, fcntl.F_UNLCK, _TURN_BYTE)
+    def unlock_state_file(self) -> None:
+        self._request(fcntl.F_OFD_SETLK, fcntl.F_UNLCK, _STATE_FILE_BYTE)
 
     def close(self) -> None:
         if self._descriptor is not None:
@@ -62,7 +63,7 @@ class StateLocks:
             self._descriptor = None
 
     def _take(self, byte: int) -> bool:
-        # Locking first and looking second means that two who race never both succeed.
+        # Lock first and check second, so that two processes that race never both succeed.
         self._request(fcntl.F_OFD_SETLK, fcntl.F_RDLCK, byte)
         if taken := self._others_hold(byte):
             self._request(fcntl.F_OFD_SETLK, fcntl.F_UNLCK, byte)

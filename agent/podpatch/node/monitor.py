@@ -30,8 +30,8 @@ class Monitor:
         self._baseline = frozenset[str]()
         self._watched_since = self._unhealthy_since = boot.uptime()
         self._booted_at = boot.booted_at()
-        self._version = ("", "")
-        self._own_log_from = 0
+        self._version = ("", "")  # the uid and revision of the manifest, as last seen
+        self._own_log_from = 0  # where the present instance's lines begin in a log file that all instances share
         self._has_started = False
 
     def observe(self, file: ManifestFile, state: PodState, check: Check) -> Observed:
@@ -47,12 +47,12 @@ class Monitor:
             self._version, self._unhealthy_since = (file.uid, file.revision), now
         if running and probe and probe.passes:
             self._unhealthy_since = now
-        # Logs outlast a reboot, so an old one shows nothing.
+        # Logs outlast a reboot, so only one that was written in this boot shows that the kubelet has started the pod.
         answers = latest is not None and latest.answers
         self._has_started = self._has_started or any(
             it.logged >= booted_at and (answers or it.logged >= file.modified) for it in running
         )
-        # It follows a clock that is set, but not its jitter, which would change the report.
+        # Follow the wall clock when it is set, but ignore its jitter, which would change the report on every pass.
         if abs(booted_at - self._booted_at) > 1:
             self._booted_at = booted_at
         has_log = is_attempt and isinstance(state.phase, Checking | Soaking)
@@ -87,6 +87,7 @@ class Monitor:
         result = _run_safely(check, try_cluster_ip=needed)
         result = result._replace(upcoming={url: _run_safely((patch_target(url),)).passes for url in upcoming})
         if attempt is None:
+            # A working pod's abilities replace the baseline, except the ClusterIP, which is not probed again.
             kept = self._baseline & {REACHES_CLUSTER_IP} if result.works and result.abilities else self._baseline
             self._baseline = kept | result.abilities
         elif result.works and (lost := sorted(attempt.baseline - result.abilities)):

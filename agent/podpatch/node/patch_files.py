@@ -20,8 +20,8 @@ from podpatch.patch.source import Source
 STDIN = Path("-")
 
 _PATCH_SUFFIXES = (".yaml", ".yml", ".json")
-# Copies that editors and people leave, such as sync.yaml~ and sync.yaml.old, and notes. Notepad adds .txt to the file
-# itself, so that one counts.
+# Backups and notes, such as sync.yaml~, sync.yaml.old and README.md. sync.yaml.txt is not ignored, since Notepad gives
+# that name to the file itself.
 _IGNORED = r"(?i)^[.#]|~$|\.(ya?ml|json)\.(?!(txt|ya?ml|json)$)|\.(bak|old|orig|rej|swp|tmp|md)$"
 
 
@@ -86,9 +86,9 @@ def _folder(folder: Path) -> Iterator[Source]:
             data = read_bytes(path, name := str(folder / path.name))
             if path.suffix.lower() in _PATCH_SUFFIXES or _has_api_version(data):
                 files.append(Source(name, decode(data, name)))
-    only_kubeadms = not any(API_VERSION in file.text for file in files)
+    is_kubeadm_folder = not any(API_VERSION in file.text for file in files)
     for file in files:
-        yield from _sources_in(file, in_kubeadm_folder=only_kubeadms)
+        yield from _sources_in(file, in_kubeadm_folder=is_kubeadm_folder)
 
 
 def _has_api_version(data: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""What the kubelet's log folders say of a pod: the only local sign of a start or a crash that needs no secret."""
+"""A pod's starts and crashes, read from /var/log/pods. That needs no access to the runtime or to any secret."""
 
 import os
 import re
@@ -55,6 +55,7 @@ class PodLogs:
         if own := self._own_log(manifest):
             lines += _tail(own, own_log_from)
         lines = [line for line in lines if line.strip()]
+        # Indented lines continue another, and klog's info lines start with I and the month.
         errors = [line for line in lines if _ERROR.search(line) and not line.startswith((" ", "\t", "I0", "I1"))]
         return LogTail(*((found or [""])[-1].strip()[:MAX_LINE] for found in (errors, lines)))
 

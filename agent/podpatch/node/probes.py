@@ -20,6 +20,8 @@ _FAMILIES = ("IPv4", "IPv6")
 
 
 class Answer(NamedTuple):
+    """The result for one target. The fields are ProbeResult's."""
+
     works: bool
     detail: str
     answers: bool = True
@@ -29,7 +31,7 @@ class Answer(NamedTuple):
 
 def run_check(check: Check, *, try_cluster_ip: bool = False) -> ProbeResult:
     at = uptime()
-    built_in = [answer for target in check if not target.from_patch and (answer := _ask_built_in(target))]
+    built_in = [answer for target in check if not target.from_patch and (answer := _probe_built_in(target))]
     worst = min(built_in, key=lambda it: it.works, default=Answer(True, ONLY_RUNNING))
     started = next((it.process_started for it in built_in if it.process_started is not None), None)
     abilities = frozenset[str]().union(*(it.abilities for it in built_in))
@@ -41,47 +43,47 @@ def run_check(check: Check, *, try_cluster_ip: bool = False) -> ProbeResult:
 
     proofs = [worst.detail] if built_in else []
     for target in (it for it in check if it.from_patch):
-        answer = _ask_patch_check(target)
+        answer = _probe_patch_check(target)
         if not answer.works:
             return result._replace(failed_check=target, detail=answer.detail)
         proofs.append(answer.detail)
     return result._replace(detail="; ".join(proofs) or worst.detail)
 
 
-def _ask_built_in(target: ProbeTarget) -> Answer | None:
+def _probe_built_in(target: ProbeTarget) -> Answer | None:
     """None if the target does not count: a probe of another host is left to the kubelet."""
     if addresses.is_own(target.host):
-        answer = _ask(target)
+        answer = _probe(target)
         return None if target.optional and not answer.answers else answer
     detail = f"kube-proxy's metrics are to be at {target.host}, which is not an address of this node"
     return Answer(False, detail, answers=False) if target.protocol == "sync" else None
 
 
-def _ask_patch_check(target: ProbeTarget) -> Answer:
+def _probe_patch_check(target: ProbeTarget) -> Answer:
     host = addresses.node_ip() if target.host == NODE_IP else target.host
     # A link-local address that is not the node's own may be the cloud's metadata server.
     if not addresses.is_own(host) and ipaddress.ip_address(host).is_link_local:
         return Answer(False, f"{host} is link-local, and not an address of this node")
-    return _ask(target._replace(host=host))
+    return _probe(target._replace(host=host))
 
 
 def _cluster_ip_takes_connections() -> bool:
     """The kubelet gives every pod the API server's ClusterIP. Outside a pod it is not known."""
     host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}", "") for part in ("HOST", "PORT"))
-    return bool(host) and port.isdecimal() and _ask(ProbeTarget("tcp", host, int(port))).works
+    return bool(host) and port.isdecimal() and _probe(ProbeTarget("tcp", host, int(port))).works
 
 
-def _ask(target: ProbeTarget) -> Answer:
+def _probe(target: ProbeTarget) -> Answer:
     failure = ""
     for host in addresses.to_try(target.host):
         try:
-            return _ask_at(target._replace(host=host))
+            return _probe_at(target._replace(host=host))
         except (OSError, OverflowError, ValueError, http.client.HTTPException) as error:
             failure = failure or f"no answer at {host}:{target.port} ({connections.reason_of(error)})"
     return Answer(False, failure, answers=False)
 
 
-def _ask_at(target: ProbeTarget) -> Answer:
+def _probe_at(target: ProbeTarget) -> Answer:
     place = f"{target.host}:{target.port}"
     if target.protocol == "tcp":
         connections.connect(target).close()
@@ -105,7 +107,7 @@ def _failing_line(body: bytes) -> str:
 
 
 def _read_sync_metrics(page: bytes) -> Answer:
-    # kube-proxy adds the kernel's time of boot to its start. Taking it off again undoes any jump of the clock.
+    # The metric is the kernel's boot time plus the seconds since boot. Only the latter can't jump with the clock.
     start = _STARTED.search(page)
     started = float(start[1]) - _kernel_boot_time() if start else None
     # From 1.33 each IP family has its own series, which is absent until that family has synced.

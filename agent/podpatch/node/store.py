@@ -16,7 +16,8 @@ log = structlog.get_logger()
 
 STATE = "state.json"
 CORRUPT = "state.json.corrupt"
-# How `revert` asks a running agent. It lists the owners that are asked, and "force". An empty file asks every agent.
+# The file by which `podpatch revert` tells a running agent to revert. It lists the owners that it is meant for, and
+# perhaps the word "force". If it lists no owner, it is meant for both.
 REVERTED = "reverted"
 FORCE = "force"
 

@@ -1,4 +1,4 @@
-"""inotify, as a hint to look again. Nothing depends on an event: the loop also looks by the clock."""
+"""inotify, which only wakes the loop early. A lost event does no harm, since the loop also polls."""
 
 import os
 from collections.abc import Callable, Mapping

@@ -1,4 +1,4 @@
-"""The agent: the loop, and all that wakes it or reads its report."""
+"""The agent: runs the loop, wakes it when a file changes, and passes its report to the cluster."""
 
 import threading
 from collections.abc import Callable
@@ -14,13 +14,13 @@ from podpatch.node.store import REVERTED
 from podpatch.node.watcher import Listener, Watcher, mount_source
 from podpatch.runtime.loop import Loop
 from podpatch.runtime.patches import Patches
-from podpatch.runtime.reconciler import IDLE, UNSETTLED
+from podpatch.runtime.reconciler import REQUEUE_IDLE, REQUEUE_SOON
 from podpatch.runtime.settings import AgentSettings
 
 if TYPE_CHECKING:
     from podpatch.cluster.agent.client import ClusterClient
 
-STUCK_SECONDS = 6 * IDLE
+STUCK_SECONDS = 6 * REQUEUE_IDLE
 
 
 class Agent:
@@ -30,7 +30,7 @@ class Agent:
         self._patches = patches
         self._cluster = cluster or ClusterView(allocatable=boot.capacity())
         self._watcher = Watcher()
-        self._last_pass = self._last_rescan = boot.uptime()
+        self._last_pass = self._last_mount_check = boot.uptime()
         self._mount = mount_source(settings.manifests)
         self.loop = Loop(settings, self.wake)
         self.client: ClusterClient | None = None
@@ -51,16 +51,16 @@ class Agent:
 
     @property
     def is_alive(self) -> bool:
-        """Each pass also restarts a broken watcher, so this covers both."""
+        """Whether a pass has ended lately. Each pass restarts a broken watcher, so that needs no test of its own."""
         return boot.uptime() < self._last_pass + STUCK_SECONDS
 
     def run(self, until: Callable[[], bool] = lambda: False) -> None:
         try:
             while not self._stopping:
-                pause = self._pass()
+                delay = self._pass()
                 if until():
                     return
-                self._woken.wait(pause)
+                self._woken.wait(delay)
         finally:
             self._watcher.stop()
             self.loop.close()
@@ -69,19 +69,21 @@ class Agent:
 
     def _pass(self) -> float:
         self._woken.clear()
-        pause = self.loop.step(self._patches.current(), self.client.view() if self.client else self._cluster)
+        delay = self.loop.step(self._patches.current(), self.client.view() if self.client else self._cluster)
         if self.client and self.loop.has_run:
-            self._tell_cluster(self.client)
-        # After the step, to keep it out of a repair's way. What happened before a new watch began needs another look.
+            self._report_to_cluster(self.client)
+        # Watches are set up after the step, so as not to delay a repair. A new watch has missed any change before
+        # it, so another pass follows at once.
         if self._watcher.watch(self._listeners()):
-            pause = 0
+            delay = 0
         self._last_pass = now = boot.uptime()
-        if now >= self._last_rescan + IDLE:
-            self._last_rescan = now
+        if now >= self._last_mount_check + REQUEUE_IDLE:
+            self._last_mount_check = now
             self._check_mount()
-        return max(0, min(pause, IDLE if self._watcher.complete else UNSETTLED, self._patches.due - now))
+        poll = REQUEUE_IDLE if self._watcher.complete else REQUEUE_SOON
+        return max(0, min(delay, poll, self._patches.reread_at - now))
 
-    def _tell_cluster(self, client: "ClusterClient") -> None:
+    def _report_to_cluster(self, client: "ClusterClient") -> None:
         # The Service address needs a kube-proxy that has synced, so go where kube-proxy itself goes.
         if not self._api_server and (master := master_of(self.loop.base_of("kube-proxy"))):
             client.use_server(master)
@@ -95,7 +97,7 @@ class Agent:
 
         def changed(path: Path, name: str) -> None:
             if path in patch_folders and not name.startswith(".podpatch"):
-                self._patches.touched()
+                self._patches.mark_changed()
             # Our own temporary files and state need no pass. A mounted ConfigMap changes by a swap of ..data.
             is_manifest_or_patch = path != state_folder and not name.startswith(".")
             if is_manifest_or_patch or name in (REVERTED, "..data"):

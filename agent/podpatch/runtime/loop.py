@@ -18,7 +18,7 @@ from podpatch.node.folder import Folder
 from podpatch.node.store import FORCE
 from podpatch.patch.source import Source
 from podpatch.runtime.node_state import LockedOut, SharedState, write_error, writing
-from podpatch.runtime.reconciler import IDLE, JUST_STARTED, UNSETTLED, PodReconciler
+from podpatch.runtime.reconciler import REQUEUE_AT_ONCE, REQUEUE_IDLE, REQUEUE_SOON, PodReconciler
 from podpatch.runtime.scan import scan_pods
 from podpatch.runtime.settings import AgentSettings
 
@@ -41,14 +41,14 @@ class Loop:
         """Brings `report` up to date, and returns the seconds until the next pass."""
         try:
             if not self.shared.begin_pass():
-                return JUST_STARTED
+                return REQUEUE_AT_ONCE
             try:
                 return self._reconcile(self._config(sources, cluster))
             finally:
                 self.shared.end_pass()
         except Refusal as refusal:
             self._publish(NodeReport(problem=str(refusal), settled=not isinstance(refusal, LockedOut)))
-            return UNSETTLED
+            return REQUEUE_SOON
 
     def base_of(self, pod: str) -> Manifest | None:
         if state := self.shared.current.pods.get(pod):
@@ -70,7 +70,7 @@ class Loop:
         switch = shared.current.switch if in_cluster else cluster.switch or Switch.RUN
         force = settings.force or cluster.force
         if settings.owner in revert_request and switch is not Switch.UNINSTALL:
-            # A person at the node does not wait for the cluster.
+            # `podpatch revert` was run on this node, and needs no approval from the cluster.
             switch, force, cluster = Switch.REVERT, force or FORCE in revert_request, replace(cluster, approvals=None)
         return NodeConfig(
             owner=settings.owner,
@@ -91,7 +91,7 @@ class Loop:
             for pod in files
         }
         control_plane = self._control_plane
-        control_plane.follow(self.folder.manifests if config.verify else ())
+        control_plane.set_manifests(self.folder.manifests if config.verify else ())
         pods = tuple(self._reconcilers[pod].reconcile(file, config, control_plane.etcd) for pod, file in files.items())
         if control_plane.manifests:
             control_plane.probe()
@@ -100,16 +100,16 @@ class Loop:
             self.lock_need = LockNeed.ABSENT
         uninstalled = config.switch is Switch.UNINSTALL and all(it.state is State.REVERTED for it in pods)
         # The pass counts even if this fails, since the state stays in memory.
-        unsaved = write_error(lambda: self._save(forget=uninstalled))
+        save_error = write_error(lambda: self._save(forget=uninstalled))
         patches_refused = isinstance(config.sources, Refusal) and config.switch is Switch.RUN
-        problem = str(config.sources) if patches_refused else unsaved
-        if config.in_cluster and config.labels is None:
+        problem = str(config.sources) if patches_refused else save_error
+        if config.in_cluster and config.labels is None:  # not Ready until the labels tell which patches apply
             self._publish(NodeReport(pods=pods, problem=problem))
         else:
             report = node_report(pods, problem, config, self.report)
-            self._publish(replace(report, state_deleted=uninstalled and not unsaved))
-        longest = UNSETTLED if unsaved or self.lock_need is LockNeed.KEEP else IDLE
-        return min([longest, *(it.pause for it in self._reconcilers.values())])
+            self._publish(replace(report, state_deleted=uninstalled and not save_error))
+        longest = REQUEUE_SOON if save_error or self.lock_need is LockNeed.KEEP else REQUEUE_IDLE
+        return min([longest, *(it.requeue_after for it in self._reconcilers.values())])
 
     def _save(self, *, forget: bool) -> None:
         if forget:

@@ -49,7 +49,7 @@ def _samples(report: NodeReport, gated: bool) -> Iterator[tuple[str, dict[str, s
     yield "podpatch_gated", {}, gated
     for pod in report.pods:
         by_pod = {"static_pod": pod.pod}  # not `pod`, which a scrape adds for the agent's own
-        # One series, not one for each of the states, which on a large fleet would be most of the bill.
+        # Only the present state has a series. One for every state would be costly to store on a large cluster.
         yield "podpatch_state", by_pod | {"state": pod.state.value}, 1
         yield "podpatch_blocked", by_pod | {"blocker": pod.blocker}, 1 if pod.blocker else None
         yield "podpatch_healthy", by_pod, pod.healthy

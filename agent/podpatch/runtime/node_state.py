@@ -1,4 +1,4 @@
-"""The node's state in this process's memory, kept in step with the file, which the other owner writes too."""
+"""The node's state in memory, kept in step with the state file. The DaemonSet and a local command share that file."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from podpatch.runtime.settings import AgentSettings
 
 
 class LockedOut(Refusal):
-    pass
+    """Another process works for the same owner on this node."""
 
 
 class SharedState:
@@ -32,7 +32,7 @@ class SharedState:
                 raise LockedOut(
                     "another podpatch is at work on this node, and holds the lock", file=str(self.store.path)
                 )
-            if not self.locks.take_turn():
+            if not self.locks.try_lock_state_file():
                 return False
             try:
                 self._merge(self.store.saved, self.store.load())
@@ -42,7 +42,7 @@ class SharedState:
         return True
 
     def end_pass(self) -> None:
-        self.locks.end_turn()
+        self.locks.unlock_state_file()
 
     def with_pod(self, name: str, pod: PodState | None) -> NodeState:
         others = {it: state for it, state in self.current.pods.items() if it != name}
@@ -53,7 +53,7 @@ class SharedState:
             self.store.save(state)
 
     def forget(self) -> None:
-        """Delete all that is this owner's."""
+        """For an uninstall: delete this owner's state, and the files too unless the other owner has pods."""
         others = {name: pod for name, pod in self.current.pods.items() if pod.owner is not self._owner}
         with writing("state", str(self.store.path)):
             if others:
@@ -65,9 +65,11 @@ class SharedState:
 
     def _merge(self, before: NodeState, stored: NodeState | None) -> None:
         if stored is not None:
-            # What a full disk has kept this process from saving still holds, unless the other owner has taken the pod.
+            # Another process has written the file. Keep what this one could not save, as on a full disk, except
+            # for pods whose stored state the other has changed.
             own = self.current.pods_of(self._owner).items()
-            unsaved = {it: pod for it, pod in own if pod != before.pods.get(it) == stored.pods.get(it)}
+            unchanged = {name for name, _ in own if before.pods.get(name) == stored.pods.get(name)}
+            unsaved = {name: pod for name, pod in own if name in unchanged and pod != stored.pods.get(name)}
             self.current = replace(stored, pods=stored.pods | unsaved)
         if self._retry and not self._loaded:
             self.current = self.current.after_retry(self._owner)

@@ -20,29 +20,30 @@ class Patches:
         self._paths = paths
         self._packed = packed
         self._sources: tuple[Source, ...] | Refusal = ()
-        self.as_read: tuple[Source, ...] = ()  # good or bad
+        self.as_read: tuple[Source, ...] = ()  # even if they are invalid
         self._rescan_at = 0.0
-        self.due = 0.0  # when to read them again, by the time since boot
+        self.reread_at = 0.0  # when to read them again, by the time since boot
 
     @classmethod
     def fixed(cls, sources: tuple[Source, ...]) -> "Patches":
         """Patches that were read and previewed already, and so must not be read again."""
         patches = cls(())
-        patches._sources, patches.due = sources, float("inf")
+        patches._sources, patches.reread_at = sources, float("inf")
         return patches
 
     @property
     def folders(self) -> set[Path]:
-        """Where a change of the patches shows: beside a link, as in a mounted ConfigMap, and beside its target."""
+        """The folders to watch. For a symlink, as in a mounted ConfigMap, both its own and its target's."""
         places = {it for path in self._paths if path != STDIN for it in (path.absolute(), path.resolve())}
         return {path if path.is_dir() else path.parent for path in places}
 
-    def touched(self) -> None:
-        self.due = min(boot.uptime() + QUIET_SECONDS, self._rescan_at)  # a busy folder must not put it off for ever
+    def mark_changed(self) -> None:
+        """Read the files once they have been quiet for a moment, but no later than the next periodic rescan."""
+        self.reread_at = min(boot.uptime() + QUIET_SECONDS, self._rescan_at)
 
     def current(self) -> tuple[Source, ...] | Refusal:
-        if boot.uptime() >= self.due:
-            self.due = self._rescan_at = boot.uptime() + RESCAN_SECONDS if self._paths else float("inf")
+        if boot.uptime() >= self.reread_at:
+            self.reread_at = self._rescan_at = boot.uptime() + RESCAN_SECONDS if self._paths else float("inf")
             try:
                 self.as_read = read_sources(self._paths) if self._paths else unpack(self._packed)
                 load(self.as_read)

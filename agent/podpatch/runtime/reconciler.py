@@ -29,13 +29,14 @@ from podpatch.runtime.settings import AgentSettings
 log = structlog.get_logger()
 
 # Seconds until the next pass, unless something wakes the loop.
-JUST_STARTED = 0.01
-IN_ATTEMPT = 0.05
-IN_SOAK = 0.25
-UNSETTLED = 1.0
-IDLE = 10.0
-# A pod that exits at once is restarted within this time, and the restart takes 0.1 s. A rollback that is written
-# during it ends one second sooner, since the kubelet looks at its containers once a second.
+REQUEUE_AT_ONCE = 0.01
+REQUEUE_IN_ATTEMPT = 0.05
+REQUEUE_IN_SOAK = 0.25
+REQUEUE_SOON = 1.0
+REQUEUE_IDLE = 10.0
+# For this long after a pod's start, the loop requeues at once. The kubelet restarts a pod that exits immediately within
+# this time, which takes 0.1 s. A rollback that is written during those 0.1 s ends one second sooner, since the kubelet
+# looks at its containers once a second.
 FIRST_RESTART_SECONDS = 1.5
 
 
@@ -43,7 +44,7 @@ class PodReconciler:
     def __init__(
         self, pod: str, settings: AgentSettings, folder: Folder, shared: SharedState, wake: Callable[[], None]
     ) -> None:
-        self.pause = IDLE
+        self.requeue_after = REQUEUE_IDLE
         self._pod = pod
         self._folder = folder
         self._shared = shared
@@ -52,13 +53,13 @@ class PodReconciler:
         self._repairs = self._rollbacks = 0
         self._repair_cause = ""
         self._warning = ""
-        self._gap: float | None = None
-        self._writable_for = ""  # the change for which this node has shown that it can write
+        self._gap: float | None = None  # how long the last handover took
+        self._writable_for = ""  # the change for which _check_writable has passed
 
     def reconcile(
         self, file: ManifestFile | Blocker, config: NodeConfig, etcd: Mapping[str, EtcdStatus | None]
     ) -> PodReport:
-        self.pause = UNSETTLED
+        self.requeue_after = REQUEUE_SOON
         try:
             if isinstance(file, Blocker):
                 report = self._without_manifest(file, config)
@@ -69,7 +70,7 @@ class PodReconciler:
             report = blocked_report(self._pod, Blocker(State.UNREADABLE, reason), config)
             if isinstance(file, ManifestFile) and (state := self._state) and state.owner is config.owner:
                 rollback = after_internal_error(state, file, reason)
-                report = _blocked_by(write_error(lambda: self._apply(rollback, file)), report)
+                report = _with_write_error(write_error(lambda: self._apply(rollback, file)), report)
         counters = {"repairs": self._repairs, "rollbacks": self._rollbacks, "gap_seconds": self._gap}
         return replace(report, repair_cause=self._repair_cause, **counters)
 
@@ -83,7 +84,7 @@ class PodReconciler:
         return self._blocked(blocker, config)
 
     def _blocked(self, blocker: Blocker, config: NodeConfig) -> PodReport:
-        self.pause = UNSETTLED if blocker.state in IN_PROGRESS else IDLE
+        self.requeue_after = REQUEUE_SOON if blocker.state in IN_PROGRESS else REQUEUE_IDLE
         return blocked_report(self._pod, blocker, config)
 
     def _act(self, file: ManifestFile, config: NodeConfig, etcd: Mapping[str, EtcdStatus | None]) -> PodReport:
@@ -98,20 +99,21 @@ class PodReconciler:
         # The write comes first, so that working out the report does not delay a repair.
         failure = write_error(lambda: self._apply(action, file))
         desired = desired_for(action.state, config) if action.state else desired
-        self._note_outage(action, observed)
+        self._warn_of_outage(action, observed)
         report = pod_report(observed, desired, action)
         report = replace(report, one_node_at_a_time=is_one_node_at_a_time(file.manifest), warning=self._warning)
+        # Before the node asks for a change's approval, it makes sure once that it could write the change.
         if not failure and report.asks not in ("", REVERT, self._writable_for):
             failure = write_error(lambda: self._check_writable(file))
         self._writable_for = "" if failure else report.asks or self._writable_for
-        self.pause = UNSETTLED if failure else _pause_after(action, observed, report)
+        self.requeue_after = REQUEUE_SOON if failure else _requeue_after(action, observed, report)
         if config.verify:
             attempt = action.state.attempt if action.state else None
             upcoming = upcoming_checks(action.state or state, desired)
-            self._monitor.probe(check, attempt or state.attempt, upcoming, every=max(0.1, self.pause * 0.9))
-        return _blocked_by(failure, report)
+            self._monitor.probe(check, attempt or state.attempt, upcoming, every=max(0.1, self.requeue_after * 0.9))
+        return _with_write_error(failure, report)
 
-    def _note_outage(self, action: Action, observed: Observed) -> None:
+    def _warn_of_outage(self, action: Action, observed: Observed) -> None:
         """The warning is worked out at the write, since etcd says nothing of its members while it restarts."""
         if not (self._state and self._state.attempt):
             self._warning = ""
@@ -150,27 +152,28 @@ class PodReconciler:
                 raise
 
     def _check_writable(self, file: ManifestFile) -> None:
-        """A canary that can't write would use up the attempts of a good change, and hide its own problem."""
+        """A node that can't write must not become the canary: its own fault would count against a good change."""
         self._shared.save(self._shared.current)
         with writing("manifest", str(self._folder.path / file.name)):
             self._folder.check_writable(file)
 
 
-def _blocked_by(error: str, report: PodReport) -> PodReport:
+def _with_write_error(error: str, report: PodReport) -> PodReport:
     if not error:
         return report
     return replace(report, state=State.BLOCKED, reason=error, until=None, asks="", trying="", stable=False)
 
 
-def _pause_after(action: Action, observed: Observed, report: PodReport) -> float:
+def _requeue_after(action: Action, observed: Observed, report: PodReport) -> float:
     phase = action.state.phase if action.state else None
     if isinstance(phase, Soaking):
-        return IN_SOAK
+        return REQUEUE_IN_SOAK
     if isinstance(phase, Checking) and observed.now < phase.since + FIRST_RESTART_SECONDS:
-        return JUST_STARTED
+        return REQUEUE_AT_ONCE
     if action.write or (action.state and action.state.attempt):
-        return IN_ATTEMPT
+        return REQUEUE_IN_ATTEMPT
+    # A healthy pod has failed a probe. The next few tell whether it is down.
     missed = observed.probe is not None and not observed.probe.passes and report.healthy
     # A node may wait for its stage for hours, and the cluster wakes the loop when that ends.
     waits = report.state in IN_PROGRESS and not (report.blocker == "deferred" and report.stable)
-    return UNSETTLED if missed or waits or report.state is State.SICK else IDLE
+    return REQUEUE_SOON if missed or waits or report.state is State.SICK else REQUEUE_IDLE

@@ -51,7 +51,7 @@ class Relay:
 
 
 async def _scrape() -> Page:
-    """The whole page or an error, never a part: Prometheus would take the missing series for gone."""
+    """The whole page or an error, never a part: Prometheus would mark the missing series as stale."""
     try:
         async with asyncio.timeout(FETCH_SECONDS):
             answer = await _fetch()
@@ -76,7 +76,7 @@ async def _fetch() -> bytes:
         writer.write(REQUEST)
         try:
             return await reader.readexactly(MAX_PAGE_BYTES + 1)
-        except asyncio.IncompleteReadError as ended:  # within the limit, as it should
+        except asyncio.IncompleteReadError as ended:  # the normal case: the page ended before the limit
             return ended.partial
 
 

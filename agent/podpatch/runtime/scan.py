@@ -9,8 +9,8 @@ from podpatch.node.folder import Folder
 
 
 def scan_pods(folder: Folder, state: NodeState, config: NodeConfig) -> dict[str, ManifestFile | Blocker]:
-    """Those that a patch selects, those that the owner has patched, and patched files that nobody has a state for."""
-    # A revert has nothing to say about the other owner's pod, even if a patch names it.
+    """The pods that a patch selects, that the owner has patched, or whose patched file has lost its state."""
+    # A revert leaves out the other owner's pods, even if a patch names them. The next line adds this owner's again.
     selected = config.pods - state.pods.keys() if config.reverting else config.pods
     pods = selected | state.pods_of(config.owner).keys()
     try:

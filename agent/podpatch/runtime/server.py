@@ -40,7 +40,7 @@ def plain(status: int, text: str) -> Page:
 
 
 class Relayed(Protocol):
-    """A page that comes from elsewhere. Its context lasts until the client has it, so that it can bound its memory."""
+    """A page fetched from another server. Its context ends once it is sent, so the relay can limit pages in memory."""
 
     path: str
 
@@ -84,14 +84,14 @@ class Server:
         await asyncio.wait(tasks)
 
     async def _listen(self) -> socket.socket:
-        said = ""
+        last_error = ""
         while True:
             try:
                 listener = _listener(self._host, self.port)
             except (OSError, UnicodeError) as error:
-                if str(error) != said:
-                    said = str(error)
-                    log.warning("Can't listen, and will keep trying", host=self._host, port=self.port, error=said)
+                if str(error) != last_error:
+                    last_error = str(error)
+                    log.warning("Can't listen, and will keep trying", host=self._host, port=self.port, error=last_error)
                 await asyncio.sleep(RETRY_SECONDS)
             else:
                 self.port = listener.getsockname()[1]
