@@ -62,3 +62,15 @@ def test_new_patches_in_the_middle_of_it_are_applied_to_the_real_base(patched):
     patched.until(lambda: "=10s" in patched.text)
     assert patched.settle(FASTER) == "patched"
     assert patched.stored["kube-proxy"].base == STOCK
+
+
+@pytest.mark.parametrize(("sources", "state"), [((), "unpatched"), (FASTER, "patched")])
+def test_a_hand_edit_in_the_middle_of_it_is_kept(patched, sources, state):
+    patched.sources = ()
+    patched.until(lambda: "=10s" in patched.text)
+    assert "nudge" in patched.text
+    patched.edit("--v=2", "--v=5")
+    assert patched.settle(sources) == state
+    assert patched.runs("--v=5")
+    patched.settle(())
+    assert patched.manifest.read_bytes() == STOCK.replace(b"--v=2", b"--v=5")

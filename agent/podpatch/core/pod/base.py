@@ -94,8 +94,13 @@ def _with_hand_edit(state: PodState, file: ManifestFile) -> PodState:
     if origin is None:
         if file.stamped_revision == file.revision:
             return state  # someone has put an old output back
-        if is_nudged(file.manifest) and file.revision == revision_of(parse(revert_target(state), state.file)):
-            return state  # the handover back to the provider's file
+        if is_nudged(file.manifest):  # perhaps in the handover back to the provider's file, which saves no output
+            restored = parse(revert_target(state), state.file)
+            if file.revision == revision_of(restored):
+                return state
+            # podpatch writes the provider's uid only into a manifest without patches, so all that differs is an edit.
+            if state.provider_uid and file.uid == state.provider_uid[1] and not file.stamped_revision:
+                return replace(state, base=rebase(restored, restored, file.manifest, ()).data)
         raise Refusal("it was made on a version that podpatch no longer has", RESTORE_BY_HAND)
     output = parse(origin.data, state.file)
     if revision_of(output) == file.revision:
