@@ -12,7 +12,7 @@ from podpatch.errors import Refusal, did_you_mean
 from podpatch.patch.spelling import ShellText, same_values, value_of, word_edits
 from podpatch.programs.command.invocation import Invocation, flag_name, invocation_of
 from podpatch.programs.command.words import COMMAND_FIELDS, Container, argv_of, env_of, with_word_edits
-from podpatch.programs.flag_table import ONE_ITEM_EACH, FlagTable, nearest_table, tables_of
+from podpatch.programs.flag_table import NO_TABLE, ONE_ITEM_EACH, FlagTable, nearest_table
 from podpatch.programs.images import image_version
 from podpatch.programs.profiles import executable_of
 from podpatch.programs.variables import NUL, references
@@ -46,7 +46,7 @@ def edit_flags(
     before = _values(invocation)
     # One entry for each occurrence of the flag, None to remove it; further entries are new.
     occurrences: dict[str, Sequence[str | None]] = {}
-    table = _table_for(container) if items or any(isinstance(it, Mapping) for it in flags.values()) else None
+    table = _table_for(container) if items or any(isinstance(it, Mapping) for it in flags.values()) else NO_TABLE
     uneditable, env = _uneditable_flags(container, invocation), env_of(container)
     unquotable = _variables_with_quotes(env) if any(word.span for word in invocation.words) else set()
     for key, change in (*flags.items(), *items.items()):
@@ -109,19 +109,18 @@ def _values(invocation: Invocation) -> dict[str, list[str]]:
     return values
 
 
-def _table_for(container: Container) -> FlagTable | None:
-    program = executable_of(container) or ""
-    return nearest_table(program, image_version(str(container.get("image")))) if tables_of(program) else None
+def _table_for(container: Container) -> FlagTable:
+    return nearest_table(executable_of(container) or "", image_version(str(container.get("image"))))
 
 
 def new_values(
-    name: str, current: Sequence[str | None], change: FlagValue | FlagItems, table: FlagTable | None
+    name: str, current: Sequence[str | None], change: FlagValue | FlagItems, table: FlagTable
 ) -> Sequence[str | None]:
     """A flag's value for each occurrence after the change, None where one is removed."""
     if not isinstance(change, FlagItems | Mapping):
         values = [change] if isinstance(change, str) else list(change or ())
         return [*values, *[None] * (len(current) - len(values))]
-    kind, default = (table.types.get(name), table.defaults.get(name)) if table else (None, None)
+    kind, default = table.types.get(name), table.defaults.get(name)
     # Giving a list flag replaces its default, so a change of items starts from that, unless it adds all of it anyway.
     added = {item.lower() for item in change.add} if isinstance(change, FlagItems) else None
     if not current and default and kind == "strings" and added is not None and set(default.lower().split(",")) - added:

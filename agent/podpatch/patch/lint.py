@@ -16,7 +16,7 @@ from podpatch.patch.steps import IDENTITY_FIX, OWN_ANNOTATION_PREFIX, merged
 from podpatch.patch.target import all_containers
 from podpatch.patch.versions import VersionRange
 from podpatch.programs.command.words import PROBES
-from podpatch.programs.flag_table import nearest_table, tables_of
+from podpatch.programs.flag_table import nearest_table
 from podpatch.programs.profile import FlagFinding
 from podpatch.programs.profiles import Profile, profile_named
 from podpatch.programs.validation import validate_flags
@@ -154,7 +154,7 @@ def _oldest_version(patch: Patch) -> tuple[int, ...]:
 def _flag_findings(patch: Patch, profile: Profile) -> list[FlagFinding]:
     """Validate the flags as if the manifest had only those that the patch names, at their usual values."""
     changes = (*patch.flags.items(), *patch.items.items())
-    if not changes or not tables_of(profile.program):
+    if not changes:
         return []
     table = nearest_table(profile.program, None)
     before = {name: [profile.kubeadm_flags[name]] for name, _ in changes if name in profile.kubeadm_flags}

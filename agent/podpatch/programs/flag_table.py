@@ -29,6 +29,9 @@ class FlagTable(NamedTuple):
         return self.version[:2]
 
 
+NO_TABLE = FlagTable((), {}, {}, {}, {})  # for a program of which podpatch has none
+
+
 @cache
 def tables_of(program: str) -> tuple[FlagTable, ...]:
     """Oldest first, and none for a program with no file."""
@@ -44,5 +47,5 @@ def tables_of(program: str) -> tuple[FlagTable, ...]:
 
 def nearest_table(program: str, version: tuple[int, ...] | None) -> FlagTable:
     """The table for this minor version, or else the next newer one, or else the newest."""
-    tables = tables_of(program)
+    tables = tables_of(program) or (NO_TABLE,)
     return next((it for it in tables if version and len(version) > 1 and it.minor >= version[:2]), tables[-1])

@@ -81,16 +81,16 @@ class MetricsAddress(NamedTuple):
 
 
 class Profile(NamedTuple):
-    program: str  # also the name of its file in tables/
+    program: str  # also the name of its file in tables/, if it has one
     # Flags that can't safely be taken away once they are in use, each with a sentence on what dropping it does.
     one_way_flags: Mapping[str, str] = {}
-    one_node_at_a_time: bool = False
+    one_node_at_a_time: bool = False  # for etcd and the API server: it restarts under the control-plane lock
     # Where kube-proxy serves the metrics that show it has synced its rules, which is podpatch's built-in health check.
     # With None, the pod's own probes are the check.
     sync_metrics: Callable[[Flags], MetricsAddress] | None = None
     # The flag that names a configuration file, and a pattern for the flags that the file does not override.
     config_file: tuple[str, str] = ("", "")
-    # Environment variables with this prefix set flags, as ETCD_SNAPSHOT_COUNT sets --snapshot-count.
+    # Environment variables with this prefix set the flags in its table, as ETCD_SNAPSHOT_COUNT sets --snapshot-count.
     env_prefix: str = ""
     # If true, a flag that the table lacks is refused only when it looks like a typo.
     adds_flags_in_patch_releases: bool = False

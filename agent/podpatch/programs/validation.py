@@ -12,7 +12,7 @@ from podpatch.errors import did_you_mean
 from podpatch.manifest.quantity import parse_quantity
 from podpatch.programs.command.words import Container, env_of
 from podpatch.programs.durations import parse_duration
-from podpatch.programs.flag_table import REPEATABLE, FlagTable, nearest_table, tables_of
+from podpatch.programs.flag_table import NO_TABLE, REPEATABLE, FlagTable, nearest_table, tables_of
 from podpatch.programs.profile import FlagFinding, FlagSet, Profile, Rule
 from podpatch.programs.values import (
     Flags,
@@ -70,11 +70,10 @@ def validate_flags(
     With no manifest, `complete` is False, `after` is one patch's flags, and `version` is the oldest that it is for.
     `containers` is the container before and after the change.
     """
-    if not tables_of(profile.program):
-        return []
     table = nearest_table(profile.program, version if complete else None)
-    if not complete and (version or ())[:2] <= table.minor:
-        version = None  # the patch is for several versions that have tables
+    # The version is ignored if there is no table to compare it with, or the patch is for several that have tables.
+    if table is NO_TABLE or (not complete and (version or ())[:2] <= table.minor):
+        version = None
 
     def flag_set(flags: Flags, container: Container) -> FlagSet:
         ignored = set(profile.ignored(flags))
@@ -94,7 +93,8 @@ def validate_flags(
     changed |= {finding.flags[0] for finding in found}
 
     was, now = flag_set(before, containers[0]), flag_set(after, containers[1])
-    rules: list[Rule] = [partial(_table_rules, profile), _gate_rules, _exit_rules, _logging_rules, *profile.rules]
+    table_rules: list[Rule] = [partial(_table_rules, profile), _gate_rules, _exit_rules, _logging_rules]
+    rules = profile.rules if table is NO_TABLE else (*table_rules, *profile.rules)
     inherited = {finding.cause for rule in rules for finding in rule(was)}
     found += (finding for rule in rules for finding in rule(now) if finding.cause not in inherited)
     found += _config_file_rules(profile, before, after, changed)

@@ -16,7 +16,7 @@ from podpatch.names import (
 )
 from podpatch.patch.source import Source
 
-SAMPLES = Path(__file__).parents[2] / "fixtures" / "marks"
+SAMPLES = Path(__file__).parents[2] / "fixtures" / "annotations-v1"
 REPORT = (SAMPLES / "report-v1.json").read_text().strip()
 VERDICTS = (SAMPLES / "verdicts-v1.json").read_text().strip()
 GARBAGE = ["", "{", "null", "[]", "7", "{}", '{"version":"1"}', "[" * 100_000, "\ud800", '{"version":1,"report":[]}']
