@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from podpatch.core.rollout.annotations import ReportAnnotation, write_report
+from podpatch.core.rollout.report_annotation import ReportAnnotation, write_report
 from podpatch.manifest import pod
 from podpatch.runtime import logs
 from podpatch.runtime.metrics import metrics_page
@@ -34,7 +34,7 @@ def change_and_repair(world, number):
     world.write(STOCK)
     assert world.settle() == outcome, world.loop.report
     assert world.pod.repairs == number, world.loop.report
-    metrics_page(world.loop.report, gated=False)
+    metrics_page(world.loop.report, tainted=False)
     write_report(ReportAnnotation(report=world.loop.report))
     world.kubelet.forget_old_pods()
 

@@ -14,7 +14,8 @@ from itertools import islice
 from statistics import median
 
 from podpatch.core.report import NodeReport, PodReport, State
-from podpatch.core.rollout.annotations import ReportAnnotation, sources_digest, write_report
+from podpatch.core.rollout.annotations import sources_digest
+from podpatch.core.rollout.report_annotation import ReportAnnotation, write_report
 from podpatch.install.packing import sources_in
 from podpatch.names import CONDITION, REPORT_ANNOTATION
 from tests.e2e.harness.cluster import running_cluster

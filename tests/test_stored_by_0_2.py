@@ -12,9 +12,11 @@ from podpatch.core.cluster_view import Switch
 from podpatch.core.pod.checks import REACHES_CLUSTER_IP, SERVES_METRICS, SYNCS_FAMILY
 from podpatch.core.pod.state import Owner
 from podpatch.core.rollout import operator_annotations as operator
-from podpatch.core.rollout.annotations import read_report, write_report, write_rollouts, write_verdicts
+from podpatch.core.rollout.report_annotation import read_report, write_report
+from podpatch.core.rollout.stage_progress import write_rollouts
 from podpatch.core.rollout.state import rollout_state
 from podpatch.core.rollout.strategy import Strategy
+from podpatch.core.rollout.verdicts import write_verdicts
 from podpatch.core.rollout.views import LeaseView
 from podpatch.node.store import Store
 from tests.node.test_store import holds

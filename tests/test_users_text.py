@@ -10,8 +10,9 @@ import pytest
 from podpatch.core.pod.checks import ProbeTarget
 from podpatch.core.pod.observed import LogTail
 from podpatch.core.report import NodeReport
-from podpatch.core.rollout.annotations import CanaryAttempt, Verdict, sources_digest
+from podpatch.core.rollout.annotations import sources_digest
 from podpatch.core.rollout.condition import condition_of, events_between
+from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict
 from podpatch.hub.pods import ProxyTarget
 from podpatch.node import monitor, probes
 from tests.cli.test_fleet_rollout import add_revision

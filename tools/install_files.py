@@ -6,7 +6,7 @@ A chart must contain its templates, and a kustomization its resources, so these 
 from pathlib import Path
 
 from podpatch.install.objects import install_yaml
-from podpatch.install.settings import Settings
+from podpatch.install.settings import InstallSettings
 from podpatch.node.patch_files import read_sources
 
 ROOT = Path(__file__).parents[1]
@@ -18,7 +18,7 @@ HEADER = (
 
 
 def generated_files() -> dict[str, str]:
-    example = install_yaml(read_sources([ROOT / "examples/faster-sync.yaml"]), Settings())
+    example = install_yaml(read_sources([ROOT / "examples/faster-sync.yaml"]), InstallSettings())
     chart = {f"chart/templates/{it.name}": HEADER + it.read_text() for it in (ROOT / TEMPLATES).glob("*.yaml")}
     chart["chart/files/alerts.yaml"] = (ROOT / "examples/deploy/alerts.yaml").read_text()
     return {"daemonset.yaml": example, "examples/deploy/kustomize/podpatch.yaml": example, **chart}

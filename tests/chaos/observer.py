@@ -10,7 +10,7 @@ from podpatch.cluster.operator.fleet import read_fleet
 from podpatch.cluster.transport.api import LEASE, connect
 from podpatch.cluster.transport.errors import ApiFailure
 from podpatch.core.fleet.status_json import fleet_json
-from podpatch.core.rollout.annotations import read_verdicts
+from podpatch.core.rollout.verdicts import read_verdicts
 from tests.chaos import invariants
 from tests.chaos.invariants import KubeProxyFacts
 

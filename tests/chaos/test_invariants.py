@@ -4,7 +4,7 @@ from itertools import islice
 
 import pytest
 
-from podpatch.core.rollout.annotations import CanaryAttempt, Verdict
+from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict
 from tests.chaos import invariants, plan
 from tests.chaos.invariants import KubeProxyFacts
 

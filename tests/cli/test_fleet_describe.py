@@ -9,8 +9,8 @@ import pytest
 from podpatch.cluster.transport.api import DAEMONSET, NODE_EVENTS, NODES, node_path
 from podpatch.core.pod.overrides import HAND_EDIT
 from podpatch.core.report import NodeReport, Override, State
-from podpatch.core.rollout.annotations import CanaryAttempt, Verdict
 from podpatch.core.rollout.operator_annotations import Freeze, freeze_patch
+from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict
 from tests.cluster.fake_api import failure
 from tests.cluster.fake_fleet import fleet_fixture, report_of  # noqa: F401
 

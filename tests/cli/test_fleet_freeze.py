@@ -8,8 +8,8 @@ import pytest
 
 from podpatch.cluster.operator.switches import SELF_SUBJECT_REVIEWS
 from podpatch.cluster.transport.api import LEASE, node_path
-from podpatch.core.rollout.annotations import read_switch
 from podpatch.core.rollout.operator_annotations import FREEZE_ANNOTATION, Freeze, freeze_patch, read_freeze
+from podpatch.core.rollout.switch import read_switch
 from tests.cluster.fake_api import failure
 from tests.cluster.fake_fleet import fleet_fixture  # noqa: F401
 

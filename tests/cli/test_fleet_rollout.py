@@ -10,9 +10,11 @@ from msgspec.structs import replace
 
 from podpatch.cluster.transport.api import DAEMONSET, LEASE, REVISIONS
 from podpatch.core.report import State
-from podpatch.core.rollout.annotations import CanaryAttempt, StageProgress, Verdict, sources_digest, write_rollouts
+from podpatch.core.rollout.annotations import sources_digest
 from podpatch.core.rollout.operator_annotations import read_promotion, read_rollback
-from podpatch.install.objects import Settings, install_objects
+from podpatch.core.rollout.stage_progress import StageProgress, write_rollouts
+from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict
+from podpatch.install.objects import InstallSettings, install_objects
 from podpatch.names import ROLLOUTS_ANNOTATION
 from podpatch.patch.source import Source
 from tests.cluster.fake_api import failure
@@ -33,7 +35,7 @@ def verdict(sources, *results, **fields):
 
 
 def add_revision(fleet, number, sources, image=IMAGE):
-    daemonset = next(it for it in install_objects(sources, Settings(image=image)) if it["kind"] == "DaemonSet")
+    daemonset = next(it for it in install_objects(sources, InstallSettings(image=image)) if it["kind"] == "DaemonSet")
     metadata = {
         "labels": {"app.kubernetes.io/name": "podpatch"},
         "ownerReferences": [{"kind": "DaemonSet", "name": "podpatch"}],

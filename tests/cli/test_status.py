@@ -4,7 +4,7 @@ import pytest
 
 from podpatch.cluster.transport.api import DAEMONSET, PODS, node_path
 from podpatch.core.report import State
-from podpatch.core.rollout.annotations import CanaryAttempt, Verdict
+from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict
 from tests.cluster.fake_api import DROP, failure
 from tests.cluster.fake_fleet import PATCHED, TAINT, fleet_fixture, report_of  # noqa: F401
 

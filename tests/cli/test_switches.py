@@ -3,7 +3,8 @@ from datetime import UTC, datetime
 import pytest
 
 from podpatch.cluster.transport.api import LEASE, node_path
-from podpatch.core.rollout.annotations import CanaryAttempt, Verdict, read_switch, read_verdicts
+from podpatch.core.rollout.switch import read_switch
+from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict, read_verdicts
 from podpatch.names import RESUMED_ANNOTATION, RETRIES_ANNOTATION, VERDICTS_ANNOTATION
 from tests.cluster.fake_api import failure
 from tests.cluster.fake_fleet import TAINT, fleet_fixture  # noqa: F401

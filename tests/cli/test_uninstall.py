@@ -5,7 +5,7 @@ from podpatch.cluster.transport.api import DAEMONSET, LEASE, NODES, PODS, node_p
 from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet import removal
 from podpatch.core.report import State
-from podpatch.core.rollout.annotations import read_switch
+from podpatch.core.rollout.switch import read_switch
 from podpatch.names import REPORT_ANNOTATION
 from tests.cluster.fake_fleet import IMAGE, TAINT, fleet_fixture, report_of  # noqa: F401
 

@@ -15,8 +15,10 @@ from podpatch.cluster.operator.switches import SELF_SUBJECT_REVIEWS
 from podpatch.cluster.transport.api import DAEMONSET, LEASE, PODS, node_path
 from podpatch.core.fleet import removal
 from podpatch.core.report import NodeReport, PodReport, State
-from podpatch.core.rollout.annotations import ReportAnnotation, sources_digest, write_report, write_verdicts
-from podpatch.install.objects import Settings, install_objects
+from podpatch.core.rollout.annotations import sources_digest
+from podpatch.core.rollout.report_annotation import ReportAnnotation, write_report
+from podpatch.core.rollout.verdicts import write_verdicts
+from podpatch.install.objects import InstallSettings, install_objects
 from podpatch.names import CONDITION, REPORT_ANNOTATION, STARTUP_TAINT, VERDICTS_ANNOTATION
 from podpatch.patch.source import Source
 from tests.cluster.fake_api import Answer, FakeApi
@@ -25,7 +27,7 @@ MANIFEST = (Path(__file__).parents[1] / "fixtures" / "kube-proxy.manifest").read
 SOURCES = (Source("sync.yaml", "apiVersion: podpatch/v1\npod: kube-proxy\nflags: {iptables-min-sync-period: 2s}\n"),)
 DIGEST = sources_digest(SOURCES)
 IMAGE = "example.invalid/podpatch:1"
-OBJECTS = install_objects(SOURCES, Settings(image=IMAGE))
+OBJECTS = install_objects(SOURCES, InstallSettings(image=IMAGE))
 TAINT = {"key": STARTUP_TAINT, "effect": "NoSchedule"}
 
 

@@ -16,7 +16,8 @@ from podpatch.cluster.transport.errors import Busy
 from podpatch.core.cluster_view import ApprovalStatus, Switch
 from podpatch.core.report import NodeReport, Outcome, PodReport, State
 from podpatch.core.rollout import canary
-from podpatch.core.rollout.annotations import CanaryAttempt, Verdict, read_report, read_verdicts, write_verdicts
+from podpatch.core.rollout.report_annotation import read_report
+from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict, read_verdicts, write_verdicts
 from podpatch.core.rollout.views import AgentConfig
 from podpatch.install.packing import pack
 from podpatch.names import PATCHES_VARIABLE, STARTUP_TAINT, SWITCH_ANNOTATION, VERDICTS_ANNOTATION

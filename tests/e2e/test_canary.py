@@ -5,9 +5,9 @@ import re
 import pytest
 
 from podpatch.cluster.transport.api import LEASE
-from podpatch.core.rollout.annotations import ChangeStatus, read_verdicts
 from podpatch.core.rollout.canary import TERM_SECONDS
 from podpatch.core.rollout.reporter import PROGRESS_SECONDS
+from podpatch.core.rollout.verdicts import ChangeStatus, read_verdicts
 from podpatch.names import CONDITION, STARTUP_TAINT
 from tests.e2e.harness.agent import CRASH_WORDS, crashing, patch, sync_every
 from tests.e2e.harness.node import stock_manifest

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 
 from podpatch.cluster.agent.lock_client import LOCK_LEASE
 from podpatch.core.control_plane_lock import SETTLE_SECONDS
-from podpatch.core.rollout.annotations import read_report
+from podpatch.core.rollout.report_annotation import read_report
 from tests.e2e.harness.agent import patch
 from tests.e2e.harness.kubeadm import KubeadmControlPlane, manifest_of, processes
 from tests.e2e.harness.outages import Outages

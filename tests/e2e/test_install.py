@@ -6,7 +6,7 @@ import re
 import socket
 
 from podpatch.core.rollout import operator_annotations
-from podpatch.install.objects import Settings, install_objects
+from podpatch.install.objects import InstallSettings, install_objects
 from podpatch.install.packing import MAX_BYTES, pack, unpack
 from podpatch.names import CONDITION, REPORT_ANNOTATION, STARTUP_TAINT, VERDICTS_ANNOTATION
 from podpatch.patch.source import Source
@@ -272,7 +272,7 @@ def test_an_autopilot_node_stalls_no_rollout_and_the_startup_taint_can_have_anot
 
 
 def test_every_example_passes_a_server_side_dry_run(control_plane):
-    control_plane.apply(next(it for it in install_objects((), Settings()) if it["kind"] == "Namespace"))
+    control_plane.apply(next(it for it in install_objects((), InstallSettings()) if it["kind"] == "Namespace"))
     privileged = control_plane.podpatch("daemonset", "--privileged", "--pull-secret=a", "--max-unavailable=1").stdout
     relay = control_plane.podpatch("daemonset", "--relay-only", "--relay-allow=10.0.0.0/8").stdout
     kustomized = control_plane.run(control_plane.tools.path("kustomize"), "build", DEPLOY / "kustomize").stdout

@@ -5,7 +5,7 @@ import re
 import threading
 from contextlib import contextmanager
 
-from podpatch.core.rollout.annotations import ReportAnnotation, write_report
+from podpatch.core.rollout.report_annotation import ReportAnnotation, write_report
 from podpatch.names import REPORT_ANNOTATION, STARTUP_TAINT, STATE_FOLDER
 from tests.e2e.harness.agent import patch as patch_text
 from tests.e2e.harness.agent import sync_every

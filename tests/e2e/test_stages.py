@@ -1,7 +1,8 @@
 """Staged rollouts over two pools, with real Service traffic."""
 
 from podpatch.cluster.transport.api import LEASE
-from podpatch.core.rollout.annotations import read_rollouts, read_verdicts
+from podpatch.core.rollout.stage_progress import read_rollouts
+from podpatch.core.rollout.verdicts import read_verdicts
 from podpatch.names import CONDITION
 from tests.e2e.harness.agent import patch, sync_every
 from tests.e2e.harness.shell import eventually

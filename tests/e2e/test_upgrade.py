@@ -3,7 +3,8 @@
 import pytest
 
 from podpatch.cluster.transport.api import LEASE
-from podpatch.core.rollout.annotations import read_report, read_verdicts
+from podpatch.core.rollout.report_annotation import read_report
+from podpatch.core.rollout.verdicts import read_verdicts
 from tests.e2e.harness import release
 from tests.e2e.harness.agent import crashing, patch_options, sync_every
 from tests.e2e.harness.images import Images

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from podpatch.cluster.transport.api import NODE_EVENTS
 from podpatch.core.report import Outcome, Override, State
-from podpatch.core.rollout.annotations import CanaryAttempt, Verdict
+from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict
 from tests.cluster.fake_fleet import DIGEST, report_of
 
 QUOTING = ("field", "reason", "log", "change", "provider", "provider-was", "running", "image", "event", "freeze")

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from podpatch.cluster.transport.api import DAEMONSET
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.report import Outcome, Override, State
-from podpatch.core.rollout.annotations import CanaryAttempt, Verdict
+from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict
 from podpatch.hub.pods import ProxyTarget
 from tests.cli.test_fleet_rollout import add_revision, sync
 from tests.cluster.fake_fleet import DIGEST, FakeFleet, report_of

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 
 from podpatch import __version__, names
 from podpatch.errors import Refusal
-from podpatch.install.objects import Settings, install_objects, install_yaml
+from podpatch.install.objects import InstallSettings, install_objects, install_yaml
 from podpatch.install.packing import sources_in
 from podpatch.manifest.yaml import read_documents
 from podpatch.patch.selector import parse_selector
@@ -39,7 +39,7 @@ SELECTOR_PIECES = [
 
 
 def pod_spec(**settings):
-    (daemonset,) = [it for it in install_objects((), Settings(**settings)) if it["kind"] == "DaemonSet"]
+    (daemonset,) = [it for it in install_objects((), InstallSettings(**settings)) if it["kind"] == "DaemonSet"]
     return daemonset["spec"]["template"]["spec"]
 
 
@@ -59,19 +59,19 @@ def test_any_text_survives_the_literal_block():
         Source("odd\n.yaml", "a: '\x85 \u2028 \x1b \\u0041 \r 😀'\n"),
         Source("blank-end.yaml", "a: |+\n  b\n\n\n"),
     )
-    text = install_yaml(sources, Settings())
+    text = install_yaml(sources, InstallSettings())
     assert "\n            %YAML 1.1\n" in text
     assert sources_in(read_documents(text, "daemonset.yaml")[-1].value) == sources
 
 
 def test_label_values_stay_text_in_the_dialect_of_kubernetes():
     labels = {"a": "no", "b": "010", "c": "", "y": "1e3", "e": "True", "kubernetes.io/os": "linux"}
-    daemonset = read_documents(install_yaml((), Settings(node_selector=labels)), "daemonset.yaml")[-1].value
+    daemonset = read_documents(install_yaml((), InstallSettings(node_selector=labels)), "daemonset.yaml")[-1].value
     assert daemonset["spec"]["template"]["spec"]["nodeSelector"] == labels
 
 
 def test_the_relay_alone_has_nothing_of_the_host_or_the_cluster_but_its_network():
-    kinds = [it["kind"] for it in install_objects((), Settings(relay_only=True))]
+    kinds = [it["kind"] for it in install_objects((), InstallSettings(relay_only=True))]
     spec = pod_spec(relay_only=True, relay_allow=("fd00::/8",))
     (container,) = spec["containers"]
     assert kinds == ["Namespace", "DaemonSet"]
@@ -89,23 +89,23 @@ def test_the_relay_alone_has_nothing_of_the_host_or_the_cluster_but_its_network(
     ],
 )
 def test_each_page_that_is_served_gets_a_monitor(settings, paths):
-    objects = install_objects((), Settings(monitor="PodMonitoring", port=9000, **settings))
+    objects = install_objects((), InstallSettings(monitor="PodMonitoring", port=9000, **settings))
     endpoints = [it["spec"]["endpoints"][0] for it in objects if it["kind"] == "PodMonitoring"]
     assert [(it["port"], it["path"]) for it in endpoints] == [(9000, path) for path in paths]
 
 
 def test_the_policies_use_the_names_that_agents_write():
-    text = install_yaml((), Settings())
+    text = install_yaml((), InstallSettings())
     for name in (names.STARTUP_TAINT, names.CONDITION, names.REPORT_ANNOTATION, names.VERDICTS_ANNOTATION):
         assert f"'{name}'" in text
 
 
 def test_another_startup_taint_replaces_the_default_for_the_agent_and_in_the_policy():
-    text = install_yaml((), Settings(startup_taint="example.com/new"))
+    text = install_yaml((), InstallSettings(startup_taint="example.com/new"))
     assert "'example.com/new'" in text
     assert names.STARTUP_TAINT not in text
     assert "--startup-taint=example.com/new" in pod_spec(startup_taint="example.com/new")["containers"][0]["args"]
-    assert "--startup-taint" not in install_yaml((), Settings())  # an older image does not know the option
+    assert "--startup-taint" not in install_yaml((), InstallSettings())  # an older image does not know the option
 
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
@@ -121,4 +121,4 @@ def test_the_chart_accepts_the_selectors_that_the_agent_can_parse(text):
 def test_the_chart_is_of_this_release_and_its_defaults_fit_its_schema():
     chart, values = (YAML(typ="safe").load(CHART / name) for name in ("Chart.yaml", "values.yaml"))
     jsonschema.validate(values, SCHEMA)
-    assert (chart["version"], chart["appVersion"], values["image"]) == (__version__, __version__, Settings.image)
+    assert (chart["version"], chart["appVersion"], values["image"]) == (__version__, __version__, InstallSettings.image)

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 import pytest
 
 from podpatch.core.cluster_view import ClusterView
-from podpatch.core.rollout.annotations import CanaryAttempt, Verdict, write_verdicts
 from podpatch.core.rollout.planner import Planner, PlannerInput
 from podpatch.core.rollout.revisions import list_revisions
 from podpatch.core.rollout.spread import share
+from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict, write_verdicts
 from podpatch.core.rollout.views import AgentConfig, LeaseView, NodeView
 from podpatch.names import SWITCH_ANNOTATION, VERDICTS_ANNOTATION
 from tests.runtime.world import CRASH, FASTER, FASTEST, NO_SYNC, STOCK, patch

@@ -12,7 +12,7 @@ def samples(page):
 
 def test_page_holds_the_promised_series():
     pod = PodReport(pod="a", state=State.CONTESTED, healthy=True, repairs=10, rollbacks=2, gap_seconds=1.5)
-    assert samples(metrics_page(NodeReport(pods=(pod,)), gated=True)) == {
+    assert samples(metrics_page(NodeReport(pods=(pod,)), tainted=True)) == {
         ("podpatch_build_info", __version__): 1,
         ("podpatch_ready",): 0,
         ("podpatch_problem",): 0,
@@ -35,6 +35,6 @@ def test_what_is_not_known_has_no_series():
 
 def test_page_quotes_nothing_and_a_name_stays_a_label():
     pod = PodReport(pod='a"} 1\nforged{x="\\', state=State.FAILED, reason="secret", log_tail="secret")
-    page = metrics_page(NodeReport(pods=(pod,), problem="secret"), gated=False)
+    page = metrics_page(NodeReport(pods=(pod,), problem="secret"), tainted=False)
     assert b"secret" not in page
     assert samples(page)["podpatch_state", pod.pod, "failed"] == 1

@@ -9,14 +9,14 @@ import click
 
 from podpatch.core.rollout.strategy import DEFAULT_BAKE_SECONDS
 from podpatch.errors import Refusal
-from podpatch.install.settings import Settings
+from podpatch.install.settings import InstallSettings
 from podpatch.patch.selector import Selector, parse_selector
 
 spread = partial(
     click.option,
     "--spread",
     metavar="DURATION",
-    default=Settings.spread,
+    default=InstallSettings.spread,
     show_default=True,
     help="After the canary, nodes restart the pod at moments spread over this time.",
 )
@@ -41,7 +41,7 @@ startup_taint = partial(
     click.option,
     "--startup-taint",
     metavar="KEY",
-    default=Settings.startup_taint,
+    default=InstallSettings.startup_taint,
     show_default=True,
     help="The taint that an agent removes from its node once the node is patched.",
 )

@@ -11,7 +11,7 @@ import click
 from click.core import ParameterSource
 
 from podpatch.cli import agent_options, options, say, warn
-from podpatch.install.settings import UNNAMED_IMAGE, Settings
+from podpatch.install.settings import UNNAMED_IMAGE, InstallSettings
 from podpatch.patch.selector import LABEL_KEY, LABEL_NAME, can_all_hold, parse_selector
 
 _DNS_NAME = r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?"
@@ -134,7 +134,7 @@ def _networks(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]
 @click.option(
     "--max-unavailable",
     metavar="N|N%",
-    default=Settings.max_unavailable,
+    default=InstallSettings.max_unavailable,
     type=_max_unavailable,
     help="How many agents a rollout replaces at once.",
 )
@@ -146,7 +146,7 @@ def _networks(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]
     "--port",
     metavar="N",
     type=click.IntRange(1024, 65535),
-    default=Settings.port,
+    default=InstallSettings.port,
     callback=_port,
     help="The agent's port on each node's address.",
 )
@@ -183,7 +183,7 @@ def daemonset(ctx: click.Context, /, patch_paths: tuple[Path, ...], **given: Any
     from podpatch.patch.document import load_patches, skipped_files
     from podpatch.patch.lint import patch_warnings
 
-    settings = Settings(**{name: value for name, value in given.items() if value is not None})
+    settings = InstallSettings(**{name: value for name, value in given.items() if value is not None})
     _refuse_options_with_no_effect(ctx, settings)
     sources = read_sources(patch_paths)
     patches = load_patches(sources)
@@ -201,7 +201,7 @@ def daemonset(ctx: click.Context, /, patch_paths: tuple[Path, ...], **given: Any
     click.echo(text.encode(), nl=False)  # as bytes: the same file whatever the platform and locale
 
 
-def _refuse_options_with_no_effect(ctx: click.Context, settings: Settings) -> None:
+def _refuse_options_with_no_effect(ctx: click.Context, settings: InstallSettings) -> None:
     if settings.relay_allow and not (settings.relay or settings.relay_only):
         ctx.fail("--relay-allow needs --relay or --relay-only.")
     if settings.bake and not settings.stages:

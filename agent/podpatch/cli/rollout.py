@@ -13,8 +13,10 @@ from podpatch.core.fleet.history import change_text, changes_between
 from podpatch.core.fleet.notices import old_agents_warning
 from podpatch.core.fleet.stages import stages
 from podpatch.core.fleet.suggestions import Suggestions
-from podpatch.core.rollout.annotations import after_retry, read_switch, read_verdicts, sources_digest
+from podpatch.core.rollout.annotations import sources_digest
 from podpatch.core.rollout.operator_annotations import Promotion, Rollback, promotion_patch, rollback_patch
+from podpatch.core.rollout.switch import read_switch
+from podpatch.core.rollout.verdicts import after_retry, read_verdicts
 from podpatch.core.rollout.views import LeaseView
 from podpatch.core.terminal import printable, some_of
 from podpatch.errors import Refusal

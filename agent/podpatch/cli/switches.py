@@ -18,8 +18,9 @@ from podpatch.core.fleet.notices import freeze_end, old_agents_warning
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.fleet.summary import SWITCH_WORDS
 from podpatch.core.rollout import operator_annotations as operator
-from podpatch.core.rollout.annotations import Annotations, read_switch, switch_for
+from podpatch.core.rollout.annotations import Annotations
 from podpatch.core.rollout.operator_annotations import AnnotationPatch, Freeze, OperatorAction, Pause
+from podpatch.core.rollout.switch import read_switch, switch_for
 from podpatch.core.terminal import counted, printable, some_of
 from podpatch.errors import Refusal
 from podpatch.names import SWITCH_ANNOTATION

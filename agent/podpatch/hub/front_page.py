@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from podpatch.core.fleet.advice import to_promote
+from podpatch.core.fleet.node_status import FAILURES
 from podpatch.core.fleet.notices import notices
 from podpatch.core.fleet.stages import Stage, stages
-from podpatch.core.fleet.status import FAILURES, Fleet
+from podpatch.core.fleet.status import Fleet
 from podpatch.core.fleet.summary import Halt, halts, summary
 from podpatch.core.terminal import counted
 from podpatch.hub.groups import NodeGroup, NodeLink

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from podpatch.cluster.transport.objects import Pod
 from podpatch.core.fleet.advice import next_commands
-from podpatch.core.fleet.status import FAILURES, IN_PROGRESS, UP_TO_DATE, DerivedState, Fleet, NodeStatus, group_similar
+from podpatch.core.fleet.node_status import FAILURES, IN_PROGRESS, UP_TO_DATE, DerivedState, NodeStatus, group_similar
+from podpatch.core.fleet.status import Fleet
 from podpatch.core.report import State
 from podpatch.core.terminal import natural_key
 from podpatch.hub.page import Tone, Viewer, tone_of

@@ -19,7 +19,7 @@ def node_page(description: NodeDescription, viewer: Viewer, read_at: datetime) -
     title = f"{node.name}: {node.state}"
     rows = dict(_visible(node_fields(description), viewer)) | {"Reason": "" if node.pod else viewer.reason_of(node)}
     blocks = [
-        node_links(node.name, bool(agent and not agent.trouble), description.fleet.rollout.relay_only),
+        node_links(node.name, bool(agent and not agent.problem), description.fleet.rollout.relay_only),
         tag(
             "section",
             tag("h2", f"Node {title}"),

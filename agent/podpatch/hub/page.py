@@ -8,8 +8,8 @@ from importlib.resources import files
 from typing import Literal, NamedTuple
 from urllib.parse import quote
 
+from podpatch.core.fleet.node_status import FAILURES, UP_TO_DATE, DerivedState, DisplayState, NodeStatus
 from podpatch.core.fleet.notices import Notice
-from podpatch.core.fleet.status import FAILURES, UP_TO_DATE, DerivedState, DisplayState, NodeStatus
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.report import State
 from podpatch.hub.markup import Content, Html, render, tag

@@ -7,7 +7,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from podpatch.install.packing import pack
-from podpatch.install.settings import Settings
+from podpatch.install.settings import InstallSettings
 from podpatch.install.template import render
 from podpatch.names import STARTUP_TAINT
 from podpatch.patch.source import Source
@@ -21,17 +21,17 @@ _TEMPLATES = ("namespace", "quota", "policy", "rbac", "daemonset", "monitors")
 _LABELS = {"app.kubernetes.io/name": "podpatch"}
 
 
-def install_yaml(sources: Sequence[Source], settings: Settings) -> str:
+def install_yaml(sources: Sequence[Source], settings: InstallSettings) -> str:
     values = _values(sources, settings)
     texts = ((files(__package__) / "templates" / f"{name}.yaml").read_text("utf-8") for name in _TEMPLATES)
     return _HEADING + "".join(render(text, values) for text in texts).removeprefix("---\n")
 
 
-def install_objects(sources: Sequence[Source], settings: Settings) -> list[dict[str, Any]]:
+def install_objects(sources: Sequence[Source], settings: InstallSettings) -> list[dict[str, Any]]:
     return list(YAML(typ="safe", pure=True).load_all(install_yaml(sources, settings)))
 
 
-def _values(sources: Sequence[Source], settings: Settings) -> dict[str, Any]:
+def _values(sources: Sequence[Source], settings: InstallSettings) -> dict[str, Any]:
     """What the templates read as `$values`. chart/templates/_values.tpl builds the same from the chart's values."""
     relay = settings.relay or settings.relay_only
     jobs = [{"name": "podpatch", "path": "/metrics"}] if not settings.relay_only else []

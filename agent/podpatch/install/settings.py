@@ -11,7 +11,7 @@ UNNAMED_IMAGE = f"registry.invalid/podpatch:{__version__}"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class InstallSettings:
     image: str = UNNAMED_IMAGE
     pull_secrets: tuple[str, ...] = ()
     node_selector: Mapping[str, str] = field(default_factory=dict)

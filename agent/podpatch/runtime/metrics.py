@@ -28,12 +28,12 @@ HELP = {
 _LABEL_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
-def metrics_page(report: NodeReport, gated: bool) -> bytes:
+def metrics_page(report: NodeReport, tainted: bool) -> bytes:
     lines = {
         name: [f"# HELP {name} {text}\n", f"# TYPE {name} {'counter' if name.endswith('_total') else 'gauge'}\n"]
         for name, text in HELP.items()
     }
-    for name, labels, value in _samples(report, gated):
+    for name, labels, value in _samples(report, tainted):
         if value is not None:
             pairs = ",".join(f'{key}="{text.translate(_LABEL_ESCAPES)}"' for key, text in sorted(labels.items()))
             series = f"{name}{{{pairs}}}" if pairs else name
@@ -41,12 +41,12 @@ def metrics_page(report: NodeReport, gated: bool) -> bytes:
     return "".join(line for family in lines.values() for line in family).encode()
 
 
-def _samples(report: NodeReport, gated: bool) -> Iterator[tuple[str, dict[str, str], float | None]]:
+def _samples(report: NodeReport, tainted: bool) -> Iterator[tuple[str, dict[str, str], float | None]]:
     """Each is a name, its labels, and its value or None for no series."""
     yield "podpatch_build_info", {"version": __version__}, 1
     yield "podpatch_ready", {}, report.ready
     yield "podpatch_problem", {}, bool(report.problem)
-    yield "podpatch_gated", {}, gated
+    yield "podpatch_gated", {}, tainted
     for pod in report.pods:
         by_pod = {"static_pod": pod.pod}  # not `pod`, which a scrape adds for the agent's own
         # Only the present state has a series. One for every state would be costly to store on a large cluster.

@@ -6,20 +6,21 @@ import pytest
 from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Switch
-from podpatch.core.fleet.screen import WIDTH, screen
-from podpatch.core.fleet.status import (
+from podpatch.core.fleet.node_status import (
     WORST_FIRST,
     AgentPod,
     DaemonSetStatus,
     DerivedState,
     ObservedNode,
-    fleet_status,
     node_status,
 )
+from podpatch.core.fleet.screen import WIDTH, screen
+from podpatch.core.fleet.status import fleet_status
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.placement import Taint, belongs_on
 from podpatch.core.report import NodeReport, State
-from podpatch.core.rollout.annotations import CanaryAttempt, ReportAnnotation, Verdict
+from podpatch.core.rollout.report_annotation import ReportAnnotation
+from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict
 from podpatch.core.rollout.views import LeaseView
 from tests.cluster.fake_fleet import PATCHED, report_of
 
@@ -52,7 +53,7 @@ def text(fleet, suggest=None):
     [
         (node(boot_id="later"), "unknown", "before a reboot"),
         (node(agent=None), "unknown", "no agent"),
-        (node(agent=AgentPod(pod="p", trouble="ImagePullBackOff")), "unknown", "ImagePullBackOff"),
+        (node(agent=AgentPod(pod="p", problem="ImagePullBackOff")), "unknown", "ImagePullBackOff"),
         (node(reachable=False), "unknown", "unreachable"),
         (node(None), "unknown", "has not reported"),
         (node(agent=None, selected=False), "unknown", "keeps its last patches"),

@@ -12,12 +12,14 @@ from msgspec.structs import replace
 from podpatch.core.cluster_view import ApprovalStatus
 from podpatch.core.pod.changes import change_key
 from podpatch.core.report import NodeReport, Outcome, PodReport, State
-from podpatch.core.rollout.annotations import sources_digest, write_rollouts, write_verdicts
+from podpatch.core.rollout.annotations import sources_digest
 from podpatch.core.rollout.planner import Planner, PlannerInput
 from podpatch.core.rollout.revisions import list_revisions
+from podpatch.core.rollout.stage_progress import write_rollouts
 from podpatch.core.rollout.stages import AnsweredPoll, ListedNode
 from podpatch.core.rollout.state import rollout_state
 from podpatch.core.rollout.strategy import Strategy
+from podpatch.core.rollout.verdicts import write_verdicts
 from podpatch.core.rollout.views import AgentConfig, LeaseView, NodeView
 from podpatch.names import REPORT_ANNOTATION, ROLLOUTS_ANNOTATION, VERDICTS_ANNOTATION
 from podpatch.patch.document import load_patches

@@ -5,8 +5,19 @@ import pytest
 
 from podpatch.core.cluster_view import Switch
 from podpatch.core.report import NodeReport, Outcome, Override, PodReport, State
-from podpatch.core.rollout import annotations as annotations
-from podpatch.core.rollout.annotations import CanaryAttempt, ChangeStatus, ReportAnnotation, Verdict
+from podpatch.core.rollout.annotations import sources_digest
+from podpatch.core.rollout.report_annotation import MAX_REPORT_BYTES, ReportAnnotation, read_report, write_report
+from podpatch.core.rollout.stage_progress import MAX_ROLLOUTS_BYTES, StageProgress, read_rollouts, write_rollouts
+from podpatch.core.rollout.switch import switch_for
+from podpatch.core.rollout.verdicts import (
+    MAX_VERDICTS_BYTES,
+    CanaryAttempt,
+    ChangeStatus,
+    Verdict,
+    after_retry,
+    read_verdicts,
+    write_verdicts,
+)
 from podpatch.names import (
     REPORT_ANNOTATION,
     RETRIES_ANNOTATION,
@@ -28,60 +39,60 @@ def verdict(*results):
 
 
 def test_first_report_format_is_still_read_and_written():
-    annotation = annotations.read_report({REPORT_ANNOTATION: REPORT})
+    annotation = read_report({REPORT_ANNOTATION: REPORT})
     (pod,) = annotation.report.pods
     assert (annotation.boot_id[:8], pod.state, pod.outcome) == ("5d0c6c0e", State.ROLLED_BACK, Outcome.CRASHED)
-    assert json.loads(annotations.write_report(annotation)) == json.loads(REPORT)
+    assert json.loads(write_report(annotation)) == json.loads(REPORT)
 
 
 def test_first_verdicts_format_is_still_read_and_written():
-    verdicts = annotations.read_verdicts({VERDICTS_ANNOTATION: VERDICTS})
+    verdicts = read_verdicts({VERDICTS_ANNOTATION: VERDICTS})
     assert [it.status for it in verdicts.values()] == [
         ChangeStatus.PASSED,
         ChangeStatus.FAILED,
         ChangeStatus.IN_PROGRESS,
     ]
-    assert annotations.write_verdicts(verdicts) == VERDICTS
+    assert write_verdicts(verdicts) == VERDICTS
 
 
 def test_digest_of_patch_files_never_changes():
-    assert annotations.sources_digest([Source("a.yaml", "pod: x\n")]) == "fddf6f21362e"
+    assert sources_digest([Source("a.yaml", "pod: x\n")]) == "fddf6f21362e"
 
 
 @pytest.mark.parametrize("text", GARBAGE, ids=lambda text: ascii(text[:30]))
 def test_garbage_reads_as_nothing(text):
-    assert annotations.read_report({REPORT_ANNOTATION: text}) is None
-    assert annotations.read_verdicts({VERDICTS_ANNOTATION: text}) == {}
+    assert read_report({REPORT_ANNOTATION: text}) is None
+    assert read_verdicts({VERDICTS_ANNOTATION: text}) == {}
 
 
 def test_unknown_fields_are_ignored():
     report, verdicts = (text.replace('"pod":', '"colour":[1],"pod":') for text in (REPORT, VERDICTS))
-    assert annotations.read_report({REPORT_ANNOTATION: report}) == annotations.read_report({REPORT_ANNOTATION: REPORT})
-    assert annotations.write_verdicts(annotations.read_verdicts({VERDICTS_ANNOTATION: verdicts})) == VERDICTS
+    assert read_report({REPORT_ANNOTATION: report}) == read_report({REPORT_ANNOTATION: REPORT})
+    assert write_verdicts(read_verdicts({VERDICTS_ANNOTATION: verdicts})) == VERDICTS
 
 
 @pytest.mark.parametrize(("old", "new"), [("rolled-back", "levitating"), ('"version":1', '"version":2')])
 def test_report_of_a_newer_release_is_a_problem_and_never_a_success(old, new):
-    report = annotations.read_report({REPORT_ANNOTATION: REPORT.replace(old, new)}).report
+    report = read_report({REPORT_ANNOTATION: REPORT.replace(old, new)}).report
     assert report.pods == ()
     assert "newer podpatch" in report.problem
 
 
 def test_unknown_outcome_keeps_the_rest_of_the_report():
-    (pod,) = annotations.read_report({REPORT_ANNOTATION: REPORT.replace('"crashed"', '"melted"')}).report.pods
+    (pod,) = read_report({REPORT_ANNOTATION: REPORT.replace('"crashed"', '"melted"')}).report.pods
     assert (pod.state, pod.outcome) == (State.ROLLED_BACK, None)
 
 
 def test_verdicts_of_a_newer_release_are_told_from_none():
-    assert annotations.read_verdicts({VERDICTS_ANNOTATION: '{"version":2}'}) is None
+    assert read_verdicts({VERDICTS_ANNOTATION: '{"version":2}'}) is None
 
 
 @pytest.mark.parametrize("pods", [1, 10, 60])
 def test_report_is_bounded_and_keeps_both_ends_of_the_log_tail(pods):
     pod = PodReport(pod="p", state=State.FAILED, reason="é\ud800" * 900, log_tail=f"first {'x' * 9000} last")
-    text = annotations.write_report(ReportAnnotation(report=NodeReport(pods=(pod,) * pods)))
-    report = annotations.read_report({REPORT_ANNOTATION: text}).report
-    assert len(text.encode()) <= annotations.MAX_REPORT_BYTES
+    text = write_report(ReportAnnotation(report=NodeReport(pods=(pod,) * pods)))
+    report = read_report({REPORT_ANNOTATION: text}).report
+    assert len(text.encode()) <= MAX_REPORT_BYTES
     assert report.pods[0].log_tail.split()[::4] == ["first", "last"]
     assert bool(report.problem) == (len(report.pods) < pods) == (pods == 60)
 
@@ -91,25 +102,25 @@ def test_overrides_are_clipped_after_all_other_text_and_say_how_many_are_missing
     many = tuple(Override(field=f"--flag-{number}", running="v" * 390, patch="p") for number in range(overrides))
     texts = {"reason": "r" * 9000, "change_summary": ("s" * 9000,) * 50, "desired_patches": ("d" * 9000,) * 50}
     pod = PodReport(pod="p", state=State.PATCHED, overrides=many, **texts)
-    text = annotations.write_report(ReportAnnotation(report=NodeReport(pods=(pod,))))
-    (pod,) = annotations.read_report({REPORT_ANNOTATION: text}).report.pods
-    assert len(text.encode()) <= annotations.MAX_REPORT_BYTES
+    text = write_report(ReportAnnotation(report=NodeReport(pods=(pod,))))
+    (pod,) = read_report({REPORT_ANNOTATION: text}).report.pods
+    assert len(text.encode()) <= MAX_REPORT_BYTES
     assert pod.overrides == many or pod.overrides[kept:] == (Override(field="... and 480 more"),)
     assert (pod.overrides == many) == (overrides == kept)
 
 
 def test_stages_are_bounded_and_garbage_starts_at_the_first():
-    text = annotations.write_rollouts({f"{number:012}": annotations.StageProgress(stage=1) for number in range(999)})
-    assert len(text) <= annotations.MAX_ROLLOUTS_BYTES
-    assert annotations.read_rollouts({ROLLOUTS_ANNOTATION: text})["000000000998"].stage == 1
+    text = write_rollouts({f"{number:012}": StageProgress(stage=1) for number in range(999)})
+    assert len(text) <= MAX_ROLLOUTS_BYTES
+    assert read_rollouts({ROLLOUTS_ANNOTATION: text})["000000000998"].stage == 1
     for garbage in [*GARBAGE, '{"version":1,"rollouts":{"a":{"stage":-1}}}']:
-        assert annotations.read_rollouts({ROLLOUTS_ANNOTATION: garbage}) == {}
+        assert read_rollouts({ROLLOUTS_ANNOTATION: garbage}) == {}
 
 
 def test_oldest_verdicts_make_room():
-    text = annotations.write_verdicts({f"{number:012}": verdict("passed") for number in range(1000)})
-    kept = [int(key) for key in annotations.read_verdicts({VERDICTS_ANNOTATION: text})]
-    assert len(text) <= annotations.MAX_VERDICTS_BYTES
+    text = write_verdicts({f"{number:012}": verdict("passed") for number in range(1000)})
+    kept = [int(key) for key in read_verdicts({VERDICTS_ANNOTATION: text})]
+    assert len(text) <= MAX_VERDICTS_BYTES
     assert len(kept) > 50
     assert kept == list(range(1000 - len(kept), 1000))
 
@@ -140,9 +151,9 @@ def test_status(results, status):
 
 def test_retry_deletes_failures_and_overturned_passes_and_raises_the_counter():
     before = {"a": "crashed", "b": "passed crashed", "c": "passed crashed crashed", "d": "lost trying"}
-    text = annotations.write_verdicts({key: verdict(*results.split()) for key, results in before.items()})
-    after = annotations.after_retry({VERDICTS_ANNOTATION: text, RETRIES_ANNOTATION: "4"})
-    results = {key: [attempt.result for attempt in it.attempts] for key, it in annotations.read_verdicts(after).items()}
+    text = write_verdicts({key: verdict(*results.split()) for key, results in before.items()})
+    after = after_retry({VERDICTS_ANNOTATION: text, RETRIES_ANNOTATION: "4"})
+    results = {key: [attempt.result for attempt in it.attempts] for key, it in read_verdicts(after).items()}
     assert (results, after[RETRIES_ANNOTATION]) == ({"b": ["passed"], "d": ["trying"]}, "5")
 
 
@@ -157,4 +168,4 @@ def test_retry_deletes_failures_and_overturned_passes_and_raises_the_counter():
     ],
 )
 def test_stronger_switch_wins_and_an_unknown_one_pauses(node, lease, switch):
-    assert annotations.switch_for({SWITCH_ANNOTATION: node}, {SWITCH_ANNOTATION: lease}) == switch
+    assert switch_for({SWITCH_ANNOTATION: node}, {SWITCH_ANNOTATION: lease}) == switch

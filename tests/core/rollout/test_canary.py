@@ -4,9 +4,9 @@ import pytest
 
 from podpatch.core.cluster_view import ApprovalStatus
 from podpatch.core.report import Outcome, State
-from podpatch.core.rollout.annotations import ChangeStatus, after_retry
 from podpatch.core.rollout.canary import TERM_SECONDS
 from podpatch.core.rollout.spread import share, volunteer_delay
+from podpatch.core.rollout.verdicts import ChangeStatus, after_retry
 from tests.core.rollout.simulation import CUT_OFF, HANDOVER, KEY, SOAK, Fleet
 
 SEEDS = range(3)

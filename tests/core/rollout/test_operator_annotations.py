@@ -4,8 +4,9 @@ import pytest
 
 from podpatch.core.cluster_view import Switch
 from podpatch.core.rollout import operator_annotations as operator
-from podpatch.core.rollout.annotations import after_retry, read_switch
 from podpatch.core.rollout.operator_annotations import Freeze, OperatorAction, Pause, Promotion, Rollback
+from podpatch.core.rollout.switch import read_switch
+from podpatch.core.rollout.verdicts import after_retry
 from podpatch.names import RESUMED_ANNOTATION, SWITCH_ANNOTATION
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)

@@ -11,12 +11,14 @@ from podpatch.cluster.agent.requests import remove_taint
 from podpatch.core.cluster_view import ApprovalStatus, Switch
 from podpatch.core.pod.changes import change_key
 from podpatch.core.report import REVERT, NodeReport, Outcome, PodReport, State
-from podpatch.core.rollout.annotations import CanaryAttempt, StageProgress, Verdict, sources_digest
+from podpatch.core.rollout.annotations import sources_digest
 from podpatch.core.rollout.operator_annotations import FREEZE_ANNOTATION, Freeze, freeze_patch
 from podpatch.core.rollout.planner import Planner, PlannerInput
 from podpatch.core.rollout.revisions import list_revisions, rollback_target
 from podpatch.core.rollout.spread import share
+from podpatch.core.rollout.stage_progress import StageProgress
 from podpatch.core.rollout.strategy import Strategy
+from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict
 from podpatch.core.rollout.views import AgentConfig, LeaseView, NodeView
 from podpatch.names import REPORT_ANNOTATION, RETRIES_ANNOTATION, STARTUP_TAINT, SWITCH_ANNOTATION
 from podpatch.patch.document import load_patches

@@ -7,8 +7,9 @@ import pytest
 from podpatch.core.cluster_view import ApprovalStatus
 from podpatch.core.report import Outcome, State
 from podpatch.core.rollout import operator_annotations as operator
-from podpatch.core.rollout.annotations import after_retry, sources_digest
+from podpatch.core.rollout.annotations import sources_digest
 from podpatch.core.rollout.strategy import Strategy
+from podpatch.core.rollout.verdicts import after_retry
 from tests.core.rollout.simulation import CUT_OFF, KEY, NEW, OLD, OLD_KEY, Fleet
 
 STAGES = ("--stage=pool=a", "--stage=pool=b", "--bake=30m")

@@ -25,8 +25,10 @@ BY_STATE = {
 }
 
 
-def scraped(state=State.PATCHED, *, problem="", gated=False, **fields):
-    page = metrics_page(NodeReport(pods=(PodReport(pod="kube-proxy", state=state, **fields),), problem=problem), gated)
+def scraped(state=State.PATCHED, *, problem="", tainted=False, **fields):
+    page = metrics_page(
+        NodeReport(pods=(PodReport(pod="kube-proxy", state=state, **fields),), problem=problem), tainted
+    )
     series = {}
     for sample in (it for family in text_string_to_metric_families(page.decode()) for it in family.samples):
         labels = ",".join(f'{key}="{value}"' for key, value in {**sample.labels, "node": "a"}.items())
@@ -66,7 +68,7 @@ def test_every_state_that_is_not_up_to_date_fires_one_alert_and_none_at_once(too
         ("PodpatchFrequentDrift", scraped(repairs=1)),
         ("PodpatchAgentProblem", scraped(problem="the lock is taken")),
         ("PodpatchAgentDown", {'up{job="podpatch",node="a"}': "0x60"}),
-        ("PodpatchNodeStuckUnderTaint", scraped(gated=True)),
+        ("PodpatchNodeStuckUnderTaint", scraped(tainted=True)),
         (None, {'podpatch_gated{node="a"}': "1x5 0x60"}),
         (None, {'kube_node_spec_taint{node="a",key="theirs"}': "1x60"}),
     ],

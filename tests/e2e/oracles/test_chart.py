@@ -7,7 +7,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from podpatch import __version__
-from podpatch.install.objects import Settings, install_objects
+from podpatch.install.objects import InstallSettings, install_objects
 from podpatch.install.packing import sources_in
 from podpatch.patch.source import Source
 from tests.e2e.harness.shell import REPOSITORY, run
@@ -54,14 +54,14 @@ def test_with_the_example_the_chart_renders_daemonset_yaml(template):
 @pytest.mark.parametrize(
     ("values", "settings"),
     [
-        ({}, Settings()),
+        ({}, InstallSettings()),
         (
             {"image": "a/b:1", "pullSecrets": ["no"], "nodeSelector": {"spot": "true"}, "maxUnavailable": 100000}
             | {"spread": "0", "port": 9000, "apiServer": "https://[fd00::1]:443", "privileged": True}
             | {"relay": {"enabled": True, "allow": ["fd00::/8"]}, "monitor": {"kind": "PodMonitor"}}
             | {"startupTaint": "example.com/new"}
             | {"stages": ["pool in (a, b),zone>1", "!spot"], "bake": "0", "canaryNodes": "spot!=true"},
-            Settings(
+            InstallSettings(
                 image="a/b:1",
                 pull_secrets=("no",),
                 node_selector={"spot": "true"},
@@ -81,7 +81,7 @@ def test_with_the_example_the_chart_renders_daemonset_yaml(template):
         ),
         (
             {"relay": {"only": True, "allow": ["10.0.0.0/8"]}, "monitor": {"kind": "PodMonitoring"}},
-            Settings(relay_only=True, relay_allow=("10.0.0.0/8",), monitor="PodMonitoring"),
+            InstallSettings(relay_only=True, relay_allow=("10.0.0.0/8",), monitor="PodMonitoring"),
         ),
     ],
     ids=["no values", "every value", "relay only"],
@@ -213,4 +213,4 @@ def test_values_reused_from_the_first_chart_give_the_defaults_of_newer_ones(tool
     values = YAML(typ="safe").load(chart / "values.yaml")
     first = "image pullSecrets patches nodeSelector maxUnavailable spread port apiServer privileged relay monitor"
     (chart / "values.yaml").write_text(json.dumps({key: values[key] for key in [*first.split(), "namespace"]}))
-    assert parsed(run(tools.path("helm"), "template", chart).stdout) == by_name(install_objects((), Settings()))
+    assert parsed(run(tools.path("helm"), "template", chart).stdout) == by_name(install_objects((), InstallSettings()))

@@ -4,13 +4,13 @@ import json
 import re
 import subprocess
 
-from podpatch.install.objects import Settings, install_objects
+from podpatch.install.objects import InstallSettings, install_objects
 from tests.e2e.harness.shell import eventually
 from tests.hub.serving import ask
 
 
 def test_a_pod_with_no_declared_port_is_scraped_at_the_agents(tools, tmp_path):
-    *_, monitor = install_objects((), Settings(relay_only=True, monitor="PodMonitor"))
+    *_, monitor = install_objects((), InstallSettings(relay_only=True, monitor="PodMonitor"))
     (endpoint,) = monitor["spec"]["podMetricsEndpoints"]
     # The operator only respells these keys. Debian's build can't discover pods, so their labels are given here.
     rules = json.dumps(endpoint["relabelings"]).replace("sourceLabels", "source_labels")

@@ -15,12 +15,13 @@ from podpatch.cluster.agent.backoff import Backoff
 from podpatch.cluster.agent.watch import ObjectWatch
 from podpatch.cluster.transport.api import LEASES, NODES, Json, connect_in_cluster
 from podpatch.cluster.transport.errors import ApiFailure, Busy, NoCluster
-from podpatch.core.rollout.annotations import StageProgress, Verdict
 from podpatch.core.rollout.condition import NodeEvent
 from podpatch.core.rollout.planner import PROBE_SECONDS, Planner, PlannerInput, RolloutPlan
 from podpatch.core.rollout.reporter import StatusUpdate
 from podpatch.core.rollout.revisions import list_revisions
+from podpatch.core.rollout.stage_progress import StageProgress
 from podpatch.core.rollout.stages import AnsweredPoll
+from podpatch.core.rollout.verdicts import Verdict
 from podpatch.core.rollout.views import LeaseView, NodeView
 from podpatch.names import NAME
 

@@ -9,12 +9,14 @@ from podpatch.cluster.transport.api import LEASE, NODE_EVENTS, NODES, Api, Json,
 from podpatch.cluster.transport.objects import Node
 from podpatch.cluster.transport.own_objects import create_lease, daemonset_revisions
 from podpatch.core.placement import belongs_on
-from podpatch.core.rollout.annotations import Rollouts, Verdicts, rfc3339, write_rollouts, write_verdicts
+from podpatch.core.rollout.annotations import rfc3339
 from podpatch.core.rollout.canary import hold_seconds
 from podpatch.core.rollout.condition import NodeEvent
 from podpatch.core.rollout.reporter import StatusUpdate
+from podpatch.core.rollout.stage_progress import Rollouts, write_rollouts
 from podpatch.core.rollout.stages import ListedNode, NodePoll
 from podpatch.core.rollout.state import lease_holder
+from podpatch.core.rollout.verdicts import Verdicts, write_verdicts
 from podpatch.core.rollout.views import LeaseView, NodeView
 from podpatch.errors import Refusal
 from podpatch.install.packing import sources_in

@@ -19,11 +19,14 @@ from podpatch.core.fleet.daemonset import (
     startup_taint,
     strategy_of,
 )
-from podpatch.core.fleet.status import AgentPod, DaemonSetStatus, Fleet, ObservedNode, fleet_status
+from podpatch.core.fleet.node_status import AgentPod, DaemonSetStatus, ObservedNode
+from podpatch.core.fleet.status import Fleet, fleet_status
 from podpatch.core.placement import belongs_on
 from podpatch.core.report import State
-from podpatch.core.rollout.annotations import read_report, sources_digest, switch_for
+from podpatch.core.rollout.annotations import sources_digest
 from podpatch.core.rollout.operator_annotations import read_operator_state
+from podpatch.core.rollout.report_annotation import read_report
+from podpatch.core.rollout.switch import switch_for
 from podpatch.core.rollout.views import LeaseView
 from podpatch.core.terminal import one_line
 from podpatch.errors import Refusal
@@ -129,7 +132,7 @@ def read_agents(api: Api, node: str = "") -> dict[str, AgentPod]:
     on_node = {"fieldSelector": f"spec.nodeName={node}"} if node else {}
     agents: dict[str, AgentPod] = {}
     for pod in api.list(PODS, Pod, query={"labelSelector": AGENTS, "limit": PODS_PER_PAGE, **on_node}):
-        if pod.spec.node_name not in agents or agents[pod.spec.node_name].trouble:
+        if pod.spec.node_name not in agents or agents[pod.spec.node_name].problem:
             agents[pod.spec.node_name] = _agent(pod)
     return agents
 
@@ -137,10 +140,10 @@ def read_agents(api: Api, node: str = "") -> dict[str, AgentPod]:
 def _agent(pod: Pod) -> AgentPod:
     container = next((it for it in pod.status.container_statuses if it.name == NAME), ContainerStatus(NAME))
     if pod.metadata.deletion_timestamp:
-        trouble = "Terminating"
+        problem = "Terminating"
     elif "running" in container.state:
-        trouble = ""
+        problem = ""
     else:
-        trouble = next((it.get("reason") for it in container.state.values()), None) or pod.status.reason or "Pending"
+        problem = next((it.get("reason") for it in container.state.values()), None) or pod.status.reason or "Pending"
     has_run = bool(container.last_state or container.state.keys() - {"waiting"})
-    return AgentPod(pod=pod.metadata.name, trouble=trouble, ready=container.ready, has_run=has_run)
+    return AgentPod(pod=pod.metadata.name, problem=problem, ready=container.ready, has_run=has_run)

@@ -43,8 +43,8 @@ def node_manifests(api: Api, node: str) -> NodeManifests:
         pods = {name: PodFiles(name, data, data) for _, name, data in mirror_manifests(api, node)}
         return NodeManifests(labels, pods, from_mirror_pods=True)
     agent = read_agents(api, node).get(node)
-    if agent is None or agent.trouble:
-        why = f" ({one_line(agent.trouble)})" if agent else ""
+    if agent is None or agent.problem:
+        why = f" ({one_line(agent.problem)})" if agent else ""
         raise Refusal(f"node {node} has no running agent{why}", "`podpatch status` says more.")
     return NodeManifests(labels, agent_manifests(api, agent.pod))
 

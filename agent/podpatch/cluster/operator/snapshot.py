@@ -15,7 +15,7 @@ from podpatch.core.placement import belongs_on
 from podpatch.core.rollout.views import JsonView
 from podpatch.errors import Refusal
 from podpatch.install.objects import install_objects
-from podpatch.install.settings import Settings
+from podpatch.install.settings import InstallSettings
 from podpatch.names import NAME
 
 NodeBases = Iterable[tuple[str, dict[str, bytes] | Refusal]]
@@ -42,7 +42,7 @@ def collect(api: Api) -> tuple[SnapshotBuilder, dict[str, list[str]]]:
 
 def _default_pod_spec() -> JsonView:
     """That of the DaemonSet as it would be installed, which leaves out Windows and Autopilot nodes."""
-    (daemonset,) = (it for it in install_objects((), Settings(image=NAME)) if it["kind"] == "DaemonSet")
+    (daemonset,) = (it for it in install_objects((), InstallSettings(image=NAME)) if it["kind"] == "DaemonSet")
     return pod_spec_of(daemonset)
 
 
@@ -50,7 +50,7 @@ def _from_agents(api: Api, nodes: dict[str, Node]) -> NodeBases:
     agents = read_agents(api)
 
     def read_bases(name: str) -> dict[str, bytes]:
-        if name not in agents or agents[name].trouble or not nodes[name].reachable:
+        if name not in agents or agents[name].problem or not nodes[name].reachable:
             raise Refusal("no agent is running")
         try:
             return {pod: files.base for pod, files in agent_manifests(api, agents[name].pod).items()}

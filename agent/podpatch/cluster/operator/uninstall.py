@@ -17,13 +17,13 @@ from podpatch.cluster.transport.errors import ApiFailure, Conflict
 from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet import removal
 from podpatch.core.fleet.daemonset import agent_container, gitops_tool, is_relay_only, pod_spec_of, startup_taint
-from podpatch.core.fleet.status import ObservedNode
+from podpatch.core.fleet.node_status import ObservedNode
 from podpatch.core.rollout.operator_annotations import Pause, pause_patch
 from podpatch.core.rollout.views import JsonView
 from podpatch.core.terminal import counted, duration, one_line, some_of
 from podpatch.errors import Refusal
 from podpatch.install.objects import install_objects
-from podpatch.install.settings import Settings
+from podpatch.install.settings import InstallSettings
 from podpatch.names import CONTROL_PLANE_LEASE, NAME, NAME_LABEL
 
 
@@ -38,7 +38,7 @@ class Uninstall:
 
     def __init__(self, api: Api, image: str | None, taint: str | None, pause: Pause) -> None:
         self._api, self._pause = api, pause
-        self._defaults = {it["kind"]: it for it in install_objects((), Settings())}
+        self._defaults = {it["kind"]: it for it in install_objects((), InstallSettings())}
         self.daemonset = api.find(DAEMONSET)
         installed = pod_spec_of(self.daemonset or self._defaults["DaemonSet"])
         self._agents_patch = bool(self.daemonset) and not is_relay_only(installed)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from podpatch.core.cluster_view import Switch
-from podpatch.core.fleet.status import DerivedState, Fleet, NodeStatus
+from podpatch.core.fleet.node_status import DerivedState, NodeStatus
+from podpatch.core.fleet.status import Fleet
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.report import State
 from podpatch.names import NAME
@@ -65,7 +66,7 @@ def next_commands(group: Sequence[NodeStatus], fleet: Fleet, suggest: Suggestion
             ungate = [suggest.podpatch("ungate")] if any(it.observed.tainted for it in group) else []
             if not node.observed.reachable:
                 return [describe_node]
-            if agent and not agent.trouble:
+            if agent and not agent.problem:
                 return [logs, *ungate]
             what = f"pod/{agent.pod}" if agent else f"daemonset/{NAME}"
             return [suggest.kubectl("-n", NAME, "describe", what), *ungate]

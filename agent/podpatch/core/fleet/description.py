@@ -6,8 +6,9 @@ from datetime import datetime
 from msgspec import Struct
 
 from podpatch.core.fleet.advice import next_commands
+from podpatch.core.fleet.node_status import NodeStatus
 from podpatch.core.fleet.notices import Notice, notices
-from podpatch.core.fleet.status import Fleet, NodeStatus
+from podpatch.core.fleet.status import Fleet
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.rollout.operator_annotations import OperatorAction
 

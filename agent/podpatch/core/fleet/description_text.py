@@ -45,7 +45,7 @@ def node_fields(description: NodeDescription) -> Fields:
     strategy = description.fleet.rollout.strategy
     return (
         ("Reason", "" if node.pod else node.reason),
-        ("Agent", f"{agent.pod}, {agent.trouble or ('Ready' if agent.ready else 'not Ready')}" if agent else "none"),
+        ("Agent", f"{agent.pod}, {agent.problem or ('Ready' if agent.ready else 'not Ready')}" if agent else "none"),
         ("Stage", strategy.stage_number(node.observed.stage) if strategy.stages else ""),
         ("Startup taint", "still on the node" if node.observed.tainted else ""),
         ("Last resumed", who_and_when(description.last_resume)),

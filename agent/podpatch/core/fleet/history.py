@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from podpatch.core.fleet.notices import who_and_when
 from podpatch.core.fleet.status_json import JSON_VERSION, time_json
-from podpatch.core.rollout.annotations import ChangeStatus, sources_digest
+from podpatch.core.rollout.annotations import sources_digest
 from podpatch.core.rollout.revisions import Sources, parse_revision
 from podpatch.core.rollout.state import describe_failures, rollout_state
 from podpatch.core.rollout.strategy import Strategy
+from podpatch.core.rollout.verdicts import ChangeStatus
 from podpatch.core.rollout.views import LeaseView
 from podpatch.core.terminal import one_line, table, timestamp
 from podpatch.errors import Refusal

@@ -8,13 +8,14 @@ from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet.advice import after_a_failed_change
-from podpatch.core.fleet.status import UP_TO_DATE, DerivedState, Fleet, NodeStatus
+from podpatch.core.fleet.node_status import UP_TO_DATE, DerivedState, NodeStatus
+from podpatch.core.fleet.status import Fleet
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.fleet.summary import SWITCH_WORDS
 from podpatch.core.report import State
-from podpatch.core.rollout.annotations import AttemptResult
 from podpatch.core.rollout.operator_annotations import Freeze, OperatorAction, OperatorState
 from podpatch.core.rollout.state import describe_patches
+from podpatch.core.rollout.verdicts import AttemptResult
 from podpatch.core.terminal import counted, duration, some_of, time_left, timestamp
 
 

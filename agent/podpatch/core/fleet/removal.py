@@ -5,7 +5,7 @@ from typing import Any
 
 from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet.daemonset import agent_container, agent_option
-from podpatch.core.fleet.status import ObservedNode
+from podpatch.core.fleet.node_status import ObservedNode
 from podpatch.core.report import FAILURES, NodeReport, State
 from podpatch.core.rollout.spread import UNINSTALL_WIDTH
 from podpatch.core.rollout.views import JsonView
@@ -48,7 +48,7 @@ def refusal(node: ObservedNode) -> str:
 
 def is_reverting(node: ObservedNode, force: bool) -> bool:
     """Whether the node's own agent may still clean it."""
-    if is_clean(node) or not node.reachable or not node.agent or node.agent.trouble:
+    if is_clean(node) or not node.reachable or not node.agent or node.agent.problem:
         return False
     report = node.current_report
     return not report or report.switch != Switch.UNINSTALL or not _has_failed(report) or (force and bool(refusal(node)))

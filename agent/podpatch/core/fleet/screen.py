@@ -6,17 +6,10 @@ from itertools import groupby, islice
 from typing import NamedTuple
 
 from podpatch.core.fleet.advice import next_commands, to_promote
+from podpatch.core.fleet.node_status import FAILURES, UP_TO_DATE, DerivedState, DisplayState, NodeStatus, group_similar
 from podpatch.core.fleet.notices import Notice, notices
 from podpatch.core.fleet.stages import stages
-from podpatch.core.fleet.status import (
-    FAILURES,
-    UP_TO_DATE,
-    DerivedState,
-    DisplayState,
-    Fleet,
-    NodeStatus,
-    group_similar,
-)
+from podpatch.core.fleet.status import Fleet
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.fleet.summary import halts, summary
 from podpatch.core.report import State

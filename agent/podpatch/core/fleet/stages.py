@@ -4,7 +4,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from podpatch.core.fleet.status import UP_TO_DATE, Fleet
+from podpatch.core.fleet.node_status import UP_TO_DATE
+from podpatch.core.fleet.status import Fleet
 from podpatch.core.terminal import counted, time_left
 
 

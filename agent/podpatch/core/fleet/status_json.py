@@ -3,11 +3,12 @@
 from datetime import datetime
 from typing import Any
 
+from podpatch.core.fleet.node_status import NodeStatus
 from podpatch.core.fleet.stages import Stage, stages
-from podpatch.core.fleet.status import Fleet, NodeStatus
+from podpatch.core.fleet.status import Fleet
 from podpatch.core.report import Override, PodReport
-from podpatch.core.rollout.annotations import Verdict
 from podpatch.core.rollout.operator_annotations import OperatorAction, OperatorState
+from podpatch.core.rollout.verdicts import Verdict
 
 JSON_VERSION = 1
 

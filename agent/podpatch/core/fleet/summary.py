@@ -11,8 +11,8 @@ from podpatch.core.fleet.advice import after_a_failed_change
 from podpatch.core.fleet.status import Fleet
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.report import PodReport, State
-from podpatch.core.rollout.annotations import AttemptResult, CanaryAttempt
 from podpatch.core.rollout.state import describe_failures
+from podpatch.core.rollout.verdicts import AttemptResult, CanaryAttempt
 from podpatch.core.terminal import counted, some_of
 
 SWITCH_WORDS = {Switch.PAUSE: "paused", Switch.REVERT: "reverted and paused", Switch.UNINSTALL: "being uninstalled"}

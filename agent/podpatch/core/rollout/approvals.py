@@ -11,12 +11,14 @@ from msgspec.structs import replace
 from podpatch.core import wait_reasons
 from podpatch.core.cluster_view import Approval, ApprovalStatus, Switch
 from podpatch.core.report import REVERT, NodeReport, Outcome
-from podpatch.core.rollout.annotations import AttemptResult, ChangeStatus, clip, read_switch
+from podpatch.core.rollout.annotations import clip
 from podpatch.core.rollout.context import ReportedChange, RolloutContext
 from podpatch.core.rollout.revisions import ParsedRevision, has_passed, parse_revision
 from podpatch.core.rollout.spread import REVERT_WIDTH, UNINSTALL_WIDTH
 from podpatch.core.rollout.state import describe_failures, failures_of
+from podpatch.core.rollout.switch import read_switch
 from podpatch.core.rollout.timers import Timers
+from podpatch.core.rollout.verdicts import AttemptResult, ChangeStatus
 from podpatch.core.rollout.views import AgentConfig, NodeView
 
 BLOCKING = (ApprovalStatus.DEFERRED, ApprovalStatus.HALTED)

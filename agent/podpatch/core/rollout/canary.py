@@ -14,18 +14,11 @@ from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Switch
 from podpatch.core.report import IN_PROGRESS, Outcome, State
-from podpatch.core.rollout.annotations import (
-    AttemptResult,
-    CanaryAttempt,
-    ChangeStatus,
-    Verdict,
-    Verdicts,
-    clip,
-    rfc3339,
-)
+from podpatch.core.rollout.annotations import clip, rfc3339
 from podpatch.core.rollout.context import ReportedChange, RolloutContext
 from podpatch.core.rollout.spread import volunteer_delay
 from podpatch.core.rollout.state import LeaseEntry
+from podpatch.core.rollout.verdicts import AttemptResult, CanaryAttempt, ChangeStatus, Verdict, Verdicts
 
 VOLUNTEER_SECONDS = 3.0  # the longest that a node waits before a write that any one node could make
 FAILURE_SECONDS = 1.0  # the same for a failure after a pass. It is short, since other nodes are restarting meanwhile

@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from podpatch.core.cluster_view import Switch
 from podpatch.core.report import IN_PROGRESS, REVERT, NodeReport, Outcome, PodReport, State
-from podpatch.core.rollout.annotations import Verdict
 from podpatch.core.rollout.operator_annotations import Freeze
 from podpatch.core.rollout.state import RolloutState
 from podpatch.core.rollout.timers import Timers
+from podpatch.core.rollout.verdicts import Verdict
 from podpatch.core.rollout.views import AgentConfig, LeaseView, NodeView
 
 

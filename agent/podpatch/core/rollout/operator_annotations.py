@@ -5,14 +5,15 @@ that can't be read errs on the safe side: it still freezes, but it never promote
 """
 
 from datetime import UTC, datetime
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Switch
-from podpatch.core.rollout.annotations import Annotations, clip, read_switch
+from podpatch.core.rollout.annotations import Annotations, Time, clip
+from podpatch.core.rollout.switch import read_switch
 from podpatch.names import RESUMED_ANNOTATION, RETRIES_ANNOTATION, SWITCH_ANNOTATION
 
 # On a Node, or on the Lease for every node.
@@ -27,7 +28,6 @@ VERSION = 1
 MAX_TEXT_BYTES = 256
 
 AnnotationPatch = dict[str, str | None]  # for a merge patch: None removes the annotation
-Time = Annotated[datetime, Meta(tz=True)]
 
 
 class OperatorAction(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -12,15 +12,7 @@ from msgspec.structs import replace
 from podpatch.core.cluster_view import Approval, ApprovalStatus, ClusterView, Switch
 from podpatch.core.report import IN_PROGRESS, REVERT, NodeReport, PodReport, State
 from podpatch.core.rollout import canary
-from podpatch.core.rollout.annotations import (
-    Rollouts,
-    StageProgress,
-    Verdicts,
-    read_switch,
-    rfc3339,
-    sources_digest,
-    switch_for,
-)
+from podpatch.core.rollout.annotations import rfc3339, sources_digest
 from podpatch.core.rollout.approvals import Approvals, Approver
 from podpatch.core.rollout.context import RolloutContext, changes_in
 from podpatch.core.rollout.operator_annotations import freeze_for, is_forced
@@ -29,9 +21,12 @@ from podpatch.core.rollout.reporter import Reporter, StatusUpdate
 from podpatch.core.rollout.restore import LeaseRestorer
 from podpatch.core.rollout.revisions import RevisionList
 from podpatch.core.rollout.spread import volunteer_delay
+from podpatch.core.rollout.stage_progress import Rollouts, StageProgress
 from podpatch.core.rollout.stages import AnsweredPoll, NodePoll, next_stage_step
 from podpatch.core.rollout.state import rollout_state
+from podpatch.core.rollout.switch import read_switch, switch_for
 from podpatch.core.rollout.timers import RateLimit, Timers
+from podpatch.core.rollout.verdicts import Verdicts
 from podpatch.core.rollout.views import AgentConfig, LeaseView, NodeView
 from podpatch.names import RESUMED_ANNOTATION, SWITCH_ANNOTATION
 

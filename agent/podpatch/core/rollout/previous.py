@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from podpatch.core.cluster_view import Approval, ApprovalStatus, Switch
 from podpatch.core.report import UP_TO_DATE, Outcome, PodReport, State
-from podpatch.core.rollout.annotations import ChangeStatus
 from podpatch.core.rollout.approvals import BLOCKING
 from podpatch.core.rollout.context import RolloutContext
 from podpatch.core.rollout.revisions import (
@@ -22,6 +21,7 @@ from podpatch.core.rollout.revisions import (
     reached,
     status_of,
 )
+from podpatch.core.rollout.verdicts import ChangeStatus
 
 LISTING_SECONDS = 30.0  # how long a tainted node waits for the list of revisions
 

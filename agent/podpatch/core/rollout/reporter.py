@@ -7,8 +7,8 @@ from typing import NamedTuple
 from podpatch import __version__
 from podpatch.core.cluster_view import Switch
 from podpatch.core.report import FAILURES, IN_PROGRESS, NodeReport
-from podpatch.core.rollout.annotations import ReportAnnotation, read_report, write_report
 from podpatch.core.rollout.condition import NodeEvent, condition_of, events_between
+from podpatch.core.rollout.report_annotation import ReportAnnotation, read_report, write_report
 from podpatch.core.rollout.timers import RateLimit, Timers
 from podpatch.core.rollout.views import AgentConfig, NodeView
 from podpatch.names import REPORT_ANNOTATION

@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from podpatch.core.rollout.annotations import ChangeStatus, read_rollouts, read_verdicts, write_rollouts, write_verdicts
+from podpatch.core.rollout.stage_progress import read_rollouts, write_rollouts
+from podpatch.core.rollout.verdicts import ChangeStatus, read_verdicts, write_verdicts
 from podpatch.core.rollout.views import LeaseView
 from podpatch.names import ROLLOUTS_ANNOTATION, VERDICTS_ANNOTATION
 

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from podpatch.core.pod.changes import change_key
 from podpatch.core.report import PodReport
-from podpatch.core.rollout.annotations import ChangeStatus, sources_digest
+from podpatch.core.rollout.annotations import sources_digest
 from podpatch.core.rollout.state import rollout_state
 from podpatch.core.rollout.strategy import Strategy
+from podpatch.core.rollout.verdicts import ChangeStatus
 from podpatch.core.rollout.views import LeaseView, NodeView
 from podpatch.errors import Refusal
 from podpatch.patch.document import Patch, load_patches, selects

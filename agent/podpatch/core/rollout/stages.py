@@ -15,11 +15,13 @@ from msgspec.structs import replace
 from podpatch.core.cluster_view import Switch
 from podpatch.core.report import IN_PROGRESS, UP_TO_DATE, NodeReport, State
 from podpatch.core.rollout import canary
-from podpatch.core.rollout.annotations import StageProgress, read_report, read_switch
 from podpatch.core.rollout.context import RolloutContext
 from podpatch.core.rollout.operator_annotations import read_freeze
+from podpatch.core.rollout.report_annotation import read_report
 from podpatch.core.rollout.spread import volunteer_delay
+from podpatch.core.rollout.stage_progress import StageProgress
 from podpatch.core.rollout.strategy import Strategy
+from podpatch.core.rollout.switch import read_switch
 from podpatch.core.rollout.views import NodeView
 
 POLL_STEP_SECONDS = 3.0  # each poll of a stage waits this much longer than the one before

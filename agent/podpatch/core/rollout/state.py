@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from podpatch.core.rollout.annotations import AttemptResult, CanaryAttempt, ChangeStatus, Verdict, Verdicts, clip
+from podpatch.core.rollout.annotations import clip
 from podpatch.core.rollout.operator_annotations import Rollback, read_promotion, read_rollback
 from podpatch.core.rollout.strategy import Strategy
+from podpatch.core.rollout.verdicts import AttemptResult, CanaryAttempt, ChangeStatus, Verdict, Verdicts
 from podpatch.core.rollout.views import LeaseView
 from podpatch.core.terminal import one_line
 

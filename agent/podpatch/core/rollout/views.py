@@ -8,9 +8,11 @@ from typing import Any, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from podpatch.core.rollout.annotations import Annotations, Rollouts, Verdicts, read_rollouts, read_verdicts
+from podpatch.core.rollout.annotations import Annotations
 from podpatch.core.rollout.spread import share
+from podpatch.core.rollout.stage_progress import Rollouts, read_rollouts
 from podpatch.core.rollout.strategy import Strategy
+from podpatch.core.rollout.verdicts import Verdicts, read_verdicts
 from podpatch.names import CONDITION, RETRIES_ANNOTATION, STARTUP_TAINT
 from podpatch.patch.source import Source
 
