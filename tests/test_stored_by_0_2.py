@@ -1,7 +1,6 @@
 """What release 0.2 stored opens, whole, in every later one. It wrote these samples, which are never regenerated."""
 
 import json
-import shutil
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -10,7 +9,6 @@ import pytest
 
 from podpatch.core.cluster_view import Switch
 from podpatch.core.pod.checks import REACHES_CLUSTER_IP, SERVES_METRICS, SYNCS_FAMILY
-from podpatch.core.pod.state import Owner
 from podpatch.core.rollout import operator_annotations as operator
 from podpatch.core.rollout.report_annotation import read_report, write_report
 from podpatch.core.rollout.stage_progress import write_rollouts
@@ -20,7 +18,6 @@ from podpatch.core.rollout.verdicts import write_verdicts
 from podpatch.core.rollout.views import LeaseView
 from podpatch.node.store import Store
 from tests.node.test_store import holds
-from tests.runtime.world import CRASH, STOCK, World
 
 # A canary in its soak, after a pass, a new file from the provider, a hand edit of --v and a crash.
 SAMPLES = Path(__file__).parent / "fixtures/release-0.2"
@@ -52,20 +49,6 @@ def test_the_node_state_opens_whole_in_every_phase(tmp_path, phase):
 def test_probes_still_name_the_abilities_that_a_stored_attempt_asks_of_its_pod():
     attempt = Store(SAMPLES).read().pods["kube-proxy"].attempt
     assert attempt.baseline == {SERVES_METRICS, REACHES_CLUSTER_IP, *map(SYNCS_FAMILY.format, ("IPv4", "IPv6"))}
-
-
-def test_an_agent_still_knows_the_failure_the_verified_patches_and_the_base(tmp_path, monkeypatch):
-    shutil.copytree(SAMPLES, tmp_path / "state")
-    world = World(tmp_path, monkeypatch, owner=Owner.DAEMONSET)
-    world.write((SAMPLES / "kube-proxy.manifest").read_bytes())
-    world.reboot()
-    assert world.settle(CRASH) == "rolled-back"
-    assert not any("/crash" in start.command for start in world.kubelet.starts)
-    assert world.runs("--iptables-min-sync-period=2s")
-    world.order(switch=Switch.REVERT)
-    world.settle()
-    world.stop_agent()
-    assert world.manifest.read_bytes() == STOCK.replace(b"--v=2", b"--v=5")
 
 
 def test_what_agents_wrote_is_read_and_written_again_with_nothing_lost():

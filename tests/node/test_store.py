@@ -65,10 +65,11 @@ def test_state_without_owners_never_gives_etcd_or_the_api_server_to_the_daemonse
     assert Store(tmp_path).read().pods["kube-proxy"].owner == owner
 
 
-def test_format_1_still_knows_its_failure_its_good_patches_and_its_base(tmp_path, monkeypatch):
-    shutil.copytree(SAMPLE, tmp_path / "state")
+@pytest.mark.parametrize("sample", [SAMPLE, SAMPLE.with_name("release-0.2")], ids=lambda it: it.name)
+def test_format_1_still_knows_its_failure_its_good_patches_and_its_base(tmp_path, monkeypatch, sample):
+    shutil.copytree(sample, tmp_path / "state")
     world = World(tmp_path, monkeypatch, owner=Owner.DAEMONSET)
-    world.write((SAMPLE / "kube-proxy.manifest").read_bytes())
+    world.write((sample / "kube-proxy.manifest").read_bytes())
     world.reboot()
     assert world.settle(CRASH) == "rolled-back"
     assert not any("/crash" in start.command for start in world.kubelet.starts)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 FieldPath = tuple[str | int, ...]  # keys and list indexes, as in ("spec", "containers", 0)
-_Key = TypeVar("_Key")
+_K = TypeVar("_K")
 
 
 def same(old: Any, new: Any) -> bool:
@@ -25,7 +25,7 @@ def differing_paths(old: Any, new: Any, path: FieldPath = ()) -> Iterator[FieldP
         yield path
 
 
-def changed_keys(old: Mapping[_Key, object], new: Mapping[_Key, object]) -> list[_Key]:
+def changed_keys(old: Mapping[_K, object], new: Mapping[_K, object]) -> list[_K]:
     """The keys that were added, removed or given another value. A value of None counts as absent."""
     return [key for key in {**old, **new} if old.get(key) != new.get(key)]
 
