@@ -156,7 +156,7 @@ def resume(api: Api, suggest: Suggestions, reason: str, **chosen: Any) -> None:
         raise Refusal("all nodes are paused, so single ones can't be resumed", fix)
     # --all also resumes the nodes that were paused or frozen by name or by selector.
     keys = {SWITCH_ANNOTATION, operator.FREEZE_ANNOTATION}
-    all_nodes = [] if scope.nodes else [node.metadata for node in api.list(NODES, Node)]
+    all_nodes = () if scope.nodes else (node.metadata for node in api.list(NODES, Node))
     by_name: dict[str, Annotations] = {it.name: it.annotations for it in all_nodes if keys & it.annotations.keys()}
     record = operator_action(api, OperatorAction(reason=reason))
     patch = operator.resume_patch(record)

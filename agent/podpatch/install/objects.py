@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 from podpatch.install.packing import pack
 from podpatch.install.settings import InstallSettings
 from podpatch.install.template import render
-from podpatch.names import STARTUP_TAINT
+from podpatch.names import NAME, NAME_LABEL, STARTUP_TAINT
 from podpatch.patch.source import Source
 
 _HEADING = """\
@@ -18,7 +18,7 @@ _HEADING = """\
 """
 # In the order of creation: the admission policies exist before the agents have rights, and both before any pod.
 _TEMPLATES = ("namespace", "quota", "policy", "rbac", "daemonset", "monitors")
-_LABELS = {"app.kubernetes.io/name": "podpatch"}
+_LABELS = {NAME_LABEL: NAME}
 
 
 def install_yaml(sources: Sequence[Source], settings: InstallSettings) -> str:

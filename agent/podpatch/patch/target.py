@@ -17,8 +17,8 @@ def is_named(pod: Pod, name: str) -> bool:
     own: str = pod["metadata"]["name"]
     if own == name or not own.startswith(f"{name}-"):
         return own == name
-    if static_name(pod) != own:
-        return static_name(pod) == name
+    if (without_node := static_name(pod)) != own:
+        return without_node == name
     # With the node's name gone, a container or a label still tells kube-proxy-NODE from kube-proxy-helper.
     hints = [container.get("name") for container in mappings(pod, "spec", "containers")]
     hints += [get(pod, "metadata", "labels", key) for key in ("component", "k8s-app", "app")]

@@ -56,8 +56,10 @@ class Approver:
             blocked = self._blocked(change, context)
             decision = _ChangeDecision(blocked) if blocked else self._unblocked(change, context, key in no_other_canary)
             by_change[key] = self._enforce_wait(decision.approval, change)
-            claimable += [change] if decision.claimable else []
-            needs_canary = key if decision.needs_canary else needs_canary
+            if decision.claimable:
+                claimable.append(change)
+            if decision.needs_canary:
+                needs_canary = key
         self._was_blocked |= any(it.status in BLOCKING for it in by_change.values())
         return Approvals(by_change, claimable, needs_canary)
 
@@ -74,8 +76,11 @@ class Approver:
         """Removing a pod's last patch is a change like any other, unless a revert or a rollback has ordered it."""
         report = context.report
         is_ordered = report.rolled_back or {context.switch, report.switch} & {Switch.REVERT, Switch.UNINSTALL}
-        blocked = _halted(context) or _frozen(context) or _stage_closed(context) or _stage_not_recorded(context)
-        return blocked if blocked and not is_ordered else self.for_revert(report, context.node, context.switch)
+        if not is_ordered:
+            blocked = _halted(context) or _frozen(context) or _stage_closed(context) or _stage_not_recorded(context)
+            if blocked:
+                return blocked
+        return self.for_revert(report, context.node, context.switch)
 
     def _enforce_wait(self, approval: Approval, change: ReportedChange) -> Approval:
         """The restart gate lets a node ignore WAIT for a change that has passed on it before, so that an undo is quick.

@@ -34,7 +34,7 @@ class Reporter:
         self._reported_while_uninstalling = False
 
     def note_fleet_event(self, event: Hashable) -> None:
-        """Every node sees a pause, a retry or a halt at the same moment, so each delays its report by its own turn."""
+        """Every node sees a pause, a retry or a halt at the same moment, so they spread their reports over time."""
         if self._fleet_event not in (None, event):
             self._quiet_until = self._timers.now + self._fleet_delay
         self._fleet_event = event
