@@ -1,9 +1,11 @@
 """A change reaches the real kubelet without its usual gap, whoever else writes the manifest."""
 
+import re
+
 from tests.e2e.harness.agent import crashing, patch, sync_every
 from tests.e2e.harness.node import MANIFESTS, stock_manifest
 from tests.e2e.harness.outages import Outages
-from tests.e2e.harness.shell import eventually
+from tests.e2e.harness.shell import PODPATCH, eventually
 from tests.e2e.harness.workloads import web_service
 
 # Not a goal for speed, which benchmarks/ measures: a gap this long means that the kubelet backed off.
@@ -123,3 +125,21 @@ def test_revert_beside_a_running_agent_ends_on_the_providers_exact_bytes(node):
     assert sum(outages.lengths) < KUBELET_BACK_OFF
     assert node.kube_proxy.starts() == 3
     assert [file.name for file in node.path(MANIFESTS).iterdir()] == [node.manifest.name]
+
+
+def test_a_hand_edit_during_a_revert_takes_effect(node):
+    node.start_agent(sync_every("2s"))
+    node.wait_for("patched")
+    node.stop_kubelet()  # so that the handover lasts long enough to edit the file
+    node.start("revert", PODPATCH, "revert")
+    eventually(lambda: "--iptables-min-sync-period=10s" in node.manifest.read_text())
+    text = node.manifest.read_text()
+    assert "podpatch/nudge" in text
+    without_uid = re.sub(r" *uid: .*\n", "", text)  # as the comment on that line asks
+
+    node.manifest.write_text(without_uid.replace("10.78.0.0/16", "10.78.0.0/17"))
+
+    eventually(lambda: node.manifest.read_bytes() == node.stock.replace(b"10.78.0.0/16", b"10.78.0.0/17"))
+    node.start_kubelet()
+    eventually(lambda: "10.78.0.0/17" in str(node.kube_proxy.configz()) and node.kube_proxy.works_with("10s"))
+    node.wait_for("reverted")

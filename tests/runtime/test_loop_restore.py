@@ -1,5 +1,7 @@
 """Going back to the provider's exact bytes without the kubelet's usual gap."""
 
+import re
+
 import pytest
 
 from podpatch.core.cluster_view import Switch
@@ -7,6 +9,7 @@ from tests.runtime.kubelet import BACKOFF_SECONDS
 from tests.runtime.world import FASTER, STOCK, Killed
 
 TEN = "--iptables-min-sync-period=10s"
+WITH_OWN_UID = STOCK.replace(b"metadata:\n", b"metadata:\n  uid: 11111111-2222-4333-8444-555555555555\n", 1)
 
 
 def go_back(world, how="revert"):
@@ -64,13 +67,27 @@ def test_new_patches_in_the_middle_of_it_are_applied_to_the_real_base(patched):
     assert patched.stored["kube-proxy"].base == STOCK
 
 
-@pytest.mark.parametrize(("sources", "state"), [((), "unpatched"), (FASTER, "patched")])
-def test_a_hand_edit_in_the_middle_of_it_is_kept(patched, sources, state):
-    patched.sources = ()
-    patched.until(lambda: "=10s" in patched.text)
-    assert "nudge" in patched.text
-    patched.edit("--v=2", "--v=5")
-    assert patched.settle(sources) == state
-    assert patched.runs("--v=5")
-    patched.settle(())
-    assert patched.manifest.read_bytes() == STOCK.replace(b"--v=2", b"--v=5")
+@pytest.mark.parametrize(("sources", "state"), [((), "unpatched"), (FASTER, "patched")], ids=["no patch", "patch"])
+@pytest.mark.parametrize("provider", [STOCK, WITH_OWN_UID], ids=["derived uid", "own uid"])
+@pytest.mark.parametrize("deletes_uid", [False, True], ids=["uid line kept", "uid line deleted"])
+def test_a_hand_edit_in_the_middle_of_it_is_kept(world, provider, deletes_uid, sources, state):
+    world.write(provider)
+    world.until(lambda: world.kubelet.works)
+    world.settle(FASTER)
+    world.sources = ()
+    world.until(lambda: "=10s" in world.text)
+    assert "nudge" in world.text
+    text = re.sub(r" *uid: .*\n", "", world.text) if deletes_uid else world.text
+    world.write(text.replace("--v=2", "--v=5").encode())
+    assert world.settle(sources) == state
+    assert world.runs("--v=5")
+    world.settle(())
+    assert world.manifest.read_bytes() == provider.replace(b"--v=2", b"--v=5")
+
+
+def test_patches_never_become_the_base_when_an_edit_deletes_their_uid_and_revision(world):
+    world.sources = FASTER
+    world.until(lambda: "nudge" in world.text)
+    world.write(re.sub(r" *(uid|podpatch/revision): .*\n", "", world.text).encode())
+    world.run(2)
+    assert (world.pod.state, world.stored["kube-proxy"].base) == ("unreadable", STOCK)

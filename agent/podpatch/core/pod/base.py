@@ -98,8 +98,8 @@ def _with_hand_edit(state: PodState, file: ManifestFile) -> PodState:
             restored = parse(revert_target(state), state.file)
             if file.revision == revision_of(restored):
                 return state
-            # podpatch writes the provider's uid only into a manifest without patches, so all that differs is an edit.
-            if state.provider_uid and file.uid == state.provider_uid[1] and not file.stamped_revision:
+            # podpatch's last write had no patches and no revision annotation, so all that differs is an edit.
+            if not state.applied_change and not file.stamped_revision:
                 return replace(state, base=rebase(restored, restored, file.manifest, ()).data)
         raise Refusal("it was made on a version that podpatch no longer has", RESTORE_BY_HAND)
     output = parse(origin.data, state.file)
