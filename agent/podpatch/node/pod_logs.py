@@ -1,9 +1,13 @@
 """A pod's starts and crashes, read from /var/log/pods. That needs no access to the runtime or to any secret."""
 
+# Every pass lists these folders, also before a repair, and pathlib would take twice as long.
+# ruff: noqa: PTH116, PTH208
+
 import os
 import re
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from podpatch.core.pod.ids import Uid
 from podpatch.core.pod.observed import LogTail, PodInstance
@@ -19,21 +23,27 @@ _OWN_LOG = re.compile(r"""(?:>\s*|-log[-_]file=)["']?(/[\w./-]+)""")
 _ERROR = re.compile(r"^[EF][0-9]{4} |\b(?:error|fatal|panic|failed)\b", re.IGNORECASE)
 
 
+class _ContainerLog(NamedTuple):
+    restarts: int
+    modified: float
+
+
 class PodLogs:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._pods = str(path / "pods")
 
     def instances(self, manifest: Manifest) -> tuple[PodInstance, ...]:
         instances = []
-        for folder in self._folders(manifest):
+        for folder, containers in self._folders(manifest).items():
             with suppress(OSError):  # the kubelet clears old folders
-                latest = _latest_logs(folder)
+                latest = {name: log for name in containers if (log := _latest_log(f"{folder}/{name}"))}
                 instances.append(
                     PodInstance(
-                        uid=Uid(folder.name.rpartition("_")[2]),
+                        uid=Uid(folder.rpartition("_")[2]),
                         started=all(it["name"] in latest for it in manifest.pod["spec"]["containers"]),
-                        restarts=max((int(log.stem) for log in latest.values()), default=0),
-                        logged=max((log.stat().st_mtime for log in latest.values()), default=0),
+                        restarts=max((log.restarts for log in latest.values()), default=0),
+                        logged=max((log.modified for log in latest.values()), default=0),
                     )
                 )
         return tuple(sorted(instances, key=lambda it: -it.logged))
@@ -48,9 +58,9 @@ class PodLogs:
         lines = []
         with suppress(OSError):
             for folder in self._folders(manifest):
-                if folder.name.endswith(f"_{uid}"):
+                if folder.endswith(f"_{uid}"):
                     # The container that restarted most comes last, and its newest log may still be empty.
-                    logs = sorted(folder.glob("*/[0-9]*.log"), key=lambda log: (len(log.stem), log.stem))
+                    logs = sorted(Path(folder).glob("*/[0-9]*.log"), key=lambda log: (len(log.stem), log.stem))
                     lines += [_RUNTIME_PREFIX.sub("", line) for log in logs[-8:] for line in _tail(log)]
         if own := self._own_log(manifest):
             lines += _tail(own, own_log_from)
@@ -59,13 +69,21 @@ class PodLogs:
         errors = [line for line in lines if _ERROR.search(line) and not line.startswith((" ", "\t", "I0", "I1"))]
         return LogTail(*((found or [""])[-1].strip()[:MAX_LINE] for found in (errors, lines)))
 
-    def _folders(self, manifest: Manifest) -> list[Path]:
-        """They are called NAMESPACE_NAME-NODE_UID, and the node's name is not always known here."""
-        prefix = f"{manifest.namespace}_{manifest.name}-"
-        with suppress(OSError):
-            names = [name for name in os.listdir(self.path / "pods") if name.startswith(prefix)]  # noqa: PTH208
-            return [self.path / "pods" / name for name in names if _belongs_to(self.path / "pods" / name, manifest)]
-        return []
+    def _folders(self, manifest: Manifest) -> dict[str, list[str]]:
+        """The pod's log folders, each with the containers that have a folder in it.
+
+        They are called NAMESPACE_NAME-NODE_UID, and the node's name is not always known here. So another pod whose name
+        starts like this one's is told apart by its containers.
+        """
+        spec, prefix, folders = manifest.pod["spec"], f"{manifest.namespace}_{manifest.name}-", {}
+        with suppress(OSError, KeyError, TypeError):
+            own = {it["name"] for it in (*spec["containers"], *(spec.get("initContainers") or []))}
+            for folder in (f"{self._pods}/{name}" for name in os.listdir(self._pods) if name.startswith(prefix)):
+                with suppress(OSError):
+                    containers = os.listdir(folder)
+                    if not containers or own.intersection(containers):
+                        folders[folder] = containers
+        return folders
 
     def _own_log(self, manifest: Manifest) -> Path | None:
         """The file on the host that the command sends its output to, as GKE's and kops's kube-proxy do."""
@@ -83,25 +101,10 @@ class PodLogs:
         return None
 
 
-def _belongs_to(folder: Path, manifest: Manifest) -> bool:
-    """Another pod whose name starts like this one's is told apart by its containers."""
-    spec = manifest.pod["spec"]
-    try:
-        names = {it["name"] for it in (*spec["containers"], *(spec.get("initContainers") or []))}
-        found = {path.name for path in folder.iterdir()}
-    except (OSError, KeyError, TypeError):
-        return False
-    return not found or bool(found & names)
-
-
-def _latest_logs(folder: Path) -> dict[str, Path]:
-    """By container. A log is named for the container's restart count, and the older ones are soon deleted."""
-    latest = {}
-    for container in folder.iterdir():
-        logs = [log for log in container.iterdir() if _CONTAINER_LOG.fullmatch(log.name)]
-        if logs:
-            latest[container.name] = max(logs, key=lambda log: int(log.stem))
-    return latest
+def _latest_log(folder: str) -> _ContainerLog | None:
+    """A log is named for the container's restart count, and the older ones are soon deleted."""
+    counts = [int(match[1]) for name in os.listdir(folder) if (match := _CONTAINER_LOG.fullmatch(name))]
+    return _ContainerLog(max(counts), os.stat(f"{folder}/{max(counts)}.log").st_mtime) if counts else None
 
 
 def _tail(path: Path, start: int = 0) -> list[str]:
