@@ -11,7 +11,7 @@ from podpatch.manifest.tree import line_number
 from podpatch.manifest.yaml import Document
 from podpatch.manifest.yaml_reader import read_yaml
 
-Pod = dict[str, Any]
+PodDict = dict[str, Any]  # a pod as parsed from its manifest, with every field
 
 _WHAT_TO_GIVE = "Give a static pod's manifest, or one pod as `kubectl get pod NAME -o yaml` prints it."
 _OTHER_YAML_VERSION = re.compile(r"^%YAML[ \t]+(?!1\.1\b)", re.MULTILINE)
@@ -26,9 +26,9 @@ class Manifest:
     document: Document = field(compare=False)  # kept, so that an edit need not parse the text again
 
     @property
-    def pod(self) -> Pod:
+    def pod(self) -> PodDict:
         """Shared with the parsed text: copy whatever is to be changed."""
-        pod: Pod = self.document.value
+        pod: PodDict = self.document.value
         return pod
 
     @property

@@ -12,7 +12,7 @@ from typing import Any
 from podpatch.errors import Refusal
 from podpatch.manifest.compare import FieldPath, differing_paths, same
 from podpatch.manifest.entries import join_block, join_flow, plan
-from podpatch.manifest.pod import Manifest, Pod, check_is_pod, first_document
+from podpatch.manifest.pod import Manifest, PodDict, check_is_pod, first_document
 from podpatch.manifest.scalars import inline_scalar
 from podpatch.manifest.style import Placement, YamlStyle, column_of, indent_before, style_of
 from podpatch.manifest.text import encode
@@ -22,7 +22,7 @@ from podpatch.manifest.yaml import Document
 _ATTEMPTS = 4
 
 
-def rewrite(manifest: Manifest, pod: Pod, comments: Mapping[FieldPath, str] = MappingProxyType({})) -> Manifest:
+def rewrite(manifest: Manifest, pod: PodDict, comments: Mapping[FieldPath, str] = MappingProxyType({})) -> Manifest:
     """The manifest, edited to describe `pod`.
 
     `comments` has end-of-line comments for scalars that the edit writes, by path. One is left out inside brackets, in
@@ -61,7 +61,7 @@ class _Splicer:
         self.has_anchors = any(node.anchor for node in walk(document.root))
         self.to_rewrite = {path[:length] for path in style.misread for length in range(len(path) + 1)}
 
-    def document(self, pod: Pod) -> str:
+    def document(self, pod: PodDict) -> str:
         text, root = self.text, self.root
         if root.style:
             return text[: root.start] + self.flow_node(root, pod, Placement(in_flow=True)) + text[root.end :]

@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-from podpatch.manifest.pod import Pod
+from podpatch.manifest.pod import PodDict
 from podpatch.names import NUDGE_ANNOTATION, REVISION_ANNOTATION
 
 
@@ -13,37 +13,37 @@ def short_hash(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:12]
 
 
-def annotations(pod: Pod) -> dict[str, Any]:
+def annotations(pod: PodDict) -> dict[str, Any]:
     found = pod["metadata"].get("annotations")
     return found if isinstance(found, dict) else {}
 
 
-def without_identity(pod: Pod) -> Pod:
+def without_identity(pod: PodDict) -> PodDict:
     """The pod without its uid and our annotations: what two manifests share if they run the same thing."""
     metadata = {key: value for key, value in pod["metadata"].items() if key not in ("uid", "annotations")}
     others = {k: v for k, v in annotations(pod).items() if k not in (REVISION_ANNOTATION, NUDGE_ANNOTATION)}
     return {**pod, "metadata": {**metadata, "annotations": others} if others else metadata}
 
 
-def with_identity_of(base: Pod, pod: Pod) -> Pod:
+def with_identity_of(base: PodDict, pod: PodDict) -> PodDict:
     """Put back what `without_identity` takes from a provider's file: its own uid, and an empty `annotations`."""
     own = {k: v for k, v in base["metadata"].items() if k == "uid" or (k == "annotations" and not v)}
     return {**pod, "metadata": pod["metadata"] | {k: v for k, v in own.items() if k not in pod["metadata"]}}
 
 
-def revision(pod: Pod) -> str:
+def revision(pod: PodDict) -> str:
     return short_hash(without_identity(pod))
 
 
-def annotated_revision(pod: Pod) -> str:
+def annotated_revision(pod: PodDict) -> str:
     """The revision that the pod says it has. An edit makes it differ from revision(pod); a provider's file has none."""
     return str(annotations(pod).get(REVISION_ANNOTATION) or "")
 
 
-def with_revision(pod: Pod) -> Pod:
+def with_revision(pod: PodDict) -> PodDict:
     stamped = {**annotations(pod), REVISION_ANNOTATION: revision(pod)}
     return {**pod, "metadata": {**pod["metadata"], "annotations": stamped}}
 
 
-def uid(pod: Pod) -> str:
+def uid(pod: PodDict) -> str:
     return str(pod["metadata"].get("uid") or "")

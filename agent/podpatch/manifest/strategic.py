@@ -11,7 +11,7 @@ from typing import Any
 
 from podpatch.errors import Refusal, did_you_mean
 from podpatch.manifest.compare import FieldPath
-from podpatch.manifest.pod import Pod
+from podpatch.manifest.pod import PodDict
 from podpatch.manifest.schema import BY_VALUE, POD, Field, path_text
 
 _PATCH = "$patch"
@@ -32,7 +32,7 @@ def is_directive(key: str) -> bool:
     return key in (_PATCH, _RETAIN) or key.startswith((_DELETE_ITEMS, _ORDER))
 
 
-def strategic_merge(pod: Pod, patch: dict[str, Any]) -> Pod:
+def strategic_merge(pod: PodDict, patch: dict[str, Any]) -> PodDict:
     """Neither argument is changed. The result shares with `pod` the parts that the patch leaves alone."""
     try:
         return _merge_mapping(pod, patch, POD, ())

@@ -4,13 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from podpatch.manifest.pod import Pod
+from podpatch.manifest.pod import PodDict
 from podpatch.manifest.rules import api_references, rule_problems
 from podpatch.manifest.schema import path_text
 from podpatch.manifest.shape import Problem, check_shape
 
 
-def problems(pod: Pod, minor: tuple[int, ...] | None = None) -> list[Problem]:
+def problems(pod: PodDict, minor: tuple[int, ...] | None = None) -> list[Problem]:
     well_typed, found = check_shape(pod, minor)
     # A value of the wrong type is left out of `well_typed`. It must not be reported a second time, as missing.
     mistyped = {problem.path for problem in found}
@@ -22,7 +22,7 @@ def problems(pod: Pod, minor: tuple[int, ...] | None = None) -> list[Problem]:
     return _described(pod, found)
 
 
-def new_problems(base: Pod, pod: Pod, minor: tuple[int, ...] | None = None) -> list[Problem]:
+def new_problems(base: PodDict, pod: PodDict, minor: tuple[int, ...] | None = None) -> list[Problem]:
     """The problems that the provider's file does not already have, even at another position in a list."""
     found = problems(pod, minor)
     inherited = Counter(map(_without_indexes, problems(base, minor) if found else ()))
@@ -34,12 +34,12 @@ def new_problems(base: Pod, pod: Pod, minor: tuple[int, ...] | None = None) -> l
     return fresh
 
 
-def shape_problems(fragment: Pod) -> list[Problem]:
+def shape_problems(fragment: PodDict) -> list[Problem]:
     """Checks only field names and types, so it suits a merge patch too: directives and nulls are allowed."""
     return _described(fragment, check_shape(fragment, is_patch=True)[1])
 
 
-def reference_problems(fragment: Pod) -> list[Problem]:
+def reference_problems(fragment: PodDict) -> list[Problem]:
     return _described(fragment, api_references(fragment))
 
 
@@ -47,6 +47,6 @@ def _without_indexes(problem: Problem) -> str:
     return re.sub(r"\[\d+\]", "", problem.cause)
 
 
-def _described(pod: Pod, found: Iterable[Problem]) -> list[Problem]:
+def _described(pod: PodDict, found: Iterable[Problem]) -> list[Problem]:
     """The problems, each with its field's path in front of its cause."""
     return [it._replace(cause=f"{path_text(pod, it.path) or 'the pod'} {it.cause}") for it in found]

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from podpatch.manifest.compare import changed_keys
-from podpatch.manifest.pod import Pod
+from podpatch.manifest.pod import PodDict
 from podpatch.patch.fields import ItemKey, get, mappings
 from podpatch.patch.steps import Step
 from podpatch.patch.target import all_containers, flags_of, program_for
@@ -37,7 +37,7 @@ def refuse_irreversible_changes(steps: Sequence[Step]) -> None:
             )
 
 
-def _immutable_parts(pod: Pod, name: str, program: str | None) -> dict[str, Any]:
+def _immutable_parts(pod: PodDict, name: str, program: str | None) -> dict[str, Any]:
     """The values that must not change in the container `name`, each under the name that an error gives it."""
     container = all_containers(pod).get(name)
     if container is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from podpatch.manifest.pod import Pod
+from podpatch.manifest.pod import PodDict
 from podpatch.manifest.stamp import annotations, short_hash
 from podpatch.patch.fields import get, mappings
 from podpatch.patch.target import CONTAINER_LISTS, with_container
@@ -10,7 +10,7 @@ from podpatch.patch.target import CONTAINER_LISTS, with_container
 VOLUME = "podpatch-files"
 
 
-def with_files(pod: Pod, at: tuple[str, int], files: Mapping[str, str]) -> Pod:
+def with_files(pod: PodDict, at: tuple[str, int], files: Mapping[str, str]) -> PodDict:
     """The pod with each file mounted by itself, so that the rest of its folder stays visible."""
     container = pod["spec"][at[0]][at[1]]
     texts = dict(annotations(pod))
@@ -29,7 +29,7 @@ def with_files(pod: Pod, at: tuple[str, int], files: Mapping[str, str]) -> Pod:
     return with_container(pod, at, {**container, "volumeMounts": mounts})
 
 
-def without_files(pod: Pod) -> tuple[Pod, dict[str, str]]:
+def without_files(pod: PodDict) -> tuple[PodDict, dict[str, str]]:
     """The pod without what `with_files` adds, and each file's text by its path."""
     volumes = mappings(pod, "spec", "volumes")
     if not any(volume.get("name") == VOLUME for volume in volumes):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from podpatch.errors import Refusal, did_you_mean
 from podpatch.patch.spelling import ShellText, same_values, value_of, word_edits
 from podpatch.programs.command.invocation import Invocation, flag_name, invocation_of
-from podpatch.programs.command.words import COMMAND_FIELDS, Container, argv_of, env_of, with_word_edits
+from podpatch.programs.command.words import COMMAND_FIELDS, ContainerDict, argv_of, env_of, with_word_edits
 from podpatch.programs.flag_table import NO_TABLE, ONE_ITEM_EACH, FlagTable, nearest_table
 from podpatch.programs.images import image_version
 from podpatch.programs.profiles import executable_of
@@ -31,13 +31,13 @@ class FlagItems(NamedTuple):
     remove: tuple[str, ...] = ()
 
 
-def read_flags(container: Container, program: str | None = None) -> dict[str, list[str]]:
+def read_flags(container: ContainerDict, program: str | None = None) -> dict[str, list[str]]:
     """Each flag's values in order, as a patch would write them. A flag with no value reads as true."""
     return _values(invocation_of(container, program))
 
 
 def edit_flags(
-    container: Container, flags: Mapping[str, FlagValue], items: Mapping[str, FlagItems], program: str | None = None
+    container: ContainerDict, flags: Mapping[str, FlagValue], items: Mapping[str, FlagItems], program: str | None = None
 ) -> dict[str, Any]:
     """A copy of the container with these changes."""
     if not flags and not items:
@@ -68,7 +68,7 @@ def edit_flags(
     return edited
 
 
-def words_around_flags(container: Container, program: str | None) -> list[str]:
+def words_around_flags(container: ContainerDict, program: str | None) -> list[str]:
     """All of command and args except the flags. A placeholder flag keeps the command from becoming empty."""
     flags = read_flags(container, program)
     bare = edit_flags(container, {**dict.fromkeys(flags), "podpatch-placeholder": "x"}, {}, program)
@@ -109,7 +109,7 @@ def _values(invocation: Invocation) -> dict[str, list[str]]:
     return values
 
 
-def _table_for(container: Container) -> FlagTable:
+def _table_for(container: ContainerDict) -> FlagTable:
     return nearest_table(executable_of(container) or "", image_version(str(container.get("image"))))
 
 
@@ -161,7 +161,7 @@ def _with_items(
     return [current[at] if old[at : at + 1] == [new[at]] else value for at, value in enumerate(values)]
 
 
-def _uneditable_flags(container: Container, invocation: Invocation) -> dict[str, list[tuple[bool, Refusal]]]:
+def _uneditable_flags(container: ContainerDict, invocation: Invocation) -> dict[str, list[tuple[bool, Refusal]]]:
     """Flags that can't be edited, because they share a list item with other words or may come from a variable.
 
     Each has its error, and whether it begins that list item. If so, a patch may still repeat its present value.
@@ -183,7 +183,7 @@ def _uneditable_flags(container: Container, invocation: Invocation) -> dict[str,
     return uneditable
 
 
-def _indirect_texts(container: Container, invocation: Invocation) -> list[str]:
+def _indirect_texts(container: ContainerDict, invocation: Invocation) -> list[str]:
     """The texts that a shell or the kubelet may substitute into the command, such as the values of variables."""
     unknown = [word for word in invocation.positional if word.is_dynamic or word.text.startswith(NUL)]
     if not unknown:
@@ -223,7 +223,9 @@ def _variables_with_quotes(known: Mapping[str, str]) -> set[str]:
     return quoted
 
 
-def _check_result(edited: Container, program: str | None, old: Invocation, wanted: Mapping[str, Sequence[str]]) -> None:
+def _check_result(
+    edited: ContainerDict, program: str | None, old: Invocation, wanted: Mapping[str, Sequence[str]]
+) -> None:
     if not argv_of(edited):
         raise Refusal(
             "with no flag left, the container would run its image's default arguments",

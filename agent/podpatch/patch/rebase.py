@@ -5,7 +5,7 @@ from typing import Any
 
 from podpatch.errors import Refusal
 from podpatch.manifest.compare import changed_keys, same
-from podpatch.manifest.pod import Manifest, Pod
+from podpatch.manifest.pod import Manifest, PodDict
 from podpatch.manifest.splice import rewrite
 from podpatch.manifest.stamp import with_identity_of, without_identity
 from podpatch.manifest.validate import new_problems
@@ -16,7 +16,7 @@ from podpatch.patch.model import Patch
 from podpatch.patch.spelling import ShellText
 from podpatch.patch.steps import OWN_ANNOTATION_PREFIX, apply_patches
 from podpatch.patch.target import CONTAINER_LISTS, program_for
-from podpatch.programs.command.words import COMMAND_FIELDS, Container, without_command
+from podpatch.programs.command.words import COMMAND_FIELDS, ContainerDict, without_command
 
 _FIX = "Run `podpatch revert`, make the edit in the provider's file, and apply the patches again."
 
@@ -45,7 +45,7 @@ class _ThreeWayMerge:
     `base` is the provider's version, `ours` is that with the patches, and `edited` is `ours` after the manual edit.
     """
 
-    def __init__(self, base: Pod, patches: Sequence[Patch]) -> None:
+    def __init__(self, base: PodDict, patches: Sequence[Patch]) -> None:
         self.patches = patches
         self.patched = {setting.subject for setting in applied_settings(apply_patches(base, patches))}
 
@@ -106,7 +106,9 @@ class _ThreeWayMerge:
                 order.insert(order.index(others[index - 1]) + 1 if index else 0, key)
         return [kept[key] for key in order if kept[key] is not None]
 
-    def command(self, address: FieldAddress, base: Container, ours: Container, edited: Container) -> Container:
+    def command(
+        self, address: FieldAddress, base: ContainerDict, ours: ContainerDict, edited: ContainerDict
+    ) -> ContainerDict:
         """The base container with the edit's command and args."""
         name = base["name"]
         replaced = [key for key in COMMAND_FIELDS if (*address, key) in self.patched]
@@ -133,7 +135,7 @@ class _ThreeWayMerge:
         return edit_flags({**base, "env": edited.get("env")}, flags, items, program)
 
 
-def _command_fields(container: Container) -> Container:
+def _command_fields(container: ContainerDict) -> ContainerDict:
     return {key: container[key] for key in COMMAND_FIELDS if key in container}
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from podpatch.manifest.pod import Pod
+from podpatch.manifest.pod import PodDict
 from podpatch.manifest.quantity import parse_quantity
 from podpatch.patch.fields import FieldAddress, ItemKey, get, mappings
 from podpatch.patch.target import CONTAINER_LISTS, all_containers, mount_holding, mounts_by_path
@@ -46,7 +46,7 @@ class PodRisk(NamedTuple):
     error: bool = False
 
 
-def pod_risks(before: Pod | None, after: Pod) -> Iterator[PodRisk]:
+def pod_risks(before: PodDict | None, after: PodDict) -> Iterator[PodRisk]:
     """With no manifest, `before` is None and `after` is a merge patch."""
     known = all_containers(before or {})
     for kind in CONTAINER_LISTS:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from podpatch.errors import Refusal
 from podpatch.manifest.compare import FieldPath, changed_keys
-from podpatch.manifest.pod import Pod
+from podpatch.manifest.pod import PodDict
 from podpatch.manifest.stamp import annotations
 from podpatch.manifest.strategic import BadMerge, strategic_merge
 from podpatch.patch.fields import FieldAddress, find, get, mappings, value_at
@@ -28,8 +28,8 @@ class Step(NamedTuple):
 
     patch: Patch
     path: FieldPath  # in the patch: ("merge",), ("jsonPatch",), ("jsonPatch", index), ("files",) or ("flags",)
-    before: Pod
-    after: Pod
+    before: PodDict
+    after: PodDict
     container: str = ""  # for files and flags
     operations: tuple[int, ...] = ()  # for a whole jsonPatch, the indexes of those that were applied
 
@@ -55,21 +55,21 @@ def path_in_merge(patch: Patch, address: FieldAddress) -> FieldPath:
     return ("merge", *find(patch.merge, address)[0])
 
 
-def apply_patches(base: Pod, patches: Sequence[Patch]) -> list[Step]:
+def apply_patches(base: PodDict, patches: Sequence[Patch]) -> list[Step]:
     steps: list[Step] = []
     for patch in patches:
         steps += _steps(base, steps[-1].after if steps else base, patch)
     return steps
 
 
-def last_to_change(steps: Sequence[Step], view: Callable[[Pod], object]) -> Step:
+def last_to_change(steps: Sequence[Step], view: Callable[[PodDict], object]) -> Step:
     """The last step that changed what `view` returns for the pod."""
     result = view(steps[-1].after)
     step = next((step for step in reversed(steps) if view(step.before) != result), steps[-1])
     return _first_operation_with(step, lambda pod: not _forbidden_change(step.before, pod) and view(pod) == result)
 
 
-def _first_operation_with(step: Step, has_effect: Callable[[Pod], bool]) -> Step:
+def _first_operation_with(step: Step, has_effect: Callable[[PodDict], bool]) -> Step:
     """Narrows a jsonPatch step to the operation after which `has_effect` is true. Any other step is returned as it is.
 
     It is searched for only when a message needs its line, since keeping the pod after each one takes quadratic time.
@@ -84,18 +84,18 @@ def _first_operation_with(step: Step, has_effect: Callable[[Pod], bool]) -> Step
     return Step(step.patch, ("jsonPatch", step.operations[at]), after(at), after(at + 1))
 
 
-def _flag_in_each_container(name: str, program: str | None, pod: Pod) -> object:
+def _flag_in_each_container(name: str, program: str | None, pod: PodDict) -> object:
     return [(flags_of(container, program) or {}).get(name) for container in all_containers(pod).values()]
 
 
-def merged(pod: Pod, patch: Patch) -> Pod:
+def merged(pod: PodDict, patch: Patch) -> PodDict:
     try:
         return (json_merge if patch.kubeadm == "merge" else strategic_merge)(pod, patch.merge)
     except BadMerge as error:
         raise patch.refusal(error.cause, error.fix, "merge", *error.path) from None
 
 
-def _steps(base: Pod, pod: Pod, patch: Patch) -> Iterator[Step]:
+def _steps(base: PodDict, pod: PodDict, patch: Patch) -> Iterator[Step]:
     if patch.merge:
         yield (step := _checked(Step(patch, ("merge",), pod, _with_name_of(pod, merged(pod, patch), patch))))
         pod = step.after
@@ -114,7 +114,7 @@ def _steps(base: Pod, pod: Pod, patch: Patch) -> Iterator[Step]:
         yield Step(patch, ("flags",), pod, with_container(pod, at, _with_flags(pod["spec"][kind][index], patch)), name)
 
 
-def _with_operations(pod: Pod, patch: Patch, indexes: Sequence[int]) -> Any:
+def _with_operations(pod: PodDict, patch: Patch, indexes: Sequence[int]) -> Any:
     try:
         changed = apply_operations(pod, {it: patch.json_patch[it] for it in indexes}, kubeadm=bool(patch.kubeadm))
     except BadMerge as error:
@@ -122,7 +122,7 @@ def _with_operations(pod: Pod, patch: Patch, indexes: Sequence[int]) -> Any:
     return _with_name_of(pod, changed, patch)
 
 
-def _with_name_of(before: Pod, after: Any, patch: Patch) -> Any:
+def _with_name_of(before: PodDict, after: Any, patch: Patch) -> Any:
     """kubeadm's patches often repeat the pod's name, which must not rename a mirror pod."""
     if get(after, "metadata", "name") != patch.pod:
         return after
@@ -153,7 +153,7 @@ def _checked(step: Step) -> Step:
     return step
 
 
-def _forbidden_change(before: Pod, after: Pod) -> tuple[str, str, FieldAddress] | None:
+def _forbidden_change(before: PodDict, after: PodDict) -> tuple[str, str, FieldAddress] | None:
     """The cause, fix and field, if a step changed what no patch may, or left no valid list of containers."""
     for address in IDENTITY_FIELDS:
         if get(after, *address) != get(before, *address):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from podpatch.errors import Refusal
 from podpatch.manifest.compare import changed_keys, same
-from podpatch.manifest.pod import Pod
+from podpatch.manifest.pod import PodDict
 from podpatch.manifest.stamp import without_identity
 from podpatch.patch.fields import FieldAddress, ItemKey, address_text, is_keyed, item_keys, merge_key
 from podpatch.patch.files import without_files
@@ -49,7 +49,7 @@ class Difference(NamedTuple):
         )
 
 
-def differences(before: Pod, after: Pod, patches: Sequence[Patch] = ()) -> tuple[Difference, ...]:
+def differences(before: PodDict, after: PodDict, patches: Sequence[Patch] = ()) -> tuple[Difference, ...]:
     """Flags first, then other fields. The uid and podpatch's annotations don't count.
 
     `patches` are used only for their `program`, to find a container's flags.
@@ -67,7 +67,7 @@ def differences(before: Pod, after: Pod, patches: Sequence[Patch] = ()) -> tuple
     return tuple(sorted(found, key=lambda it: not it.field.startswith("--")))
 
 
-def patch_differences(base: Pod, applied: Sequence[Patch]) -> tuple[Difference, ...]:
+def patch_differences(base: PodDict, applied: Sequence[Patch]) -> tuple[Difference, ...]:
     """What `Rendered.applied` changes in the base, each with the last patch that changed it."""
     steps = apply_patches(base, applied)
     patch_by_field: dict[str, str] = {}
@@ -78,7 +78,7 @@ def patch_differences(base: Pod, applied: Sequence[Patch]) -> tuple[Difference, 
     return tuple(it._replace(patch=patch_by_field.get(it.field, steps[-1].patch.name)) for it in total)
 
 
-def pending_differences(running: Pod, base: Pod, applied: Sequence[Patch]) -> tuple[Difference, ...]:
+def pending_differences(running: PodDict, base: PodDict, applied: Sequence[Patch]) -> tuple[Difference, ...]:
     """What `applied` would change in the running pod. A value that only returns to the base's names no patch."""
     steps = apply_patches(base, applied)
     patch_by_field = {it.field: it.patch for it in patch_differences(base, applied)}

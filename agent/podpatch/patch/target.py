@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from podpatch.errors import Refusal, did_you_mean
-from podpatch.manifest.pod import Pod
+from podpatch.manifest.pod import PodDict
 from podpatch.patch.fields import get, mappings
 from podpatch.patch.flags import read_flags
 from podpatch.patch.model import Patch
@@ -12,7 +12,7 @@ from podpatch.patch.model import Patch
 CONTAINER_LISTS = ("containers", "initContainers")
 
 
-def is_named(pod: Pod, name: str) -> bool:
+def is_named(pod: PodDict, name: str) -> bool:
     """Whether this is the static pod `name`, or its mirror pod `name-NODE`, even with spec.nodeName removed."""
     own: str = pod["metadata"]["name"]
     if own == name or not own.startswith(f"{name}-"):
@@ -26,18 +26,18 @@ def is_named(pod: Pod, name: str) -> bool:
     return max(prefixes, key=len) == name if prefixes else is_mirror(pod)
 
 
-def static_name(pod: Pod) -> str:
+def static_name(pod: PodDict) -> str:
     """The pod's name in its file on the node, as far as a mirror pod says which node it is from."""
     own: str = pod["metadata"]["name"]
     return next((own.removesuffix(f"-{node}") for node in _nodes(pod) if own.endswith(f"-{node}")), own)
 
 
-def is_mirror(pod: Pod) -> bool:
+def is_mirror(pod: PodDict) -> bool:
     """Whether the pod shows that it came from the API server."""
     return bool(_nodes(pod) or pod.get("status") or get(pod, "metadata", "annotations", "kubernetes.io/config.source"))
 
 
-def container_at(pod: Pod, patch: Patch) -> tuple[str, int]:
+def container_at(pod: PodDict, patch: Patch) -> tuple[str, int]:
     """The list under `spec`, and the index in it, of the container that takes the patch's flags and files."""
     places = {
         str(container.get("name")): (kind, index)
@@ -55,14 +55,14 @@ def container_at(pod: Pod, patch: Patch) -> tuple[str, int]:
     raise patch.refusal(f"the pod {patch.pod} has several containers", f"Add 'container:' with one of {names}.", "pod")
 
 
-def with_container(pod: Pod, at: tuple[str, int], container: dict[str, Any]) -> Pod:
+def with_container(pod: PodDict, at: tuple[str, int], container: dict[str, Any]) -> PodDict:
     kind, index = at
     containers = list(pod["spec"][kind])
     containers[index] = container
     return {**pod, "spec": {**pod["spec"], kind: containers}}
 
 
-def all_containers(pod: Pod) -> dict[str, dict[str, Any]]:
+def all_containers(pod: PodDict) -> dict[str, dict[str, Any]]:
     return {str(it.get("name")): it for kind in CONTAINER_LISTS for it in mappings(pod, "spec", kind)}
 
 
@@ -89,13 +89,13 @@ def program_for(container: str, patches: Iterable[Patch]) -> str | None:
     return next((it.program for it in patches if it.program and it.container in ("", container)), None)
 
 
-def image_for(pod: Pod, patch: Patch) -> str:
+def image_for(pod: PodDict, patch: Patch) -> str:
     """The image whose tag `versions` is compared with: that of the patch's container, else of the pod's first."""
     containers = all_containers(pod)
     container = containers.get(patch.container) or containers.get(patch.pod) or pod["spec"]["containers"][0]
     return str(get(container, "image") or "")
 
 
-def _nodes(pod: Pod) -> list[str]:
+def _nodes(pod: PodDict) -> list[str]:
     owners = [it.get("name") for it in mappings(pod, "metadata", "ownerReferences") if it.get("kind") == "Node"]
     return [str(node).lower() for node in (get(pod, "spec", "nodeName"), *owners) if node]

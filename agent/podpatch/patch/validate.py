@@ -9,7 +9,7 @@ from typing import Any
 
 from podpatch.errors import Refusal, did_you_mean
 from podpatch.manifest.compare import changed_keys
-from podpatch.manifest.pod import Pod
+from podpatch.manifest.pod import PodDict
 from podpatch.manifest.schema import SCHEMA_VERSION
 from podpatch.manifest.shape import Problem
 from podpatch.manifest.validate import new_problems
@@ -77,14 +77,14 @@ def _pod_problems(steps: Sequence[Step], version: Version | None) -> Iterator[st
         yield step.patch.warning(problem.cause, fix, *step.path_for_field(address), error=not is_warning)
 
 
-def _field_state(problem: Problem, address: FieldAddress, base: Pod, minor: Version | None, pod: Pod) -> object:
+def _field_state(problem: Problem, address: FieldAddress, base: PodDict, minor: Version | None, pod: PodDict) -> object:
     """Whether the field has the problem, and its value. Both count: removing a volume breaks an unchanged mount."""
     found = new_problems(base, pod, minor)
     broken = any(address_of(pod, it.path) == address and it.fix == problem.fix for it in found)
     return broken, (value_at(pod, address) if len(address) == len(problem.path) else None)
 
 
-def _misspelt_container(base: Pod, address: FieldAddress) -> str:
+def _misspelt_container(base: PodDict, address: FieldAddress) -> str:
     """A merge adds a container whose name it doesn't know, and the new one then lacks an image."""
     known = all_containers(base)
     if len(address) == 3 and address[1] in CONTAINER_LISTS and isinstance(item := address[2], ItemKey):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from podpatch.programs.command.words import PROBES, Container
+from podpatch.programs.command.words import PROBES, ContainerDict
 from podpatch.programs.durations import parse_duration
 from podpatch.programs.profile import FlagFinding, FlagSet, Risk
 from podpatch.programs.rules import between, gains, removed, turned_off
@@ -26,7 +26,7 @@ class HttpProbe(NamedTuple):
         return parse_ip(self.host) in (address, None)
 
 
-def http_probes(container: Container) -> Iterator[HttpProbe]:
+def http_probes(container: ContainerDict) -> Iterator[HttpProbe]:
     def mapping(value: Any) -> dict[str, Any]:  # the provider's file may hold anything
         return value if isinstance(value, dict) else {}
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from podpatch.programs.command.words import Container
+from podpatch.programs.command.words import ContainerDict
 from podpatch.programs.flag_table import ONE_ITEM_EACH, REPEATABLE, FlagTable
 from podpatch.programs.values import Flags, last
 
@@ -26,7 +26,7 @@ class FlagSet(NamedTuple):
     version: tuple[int, ...] | None
     table: FlagTable  # the one nearest to the version
     complete: bool  # False for one patch's flags, where a flag that is missing may be in the manifest
-    container: Container
+    container: ContainerDict
 
     @property
     def exact(self) -> bool:

@@ -10,7 +10,7 @@ from functools import partial
 
 from podpatch.errors import did_you_mean
 from podpatch.manifest.quantity import parse_quantity
-from podpatch.programs.command.words import Container, env_of
+from podpatch.programs.command.words import ContainerDict, env_of
 from podpatch.programs.durations import parse_duration
 from podpatch.programs.flag_table import NO_TABLE, REPEATABLE, FlagTable, nearest_table, tables_of
 from podpatch.programs.profile import FlagFinding, FlagSet, Profile, Rule
@@ -61,7 +61,7 @@ def validate_flags(
     before: Flags,
     after: Flags,
     version: tuple[int, ...] | None,
-    containers: tuple[Container, Container] = ({}, {}),
+    containers: tuple[ContainerDict, ContainerDict] = ({}, {}),
     *,
     complete: bool = True,
 ) -> list[FlagFinding]:
@@ -75,7 +75,7 @@ def validate_flags(
     if table is NO_TABLE or (not complete and (version or ())[:2] <= table.minor):
         version = None
 
-    def flag_set(flags: Flags, container: Container) -> FlagSet:
+    def flag_set(flags: Flags, container: ContainerDict) -> FlagSet:
         ignored = set(profile.ignored(flags))
         in_effect = {name: values for name, values in flags.items() if values and name not in ignored}
         return FlagSet(profile.program, in_effect, version, table, complete, container)
@@ -108,7 +108,7 @@ def validate_flags(
     return sorted(dict.fromkeys(attributed), key=lambda finding: not finding.error)
 
 
-def _env_flags(profile: Profile, table: FlagTable, container: Container) -> dict[str, list[str]]:
+def _env_flags(profile: Profile, table: FlagTable, container: ContainerDict) -> dict[str, list[str]]:
     if not profile.env_prefix:
         return {}
     env = env_of(container)

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from podpatch.errors import Refusal, did_you_mean
-from podpatch.programs.command.words import SHELLS, Container, Word, commands_of
+from podpatch.programs.command.words import SHELLS, ContainerDict, Word, commands_of
 from podpatch.programs.flag_table import tables_of
 
 # Programs that run the rest of their command line.
@@ -63,7 +63,7 @@ def is_boolean(name: str) -> bool:
     return name in _BOOLEANS or any(table.types.get(name) == "bool" for table in tables_of("kube-proxy"))
 
 
-def invocation_of(container: Container, program: str | None) -> Invocation:
+def invocation_of(container: ContainerDict, program: str | None) -> Invocation:
     commands, in_script = commands_of(container)
     name = program.rpartition("/")[2] if program else str(container.get("name"))
     found = [
@@ -86,7 +86,7 @@ def invocation_of(container: Container, program: str | None) -> Invocation:
     return _invocation(words, index)
 
 
-def programs_run(container: Container, names: Collection[str]) -> list[str]:
+def programs_run(container: ContainerDict, names: Collection[str]) -> list[str]:
     """Those of the named programs that the container's command runs, in the order in which it does."""
     running = []
     for words in commands_of(container)[0]:
@@ -100,7 +100,7 @@ def programs_run(container: Container, names: Collection[str]) -> list[str]:
     return running
 
 
-def runs_program_twice(container: Container, program: str | None) -> bool:
+def runs_program_twice(container: ContainerDict, program: str | None) -> bool:
     """Whether a script has a further command that runs the same program, as in another branch of an `if`."""
     name = invocation_of(container, program).program
     commands, _ = commands_of(container)

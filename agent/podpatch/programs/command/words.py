@@ -8,7 +8,7 @@ from podpatch.errors import Refusal
 from podpatch.programs.command.shell import simple_commands
 from podpatch.programs.variables import NUL, expand, to_manifest_form
 
-Container = Mapping[str, Any]
+ContainerDict = Mapping[str, Any]  # a container as parsed from a manifest
 
 COMMAND_FIELDS = ("command", "args")
 PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
@@ -46,7 +46,7 @@ class WordEdit(NamedTuple):
     layout_from: Word | None = None  # if this word is on a line of its own, each added flag gets one too
 
 
-def env_of(container: Container) -> dict[str, str]:
+def env_of(container: ContainerDict) -> dict[str, str]:
     """The container's env; a value from `valueFrom` is empty."""
     env = container.get("env") or []
     if not isinstance(env, list) or not all(isinstance(it, dict) and isinstance(it.get("name"), str) for it in env):
@@ -54,11 +54,11 @@ def env_of(container: Container) -> dict[str, str]:
     return {entry["name"]: str(entry.get("value") or "") for entry in env}
 
 
-def without_command(container: Container) -> dict[str, Any]:
+def without_command(container: ContainerDict) -> dict[str, Any]:
     return {key: value for key, value in container.items() if key not in COMMAND_FIELDS}
 
 
-def argv_of(container: Container) -> list[str]:
+def argv_of(container: ContainerDict) -> list[str]:
     """The items of command, then those of args."""
     lists = [container.get(field) or [] for field in COMMAND_FIELDS]
     if not all(isinstance(items, list) and all(isinstance(item, str) for item in items) for items in lists):
@@ -75,7 +75,7 @@ def argv_of(container: Container) -> list[str]:
     return items
 
 
-def commands_of(container: Container) -> tuple[list[list[Word]], bool]:
+def commands_of(container: ContainerDict) -> tuple[list[list[Word]], bool]:
     """Every command that the container runs, and whether they come from a script."""
     items, names = argv_of(container), env_of(container)
     if not items:
@@ -102,7 +102,7 @@ def commands_of(container: Container) -> tuple[list[list[Word]], bool]:
     return [words for words in commands if words], True
 
 
-def with_word_edits(container: Container, changes: Mapping[Word, WordEdit]) -> dict[str, Any]:
+def with_word_edits(container: ContainerDict, changes: Mapping[Word, WordEdit]) -> dict[str, Any]:
     """A copy of the container in which only these words differ."""
     items = [[item] for item in argv_of(container)]
     for word, change in changes.items():

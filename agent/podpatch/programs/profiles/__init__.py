@@ -9,7 +9,7 @@ from pathlib import Path
 
 from podpatch.errors import Refusal
 from podpatch.programs.command.invocation import programs_run
-from podpatch.programs.command.words import Container
+from podpatch.programs.command.words import ContainerDict
 from podpatch.programs.images import image_name
 from podpatch.programs.profile import MetricsAddress, Profile
 
@@ -19,7 +19,7 @@ __all__ = ["MetricsAddress", "Profile", "executable_of", "profile_named", "profi
 _DEFAULT = Profile(program="")
 
 
-def profile_of(container: Container) -> Profile:
+def profile_of(container: ContainerDict) -> Profile:
     """The profile of the program that the container runs, whatever the pod is called. Never raises."""
     return profile_named(executable_of(container) or "")
 
@@ -31,7 +31,7 @@ def profile_named(executable: str) -> Profile:
     return profile
 
 
-def executable_of(container: Container) -> str | None:
+def executable_of(container: ContainerDict) -> str | None:
     """Which executable with a profile the container runs, if any."""
     try:
         running, readable = programs_run(container, _executables()), True
