@@ -75,7 +75,7 @@ def test_revert_forgets_only_what_it_could_give_back(manifest):
         ("manifests/kube-proxy.manifest", None, "no manifest in manifests names the pod 'kube-proxy'"),
         ("manifests/kube-proxy.manifest", "", "is empty"),
         ("manifests/kube-proxy.manifest", "kind: [", "kube-proxy.manifest:1: "),
-        ("state", "a file", "state: the state can't be written"),
+        ("state", "a file", "state/state.json: the state can't be read: Not a directory"),
     ],
 )
 def test_bad_input_gets_one_message_and_changes_nothing(manifest, file, text, message):

@@ -114,6 +114,16 @@ def test_state_of_a_newer_release_is_not_touched(patched):
     assert (patched.text, state.read_text()) == (before, '{"version": 2, "pods": 7}')
 
 
+def test_state_that_cannot_be_read_is_reported_as_that_and_nothing_is_changed(patched):
+    file, before = patched.settings["state"] / "state.json", patched.text
+    file.unlink()
+    file.mkdir()  # permissions don't stop root, who runs these tests in CI
+    patched.sources = FASTEST
+    patched.run(2)
+    assert patched.loop.report.problem.startswith(f"{file}: the state can't be read: Is a directory")
+    assert patched.text == before
+
+
 def test_a_second_agent_waits_for_the_lock(patched):
     second, before = Loop(AgentSettings(**patched.settings), lambda: None), patched.text
     second.step(FASTEST, patched.cluster)

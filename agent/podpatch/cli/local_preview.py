@@ -24,7 +24,7 @@ from podpatch.node.store import Store
 from podpatch.patch.document import selects
 from podpatch.patch.lint import patch_warnings
 from podpatch.patch.source import Source
-from podpatch.runtime.node_state import writing
+from podpatch.runtime.node_state import reading_state
 from podpatch.runtime.scan import scan_pods
 from podpatch.runtime.settings import AgentSettings
 
@@ -38,9 +38,10 @@ class NodePreview(NamedTuple):
 
 
 def read_state(settings: AgentSettings) -> NodeState:
-    with writing("state", str(settings.state)):
+    store = Store(settings.state)
+    with reading_state(store):
         try:
-            return Store(settings.state).read()
+            return store.read()
         except ValueError:
             return NodeState()  # the loop sets a corrupt file aside, and says so
 

@@ -35,7 +35,8 @@ class SharedState:
             if not self.locks.try_lock_state_file():
                 return False
             try:
-                self._merge(self.store.saved, self.store.load())
+                with reading_state(self.store):
+                    self._merge(self.store.saved, self.store.load())
             except BaseException:
                 self.end_pass()
                 raise
@@ -74,6 +75,17 @@ class SharedState:
         if self._retry and not self._loaded:
             self.current = self.current.after_retry(self._owner)
         self._loaded = True
+
+
+@contextmanager
+def reading_state(store: Store) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        fix = "Run as root, with the state's folder as --state."
+        raise Refusal(
+            f"the state can't be read: {error.strerror}", fix, file=error.filename or str(store.path)
+        ) from None
 
 
 @contextmanager
