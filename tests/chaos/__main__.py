@@ -82,12 +82,13 @@ class ChaosRun:
         assert status, "no status"
         states = {node["name"]: node["state"] for node in status["nodes"]}
         assert states.keys() == {node.name for node in nodes}, states
-        if change.is_good:
-            assert status["ok"], states
-        else:
-            assert status["condemned"], f"the rollout is not halted: {states}"
+        assert status["ok"] or not change.is_good, states
+        text = self._cluster.podpatch("status", check=False)
+        if not change.is_good:
+            stalled = not change.all_agents_at_once and "has stalled" in text.stdout
+            assert status["condemned"] or stalled, f"the rollout is not halted: {states}"
             assert set(states.values()) <= {"rolled-back", "held", "outdated"}, states
-        return self._cluster.podpatch("status", check=False).returncode == (0 if change.is_good else 1)
+        return text.returncode == (0 if change.is_good else 1)
 
 
 @click.command()

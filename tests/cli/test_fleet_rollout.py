@@ -8,14 +8,14 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from msgspec.structs import replace
 
-from podpatch.cluster.transport.api import DAEMONSET, LEASE, REVISIONS
+from podpatch.cluster.transport.api import DAEMONSET, LEASE, PODS, REVISIONS, node_path
 from podpatch.core.report import State
 from podpatch.core.rollout.annotations import sources_digest
 from podpatch.core.rollout.operator_annotations import read_promotion, read_rollback
 from podpatch.core.rollout.stage_progress import StageProgress, write_rollouts
 from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict
 from podpatch.install.objects import InstallSettings, install_objects
-from podpatch.names import ROLLOUTS_ANNOTATION
+from podpatch.names import REPORT_ANNOTATION, ROLLOUTS_ANNOTATION
 from podpatch.patch.source import Source
 from tests.cluster.fake_api import failure
 from tests.cluster.fake_fleet import DIGEST, IMAGE, SOURCES, fleet_fixture, report_of  # noqa: F401
@@ -23,6 +23,7 @@ from tests.cluster.fake_fleet import DIGEST, IMAGE, SOURCES, fleet_fixture, repo
 WAITING = report_of(State.WAITING, reason="waiting for its stage")
 HELD = replace(report_of(State.HELD, reason="rolled back"), rolled_back=True)
 HELM = {"meta.helm.sh/release-name": "patches", "meta.helm.sh/release-namespace": "kube-system"}
+NOT_READY = {"name": "podpatch", "ready": False, "state": {"running": {}}}
 
 
 def sync(period):
@@ -276,3 +277,35 @@ def test_history_hides_secrets_escapes_text_and_survives_patches_that_cannot_be_
     for words in ("--api-token changed", "202e", "no earlier revision is left", "invalid   broken.yaml:1", "unknown"):
         assert words in shown
     assert "hunter2" not in shown + fleet.podpatch("history", "-o", "json").stdout
+
+
+@pytest.mark.parametrize(
+    ("max_unavailable", "second_agent", "result", "stalls"),
+    [
+        (1, "running", "unhealthy", True),
+        ("10%", "running", "unhealthy", True),
+        (2, "running", "unhealthy", False),
+        ("34%", "running", "unhealthy", False),
+        (1, "ContainerCreating", "unhealthy", False),  # it will be the second node
+        (1, "running", None, False),  # after `retry`
+    ],
+)
+def test_wait_ends_when_a_failed_node_uses_up_max_unavailable(fleet, max_unavailable, second_agent, result, stalls):
+    fleet.node("a", report_of(State.ROLLED_BACK, reason="it did not work"))
+    fleet.merge(f"{PODS}/agent-a", {"status": {"containerStatuses": [NOT_READY]}})
+    fleet.node("b", agent=second_agent)
+    fleet.node("c")
+    attempts = (CanaryAttempt(node="a", result=result),) if result else ()
+    fleet.verdicts(c1=Verdict(pod="kube-proxy", patches=DIGEST, attempts=attempts))
+    counts = {"desiredNumberScheduled": 3, "currentNumberScheduled": 3, "updatedNumberScheduled": 1}
+    strategy = {"rollingUpdate": {"maxUnavailable": max_unavailable}}
+    fleet.merge(DAEMONSET, {"spec": {"updateStrategy": strategy}, "status": counts})
+    for name in "bc":
+        older = fleet.annotations(node_path(name))[REPORT_ANNOTATION].replace(DIGEST, "older")
+        fleet.merge(node_path(name), {"metadata": {"annotations": {REPORT_ANNOTATION: older}}})
+
+    status = fleet.podpatch("status", "--wait", "0s")
+
+    assert status.exit_code == 1
+    assert ("it has stalled, since failed nodes use up maxUnavailable (1)." in status.stdout) == stalls
+    assert ("Gave up waiting" in status.stderr) != stalls

@@ -194,3 +194,21 @@ def test_selector_follows_a_change_of_labels(cluster, node):
     cluster.kubectl("label", "node", node.name, "pool-")
     eventually(lambda: reasons([node]) == ["NoPatches"] and node.kube_proxy.works_with("10s"))
     assert node.manifest.read_bytes() == node.stock
+
+
+def test_status_tells_when_the_first_failure_uses_up_max_unavailable_and_raising_it_lets_a_second_node_try(cluster):
+    nodes = cluster.add_nodes(2)
+    cluster.install(sync_every("2s"), wait=True)
+    never_syncs = patch(flags={"master": "https://127.0.0.1:1"}, timeout="8s")
+    cluster.install(never_syncs)
+
+    status = cluster.podpatch("status", "--wait=100s", check=False, timeout=160)
+
+    assert (status.returncode, "Gave up waiting" in status.stderr) == (1, False)
+    assert "it has stalled, since failed nodes use up maxUnavailable (1)" in status.stdout
+    throughout(5, lambda: [it.result for it in newest_attempts(cluster)] == ["unhealthy"])
+
+    cluster.install(never_syncs, "--max-unavailable=2")
+
+    eventually(lambda: newest_verdict(cluster).status == ChangeStatus.FAILED)
+    eventually(lambda: all(node.kube_proxy.works_with("2s") for node in nodes))

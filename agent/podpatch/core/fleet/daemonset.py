@@ -1,5 +1,6 @@
 """What the installed DaemonSet says about podpatch's configuration."""
 
+import math
 from collections.abc import Sequence
 
 from podpatch.core.rollout.strategy import Strategy, option_values
@@ -51,6 +52,15 @@ def helm_release(daemonset: JsonView) -> tuple[str, str] | None:
 def pod_spec_of(daemonset: JsonView) -> JsonView:
     pod_spec: JsonView = daemonset["spec"]["template"]["spec"]
     return pod_spec
+
+
+def max_unavailable(daemonset: JsonView) -> int:
+    """As a number of agents. The DaemonSet controller rounds a percentage up."""
+    value = daemonset["spec"].get("updateStrategy", {}).get("rollingUpdate", {}).get("maxUnavailable", 0)
+    if isinstance(value, int):
+        return value
+    nodes: int = daemonset.get("status", {}).get("desiredNumberScheduled", 0)
+    return math.ceil(nodes * int(value.removesuffix("%")) / 100)
 
 
 def gitops_tool(daemonset: JsonView) -> str:

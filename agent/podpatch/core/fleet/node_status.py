@@ -54,6 +54,7 @@ class DaemonSetStatus(Struct, frozen=True, kw_only=True):
     observed: bool = True  # by the controller; until then its counts are about an earlier DaemonSet
     agents: int = 0
     updated: int = 0
+    max_unavailable: int = 0  # as a number of agents. 0: the update strategy has none
     relay_only: bool = False
     strategy: Strategy = Strategy()
     gitops_tool: str = ""

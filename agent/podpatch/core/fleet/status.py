@@ -61,9 +61,19 @@ class Fleet(Struct, frozen=True, kw_only=True):
     def stopped(self) -> bool:
         """Whether the rollout can't finish until somebody acts."""
         # One failure is not a halt, but there may be no second node to try the change.
-        has_failed = any(node.state in FAILURES and node.name in self.failed_on for node in self.nodes)
+        has_failed = any(map(self._has_failed, self.nodes))
         all_are_done = len(self.updated) >= len(self.selected) and self.counts.keys() <= UP_TO_DATE | FAILURES
-        return self.state.halted or bool(self.refusals) or (has_failed and all_are_done)
+        return self.state.halted or bool(self.refusals) or (has_failed and all_are_done) or self.stalled
+
+    @property
+    def stalled(self) -> bool:
+        """Whether the DaemonSet replaces no more agents, because those on failed nodes use up its maxUnavailable."""
+        unready = [it for it in self.everywhere if not (it.observed.agent and it.observed.agent.ready)]
+        is_used_up = 0 < self.rollout.max_unavailable <= len(unready) and all(map(self._has_failed, unready))
+        return is_used_up and self.rollout.observed and self.rollout.updated < self.rollout.agents
+
+    def _has_failed(self, node: NodeStatus) -> bool:
+        return node.state in FAILURES and node.name in self.failed_on
 
     @property
     def failed_changes(self) -> tuple[Verdict, ...]:

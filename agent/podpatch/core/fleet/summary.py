@@ -82,4 +82,6 @@ def summary(fleet: Fleet) -> str:
         why.append("the controller has not yet seen the latest DaemonSet")
     elif rollout.updated < rollout.agents:
         why.append(f"the rollout has updated {rollout.updated:,} of {counted(rollout.agents, 'agent')}")
+    if fleet.stalled and not fleet.state.halted:
+        why.append(f"it has stalled, since failed nodes use up maxUnavailable ({rollout.max_unavailable:,})")
     return f"Not done: {'; '.join(why)}."
