@@ -73,7 +73,10 @@ def test_five_drifts_in_a_row_are_no_crash_loop(node):
 
 def test_a_service_stays_reachable_through_a_change_and_a_rollback(cluster, node):
     url = web_service(cluster, on=node)
-    eventually(lambda: node.get(url, timeout=0.5))
+    # Don't poll the URL. A connection made before kube-proxy has a rule for it leaves a conntrack entry with no DNAT
+    # for two minutes, and a later connection that gets the same source port fails.
+    eventually(lambda: node.kube_proxy.has_endpoint_rule("default/web"))
+    assert node.get(url) == f"{node.name}\n"
 
     with Outages(lambda: node.get(url)) as service, node.kube_proxy.outages() as proxy:
         node.apply(sync_every("2s"))

@@ -39,6 +39,11 @@ class KubeProxy:
         except OSError:
             return False
 
+    def has_endpoint_rule(self, service):
+        """Whether iptables sends traffic for a Service, such as "default/web", to a pod. Sends no packet."""
+        rules = self._node.run("iptables-save", "--table=nat").stdout.splitlines()
+        return any(f'--comment "{service}"' in rule and "-j DNAT" in rule for rule in rules)
+
     def outages(self):
         """Each lasts from the first unanswered request until an instance has synced."""
         return Outages(lambda: self._node.get(f"{PAGES}/proxyMode"), self.synced)
