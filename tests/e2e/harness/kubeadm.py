@@ -103,16 +103,9 @@ class KubeadmControlPlane:
             node.run("ctr", "--namespace=k8s.io", "images", "import", archive)
         for phase in (("certs", "all"), ("etcd", "local"), ("control-plane", "apiserver")):
             self._kubeadm(node, *phase)
-        node.provided = {}  # kubeadm's manifests, by pod
-        for pod in ("etcd", "kube-apiserver"):
-            text = manifest_of(node, pod).read_text()
-            text = text.replace("\nspec:\n", f"\nspec:\n  terminationGracePeriodSeconds: {GRACE_SECONDS}\n")
-            if pod == "etcd" and self.etcd_version.startswith("3.4."):
-                # kubeadm writes for a later etcd. These are the flags and probes that it wrote for 3.4.
-                text = re.sub(r".*--(feature-gates|(experimental-)?watch-progress-notify-interval)=.*\n", "", text)
-                text = re.sub(r"path: /(livez|readyz)", "path: /health", text)
-            manifest_of(node, pod).write_text(text)
-            node.provided[pod] = text
+        api_server, grace = manifest_of(node, "kube-apiserver"), f"  terminationGracePeriodSeconds: {GRACE_SECONDS}\n"
+        api_server.write_text(api_server.read_text().replace("\nspec:\n", f"\nspec:\n{grace}"))
+        node.provided = {pod: manifest_of(node, pod).read_text() for pod in ("etcd", "kube-apiserver")}
 
     def _kubeadm(self, node, *phase):
         members = ",".join(f"{it.name}=https://{it.ip}:2380" for it in self.nodes)
@@ -174,7 +167,7 @@ def processes(node, program):
 
 
 def _image(tools, program, *tags):
-    """A docker-archive of one layer, with the program and the loader that conda-forge's builds need."""
+    """A docker-archive of one layer, with the program and the loader and C library that it needs."""
     archive = tools.folder / f"{program}-{'-'.join(tags)}.tar"
     with locked(tools.folder / "lock"):
         if archive.exists():

@@ -1,5 +1,6 @@
 """The real programs that tests run, installed when first asked for. A missing one is a failure, never a skip."""
 
+import hashlib
 import os
 import shutil
 from functools import cached_property
@@ -11,7 +12,9 @@ from tests.e2e.harness.shell import locked, run
 NEWEST_KUBERNETES = "1.34"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "podpatch-e2e"
 
-CONDA_PACKAGES = ["etcd", "go-yq", "kubernetes-helm", "kustomize"]
+CONDA_PACKAGES = ["go-yq", "kubernetes-helm", "kustomize"]
+# The source of etcd and of the agent's Python, whichever release this machine runs. conda-forge's etcd is 3.4.
+DEBIAN_RELEASE = "trixie"
 # A file that shows that the package is there, and the package.
 DEBIAN_PACKAGES = {
     "/bin/busybox": "busybox-static",
@@ -69,11 +72,11 @@ class Tools:
 
     @cached_property
     def bin(self):
-        """The folder of the programs from conda-forge."""
+        """The folder of the programs from conda-forge, and of etcd."""
         packages = [f"kubernetes-{part}={self.kubernetes}" for part in ("client", "node", "server")] + CONDA_PACKAGES
-        prefix, receipt = self.folder / "programs", self.folder / "installed"
+        prefix = self.folder / f"programs-{digest([packages, DEBIAN_RELEASE])}"
         with locked(self.folder / "lock"):
-            if not receipt.exists() or receipt.read_text().split() != packages:
+            if not (prefix / "installed").exists():
                 if not shutil.which("micromamba"):
                     raise CannotRun(
                         "The end-to-end tests install Kubernetes with micromamba, which is not on the PATH. "
@@ -82,7 +85,8 @@ class Tools:
                 shutil.rmtree(prefix, ignore_errors=True)
                 channel = ["--override-channels", "--channel", "conda-forge"]
                 run("micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *channel, *packages, timeout=1800)
-                receipt.write_text("\n".join(packages))
+                self._unpack_etcd(prefix / "bin")
+                (prefix / "installed").touch()
         return prefix / "bin"
 
     @cached_property
@@ -105,6 +109,13 @@ class Tools:
                     Path(folder, "root").rename(root)
         return root
 
+    def _unpack_etcd(self, into):
+        with TemporaryDirectory(dir=CACHE) as root:
+            packages = "--include=etcd-server,etcd-client"
+            run(self.path("mmdebstrap"), "--quiet", "--variant=extract", packages, DEBIAN_RELEASE, root, timeout=1800)
+            for program in ("etcd", "etcdctl", "etcdutl"):
+                shutil.copy(Path(root, "usr/bin", program), into)
+
     def install_from_debian(self):
         with locked(CACHE / "debian.lock"):
             missing = [package for file, package in DEBIAN_PACKAGES.items() if not Path(file).exists()]
@@ -113,6 +124,11 @@ class Tools:
             require_root(f"to install {', '.join(missing)}")
             _apt("update", check=False)  # Some other source may be out of reach.
             _apt("install", "--no-install-recommends", *missing)
+
+
+def digest(value):
+    """For the name of what is cached, so that checkouts that differ can share the cache."""
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
 def _apt(*arguments, **options):
