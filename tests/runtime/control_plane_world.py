@@ -56,6 +56,9 @@ class ControlPlaneWorld(World):
     def __init__(self, root, monkeypatch):
         super().__init__(root, monkeypatch)
         self.peers = {"b2": 1, "c3": 1}  # 0 is down
+        self.database_bytes = 1 << 20
+        self.alarm = False  # NOSPACE, which stays until a test disarms it
+        self.has_leader = True
         self.files = {pod: self.manifest.with_name(f"{pod}.json") for pod in (ETCD, API)}
         self.pods = {pod: ControlPlanePod(file, lambda: self.now) for pod, file in self.files.items()}
         for pod, file in self.files.items():
@@ -82,7 +85,8 @@ class ControlPlaneWorld(World):
         self.order(lock=LockView(granted))
 
     def drift(self, pod, data):
-        self.loop.folder.close()
+        if self.loop:
+            self.loop.folder.close()
         self.files[pod].write_bytes(data)
 
     def tick(self, seconds=0.25):
@@ -91,6 +95,9 @@ class ControlPlaneWorld(World):
         super().tick(seconds)
         for pod in self.pods.values():
             pod.tick()
+        if self.pods[ETCD].works:
+            flags = dict(word.partition("=")[::2] for word in self.pods[ETCD].command)
+            self.alarm |= self.database_bytes > int(flags.get("--quota-backend-bytes", 2 << 30))
 
     def report(self, pod):
         return next(it for it in self.loop.report.pods if it.pod == pod)
@@ -106,9 +113,15 @@ class ControlPlaneWorld(World):
 
     def _probe(self, check, try_cluster_ip=False):
         pod = self.pods[PORTS[check[0].port]]
+        paths = [it.path for it in check]
+        if pod.works and "/health" in paths and self.alarm:
+            return ProbeResult(check, self.now, False, True, "ALARM NOSPACE")
+        if any(path.startswith("/health") for path in paths) and not self.has_leader:
+            return ProbeResult(check, self.now, False, True, "RAFT NO LEADER")
         return ProbeResult(check, self.now, pod.works, pod.answers, "ready" if pod.works else "not ready")
 
     def _get_metrics(self, target):
         if not self.pods[ETCD].answers:
             raise ConnectionRefusedError("refused")
-        return 200, etcd_metrics(self.peers, dict.fromkeys(self.peers, int(self.now // 5))).encode()
+        page = etcd_metrics(self.peers, dict.fromkeys(self.peers, int(self.now // 5)), int(self.has_leader))
+        return 200, f"{page}etcd_mvcc_db_total_size_in_bytes {self.database_bytes:e}\n".encode()

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from podpatch.core.pod.checks import ProbeTarget, check_for
 from podpatch.core.pod.control_plane import etcd_metrics_of, is_one_node_at_a_time
+from podpatch.core.pod.etcd_quota import etcd_check
 from podpatch.core.pod.etcd_status import EtcdStatus, etcd_problem, read_etcd_status
 from podpatch.manifest.pod import Manifest
 from podpatch.node import addresses, boot, connections
@@ -54,8 +55,9 @@ class ControlPlaneMonitor:
         last, at = self._last, boot.uptime()
         try:
             targets = {it.name: target for it in manifests if (target := etcd_metrics_of(it))}
-            etcd = {pod: probe_etcd(target, last.etcd.get(pod)) for pod, target in targets.items()}
-            works = all(run_check(check_for(it)).works for it in manifests)
+            # A member whose manifest is away for a moment, as in a kubeadm upgrade, keeps its last status.
+            etcd = {**last.etcd, **{pod: probe_etcd(target, last.etcd.get(pod)) for pod, target in targets.items()}}
+            works = all(run_check(check_for(it) + etcd_check(it)).works for it in manifests)
             self._last = ControlPlaneHealth(at, manifests, etcd, works)
         finally:
             self._probing = False

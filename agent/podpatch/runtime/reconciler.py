@@ -12,6 +12,7 @@ from podpatch.core.pod.checks import check_in_force, upcoming_checks
 from podpatch.core.pod.control_plane import is_one_node_at_a_time, outage_warning
 from podpatch.core.pod.decide import after_internal_error, next_action
 from podpatch.core.pod.desired import NodeConfig, desired_for
+from podpatch.core.pod.etcd_quota import etcd_check
 from podpatch.core.pod.etcd_status import EtcdStatus
 from podpatch.core.pod.listing import ManifestFile
 from podpatch.core.pod.observed import Observed
@@ -92,7 +93,7 @@ class PodReconciler:
         if isinstance(state, Blocker):
             return self._blocked(state, config)
         desired = desired_for(state, config)
-        check = check_in_force(file, state, desired)
+        check = check_in_force(file, state, desired) + etcd_check(file.manifest, state.attempt)
         other_pods = self._shared.with_pod(self._pod, None).pods
         observed = replace(self._monitor.observe(file, state, check), other_pods=other_pods, etcd=etcd)
         action = next_action(observed, desired)
@@ -118,7 +119,7 @@ class PodReconciler:
         if not (self._state and self._state.attempt):
             self._warning = ""
         elif action.write and action.begins and not self._warning:
-            self._warning = outage_warning(observed.file.manifest, observed.etcd)
+            self._warning = outage_warning(observed.file.manifest, observed.etcd, observed.problem)
             if self._warning:
                 log.warning("Possible outage", pod=self._pod, reason=self._warning)
 

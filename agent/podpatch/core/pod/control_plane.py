@@ -13,6 +13,7 @@ from podpatch.patch.target import flags_of
 from podpatch.programs.values import last
 
 LOCK_BLOCKER = "control-plane-lock"
+NOSPACE = "NOSPACE"  # the alarm that etcd's /health names when a member has reached its quota
 
 
 @lru_cache(maxsize=32)  # each pass asks about every manifest on the node
@@ -27,20 +28,27 @@ def runs_etcd(manifest: Manifest) -> bool:
 @lru_cache(maxsize=4)
 def etcd_metrics_of(manifest: Manifest) -> ProbeTarget | None:
     """Where the pod's etcd serves its metrics over plain HTTP, if its flags or its environment say."""
+    urls = ",".join(etcd_setting(manifest, flag) for flag in ("listen-metrics-urls", "listen-client-urls"))
+    return next(filter(None, map(_plain_http, urls.split(","))), None)
+
+
+@lru_cache(maxsize=32)
+def etcd_setting(manifest: Manifest, flag: str) -> str:
+    """The value that the pod's etcd gets, from its flags or its environment. Empty if it gets none."""
     for container, profile in zip(manifest.pod["spec"]["containers"], profiles_in(manifest), strict=True):
-        if profile.program != "etcd":
-            continue
-        flags = flags_of(container, profile.program) or {}
-        environment = {it.get("name"): it.get("value") for it in mappings(container, "env")}
-        for flag in ("listen-metrics-urls", "listen-client-urls"):
-            urls = last(flags, flag) or str(environment.get(f"ETCD_{flag.upper().replace('-', '_')}") or "")
-            if target := next(filter(None, map(_plain_http, urls.split(","))), None):
-                return target
-    return None
+        if profile.program == "etcd":
+            environment = {it.get("name"): it.get("value") for it in mappings(container, "env")}
+            variable = environment.get(f"ETCD_{flag.upper().replace('-', '_')}")
+            if value := last(flags_of(container, profile.program) or {}, flag) or str(variable or ""):
+                return value
+    return ""
 
 
-def outage_warning(manifest: Manifest, etcd: Mapping[str, EtcdStatus | None]) -> str:
-    """What a restart of this pod costs the cluster, if anything."""
+def outage_warning(manifest: Manifest, etcd: Mapping[str, EtcdStatus | None], problem: str | None) -> str:
+    """What a restart of this pod costs the cluster, if anything. `problem` is what its check finds wrong before."""
+    if runs_etcd(manifest) and NOSPACE in (problem or ""):
+        fix = "Once every member's quota is above its database's size, run `etcdctl alarm disarm`"
+        return f"etcd has the alarm {NOSPACE} and refuses every write, which a restart does not end. {fix}"
     if runs_etcd(manifest):
         members = status.members if (status := etcd.get(manifest.name)) else 0
         if members not in (1, 2):

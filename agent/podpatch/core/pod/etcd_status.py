@@ -20,6 +20,9 @@ REMOVED_SECONDS = 40
 LASTING_SECONDS = 60
 
 _HAS_LEADER = re.compile(r"^etcd_server_has_leader (\S+)$", re.MULTILINE)
+_DATABASE_BYTES = re.compile(
+    r"^etcd_mvcc_db_total_size_in_bytes ([0-9]+(?:\.[0-9]+)?(?:e\+[0-9]{1,2})?)$", re.MULTILINE
+)
 _ACTIVE = re.compile(r'^etcd_network_active_peers\{[^}\n]*Remote="(\w+)"[^}\n]*\} (\S+)$', re.MULTILINE)
 _PROBES = re.compile(
     r'^etcd_network_peer_round_trip_time_seconds_count\{[^}\n]*To="(\w+)"[^}\n]*\} (\S+)$', re.MULTILINE
@@ -40,9 +43,15 @@ class EtcdStatus(NamedTuple):
     has_leader: bool = False  # so this member counts towards the quorum
     members: int = 0  # 0 if that is not known
     disconnected: Mapping[str, DisconnectedPeer] = {}
+    database_bytes: float | None = None  # as last read, so it is known while the member restarts
 
 
 def read_etcd_status(metrics: str, now: float, last: EtcdStatus | None) -> EtcdStatus:
+    status, size = _read_members(metrics, now, last), _DATABASE_BYTES.search(metrics)
+    return status._replace(database_bytes=float(size[1])) if size else status
+
+
+def _read_members(metrics: str, now: float, last: EtcdStatus | None) -> EtcdStatus:
     leader = _HAS_LEADER.search(metrics)
     if leader is None:
         return etcd_problem("this node's etcd serves no metrics of etcd's", now, last)
@@ -70,7 +79,9 @@ def read_etcd_status(metrics: str, now: float, last: EtcdStatus | None) -> EtcdS
 
 def etcd_problem(problem: str, now: float, last: EtcdStatus | None) -> EtcdStatus:
     since = last.problem_since if last and last.problem else now
-    return EtcdStatus(now, problem, now >= since + LASTING_SECONDS, since)
+    return EtcdStatus(
+        now, problem, now >= since + LASTING_SECONDS, since, database_bytes=last.database_bytes if last else None
+    )
 
 
 def _updated_peer(before: DisconnectedPeer | None, probes: str, now: float) -> DisconnectedPeer:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from podpatch.core.pod import base
 from podpatch.core.pod.changes import Candidate
 from podpatch.core.pod.checks import ProbeResult
+from podpatch.core.pod.etcd_quota import quota_of
 from podpatch.core.pod.etcd_status import EtcdStatus
 from podpatch.core.pod.ids import CandidateKey, Uid
 from podpatch.core.pod.listing import ManifestFile
@@ -117,7 +118,14 @@ class Observed(Struct, frozen=True, kw_only=True):
 
     @property
     def is_down(self) -> bool:
-        return self.probe is not None and not self.probe.works and self.probe.misses >= DOWN_MISSES
+        keeps_failing = self.probe is not None and not self.probe.works and self.probe.misses >= DOWN_MISSES
+        return keeps_failing or self.is_over_quota
+
+    @property
+    def is_over_quota(self) -> bool:
+        """The file gives etcd less than its database has. That stops the cluster as soon as the kubelet runs it."""
+        status = self.etcd.get(self.file.manifest.name)
+        return status is not None and (status.database_bytes or 0) >= quota_of(self.file.manifest)
 
     def is_unhealthy_for(self, seconds: float) -> bool:
         return bool(self.any_problem) and self.now - self.unhealthy_since >= seconds
