@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from enum import StrEnum
 from ipaddress import IPv6Address, ip_address, ip_network
 from typing import Any, NamedTuple
 
-from podpatch.errors import Refusal
+from podpatch.errors import Refusal, did_you_mean
 from podpatch.patch.model import Patch
+from podpatch.patch.value import Value
 
 NODE_IP = "$(NODE_IP)"
 
@@ -19,6 +21,22 @@ _METADATA_SERVERS = (
 )
 
 
+class Skip(StrEnum):
+    """The built-in checks that `health.skip` can name, for a patch that means to break what one of them protects."""
+
+    NODEPORTS = "nodeports"
+    CLUSTERIPS = "clusterips"
+    HEALTHZ = "healthz"
+    HOSTNAME = "hostname"
+    CLUSTER_CIDR = "cluster-cidr"
+    PREFLIGHT = "preflight"
+
+    @property
+    def hint(self) -> str:
+        """For the end of a message about the failed check."""
+        return f"If that is intended, add `health: {{skip: [{self}]}}` to the patch"
+
+
 class Health(NamedTuple):
     """The health settings of all patches of one pod. `url` and each of `checks` must pass."""
 
@@ -28,6 +46,7 @@ class Health(NamedTuple):
     canary_soak: float = 20
     checks: tuple[str, ...] = ()
     failure_threshold: int = 3
+    skip: frozenset[Skip] = frozenset()
 
 
 class CheckAddress(NamedTuple):
@@ -38,13 +57,23 @@ class CheckAddress(NamedTuple):
 
 
 def combined_health(patches: Sequence[Patch]) -> Health:
-    """All patches' checks apply. For any other setting the highest value wins, leaving out overridden patches."""
+    """All patches' checks and skips apply. Otherwise the highest value wins, leaving out overridden patches."""
     settings: dict[str, Any] = {}
-    for key in {key for patch in patches for key in patch.health} - {"checks"}:
+    for key in {key for patch in patches for key in patch.health} - {"checks", "skip"}:
         settings[key] = max(patch.health[key] for patch in _not_overridden(patches, key))
     urls = [patch.health["url"] for patch in _not_overridden(patches, "url")]
     checks = dict.fromkeys([*urls, *(check for patch in patches for check in patch.health.get("checks", ()))])
-    return Health(**settings, checks=tuple(check for check in checks if check != settings.get("url")))
+    skip = frozenset(name for patch in patches for name in patch.health.get("skip", ()))
+    return Health(**settings, checks=tuple(check for check in checks if check != settings.get("url")), skip=skip)
+
+
+def read_skip(value: Value) -> tuple[Skip, ...] | None:
+    """Sorted, so that the order of the names is no part of the patch's digest."""
+    for item, name in zip(value.items(), value.texts(), strict=True):
+        if name not in list(Skip):
+            fix = did_you_mean(name, map(str, Skip)) or f"Write a list, as in [{', '.join(Skip)}]."
+            raise item.refusal(f"{name!r} is not a check that can be skipped", fix)
+    return tuple(sorted(set(map(Skip, value.texts())))) or None
 
 
 def _not_overridden(patches: Sequence[Patch], key: str) -> list[Patch]:

@@ -58,8 +58,8 @@ def render_candidate(base: Manifest, patch_set: PatchSet) -> Candidate | Refusal
     if not rendered.applied:
         return unpatched(base, skipped)
     revision, health = revision_of(rendered.manifest), rendered.health
-    # The checks come last, so that a patch without any keeps the key that older releases have stored for it.
-    identity = [revision, health.url, float(health.timeout), *health.checks]
+    # The checks and skips come last, so that a patch without any keeps the key that older releases have stored for it.
+    identity = [revision, health.url, float(health.timeout), *health.checks, *sorted(health.skip)]
     return Candidate(
         manifest=rendered.manifest,
         revision=revision,
