@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from podpatch.core.network import NodeNetwork, ServicePort
 from podpatch.patch.source import Source
 
 
@@ -53,5 +54,9 @@ class ClusterView(Struct, frozen=True, kw_only=True):
     # Set while the rollout is rolled back: these replace the agent's own patches. Empty means no patches at all.
     rollback_patches: tuple[Source, ...] | None = None
     lock: LockView = LockView()
+    baking: bool = False  # the rollout of the desired patches is in progress, or a stage of it bakes
+    network: NodeNetwork = NodeNetwork()
+    services: tuple[ServicePort, ...] | None = ()  # a few, on a canary only. None while they are being listed
+    stop_by: float | None = None  # the agent was told to stop, and undoes a change that is unverified at this uptime
     retries: str | None = None  # when this changes, the node forgets its failures
     resumed: str | None = None  # when this changes, a `revert` that was run on the node ends

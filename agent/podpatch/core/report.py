@@ -93,6 +93,8 @@ class PodReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     asks: str = ""  # the change key (or REVERT) that the node is ready to start, once ClusterView.approvals lets it
     trying: str = ""  # the change key of the attempt under way, unless that is a rollback
     trial_seconds: float = 0  # the longest that an attempt at `asks` or `trying` can take
+    restarts: int = 0  # of the pod's containers since podpatch started it, or of the `change` that failed by them
+    failing_check: str = ""  # a patch's own check that fails now. The change has been judged, so this is only a warning
     repairs: int = 0  # since the agent started
     repair_cause: str = ""  # of the last repair: "reboot" or "drift"
     rollbacks: int = 0  # since the agent started

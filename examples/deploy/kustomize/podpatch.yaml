@@ -144,6 +144,8 @@ rules:
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
 # Its condition and its report.
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+# Finding a few Services, whose traffic a canary compares before and after a change. Every kubelet may do this too.
+- {apiGroups: [""], resources: [services], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -14,10 +14,12 @@ from msgspec.structs import replace
 
 from podpatch.cluster.agent.connection import Connection
 from podpatch.cluster.agent.lock_client import LockClient
+from podpatch.cluster.agent.services import ServiceLister
 from podpatch.cluster.transport.access import SERVICE_ACCOUNT
 from podpatch.cluster.transport.api import connect_in_cluster
-from podpatch.core.cluster_view import ClusterView
+from podpatch.core.cluster_view import ApprovalStatus, ClusterView
 from podpatch.core.control_plane_lock import LockNeed
+from podpatch.core.network import NodeNetwork
 from podpatch.core.report import NodeReport
 from podpatch.core.rollout.planner import Planner, PlannerInput, RolloutPlan
 from podpatch.core.rollout.views import AgentConfig
@@ -38,12 +40,14 @@ class ClusterClient:
         self._account = account
         self._connection: Connection | None = None
         self._control_plane_lock = LockClient(config.node, lambda: connect_in_cluster(self._server, account), wake)
+        self._services = ServiceLister(lambda: connect_in_cluster(self._server, account), wake)
 
     def start(self) -> None:
         self._connection = Connection(self._planner, self._update, self._server, self._account)
 
     def stop(self) -> None:
         self._control_plane_lock.stop()
+        self._services.stop()
         if self._connection:
             self._connection.close()
             self._connection = None
@@ -55,7 +59,14 @@ class ClusterClient:
             self.start()
 
     def view(self) -> ClusterView:
-        return replace(self._view, lock=self._control_plane_lock.view())
+        view, node = self._view, self._inputs.node
+        is_canary = any(it.status is ApprovalStatus.CANARY for it in (view.approvals or {}).values())
+        return replace(
+            view,
+            lock=self._control_plane_lock.view(),
+            network=node.network if node else NodeNetwork(),
+            services=self._services.ports(wanted=is_canary),
+        )
 
     def publish(self, report: NodeReport, lock_need: LockNeed = LockNeed.ABSENT) -> None:
         self._control_plane_lock.update(lock_need, api_reachable=self._view.api_reachable is True)

@@ -8,6 +8,7 @@ from typing import Any, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
+from podpatch.core.network import NodeNetwork
 from podpatch.core.rollout.annotations import Annotations
 from podpatch.core.rollout.spread import share
 from podpatch.core.rollout.stage_progress import Rollouts, read_rollouts
@@ -44,6 +45,7 @@ class NodeView(Struct, frozen=True, kw_only=True):
     boot_id: str = ""
     condition: JsonView = {}
     allocatable: Mapping[str, str] | None = None
+    network: NodeNetwork = NodeNetwork()
     created: datetime | None = None
     startup_taint: str = STARTUP_TAINT  # the key that this agent was told to remove
 
@@ -57,6 +59,7 @@ class NodeView(Struct, frozen=True, kw_only=True):
             boot_id=(status.get("nodeInfo") or {}).get("bootID", ""),
             condition=next((it for it in status.get("conditions") or () if it["type"] == CONDITION), {}),
             allocatable=status.get("allocatable"),
+            network=NodeNetwork.of(node),
             created=datetime.fromisoformat(created) if created else None,
             startup_taint=startup_taint,
         )
