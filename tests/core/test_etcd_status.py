@@ -1,8 +1,11 @@
 """tests/e2e/oracles/test_etcd_status.py holds these pages against a real etcd's."""
 
+import random
+
 import pytest
 
 from podpatch.core.pod.control_plane import etcd_metrics_of
+from podpatch.core.pod.etcd_heartbeats import SECONDS_PER_PEER
 from podpatch.core.pod.etcd_status import LASTING_SECONDS, REMOVED_SECONDS, read_etcd_status
 from tests.patch.samples import control_plane
 from tests.runtime.control_plane_world import etcd_metrics
@@ -31,6 +34,41 @@ def test_a_disconnected_peer_is_a_member_for_as_long_as_etcd_probes_it(probes, p
     status = read_etcd_status(etcd_metrics({"b": 1, "c": 0}, {"b": 2, "c": 2}), 0, None)
     status = read_etcd_status(etcd_metrics({"b": 1, "c": 0}, {"b": 4, "c": probes}), REMOVED_SECONDS, status)
     assert (status.problem, status.lasting) == (problem, bool(problem))
+
+
+def heartbeats(now, phases, hangs_at):
+    """A follower's page. Its first peer leads, and its last one hangs. Each stream has its own phase."""
+
+    def beats(phase, until):
+        return 60 * int((until + phase) / (5 / 3))
+
+    peers = [f"b{number}" for number in range(len(phases))]
+    heard = sum(beats(it, now) for it, _ in phases[:-1]) + beats(phases[-1][0], min(now, hangs_at))
+    lines = [
+        f'etcd_network_peer_received_bytes_total{{From="{it}"}} {size:e}'
+        for it, size in (("0", heard), ("b0", now * 490))
+    ]
+    for peer, (_, phase) in zip(peers, phases, strict=True):
+        size = beats(phase, now) + (now * 490 if peer == "b0" else 0)
+        lines.append(f'etcd_network_peer_sent_bytes_total{{To="{peer}"}} {size:e}')
+    return etcd_metrics(dict.fromkeys(peers, 1), dict.fromkeys(peers, 2)) + "\n".join(lines)
+
+
+@pytest.mark.parametrize("peers", [2, 4, 6])
+@pytest.mark.parametrize("every", [0.9, 1.3, 10])
+def test_a_peer_that_hangs_is_missed_among_the_heartbeats_and_no_other_is(peers, every):
+    rng, span = random.Random(peers), peers * SECONDS_PER_PEER + every
+    for _ in range(10):
+        phases, status = [(rng.uniform(0, 2), rng.uniform(0, 2)) for _ in range(peers)], None
+        for now in (100 + step * every for step in range(int(200 / every))):
+            status = read_etcd_status(heartbeats(now, phases, hangs_at=200), now, status)
+            if now < 100 + peers * SECONDS_PER_PEER:
+                assert "listening" in status.problem
+            elif 100 + span <= now <= 200:
+                assert status.problem == ""
+            elif now >= 200 + span:
+                assert f"b{peers - 1} is down: its heartbeats have stopped" in status.problem
+        assert status.lasting
 
 
 def test_any_problem_lasts_in_the_end_so_that_a_command_does_not_wait_for_ever():

@@ -7,12 +7,16 @@ With one member of three down, /health still answers 200. Only the peer metrics 
 - etcd_network_peer_round_trip_time_seconds counts the probes of each current member, up or down. The first is counted
   5 s after the start, and the next ones at most 30 s apart.
 
+A peer that hangs stays active there, so etcd_heartbeats.py checks that the active ones are heard.
+
 The flag --initial-cluster does not help: kubeadm lists only the members that existed when this one joined.
 """
 
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
+
+from podpatch.core.pod.etcd_heartbeats import SECONDS_PER_PEER, Traffic, silent_peers, with_traffic
 
 # A disconnected peer that etcd has not probed for this long is not a member any more.
 REMOVED_SECONDS = 40
@@ -43,6 +47,7 @@ class EtcdStatus(NamedTuple):
     has_leader: bool = False  # so this member counts towards the quorum
     members: int = 0  # 0 if that is not known
     disconnected: Mapping[str, DisconnectedPeer] = {}
+    traffic: tuple[Traffic, ...] = ()
     database_bytes: float | None = None  # as last read, so it is known while the member restarts
 
 
@@ -59,9 +64,10 @@ def _read_members(metrics: str, now: float, last: EtcdStatus | None) -> EtcdStat
         return etcd_problem("this node's etcd member has no leader", now, last)
     active, probes = dict(_ACTIVE.findall(metrics)), dict(_PROBES.findall(metrics))
     connected = {peer for peer, value in active.items() if value != "0"}
+    traffic = with_traffic(last.traffic if last else (), metrics, now, len(connected))
     if not connected <= probes.keys():
         starting = etcd_problem("this node's etcd member has not probed all of its peers yet", now, last)
-        return starting._replace(has_leader=True)
+        return starting._replace(has_leader=True, traffic=traffic)
 
     before = last.disconnected if last else {}
     disconnected = {
@@ -69,12 +75,26 @@ def _read_members(metrics: str, now: float, last: EtcdStatus | None) -> EtcdStat
         for peer in sorted((active.keys() | probes.keys()) - connected)
     }
     down = [peer for peer, it in disconnected.items() if now < it.since + REMOVED_SECONDS]
-    status = EtcdStatus(now)
     if confirmed := [peer for peer in down if disconnected[peer].still_probed]:
         status = etcd_problem(f"etcd member {confirmed[0]} is down", now, last)._replace(lasting=True)
     elif down:
         status = etcd_problem(f"etcd member {down[0]} is down, or was removed from the cluster", now, last)
-    return status._replace(has_leader=True, members=1 + len(connected) + len(down), disconnected=disconnected)
+    else:
+        status = _by_heartbeats(traffic, connected, now, last)
+    members = 1 + len(connected) + len(down)
+    return status._replace(has_leader=True, members=members, disconnected=disconnected, traffic=traffic)
+
+
+def _by_heartbeats(traffic: tuple[Traffic, ...], peers: set[str], now: float, last: EtcdStatus | None) -> EtcdStatus:
+    silent = silent_peers(traffic, peers)
+    if silent is None:
+        return etcd_problem("listening for the heartbeats of the other members", now, last)
+    if not silent:
+        return EtcdStatus(now)
+    status = etcd_problem(f"etcd member {' or '.join(silent)} is down: its heartbeats have stopped", now, last)
+    # An election upsets the count too, but only until it has left the span of the readings.
+    outlasts_an_election = now >= status.problem_since + 3 * len(peers) * SECONDS_PER_PEER
+    return status._replace(lasting=status.lasting or outlasts_an_election)
 
 
 def etcd_problem(problem: str, now: float, last: EtcdStatus | None) -> EtcdStatus:
