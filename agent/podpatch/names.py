@@ -3,6 +3,7 @@
 NAME = "podpatch"  # the namespace, the DaemonSet, its container and service account, and the Lease
 NAME_LABEL = "app.kubernetes.io/name"
 CONTROL_PLANE_LEASE = "podpatch-control-plane"  # the lock under which etcd and the API server restart
+COORDINATOR_LEASE = "podpatch-coordinator"  # its holder is the agent that writes the ledger
 PORT = 19249
 PATCHES_VARIABLE = "PODPATCH_PATCHES"
 RELAY_ONLY = "--relay-only"  # among its args, marks an agent that patches nothing
@@ -20,10 +21,11 @@ NUDGE_ANNOTATION = "podpatch/nudge"
 
 # Written by agents.
 REPORT_ANNOTATION = "podpatch/report"  # on the agent's own Node: the state of its pods
-VERDICTS_ANNOTATION = "podpatch/verdicts"  # on the Lease: which changes passed or failed on a canary
-ROLLOUTS_ANNOTATION = "podpatch/rollouts"  # on the Lease: the progress of rollouts
+LEDGER_ANNOTATION = "podpatch/ledger"  # on the Lease: the record of rollouts, which the coordinator writes
 
 # Written by operators, never by agents.
 SWITCH_ANNOTATION = "podpatch/switch"  # on a Node or the Lease: `pause`
-RESUMED_ANNOTATION = "podpatch/resumed"  # on a Node or the Lease: `resume`
-RETRIES_ANNOTATION = "podpatch/retries"  # on the Lease: counts `retry`
+PAUSE_ANNOTATION = "podpatch/pause"  # likewise: who set the switch, and why
+FREEZE_ANNOTATION = "podpatch/freeze"  # likewise: `freeze`
+RESUME_ANNOTATION = "podpatch/resume"  # likewise: the last `resume`
+ORDERS_ANNOTATION = "podpatch/orders"  # on the Lease: the latest `rollback`, `retry` and `promote` commands

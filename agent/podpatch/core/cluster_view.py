@@ -19,11 +19,22 @@ class Switch(StrEnum):
 
 
 class ApprovalStatus(StrEnum):
-    WAIT = "wait"  # for the canary or the spread. The agent is not Ready, which holds the rolling update back
-    DEFERRED = "deferred"  # by a freeze or a closed stage. The agent is Ready on its last verified patches
-    CANARY = "canary"  # this node is the canary, and its attempt is on the Lease
+    WAIT = "wait"  # for the canary or a wave
+    DEFERRED = "deferred"  # by a freeze, a closed stage or a maintenance window. The agent is Ready meanwhile
+    CANARY = "canary"  # this node is the first of its stage to try the change
     APPROVED = "approved"  # the change has passed elsewhere (or is a revert), and it is this node's turn
     HALTED = "halted"  # the rollout has failed
+
+
+class WaitKind(StrEnum):
+    """What in the cluster a node waits for. The details are in the ledger: see core/rollout/permits.py."""
+
+    LEDGER = "ledger"
+    FREEZE = "freeze"
+    STAGE = "stage"
+    WINDOW = "window"
+    CANARY = "canary"
+    WAVE = "wave"
 
 
 class Approval(Struct, frozen=True):
@@ -31,7 +42,16 @@ class Approval(Struct, frozen=True):
 
     status: ApprovalStatus
     reason: str = ""
-    until: float = 0  # as Blocker.until
+    wait: WaitKind | None = None
+
+
+class Target(Struct, frozen=True):
+    """The patches that the ledger assigns to the node. They take the place of those in the agent's own pod."""
+
+    digest: str
+    sources: tuple[Source, ...] | None  # None if no ControllerRevision has them any more, but the node's state does
+    revision: int = 0  # the number of the newest ControllerRevision that has them
+    rolled_back: bool = False  # they stand in for the DaemonSet's patches, which were rolled back
 
 
 class LockView(Struct, frozen=True):
@@ -49,10 +69,12 @@ class ClusterView(Struct, frozen=True, kw_only=True):
     api_reachable: bool | None = None  # False while it hangs, too. None: not known, or there is no cluster
     # By change key, or REVERT. A change that is not listed waits. None: there is no cluster, so nothing waits.
     approvals: Mapping[str, Approval] | None = None
-    # What a node with no verified patches of its own runs while the desired ones are blocked.
+    target: Target | None = None  # None until the ledger has been read
+    # What a node with no good patches of its own runs while the target is blocked.
     previous_patches: tuple[Source, ...] | None = None
-    # Set while the rollout is rolled back: these replace the agent's own patches. Empty means no patches at all.
-    rollback_patches: tuple[Source, ...] | None = None
+    rolled_back: tuple[str, ...] | None = None  # the digests of patches that are no fallback; cached like the labels
+    remembered: str | None = None  # the ledger and the stops, for the node to store in case the Lease is lost
+    agent_is_current: bool = True  # its pod has the DaemonSet's newest patch files
     lock: LockView = LockView()
     baking: bool = False  # the rollout of the desired patches is in progress, or a stage of it bakes
     network: NodeNetwork = NodeNetwork()

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from podpatch.core.cluster_view import Switch
+from podpatch.core.cluster_view import Switch, WaitKind
 
 
 class State(StrEnum):
@@ -82,13 +82,20 @@ class PodReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     since: str = ""  # when the manifest on disk was verified, in RFC 3339; for people only
     until: Annotated[datetime, Meta(tz=True)] | None = None  # the latest end of the wait in `reason`; for people only
     blocker: str = ""  # the name of the blocker that `reason` comes from
+    wait: WaitKind | None = None  # set if that blocker is the rollout
     one_node_at_a_time: bool = False  # it runs etcd or an API server
     warning: str = ""  # what the restart under way costs the cluster
     stable: bool = False  # no attempt is under way, and the pod works on the best patches that it may run now
     healthy: bool | None = None  # right now; None: not known yet, or the pod has no check
     change: str = ""  # the canary's key for the desired patches on this pod and image
     outcome: Outcome | None = None  # of `change` on this node; None until an attempt has ended
+    failure: str = ""  # what went wrong in that attempt. Unlike `reason`, it stays through a pause
+    failed_after_passing: bool = False  # `change` had passed on this node before it failed
+    failed_changes: tuple[tuple[str, Outcome], ...] = ()  # the latest other changes that have failed on this node
+    running_change: str = ""  # the key of the patches in the manifest on disk
+    running_digest: str = ""  # the digest of the revision that they come from
     fallback: str = ""  # the key of the earlier patches that stand in for a failed `change`
+    fallback_digest: str = ""
     fallback_outcome: Outcome | None = None
     asks: str = ""  # the change key (or REVERT) that the node is ready to start, once ClusterView.approvals lets it
     trying: str = ""  # the change key of the attempt under way, unless that is a rollback
@@ -118,5 +125,6 @@ class NodeReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ready: bool = False  # what /readyz says
     settled: bool = False  # every pod has reached a final state, good or bad
     switch: Switch = Switch.RUN  # the one that the agent was following, which may be a local `revert`
-    rolled_back: bool = False  # the pods follow ClusterView.rollback_patches, not the agent's own
+    target: str = ""  # the digest of the patches that the pods' `change` is about. Empty until the ledger is read
+    rolled_back: bool = False  # those stand in for the DaemonSet's patches, which were rolled back
     state_deleted: bool = False  # under Switch.UNINSTALL: nothing of podpatch is left on the node

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from podpatch.core.report import FAILURES, IN_PROGRESS, LEFT_ALONE, NodeReport, PodReport, State
-from podpatch.core.rollout.annotations import clip
-from podpatch.core.rollout.state import describe_patches
-from podpatch.core.rollout.views import JsonView
+from podpatch.core.rollout.annotations import JsonView, clip
+from podpatch.core.rollout.permits import describe_patches
 from podpatch.core.terminal import one_line
 from podpatch.names import CONDITION
 from podpatch.patch.summary import Difference

@@ -7,20 +7,42 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from podpatch.core.cluster_view import WaitKind
 from podpatch.core.report import NodeReport, Outcome, Override, PodReport, State
 from podpatch.core.rollout.annotations import VERSION, Annotations, clip, decode_versioned
-from podpatch.core.rollout.switch import parse_switch
+from podpatch.core.rollout.ledger import Move
+from podpatch.core.rollout.stops import parse_switch
 from podpatch.names import REPORT_ANNOTATION
 
 MAX_REPORT_BYTES = 8 * 1024
 
 
+class Request(Struct, frozen=True):
+    """The node would restart a pod now, if a wave let it."""
+
+    move: Move
+    after_wave: int  # the last wave that the node had seen. Only a later one can be for this request
+    seconds: float  # the longest that the move can take
+
+
+class Claim(Struct, frozen=True):
+    """The last wave that the node has joined."""
+
+    wave: int
+    move: Move
+    changing: bool  # until the pod works again, on the new patches or on the old
+
+
 class ReportAnnotation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     version: int = msgspec.field(default_factory=lambda: VERSION)  # a factory's value is never omitted
     boot_id: str = msgspec.field(default="", name="bootID")  # the Node's status.nodeInfo.bootID when this was written
-    patches: str = ""  # sources_digest() of what the agent runs with
+    patches: str = ""  # sources_digest() of the patch files in the agent's own pod
     report: NodeReport = NodeReport()
-    agent_version: str = ""  # empty from an agent that knows no freeze, stages or rollback
+    agent_version: str = ""
+    desired: str = ""  # the digest of the newest ControllerRevision that the agent has seen
+    request: Request | None = None
+    claim: Claim | None = None
+    has_seen_ledger: bool = False  # so the agent can restore it, if the Lease is lost
 
 
 def write_report(annotation: ReportAnnotation) -> str:
@@ -59,6 +81,7 @@ def _clipped(pod: PodReport, limit: int, value_limit: int, most_overrides: int) 
         pod,
         pod=clip(pod.pod, 253),
         reason=clip(pod.reason, limit),
+        failure=clip(pod.failure, limit),
         log_tail=clip(pod.log_tail, limit),
         warning=clip(pod.warning, limit),
         image=clip(pod.image, 400),
@@ -87,7 +110,13 @@ def _with_known_values(report: dict[str, Any]) -> dict[str, Any]:
     known = {**report, "pods": [], "switch": parse_switch(report.get("switch", ""))}
     for pod in report.get("pods", ()):
         if pod["state"] in tuple(State):
-            known["pods"].append({k: v for k, v in pod.items() if not k.endswith("outcome") or v in tuple(Outcome)})
+            known["pods"].append({key: value for key, value in pod.items() if _is_known(key, value)})
         else:
             known["problem"] = f"{pod['pod']} is {pod['state']}, which takes a newer podpatch to explain"
     return known
+
+
+def _is_known(key: str, value: Any) -> bool:
+    if key.endswith("outcome"):
+        return value in tuple(Outcome)
+    return key != "wait" or value in tuple(WaitKind)

@@ -1,36 +1,75 @@
-"""Putting back what agents had stored on the Lease, if someone deletes it. Every agent has the last version."""
+"""A lost Lease fails closed: each agent remembers the last one that it saw, obeys it, and puts the ledger back.
 
+An agent may make things stricter, never looser. It can't write an operator's annotations, so the stops that the lost
+Lease had go into the ledger as inherited, and `resume --all` ends them.
+"""
+
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
-from podpatch.core.rollout.stage_progress import read_rollouts, write_rollouts
-from podpatch.core.rollout.verdicts import ChangeStatus, read_verdicts, write_verdicts
-from podpatch.core.rollout.views import LeaseView
-from podpatch.names import ROLLOUTS_ANNOTATION, VERDICTS_ANNOTATION
+from podpatch.core.cluster_view import Switch
+from podpatch.core.rollout.assignment import fleet_stops
+from podpatch.core.rollout.ledger import Ledger, Phase
+from podpatch.core.rollout.orders import Orders
+from podpatch.core.rollout.phases import with_orders
+from podpatch.core.rollout.stops import Stops
 
 
-class LeaseRestorer:
-    def __init__(self) -> None:
-        self._last: LeaseView | None = None
-        self.pending = False  # the Lease lacks something that restored() has put back
+class Remembered(Struct, frozen=True, kw_only=True):
+    """This is in the node's state, so it is a stored format."""
 
-    def restored(self, lease: LeaseView) -> LeaseView:
-        """The Lease with the deleted verdicts and stages put back, so that no decision is made on an empty one."""
-        last, self._last = self._last, lease
-        was_pending, self.pending = self.pending, False
-        if last is None or last.verdicts is None or lease.verdicts is None:
-            return lease
-        emptied = not lease.verdicts and VERDICTS_ANNOTATION not in lease.annotations
-        retried = lease.retries and (lease.retries, lease.uid) != (last.retries, last.uid)
-        if retried or not (was_pending or emptied or lease.uid != last.uid):
-            return lease
-        # An agent that started after the deletion may have claimed a change that had failed.
-        failed = {key: it for key, it in last.verdicts.items() if it.status == ChangeStatus.FAILED}
-        still_failed = {key: it for key, it in lease.verdicts.items() if it.status == ChangeStatus.FAILED}
-        # Encoded and decoded again, which drops the oldest entries if the merged ones exceed the size limit.
-        annotations = {
-            VERDICTS_ANNOTATION: write_verdicts({**last.verdicts, **lease.verdicts, **failed, **still_failed}),
-            ROLLOUTS_ANNOTATION: write_rollouts({**last.rollouts, **lease.rollouts}),
-        }
-        self._last = replace(lease, verdicts=read_verdicts(annotations), rollouts=read_rollouts(annotations))
-        self.pending = self._last != lease
-        return self._last
+    lease_uid: str
+    lease_version: int
+    ledger: Ledger  # with the Lease's orders applied
+    stops: Stops
+
+
+def remember(uid: str, version: int, ledger: Ledger, orders: Orders) -> Remembered | None:
+    """None during an uninstall, which is meant to end with the Lease."""
+    if orders.stops.switch is Switch.UNINSTALL:
+        return None
+    stops = fleet_stops(ledger, orders)
+    return Remembered(lease_uid=uid, lease_version=version, ledger=with_orders(ledger, orders), stops=stops)
+
+
+def is_missing(remembered: Remembered, uid: str, stored: Ledger | None) -> bool:
+    """Whether the Lease, which has this uid and this ledger, lacks something that the agent remembers."""
+    if stored is None:
+        return remembered.lease_uid != uid or remembered.ledger.serial > 0
+    if remembered.lease_uid == uid:
+        return remembered.ledger.serial > stored.serial  # etcd was restored from a backup
+    return remembered.lease_version > stored.restored_from
+
+
+def restored(remembered: Remembered, uid: str, stored: Ledger | None, now: datetime) -> Ledger:
+    """The ledger to obey and to write, if `is_missing`. What either of the two knows to be bad is bad."""
+    ledger = stored or replace(remembered.ledger, inherited=Stops())
+    for rollout in reversed(remembered.ledger.rollouts):
+        known = ledger.rollout(rollout.digest)
+        is_stricter = rollout.phase is Phase.ROLLED_BACK or (rollout.is_bad and not known.is_bad)
+        if is_stricter or known not in ledger.rollouts:
+            ledger = ledger.with_rollout(rollout)
+    # On the same Lease the operator's annotations are still there, and only what it had inherited is not.
+    inherited = remembered.ledger.inherited if remembered.lease_uid == uid else remembered.stops
+    return replace(
+        ledger,
+        serial=max(ledger.serial, remembered.ledger.serial),
+        waves=max(ledger.waves, remembered.ledger.waves),
+        inherited=ledger.inherited.and_also(inherited),
+        restored_from=max(ledger.restored_from, remembered.lease_version),
+        restored_at=now,
+    )
+
+
+def read_remembered(text: str) -> Remembered | None:
+    try:
+        return msgspec.json.decode(text, type=Remembered)
+    except msgspec.DecodeError:
+        return None
+
+
+def write_remembered(remembered: Remembered | None) -> str:
+    return msgspec.json.encode(remembered).decode() if remembered else ""

@@ -1,29 +1,26 @@
-"""Delays that keep thousands of nodes from acting at once on an event that they all see at once."""
+"""Orders and delays that keep thousands of nodes from acting at once on an event that they all see at once."""
 
+import hashlib
 import math
-from functools import lru_cache
 
-from podpatch.manifest.stamp import short_hash
-
-# How long the spread of a revert is, in multiples of --spread. It is longer than that of a change, because a revert
-# that gets no handover (see core/pod/restore.py) leaves the node without the pod for about 15 s instead of 2 s.
-REVERT_WIDTH = 2
-UNINSTALL_WIDTH = 4
-
+_RANKS = 1 << 48  # so many that two nodes do not share one
 _MOST_NODES = 30_000  # twice the largest cluster
 
 
-@lru_cache(maxsize=64)
-def share(node: str, *salt: object) -> float:
-    """A number in (0, 1], evenly distributed and fixed by the node's name."""
-    digits = short_hash([node, *salt])
-    return (int(digits, 16) + 1) / (1 << 4 * len(digits))
+def rank(node: str, draw: int) -> int:
+    """The node's place in a hash order, which is another for each draw. A wave's cut-off is one of these."""
+    return int.from_bytes(hashlib.blake2b(f"{draw}/{node}".encode(), digest_size=6).digest())
 
 
-def volunteer_delay(window: float, node: str, *salt: object) -> float:
+def share(node: str, draw: int = 0) -> float:
+    """A number in (0, 1], evenly distributed."""
+    return (rank(node, draw) + 1) / _RANKS
+
+
+def volunteer_delay(window: float, node: str, draw: int = 0) -> float:
     """How long to wait before doing what only one node needs to do.
 
     The number of nodes whose wait is over grows exponentially through the window. So whatever the size of the fleet,
-    which no node knows, only a few act right after the first, and the rest see its write before their turn.
+    only a few act right after the first, and the rest see its write before their turn.
     """
-    return window * max(0.0, 1 + math.log(share(node, *salt), _MOST_NODES))
+    return window * max(0.0, 1 + math.log(share(node, draw), _MOST_NODES))

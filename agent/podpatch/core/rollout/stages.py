@@ -1,195 +1,141 @@
-"""Moving a rollout from stage to stage, with no controller.
+"""Decides when the open stage of the current rollout is over. No single node can hold it up for long."""
 
-Nodes don't record their own progress on the Lease, since each write of it is sent to every node. Instead one agent at a
-time, chosen by a write of the Lease, polls: it lists the Nodes of the open stage and reads their reports. Any agent may
-make the next poll, so the rollout goes on if that one is lost.
-"""
-
-from collections.abc import Iterable
 from datetime import datetime, timedelta
-from enum import Enum, auto
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from podpatch.core.cluster_view import Switch
-from podpatch.core.report import IN_PROGRESS, UP_TO_DATE, NodeReport, State
-from podpatch.core.rollout import canary
-from podpatch.core.rollout.context import RolloutContext
-from podpatch.core.rollout.operator_annotations import read_freeze
-from podpatch.core.rollout.report_annotation import read_report
-from podpatch.core.rollout.spread import volunteer_delay
-from podpatch.core.rollout.stage_progress import StageProgress
-from podpatch.core.rollout.strategy import Strategy
-from podpatch.core.rollout.switch import read_switch
-from podpatch.core.rollout.views import NodeView
+from podpatch.core.rollout import phases
+from podpatch.core.rollout.ledger import Blocked, Ledger, Move, Phase, Rollout
+from podpatch.core.rollout.orders import Orders
+from podpatch.core.rollout.reports import Progress, Report, Reports
+from podpatch.core.rollout.waves import waiting_requests
 
-POLL_STEP_SECONDS = 3.0  # each poll of a stage waits this much longer than the one before
-LONGEST_POLL_SECONDS = 60.0
-BAKE_STEP_SECONDS = 600.0  # the time left is saved this often, so a bake outlasts the agents that time it
+STRAGGLER_WAIT = timedelta(seconds=60)  # for nodes that neither ask nor finish, once others of their stage have finished
+SKIP_WAIT = timedelta(minutes=5)  # for a stage in which no node can take the patches
+SETTLE_TIME = timedelta(minutes=10)
 
 
-class ListedNode(NamedTuple):
-    """A Node that the DaemonSet selects."""
+class Stage:
+    """The nodes of one stage, sorted by how far they have come with a rollout."""
 
-    name: str
-    view: NodeView
-    reachable: bool
+    def __init__(self, ledger: Ledger, rollout: Rollout, number: int, reports: Reports) -> None:
+        self.nodes = sorted((report for report in reports.nodes if report.stage == number), key=lambda it: it.node)
+        reachable = [report for report in self.nodes if report.reachable]
+        informed = [report for report in reachable if report.desired == rollout.digest]
+        self.done = [report for report in informed if report.progress is Progress.DONE]
+        self.stopped = [report for report in informed if report.progress is Progress.STOPPED]
+        unable = sum(report.progress is Progress.UNABLE for report in informed)
+        self.has_stragglers = len(reachable) > len(self.done) + len(self.stopped) + unable
 
+        # Nodes that the patches leave as they were prove nothing for those that they would change.
+        wanted = {change for report in informed for change in report.changes}
+        is_untried = any(not ledger.has_passed(Move(rollout.digest, change, number)) for change in wanted)
+        self.has_changed = any(_has_moved(report, rollout) for report in self.done)
+        self.has_taken_patches = self.has_changed or (bool(self.done) and not is_untried)
 
-class _NodeProgress(Enum):
-    PENDING = auto()
-    UPDATED = auto()
-    LEFT_OUT = auto()  # unreachable, paused, frozen or broken
-
-
-class NodePoll(NamedTuple):
-    """One question about the other nodes: whether the stage is done, or else whether none of them can be a canary."""
-
-    digest: str
-    strategy: Strategy
-    progress: StageProgress
-    failed_nodes: frozenset[str]  # those that have failed during the bake
-    canary_for: str  # the key of the change that needs a canary. Empty: the question is whether the stage is done
-
-    @property
-    def selector(self) -> str:
-        if self.canary_for and self.strategy.canary_nodes:
-            return self.strategy.canary_nodes.text
-        return self.strategy.stages[self.progress.stage].text
-
-    def answer(self, nodes: Iterable[ListedNode], now: datetime) -> bool:
-        """Stops at the first node that settles it, so most polls of a large stage read one page."""
-        if self.canary_for:
-            return not any(self._can_be_canary(node, now) for node in nodes)
-        seen = set()
-        for node in nodes:
-            if self.strategy.stage_of(node.view.labels) == self.progress.stage:
-                seen.add(self._progress_of(node, now))
-                if _NodeProgress.PENDING in seen:
-                    return False
-        # A node that is left out holds nothing up, unless no node of the stage has shown the change to work.
-        return seen != {_NodeProgress.LEFT_OUT}
-
-    def _progress_of(self, node: ListedNode, now: datetime) -> _NodeProgress:
-        if _takes_no_changes(node, now) or node.name in self.failed_nodes:
-            return _NodeProgress.LEFT_OUT
-        report = self._report(node)
-        if report is None or report.rolled_back or any(it.state in IN_PROGRESS | {State.HELD} for it in report.pods):
-            return _NodeProgress.PENDING
-        unhealthy = {pod.state for pod in report.pods if pod.healthy is False}
-        if State.PATCHED in unhealthy and self.progress.stage in self.progress.changed:
-            return _NodeProgress.PENDING  # it is about to recover, or to record a failure
-        if unhealthy or report.problem or any(pod.state not in UP_TO_DATE | {State.SKIPPED} for pod in report.pods):
-            return _NodeProgress.LEFT_OUT
-        return _NodeProgress.UPDATED if report.settled else _NodeProgress.PENDING
-
-    def _can_be_canary(self, node: ListedNode, now: datetime) -> bool:
-        labels, report = node.view.labels, self._report(node)
-        if _takes_no_changes(node, now) or not self.strategy.may_be_canary(labels):
-            return False
-        if self.strategy.stage_of(labels) > self.progress.stage:
-            return False
-        if report is None or not (report.pods or report.settled):
-            return True  # its agent has not reported on these patches yet, and may still become the canary
-        return any(pod.change in (self.canary_for, "") and pod.state in IN_PROGRESS for pod in report.pods)
-
-    def _report(self, node: ListedNode) -> NodeReport | None:
-        stored = read_report(node.view.annotations)
-        return (
-            stored.report if stored and (stored.patches, stored.boot_id) == (self.digest, node.view.boot_id) else None
-        )
+        # A change that came with earlier patches may not have finished its bake.
+        baked = {it.change for earlier in ledger.rollouts if earlier.has_completed(number) for it in earlier.passes}
+        is_unbaked = any(change not in baked for report in self.done for change in report.changes)
+        self.needs_bake = not rollout.has_completed(number) and (self.has_changed or is_unbaked)
 
 
-class AnsweredPoll(NamedTuple):
-    question: NodePoll
-    answer: bool
+def _has_moved(report: Report, rollout: Rollout) -> bool:
+    claim = report.claim
+    return claim is not None and claim.move.digest == rollout.digest and claim.wave >= rollout.first_wave
 
 
-def _takes_no_changes(node: ListedNode, now: datetime) -> bool:
-    annotations = node.view.annotations
-    return not node.reachable or read_switch(annotations) != Switch.RUN or read_freeze(annotations, now) is not None
+def with_stage_progress(ledger: Ledger, orders: Orders, reports: Reports, now: datetime) -> Ledger:
+    rollout = ledger.current
+    if rollout is None or rollout.is_bad or rollout.digest != orders.desired:
+        return ledger
+    rollout = _with_late_stages(ledger, rollout, orders, reports)
+    if rollout.phase is Phase.COMPLETE:
+        return ledger.with_rollout(rollout)
+    rollout = replace(rollout, stage=min(rollout.stage, orders.strategy.last_stage))  # --stage may have been edited
+    stage = Stage(ledger, rollout, rollout.stage, reports)
+    if rollout.phase is Phase.BAKING:
+        return ledger.with_rollout(_while_baking(ledger, rollout, stage, orders, reports, now))
+    if _is_moving(ledger, rollout, reports):
+        return ledger.with_rollout(replace(rollout, blocked=None))
+    return ledger.with_rollout(_when_no_node_moves(ledger, rollout, stage, orders, reports, now))
 
 
-def next_stage_step(
-    context: RolloutContext, needs_canary: str, answered: AnsweredPoll | None
-) -> StageProgress | NodePoll | None:
-    """The progress to write to the Lease, the poll to make now, or None if this agent has nothing to do."""
-    strategy = context.config.strategy
-    if not (strategy.stages or needs_canary) or not context.reachable:
-        return None
-    progress = context.lease.rollouts.get(context.digest) or _first_progress(context)
-    if (corrected := _corrected(progress, context)) != progress:
-        return corrected if _has_turn(context, ("correct", corrected.stage, corrected.changed), 0) else None
-    if context.state.halted or (progress.stage >= strategy.last_stage and not needs_canary):
-        return None
-    if progress.bake_left and not needs_canary:
-        return _count_bake_down(progress, context)
-    return _poll_step(progress, context, needs_canary, answered)
+def with_settled(ledger: Ledger, now: datetime) -> Ledger:
+    for rollout in ledger.rollouts:
+        if rollout.phase is Phase.COMPLETE and rollout.since and now >= rollout.since + SETTLE_TIME:
+            ledger = ledger.with_rollout(phases.transition(rollout, phases.Settled()))
+    return ledger
 
 
-def _poll_step(
-    progress: StageProgress, context: RolloutContext, needs_canary: str, answered: AnsweredPoll | None
-) -> StageProgress | NodePoll | None:
-    """An agent writes its name to the Lease as `polled_by`, then polls, and then writes what follows from that."""
-    config, annotations = context.config, context.lease.annotations
-    cluster_waits = read_switch(annotations) != Switch.RUN or read_freeze(annotations, context.wall_time)
-    if cluster_waits or context.state.canary or any(pod.state == State.APPLYING for pod in context.report.pods):
-        return None
-    if progress.polled_by == config.node:
-        failed = frozenset(it.attempt.node for it in context.state.bake_failures)
-        poll = NodePoll(context.digest, config.strategy, progress, failed, needs_canary)
-        if answered is None or answered.question.progress != progress:
-            return poll
-        if answered == AnsweredPoll(poll, True) and not needs_canary:
-            return _after_stage(progress, context)
-    wait = min(POLL_STEP_SECONDS * progress.polls, LONGEST_POLL_SECONDS)
-    if config.strategy.canary_nodes and not needs_canary:
-        wait += canary.VOLUNTEER_SECONDS  # a node that needs a canary polls first, since the stage waits for it too
-    if not _has_turn(context, ("poll", progress), wait):
-        return None
-    return replace(progress, polled_by=config.node, polls=progress.polls + 1)
+def _is_moving(ledger: Ledger, rollout: Rollout, reports: Reports) -> bool:
+    moves = [move for wave in ledger.open_waves for move in wave.moves]
+    moves += [request.move for _, request in waiting_requests(ledger, reports)]
+    return any(move.digest == rollout.digest and move.stage <= rollout.stage for move in moves)
 
 
-def _first_progress(context: RolloutContext) -> StageProgress:
-    """If the patches are edited in mid-rollout, the stages that the unfinished rollout changed still get their bake."""
-    before = next(reversed(list(context.lease.rollouts.values())), None)
-    unfinished = before is not None and before.stage < context.config.strategy.last_stage
-    return StageProgress(changed=before.changed if before and unfinished else ())
+def _when_no_node_moves(
+    ledger: Ledger, rollout: Rollout, stage: Stage, orders: Orders, reports: Reports, now: datetime
+) -> Rollout:
+    is_last = rollout.stage == orders.strategy.last_stage
+    waited = now - max(time for time in (rollout.since or now, ledger.last_wave_ended, reports.since) if time)
+    if stage.has_stragglers and waited < STRAGGLER_WAIT:
+        return rollout
+    if stage.has_taken_patches:
+        bake = orders.strategy.bake if stage.needs_bake else 0
+        return phases.transition(rollout, phases.StageTaken(bake, is_last))
+    return _without_the_stage(ledger, rollout, stage, orders, waited)
 
 
-def _corrected(progress: StageProgress, context: RolloutContext) -> StageProgress:
-    """The progress with what the Lease does not record yet: a rollback, a promotion, or a change in the open stage."""
-    state = context.state
-    if state.rolled_back:
-        return StageProgress(changed=progress.changed)  # so that `retry` goes through the stages again
-    if state.stage > progress.stage:
-        progress = StageProgress(stage=state.stage, changed=progress.changed)  # by `promote`
-    waits = context.removes_last_patch or any(it.desired and it.pending for it in context.changes.values())
-    if waits and context.stage == state.stage < context.config.strategy.last_stage:
-        return replace(progress, changed=tuple(sorted({*progress.changed, context.stage})))
-    return progress
+def _while_baking(
+    ledger: Ledger, rollout: Rollout, stage: Stage, orders: Orders, reports: Reports, now: datetime
+) -> Rollout:
+    """The bake's clock runs only while a node of the stage runs the patches."""
+    since = rollout.since or now
+    if rollout.stage == orders.strategy.last_stage:  # --stage was edited, and the last stage does not bake
+        return phases.transition(replace(rollout, phase=Phase.PROGRESSING), phases.StageTaken(0, is_last=True))
+    left = rollout.bake_left - (0 if rollout.bake_stopped else (now - since).total_seconds())
+    if stage.has_taken_patches and rollout.bake_stopped:
+        return replace(rollout, bake_stopped=False, since=now, blocked=None)
+    if stage.has_taken_patches:
+        return phases.transition(rollout, phases.BakeServed()) if left <= 0 else rollout
+    if not rollout.bake_stopped:
+        return replace(rollout, bake_stopped=True, bake_left=max(left, 0), since=now)
+    if _is_moving(ledger, rollout, reports):
+        return rollout
+    waited = now - max(time for time in (since, ledger.last_wave_ended, reports.since) if time)
+    if stage.has_stragglers and waited < STRAGGLER_WAIT:
+        return rollout
+    return _without_the_stage(ledger, rollout, stage, orders, waited)
 
 
-def _count_bake_down(progress: StageProgress, context: RolloutContext) -> StageProgress | None:
-    left = progress.bake_left or 0
-    step = min(left, BAKE_STEP_SECONDS)
-    return _baking(progress, left - step, context) if _has_turn(context, ("bake", progress.stage, left), step) else None
+def _without_the_stage(ledger: Ledger, rollout: Rollout, stage: Stage, orders: Orders, waited: timedelta) -> Rollout:
+    """No node of the stage runs the patches, and none is about to."""
+    is_last = rollout.stage == orders.strategy.last_stage
+    if stage.stopped:
+        # The operator holds this stage back. Going on without it would send the change past its first testers.
+        all_stops = orders.stops.and_also(ledger.inherited.after(orders.resume))
+        is_meant = all_stops.switch != "run" or all_stops.freeze or ledger.window_opens
+        return replace(rollout, blocked=None if is_meant else Blocked(stage.stopped[0].node, stopped=True))
+    names = {report.node for report in stage.nodes}
+    if any(failure.node in names for failure in rollout.counted_failures):
+        return phases.transition(rollout, phases.Failed())
+    has_run = bool(rollout.completed or rollout.completed_everywhere)
+    if (has_run or not is_last) and (not stage.nodes or waited >= SKIP_WAIT):
+        return phases.transition(rollout, phases.StageSkipped(is_last))
+    unable = [report for report in stage.nodes if report not in stage.done]
+    is_blocked = bool(unable) and waited >= STRAGGLER_WAIT
+    return replace(rollout, blocked=Blocked(unable[0].node, stopped=False)) if is_blocked else rollout
 
 
-def _after_stage(progress: StageProgress, context: RolloutContext) -> StageProgress:
-    """A stage is polled before its bake and again after it. One in which no node changed has nothing to bake."""
-    bake = context.config.strategy.bake
-    if bake and progress.bake_left is None and progress.stage in progress.changed:
-        return _baking(progress, bake, context)
-    return StageProgress(stage=progress.stage + 1, changed=progress.changed)
-
-
-def _baking(progress: StageProgress, left: float, context: RolloutContext) -> StageProgress:
-    until = context.wall_time.replace(microsecond=0) + timedelta(seconds=round(min(left, 1e9)))
-    return StageProgress(stage=progress.stage, changed=progress.changed, bake_left=left, bake_until=until)
-
-
-def _has_turn(context: RolloutContext, timer: tuple[object, ...], seconds: float) -> bool:
-    delay = volunteer_delay(canary.VOLUNTEER_SECONDS, context.config.node, context.digest, timer[0])
-    return context.timers.lasted(timer, seconds + delay)
+def _with_late_stages(ledger: Ledger, rollout: Rollout, orders: Orders, reports: Reports) -> Rollout:
+    """Once the rollout is Complete, a stage that was skipped or promoted counts as soon as its nodes run the patches."""
+    if rollout.phase is not Phase.COMPLETE or rollout.completed_everywhere:
+        return rollout
+    missing = []
+    for number in range(orders.strategy.last_stage + 1):
+        stage = Stage(ledger, rollout, number, reports)
+        if stage.has_taken_patches:
+            rollout = phases.with_completed(rollout, number)
+        elif stage.nodes and number not in rollout.completed:
+            missing.append(number)
+    return replace(rollout, completed_everywhere=bool(rollout.completed) and not missing)

@@ -1,36 +1,25 @@
-"""An agent's settings, and the few fields that it keeps of its Node and of the Lease."""
+"""An agent's settings, and the few fields that it keeps of its Node and of the Leases."""
 
 import math
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, Self
+from typing import Self
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from podpatch.core.network import NodeNetwork
-from podpatch.core.rollout.annotations import Annotations
-from podpatch.core.rollout.spread import share
-from podpatch.core.rollout.stage_progress import Rollouts, read_rollouts
+from podpatch.core.rollout.annotations import Annotations, JsonView
 from podpatch.core.rollout.strategy import Strategy
-from podpatch.core.rollout.verdicts import Verdicts, read_verdicts
-from podpatch.names import CONDITION, RETRIES_ANNOTATION, STARTUP_TAINT
+from podpatch.names import CONDITION, STARTUP_TAINT
 from podpatch.patch.source import Source
-
-JsonView = Mapping[str, Any]  # a decoded API object, or part of one, that is only read
 
 
 class AgentConfig(Struct, frozen=True):
     node: str
-    sources: tuple[Source, ...] = ()  # the patch files in its pod template
-    spread: float = 30
-    startup_taint: str = STARTUP_TAINT
+    # What its own pod says. These are the desired ones only if no ControllerRevision has any patches.
+    sources: tuple[Source, ...] = ()
     strategy: Strategy = Strategy()
-
-    @property
-    def turn(self) -> float:
-        """How long into the spread this node acts."""
-        return share(self.node) * self.spread
+    startup_taint: str = STARTUP_TAINT
 
 
 def _our_annotations(obj: JsonView) -> Annotations:
@@ -39,10 +28,12 @@ def _our_annotations(obj: JsonView) -> Annotations:
 
 
 class NodeView(Struct, frozen=True, kw_only=True):
+    version: int = 0
     labels: Mapping[str, str] = {}
     annotations: Annotations = {}
     taints: tuple[JsonView, ...] = ()
     boot_id: str = ""
+    reachable_since: str | None = ""  # when its Ready condition last changed. None if its kubelet does not report
     condition: JsonView = {}
     allocatable: Mapping[str, str] | None = None
     network: NodeNetwork = NodeNetwork()
@@ -52,12 +43,16 @@ class NodeView(Struct, frozen=True, kw_only=True):
     @classmethod
     def of(cls, node: JsonView, startup_taint: str = STARTUP_TAINT) -> Self:
         status, created = node.get("status") or {}, node["metadata"].get("creationTimestamp")
+        conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
+        ready = conditions.get("Ready", {"status": "Unknown"})
         return cls(
+            version=int(node["metadata"]["resourceVersion"]),
             labels=node["metadata"].get("labels") or {},
             annotations=_our_annotations(node),
             taints=tuple((node.get("spec") or {}).get("taints") or ()),
             boot_id=(status.get("nodeInfo") or {}).get("bootID", ""),
-            condition=next((it for it in status.get("conditions") or () if it["type"] == CONDITION), {}),
+            reachable_since=None if ready["status"] == "Unknown" else ready.get("lastTransitionTime") or "",
+            condition=conditions.get(CONDITION, {}),
             allocatable=status.get("allocatable"),
             network=NodeNetwork.of(node),
             created=datetime.fromisoformat(created) if created else None,
@@ -70,25 +65,15 @@ class NodeView(Struct, frozen=True, kw_only=True):
 
 
 class LeaseView(Struct, frozen=True, kw_only=True):
-    version: str = ""  # empty if there is no Lease
+    version: int = 0  # 0 if there is no Lease
     uid: str = ""
     annotations: Annotations = {}
-    verdicts: Verdicts | None = {}  # None if a newer release wrote them
-    rollouts: Rollouts = {}
     read_at: float = -math.inf  # when the last successful GET began. A watch can stall unnoticed
 
     @classmethod
-    def of(cls, lease: JsonView | None, read_at: float) -> Self:
+    def of(cls, lease: JsonView | None, read_at: float = -math.inf) -> Self:
         if lease is None:
             return cls(read_at=read_at)
         metadata = lease["metadata"]
-        view = cls.from_annotations(_our_annotations(lease))
-        return replace(view, version=metadata["resourceVersion"], uid=metadata.get("uid", ""), read_at=read_at)
-
-    @classmethod
-    def from_annotations(cls, annotations: Annotations) -> Self:
-        return cls(annotations=annotations, verdicts=read_verdicts(annotations), rollouts=read_rollouts(annotations))
-
-    @property
-    def retries(self) -> str:
-        return self.annotations.get(RETRIES_ANNOTATION, "")
+        version, uid = int(metadata["resourceVersion"]), metadata.get("uid", "")
+        return cls(version=version, uid=uid, annotations=_our_annotations(lease), read_at=read_at)

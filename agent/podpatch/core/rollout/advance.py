@@ -1,0 +1,79 @@
+"""The coordinator's one decision: the next ledger.
+
+It keeps nothing in memory, so any agent can take over at any moment, and a write that names the Lease's
+resourceVersion is safe even from two coordinators. The invariants that it keeps are in docs/design.md.
+"""
+
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from podpatch.core.digest import is_valid
+from podpatch.core.rollout import phases, results, stages, waves
+from podpatch.core.rollout.ledger import Ledger, Phase
+from podpatch.core.rollout.orders import Orders
+from podpatch.core.rollout.reports import Reports
+from podpatch.core.rollout.windows import next_opening
+
+
+def advance(ledger: Ledger, orders: Orders, reports: Reports, now: datetime) -> Ledger:
+    """Returns an equal ledger if there is nothing to write."""
+    orders = replace(orders, stops=orders.stops.at(now))
+    new = _with_desired(phases.with_orders(ledger, orders), orders)
+    new = _with_times(_with_window(new, orders, now), now)
+    new = stages.with_settled(new, now)
+    new = results.with_results(new, reports, now)
+    new = results.with_known_failures(new, reports)
+    new = waves.with_waves_ended(new, reports, now)
+    new = _with_stages(new, orders, reports, now)
+    new = waves.with_waves_opened(new, orders, reports, now)
+    new = _with_times(new, now)
+    if new == ledger:
+        return ledger
+    return replace(new.trimmed(), serial=ledger.serial + 1, nodes=len(reports.nodes))
+
+
+def has_work(ledger: Ledger, orders: Orders) -> bool:
+    """Whether the ledger needs a coordinator even if no node asks for anything."""
+    if ledger.open_waves or phases.with_orders(ledger, orders) != ledger:
+        return True
+    if not is_valid(orders.desired):
+        return False  # to this agent. A newer one may be able to read the patches, and then it coordinates
+    rollout = ledger.current
+    if rollout is None or rollout.digest != orders.desired:
+        return True
+    return rollout.is_under_way or (rollout.phase is Phase.COMPLETE and not rollout.settled)
+
+
+def _with_desired(ledger: Ledger, orders: Orders) -> Ledger:
+    """Makes the DaemonSet's patches the current rollout. Bad ones stay bad."""
+    if not is_valid(orders.desired) or (ledger.current and ledger.current.digest == orders.desired):
+        return ledger
+    event = phases.Desired(orders.strategy.last_stage, ledger.waves + 1)
+    others = (rollout for rollout in ledger.rollouts if rollout.digest != orders.desired)
+    return replace(ledger, rollouts=(*others, phases.transition(ledger.rollout(orders.desired), event)))
+
+
+def _with_window(ledger: Ledger, orders: Orders, now: datetime) -> Ledger:
+    is_under_way = ledger.current is not None and ledger.current.is_under_way
+    opens = next_opening(orders.strategy.windows, now) if is_under_way else None
+    if ledger.window_opens and not opens:
+        ledger = replace(ledger, last_wave_ended=now)  # the nodes need a moment to hear of it, and to ask
+    return replace(ledger, window_opens=opens)
+
+
+def _with_stages(ledger: Ledger, orders: Orders, reports: Reports, now: datetime) -> Ledger:
+    """Repeats, so that stages with nothing to do cost one write between them."""
+    while (new := _with_times(stages.with_stage_progress(ledger, orders, reports, now), now)) != ledger:
+        ledger = new
+    return ledger
+
+
+def _with_times(ledger: Ledger, now: datetime) -> Ledger:
+    """Notes when each phase began. A time in the future is from a coordinator whose clock was ahead."""
+    for rollout in ledger.rollouts:
+        if rollout.since is None or rollout.since > now:
+            ledger = ledger.with_rollout(replace(rollout, since=now))
+    canary, wave = (it and replace(it, opened=min(it.opened, now)) for it in (ledger.canary, ledger.wave))
+    ended = ledger.last_wave_ended and min(ledger.last_wave_ended, now)
+    return replace(ledger, canary=canary, wave=wave, last_wave_ended=ended)
