@@ -26,6 +26,7 @@ class NodeFacts(Struct, frozen=True, kw_only=True):
     stops: Stops = Stops()  # on its Node
     running: frozenset[str] = frozenset()  # the digests of the patches in its manifests
     verified: frozenset[str] = frozenset()  # those that last worked here, whose text is in the node's state
+    own_changes: frozenset[str] = frozenset()  # the key of each pod's last verified patches, on its present image
     booting: bool = False  # it is new or has rebooted, and has not been patched since
     new: bool = False  # it is booting for the first time
     wants: tuple[tuple[str, str], ...] = ()  # a digest and a change for each target and fallback of its pods
@@ -88,7 +89,7 @@ def _refusal(ledger: Ledger, move: Move) -> permits.Halted | None:
 def _delay(ledger: Ledger, orders: Orders, node: NodeFacts, stops: Stops, move: Move) -> Permit | None:
     """What keeps a node from taking patches that are new to it."""
     rollout = ledger.rollout(move.digest)
-    if move.digest in node.verified:
+    if move.change in node.own_changes:
         return None  # it only puts its own patches on a new image
     if node.new and move.digest == ledger.known_good(node.stage, orders.available):
         return None  # it gets what the other nodes run
