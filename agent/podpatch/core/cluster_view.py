@@ -54,6 +54,16 @@ class Target(Struct, frozen=True):
     rolled_back: bool = False  # they stand in for the DaemonSet's patches, which were rolled back
 
 
+class RolloutSummary(Struct, frozen=True, kw_only=True):
+    """The rollout of the DaemonSet's patches, for the agent's metrics."""
+
+    revisions: Mapping[str, int]  # by digest
+    desired: str
+    phase: str
+    stage: int  # counted from 1
+    blocked_by: str  # a node
+
+
 class LockView(Struct, frozen=True):
     """The control-plane lock, under which etcd and the API server restart."""
 
@@ -75,6 +85,7 @@ class ClusterView(Struct, frozen=True, kw_only=True):
     rolled_back: tuple[str, ...] | None = None  # the digests of patches that are no fallback; cached like the labels
     remembered: str | None = None  # the ledger and the stops, for the node to store in case the Lease is lost
     agent_is_current: bool = True  # its pod has the DaemonSet's newest patch files
+    rollout: RolloutSummary | None = None
     lock: LockView = LockView()
     baking: bool = False  # the rollout of the desired patches is in progress, or a stage of it bakes
     network: NodeNetwork = NodeNetwork()

@@ -17,9 +17,10 @@ from podpatch.cluster.agent.lock_client import LockClient
 from podpatch.cluster.agent.services import ServiceLister
 from podpatch.cluster.transport.access import SERVICE_ACCOUNT
 from podpatch.cluster.transport.api import connect_in_cluster
-from podpatch.core.cluster_view import ApprovalStatus, ClusterView
+from podpatch.core.cluster_view import ApprovalStatus, ClusterView, RolloutSummary
 from podpatch.core.control_plane_lock import LockNeed
-from podpatch.core.network import NodeNetwork
+from podpatch.core.digest import digest_of
+from podpatch.core.pod.state import NodeState, Owner
 from podpatch.core.report import NodeReport
 from podpatch.core.rollout.planner import Planner, PlannerInput, RolloutPlan
 from podpatch.core.rollout.views import AgentConfig
@@ -59,22 +60,26 @@ class ClusterClient:
             self.start()
 
     def view(self) -> ClusterView:
-        view, node = self._view, self._inputs.node
+        view = self._view
         is_canary = any(it.status is ApprovalStatus.CANARY for it in (view.approvals or {}).values())
         return replace(
             view,
             lock=self._control_plane_lock.view(),
-            network=node.network if node else NodeNetwork(),
             services=self._services.ports(wanted=is_canary),
         )
 
-    def publish(self, report: NodeReport, lock_need: LockNeed = LockNeed.ABSENT) -> None:
+    def publish(self, report: NodeReport, state: NodeState, lock_need: LockNeed = LockNeed.ABSENT) -> None:
         self._control_plane_lock.update(lock_need, api_reachable=self._view.api_reachable is True)
-        if report != self._inputs.report:
+        verified = {name: digest_of(pod.good.sources) for name, pod in state.pods_of(Owner.DAEMONSET).items() if pod.good}
+        if (report, verified) != (self._inputs.report, self._inputs.verified):
             with self._lock:
-                self._inputs = replace(self._inputs, report=report)
+                self._inputs = replace(self._inputs, report=report, verified=verified, remembered=state.remembered)
             if self._connection:
                 self._connection.wake()
+
+    @property
+    def rollout(self) -> RolloutSummary | None:
+        return self._view.rollout
 
     @property
     def tainted(self) -> bool:
@@ -85,7 +90,6 @@ class ClusterClient:
             inputs = self._inputs = replace(self._inputs, **changes)
             plan = self._planner.plan(inputs, time.monotonic(), datetime.now(UTC))
             changed, self._view = plan.view != self._view, plan.view
-            self._control_plane_lock.verdict_is_due = plan.verdicts is not None
         if changed:
             self._wake()
         return inputs, plan

@@ -1,10 +1,11 @@
-"""The threads that talk to one API server: two that watch, and one that makes the requests which the plan calls for."""
+"""The threads that talk to one API server: three that watch, and one that makes the requests which the plan calls for."""
 
 import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,17 @@ import structlog
 
 from podpatch.cluster.agent import requests
 from podpatch.cluster.agent.backoff import Backoff
+from podpatch.cluster.agent.collection import CollectionWatch
+from podpatch.cluster.agent.coordinator import Coordinator
 from podpatch.cluster.agent.watch import ObjectWatch
-from podpatch.cluster.transport.api import LEASES, NODES, Json, connect_in_cluster
-from podpatch.cluster.transport.errors import ApiFailure, Busy, NoCluster
+from podpatch.cluster.transport.api import LEASES, NODES, REVISIONS, Json, connect_in_cluster
+from podpatch.cluster.transport.errors import ApiFailure, Busy, Conflict, NoCluster
+from podpatch.cluster.transport.own_objects import OUR_REVISIONS, revision_in
 from podpatch.core.rollout.condition import NodeEvent
 from podpatch.core.rollout.planner import PROBE_SECONDS, Planner, PlannerInput, RolloutPlan
 from podpatch.core.rollout.reporter import StatusUpdate
-from podpatch.core.rollout.revisions import list_revisions
-from podpatch.core.rollout.stage_progress import StageProgress
-from podpatch.core.rollout.stages import AnsweredPoll
-from podpatch.core.rollout.verdicts import Verdict
+from podpatch.core.rollout.revisions import Revision
+from podpatch.core.rollout.situation import Situation
 from podpatch.core.rollout.views import LeaseView, NodeView
 from podpatch.names import NAME
 
@@ -43,6 +45,7 @@ class Connection:
 
     _node: ObjectWatch
     _lease: ObjectWatch
+    _revisions: CollectionWatch[Revision]
 
     def __init__(
         self, planner: Planner, update: Callable[..., tuple[PlannerInput, RolloutPlan]], server: str, account: Path
@@ -50,9 +53,11 @@ class Connection:
         self._planner, self._config, self._replan = planner, planner.config, update
         self._server, self._account = server, account
         self._connected = False
+        self._coordinator: Coordinator | None = None
         self._closed, self._woken = threading.Event(), threading.Event()
         self._backoffs: dict[str, Backoff] = {}
         self._not_before: dict[str, float] = {}
+        self._revisions_lock = threading.Lock()
         self._last_error = ""
         threading.Thread(target=self._work, name="cluster", daemon=True).start()
 
@@ -60,6 +65,8 @@ class Connection:
         """Each watch ends at its next event, which is ignored."""
         self._closed.set()
         self.wake()
+        if self._coordinator:
+            self._coordinator.stop()
 
     def wake(self) -> None:
         self._woken.set()
@@ -97,7 +104,7 @@ class Connection:
 
     def _due(self, inputs: PlannerInput, plan: RolloutPlan) -> Iterator[tuple[str, Callable[[], None]]]:
         """The requests to send, most urgent first. Each has its own backoff, so that a refused one delays no other."""
-        node, lease, status_update, poll = inputs.node, inputs.lease, plan.status_update, plan.poll
+        node, status_update = inputs.node, plan.status_update
         if not self._connected:
             yield "connect", self._connect
             return
@@ -105,18 +112,14 @@ class Connection:
             yield "read the Lease", self._read_lease
             return
         # Reads come after the writes, which a slow API server would otherwise starve with a probe that is always due.
-        if lease and (plan.verdicts is not None or plan.rollouts is not None):
-            yield "write the Lease", lambda: self._write_lease(lease, plan)
         if status_update:
             yield "write the Node's report", lambda: self._write_status(status_update)
         if node and plan.remove_taint:
             yield "remove the startup taint", lambda: self._remove_taint(node, plan.taint_timed_out)
-        if plan.list_revisions:
-            yield "list the DaemonSet's revisions", self._list_revisions
         if plan.read_lease:
             yield "read the Lease", self._read_lease
-        if poll:
-            yield "list the Nodes", lambda: self._update(poll=AnsweredPoll(poll, requests.poll_nodes(self._api, poll)))
+        if plan.look_for_coordinator and not (self._coordinator and self._coordinator.is_running):
+            yield "look for a coordinator", self._look_for_coordinator
 
     @contextmanager
     def _noticing_a_hang(self) -> Iterator[None]:
@@ -140,29 +143,28 @@ class Connection:
             api, NODES, self._config.node, changed=self._node_changed, answered=self._record_answer
         )
         self._lease = ObjectWatch(api, LEASES, NAME, changed=self._lease_changed, answered=self._record_answer)
-        for watched in (self._node, self._lease):
+        self._revisions = CollectionWatch(api, REVISIONS, OUR_REVISIONS, dict, revision_in, self._revisions_changed)
+        for watched in (self._node, self._lease, self._revisions):
             threading.Thread(target=watched.follow, args=(self._closed,), name="watch", daemon=True).start()
         self._connected = True
 
-    def _write_lease(self, lease: LeaseView, plan: RolloutPlan) -> None:
-        self._write(self._lease, lambda: requests.write_lease(self._api, lease, plan.verdicts, plan.rollouts))
-        for key, verdict in (plan.verdicts or {}).items():
-            if _results(verdict) != _results((lease.verdicts or {}).get(key, Verdict())):
-                log.info("wrote to the Lease", change=key, status=verdict.status.value, attempts=_results(verdict))
-        for digest, progress in (plan.rollouts or {}).items():
-            before = lease.rollouts.get(digest, StageProgress())
-            if (progress.stage, progress.bake_left) != (before.stage, before.bake_left):
-                log.info("moved the rollout on", stage=progress.stage + 1, bake_seconds_left=progress.bake_left)
-
-    def _list_revisions(self) -> None:
-        began = time.monotonic()
+    def _look_for_coordinator(self) -> None:
+        """Becomes the coordinator if there is none."""
         with self._noticing_a_hang():
-            history = requests.list_history(self._api)
-        self._update(revisions=list_revisions(history, self._config.sources, began))
+            leader_lease = self._api.find(requests.LEADER_LEASE)
+        if not self._planner.candidate.should_take(requests.holder_of(leader_lease), time.monotonic(), datetime.now(UTC)):
+            return
+        with suppress(Conflict), self._noticing_a_hang():
+            held = requests.write_holder(self._api, leader_lease, self._config.node)
+            self._revisions.read()  # a watch that is behind would make older patches the desired ones again
+            self._coordinator = Coordinator(self._api, self._config.node, held, self._lease, self._situation, self.wake)
+
+    def _situation(self) -> Situation | None:
+        return None if self._closed.is_set() else self._replan()[1].situation
 
     def _write_status(self, status_update: StatusUpdate) -> None:
         self._write(self._node, lambda: requests.write_status(self._api, self._config.node, status_update))
-        self._planner.wrote_status(time.monotonic())
+        self._planner.wrote_status(status_update, time.monotonic())
         for event in status_update.events:
             self._send(event)
 
@@ -200,6 +202,13 @@ class Connection:
 
     def _lease_changed(self, lease: Json | None, read_at: float) -> None:
         self._update(lease=LeaseView.of(lease, read_at))
+        if self._coordinator:
+            self._coordinator.wake()
+
+    def _revisions_changed(self) -> None:
+        with self._revisions_lock:  # two threads read them, and the older reading must not arrive last
+            if listed := self._revisions.current():
+                self._update(revisions=tuple(sorted(listed[0], key=lambda revision: revision.number)))
 
     def _record_answer(self, failure: ApiFailure | None) -> None:
         """A refusal or a 429 shows that the API server works. A 5xx, as when it has lost etcd, does not."""
@@ -212,13 +221,9 @@ class Connection:
                 log.warning("the API server is unreachable, so no untried change starts", error=error, fix=fix)
             else:
                 log.info("the API server answers again")
-        self._update(reachable=not unreachable, **({"failed_at": time.monotonic()} if unreachable else {}))
+        self._update(reachable=not unreachable)
 
     def _update(self, **changes: Any) -> None:
         if not self._closed.is_set():
             self._replan(**changes)
             self.wake()
-
-
-def _results(verdict: Verdict) -> str:
-    return ", ".join(f"{attempt.node} {attempt.result}" for attempt in verdict.attempts)

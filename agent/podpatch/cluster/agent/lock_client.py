@@ -35,8 +35,6 @@ class LockClient:
         self._holder = ""  # as last read while the lock was asked for
         self._error = ""
         self._may_hold = True  # until the Lease is read: an earlier agent, or a write with no answer, may have taken it
-        # While this node's verdict is not on the Lease yet it keeps the lock, so that the next node sees a failure.
-        self.verdict_is_due = False
 
     def view(self) -> LockView:
         with self._mutex:
@@ -95,9 +93,7 @@ class LockClient:
         waits = self._need is LockNeed.ACQUIRE and holder not in ("", self._node)
         holder_exists = not waits or api.find(node_path(holder)) is not None
         with self._mutex:
-            if self.verdict_is_due:
-                self._idle_since = max(self._idle_since, time.monotonic())
-            settled = not self.verdict_is_due and time.monotonic() >= self._idle_since + SETTLE_SECONDS
+            settled = time.monotonic() >= self._idle_since + SETTLE_SECONDS
             wanted = next_holder(holder, self._node, self._need, settled=settled, holder_exists=holder_exists)
             if wanted == holder:
                 return holder

@@ -1,55 +1,53 @@
-"""An agent's requests, apart from its two watches. The DaemonSet's RBAC and admission policy allow no more."""
+"""An agent's requests, apart from its watches. The DaemonSet's RBAC and admission policy allow no more."""
 
-import math
-from collections.abc import Iterator
-from contextlib import suppress
 from datetime import UTC, datetime
 
-from podpatch.cluster.transport.api import LEASE, NODE_EVENTS, NODES, Api, Json, node_path
-from podpatch.cluster.transport.objects import Node
-from podpatch.cluster.transport.own_objects import create_lease, daemonset_revisions
-from podpatch.core.placement import belongs_on
+from podpatch.cluster.transport.api import LEASE, LEASES, NODE_EVENTS, Api, Json, node_path
+from podpatch.cluster.transport.own_objects import create_lease
+from podpatch.core.rollout import ledger
 from podpatch.core.rollout.annotations import rfc3339
-from podpatch.core.rollout.canary import hold_seconds
 from podpatch.core.rollout.condition import NodeEvent
+from podpatch.core.rollout.election import TERM_SECONDS, Holder
 from podpatch.core.rollout.reporter import StatusUpdate
-from podpatch.core.rollout.stage_progress import Rollouts, write_rollouts
-from podpatch.core.rollout.stages import ListedNode, NodePoll
-from podpatch.core.rollout.state import lease_holder
-from podpatch.core.rollout.verdicts import Verdicts, write_verdicts
-from podpatch.core.rollout.views import LeaseView, NodeView
-from podpatch.errors import Refusal
-from podpatch.install.packing import sources_in
-from podpatch.names import NAME, REPORT_ANNOTATION, ROLLOUTS_ANNOTATION, VERDICTS_ANNOTATION
-from podpatch.patch.source import Source
+from podpatch.core.rollout.views import NodeView
+from podpatch.names import COORDINATOR_LEASE, LEDGER_ANNOTATION, NAME, REPORT_ANNOTATION
 
-NODES_PER_PAGE = 100  # a Node can take 50 KiB, and the agent has little memory
+LEADER_LEASE = f"{LEASES}/{COORDINATOR_LEASE}"
 
 
-def write_lease(api: Api, lease: LeaseView, verdicts: Verdicts | None, rollouts: Rollouts | None) -> Json:
+def write_ledger(api: Api, lease_version: int, new: ledger.Ledger) -> Json:
     """Creates the Lease if there was none. Raises Conflict if someone else has written it since it was read."""
-    verdicts = (lease.verdicts or {}) if verdicts is None else verdicts
-    annotations = {VERDICTS_ANNOTATION: write_verdicts(verdicts)}
-    if rollouts is not None:  # only with stages, since an older install's admission policy refuses it
-        annotations[ROLLOUTS_ANNOTATION] = write_rollouts(rollouts)
-    # For `kubectl get lease`. Agents go by the verdicts alone.
-    holder = lease_holder(verdicts)
-    spec = {
-        "holderIdentity": holder.attempt.node if holder else None,
-        "leaseDurationSeconds": math.ceil(hold_seconds(holder.attempt)) if holder else None,
-    }
-    if lease.version:
-        changes = {"resourceVersion": lease.version, "annotations": annotations}
-        return api.patch(LEASE, {"metadata": changes, "spec": spec})
+    annotations = {LEDGER_ANNOTATION: ledger.write_ledger(new)}
+    # For `kubectl get lease`. Agents go by the ledger alone.
+    spec = {"holderIdentity": new.canary.node if new.canary else None}
+    if lease_version:
+        metadata = {"resourceVersion": str(lease_version), "annotations": annotations}
+        return api.patch(LEASE, {"metadata": metadata, "spec": spec})
     return create_lease(api, NAME, spec, annotations=annotations)
 
 
-def write_status(api: Api, node: str, status_update: StatusUpdate) -> Json:
+def holder_of(leader_lease: Json | None) -> Holder:
+    spec = (leader_lease or {}).get("spec") or {}
+    renewed = spec.get("renewTime")
+    return Holder(spec.get("holderIdentity") or "", datetime.fromisoformat(renewed) if renewed else None)
+
+
+def write_holder(api: Api, leader_lease: Json | None, node: str | None) -> Json:
+    """Takes, renews or gives up the leader Lease. Raises Conflict if it is no longer as given."""
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    spec = {"holderIdentity": node, "renewTime": now, "leaseDurationSeconds": TERM_SECONDS}
+    if leader_lease is None:
+        return create_lease(api, COORDINATOR_LEASE, spec)
+    version = leader_lease["metadata"]["resourceVersion"]
+    return api.patch(LEADER_LEASE, {"metadata": {"resourceVersion": version}, "spec": spec})
+
+
+def write_status(api: Api, node: str, update: StatusUpdate) -> Json:
     """The status subresource takes annotations too, so one write carries both."""
-    body = {
-        "metadata": {"annotations": {REPORT_ANNOTATION: status_update.annotation}},
-        "status": {"conditions": [status_update.condition]},
-    }
+    metadata: Json = {"annotations": {REPORT_ANNOTATION: update.annotation}}
+    if update.node_version:
+        metadata["resourceVersion"] = str(update.node_version)
+    body = {"metadata": metadata, "status": {"conditions": [update.condition]}}
     return api.patch(f"{node_path(node)}/status", body, "strategic-merge")
 
 
@@ -76,31 +74,3 @@ def send_event(api: Api, node: str, event: NodeEvent) -> None:
         "count": 1,
     }
     api.create(NODE_EVENTS, body | event._asdict())
-
-
-def list_history(api: Api) -> dict[int, tuple[Source, ...]]:
-    """The patch files of each of the DaemonSet's revisions, by its number."""
-    history = {}
-    for revision in daemonset_revisions(api):
-        with suppress(Refusal):
-            if (sources := sources_in(revision.get("data") or {})) is not None:
-                history[revision["revision"]] = sources
-    return history
-
-
-def poll_nodes(api: Api, poll: NodePoll) -> bool:
-    """Answers the poll from the Nodes that the DaemonSet selects, even those whose agent has not started yet.
-
-    An agent may not read the DaemonSet, so it takes the node selector and the tolerations from the newest revision.
-    """
-    newest = max(daemonset_revisions(api), key=lambda it: it["revision"], default=None)
-    pod_spec = newest["data"]["spec"]["template"]["spec"] if newest else {}
-
-    def listed() -> Iterator[ListedNode]:
-        for node in api.list(NODES, Node, query={"labelSelector": poll.selector, "limit": NODES_PER_PAGE}):
-            meta = node.metadata
-            if not meta.deletion_timestamp and belongs_on(pod_spec, meta.name, meta.labels, node.spec.taints):
-                view = NodeView(labels=meta.labels, annotations=meta.annotations, boot_id=node.status.node_info.boot_id)
-                yield ListedNode(meta.name, view, node.reachable)
-
-    return poll.answer(listed(), datetime.now(UTC))

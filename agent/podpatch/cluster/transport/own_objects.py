@@ -30,10 +30,10 @@ def read_revisions(api: Api) -> tuple[Revision, ...]:
 
 def revisions_in(objects: Iterable[Json]) -> tuple[Revision, ...]:
     """The DaemonSet's ControllerRevisions that patch something or nothing, but don't only relay. Oldest first."""
-    return tuple(sorted(filter(None, map(_revision, objects)), key=lambda revision: revision.number))
+    return tuple(sorted(filter(None, map(revision_in, objects)), key=lambda revision: revision.number))
 
 
-def _revision(obj: Json) -> Revision | None:
+def revision_in(obj: Json) -> Revision | None:
     # The label alone could be on somebody else's.
     owners = {(owner.get("kind"), owner.get("name")) for owner in obj["metadata"].get("ownerReferences") or ()}
     if ("DaemonSet", NAME) not in owners or (sources := sources_in(obj)) is None:

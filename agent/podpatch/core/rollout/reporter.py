@@ -4,47 +4,50 @@ import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from podpatch import __version__
-from podpatch.core.cluster_view import Switch
+from podpatch.core.cluster_view import Switch, WaitKind
 from podpatch.core.report import FAILURES, IN_PROGRESS, NodeReport
 from podpatch.core.rollout.condition import NodeEvent, condition_of, events_between
 from podpatch.core.rollout.report_annotation import ReportAnnotation, read_report, write_report
+from podpatch.core.rollout.spread import share
 from podpatch.core.rollout.timers import RateLimit, Timers
-from podpatch.core.rollout.views import AgentConfig, NodeView
+from podpatch.core.rollout.views import NodeView
 from podpatch.names import REPORT_ANNOTATION
 
 BRIEF_SECONDS = 3.0  # a state in progress that ends sooner than this is never written
-PROGRESS_SECONDS = 60.0  # the least time before one state in progress on the Node is replaced with another
+PROGRESS_SECONDS = 60.0  # the least time before a report is replaced with one that only words the same state anew
+SECONDS_PER_NODE = 0.001  # after an event that all nodes see, their reports are spread over this much time for each
 
 
 class StatusUpdate(NamedTuple):
     annotation: str
     condition: dict[str, str]
     events: tuple[NodeEvent, ...]
+    node_version: int = 0  # set for a new claim, which holds only if the Node is still as the agent knows it
+    is_awaited: bool = False  # by the coordinator
 
 
 class Reporter:
-    def __init__(self, config: AgentConfig, patches_digest: str, timers: Timers) -> None:
-        self.rate_limit = RateLimit()
-        self._node, self._digest = config.node, patches_digest
-        self._fleet_delay = config.turn / 3
-        self._timers = timers
+    def __init__(self, node: str, timers: Timers) -> None:
+        self._node, self._timers = node, timers
+        # A flapping pod must not use up the writes that a wave waits for.
+        self._limits = {False: RateLimit(), True: RateLimit(burst=30, every=3)}
         self._fleet_event: Hashable = None
         self._quiet_until = -math.inf
         self._reported_while_uninstalling = False
 
-    def note_fleet_event(self, event: Hashable) -> None:
-        """Every node sees a pause, a retry or a halt at the same moment, so they spread their reports over time."""
+    def wrote(self, update: StatusUpdate, now: float) -> None:
+        self._limits[update.is_awaited].spend(now)
+
+    def note_fleet_event(self, event: Hashable, fleet_size: int) -> None:
         if self._fleet_event not in (None, event):
-            self._quiet_until = self._timers.now + self._fleet_delay
+            self._quiet_until = self._timers.now + share(self._node) * fleet_size * SECONDS_PER_NODE
         self._fleet_event = event
 
-    def next_write(self, report: NodeReport, node: NodeView, switch: Switch | None, stamp: str) -> StatusUpdate | None:
-        new = ReportAnnotation(boot_id=node.boot_id, patches=self._digest, report=report, agent_version=__version__)
-        text = write_report(new)
+    def next_write(self, new: ReportAnnotation, node: NodeView, stamp: str) -> StatusUpdate | None:
+        text, report = write_report(new), new.report
         stored_text = node.annotations.get(REPORT_ANNOTATION)
         condition = condition_of(report, self._node)
-        uninstalling = switch == Switch.UNINSTALL
+        uninstalling = report.switch is Switch.UNINSTALL
         self._reported_while_uninstalling = uninstalling and (self._reported_while_uninstalling or bool(stored_text))
         if text == stored_text and (uninstalling or condition.is_in(node.condition)):
             return None
@@ -52,25 +55,44 @@ class Reporter:
             return None  # `uninstall` has removed it
 
         stored = read_report(node.annotations) or ReportAnnotation()
-        if not (self._is_due(new, stored, node) and self._timers.reached(self.rate_limit.free_at)):
+        is_awaited = _for_coordinator(new) != _for_coordinator(stored)
+        if not (self._is_due(new, stored, node, is_awaited) and self._timers.reached(self._limits[is_awaited].free_at)):
             return None
         before = stored.report if stored.boot_id == node.boot_id else NodeReport()
         events = () if uninstalling else tuple(events_between(before, report, self._node))
-        return StatusUpdate(text, condition.replacing(node.condition, stamp), events)
+        is_new_claim = new.claim is not None and new.claim.changing and new.claim != stored.claim
+        version = node.version if is_new_claim else 0
+        return StatusUpdate(text, condition.replacing(node.condition, stamp), events, version, is_awaited)
 
-    def _is_due(self, new: ReportAnnotation, stored: ReportAnnotation, node: NodeView) -> bool:
+    def _is_due(self, new: ReportAnnotation, stored: ReportAnnotation, node: NodeView, is_awaited: bool) -> bool:
         if stored.boot_id != new.boot_id and node.condition.get("status") == "True":
             return True  # the condition claims a success that the reboot has undone
-        if _is_in_progress(new.report):
-            shown = _is_in_progress(stored.report) and _subject(stored) == _subject(new)
+        if new.claim != stored.claim or _failures(new) - _failures(stored):
+            return True
+        asks_anew = new.request != stored.request
+        if _is_in_progress(new.report) and not asks_anew:
+            shown = _is_in_progress(stored.report) and _subject(stored) == _subject(new) and not is_awaited
             if not self._timers.lasted(("in progress", shown), PROGRESS_SECONDS if shown else BRIEF_SECONDS):
                 return False
         return node.tainted or self._timers.reached(self._quiet_until)
 
 
-def _subject(it: ReportAnnotation) -> Hashable:
+def _failures(annotation: ReportAnnotation) -> set[Hashable]:
+    return {(pod.change, pod.outcome) for pod in annotation.report.pods if pod.failure}
+
+
+def _for_coordinator(annotation: ReportAnnotation) -> Hashable:
+    report = annotation.report
+    held_back = any(pod.wait in (WaitKind.FREEZE, WaitKind.WINDOW) for pod in report.pods)
+    outcomes = tuple(pod.outcome for pod in report.pods)
+    return annotation.desired, annotation.request, annotation.claim, report.switch, held_back, outcomes
+
+
+def _subject(annotation: ReportAnnotation) -> Hashable:
     """What a report is about. If this differs, the stored report is misleading, and not merely behind."""
-    return it.boot_id, it.patches, it.report.switch, it.report.settled, it.report.rolled_back
+    report = annotation.report
+    pods = tuple((pod.state, pod.running_change, pod.healthy, pod.wait is None) for pod in report.pods)
+    return annotation.boot_id, annotation.patches, report.target, report.settled, report.rolled_back, pods
 
 
 def _is_in_progress(report: NodeReport) -> bool:

@@ -1,10 +1,12 @@
 """What the coordinator knows of each node: the few facts of its Node and its report on which a decision can depend."""
 
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Iterator
 from datetime import datetime
 from enum import Enum, auto
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Switch, WaitKind
 from podpatch.core.report import IN_PROGRESS, UP_TO_DATE, NodeReport, Outcome, PodReport, State
@@ -47,20 +49,22 @@ class Reports(Struct, frozen=True, kw_only=True):
     since: datetime  # from when the coordinator has been able to hear from them. No deadline counts from earlier
 
 
-def report_facts(annotation: ReportAnnotation, node: str) -> Mapping[str, object]:
-    """The fields of a Report that come from the node's own words."""
+def report_of(annotation: ReportAnnotation, node: Report) -> Report:
+    """Adds the agent's own words to what is known from its Node."""
     report = annotation.report
     on_desired = report.target == annotation.desired
-    return {
-        "desired": annotation.desired,
-        "progress": _progress(report, on_desired),
-        "changes": tuple(pod.change for pod in report.pods if pod.change and on_desired),
-        "request": annotation.request,
-        "claim": annotation.claim,
-        "passes": tuple(_passes(report)),
-        "failures": tuple(_failures(report, annotation.claim, node)),
-        "has_seen_ledger": annotation.has_seen_ledger,
-    }
+    # A coordinator holds thousands of these, and most of their strings are the same.
+    return replace(
+        node,
+        desired=sys.intern(annotation.desired),
+        progress=_progress(report, on_desired),
+        changes=tuple(sys.intern(pod.change) for pod in report.pods if pod.change and on_desired),
+        request=annotation.request,
+        claim=annotation.claim,
+        passes=tuple((sys.intern(digest), sys.intern(change)) for digest, change in _passes(report)),
+        failures=tuple(_failures(report, annotation.claim, node.node)),
+        has_seen_ledger=annotation.has_seen_ledger,
+    )
 
 
 def _progress(report: NodeReport, on_desired: bool) -> Progress:

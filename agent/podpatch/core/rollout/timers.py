@@ -10,12 +10,11 @@ class Timers:
     def __init__(self) -> None:
         self.now = 0.0
         self.next_due = math.inf
-        self.needs_read = False  # a timer in this round waits for a read of the Lease
         self._earlier: dict[Hashable, float] = {}
         self._started: dict[Hashable, float] = {}
 
     def new_round(self, now: float) -> None:
-        self.now, self.next_due, self.needs_read = now, math.inf, False
+        self.now, self.next_due = now, math.inf
         self._earlier, self._started = self._started, {}
 
     def due(self, name: Hashable, seconds: float) -> float:
@@ -25,16 +24,14 @@ class Timers:
     def lasted(self, name: Hashable, seconds: float) -> bool:
         return self.reached(self.due(name, seconds))
 
-    def confirmed(self, name: Hashable, seconds: float, read_at: float) -> bool:
-        """Whether the time is up and the Lease was read after that, since a watch can stall. Asks for that read."""
-        due = self.due(name, seconds)
-        self.needs_read |= self.reached(due) and read_at < due
-        return read_at >= due
+    def wake_at(self, moment: float) -> None:
+        """Schedules the next round for this moment at the latest."""
+        self.next_due = min(self.next_due, moment)
 
     def reached(self, moment: float) -> bool:
         """Whether the moment has come. If it has not, the next round is scheduled for it at the latest."""
         if moment > self.now:
-            self.next_due = min(self.next_due, moment)
+            self.wake_at(moment)
         return moment <= self.now
 
 
