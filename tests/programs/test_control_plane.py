@@ -63,6 +63,18 @@ def short(value):
         (SCHEDULER, "flags: {address: 0.0.0.0}", "kube-scheduler 1.34 has no flag 'address'"),
         (SCHEDULER, "flags: {leader-elect-renew-deadline: 20s}", "must be above"),
         (MANAGER, "flags: {terminated-pod-gc-threshold: 1k}", "a whole number"),
+        (SCHEDULER, "flags: {tls-cipher-suites: TLS_AES_128_GCM_SHA256}", "HTTP/2"),
+        (GKE, "merge: {spec: {securityContext: {sysctls: [{name: net/core/somaxconn, value: '1'}]}}}", "hostNetwork"),
+        (GKE, "merge: {spec: {hostIPC: true, securityContext: {sysctls: [{name: kernel.sem}]}}}", "hostIPC"),
+        (ETCD, "flags: {tls-min-version: VersionTLS12}", "It takes TLS1.2, TLS1.3"),
+        (ETCD, "flags: {auto-compaction-mode: Periodic}", "Did you mean 'periodic'"),
+        (
+            control_plane("etcd", version="3.5.16"),
+            "flags: {corrupt-check-time: 1h}",
+            "'experimental-corrupt-check-time'",
+        ),
+        (control_plane("etcd", version="3.7.0"), "flags: {experimental-memory-mlock: true}", "mean 'memory-mlock'"),
+        (control_plane("etcd", version="3.7.0"), "flags: {experimental-initial-corrupt-check: 1}", "InitialCorrupt"),
         (ETCD, "flags: {quota-backend-bytes: 8Gi}", "with no unit"),
         (ETCD, "flags: {heartbeat-interval: 500ms}", "with no unit"),
         (ETCD, "flags: {heartbeat-interval: 500}", "at least 5 times"),
@@ -92,6 +104,25 @@ HARMFUL = [
     (API, "flags: {enable-admission-plugins: AlwaysPullImages}", "takes 'NodeRestriction' out of"),
     (API, "flags: {disable-admission-plugins: PodSecurity}", "adds 'PodSecurity'"),
     (API, "flags: {anonymous-auth: false}", "get 401"),
+    (API, f"flags: {{anonymous-auth: false, authentication-config: {PKI}/a}}", "Remove 'anonymous-auth'"),
+    (API, f"flags: {{kubelet-certificate-authority: {PKI}/ca.crt}}", "kubectl logs, exec and port-forward"),
+    (API, "flags: {audit-log-path: '-'}", "nothing is logged"),
+    (API, f"flags: {{audit-webhook-config-file: {PKI}/a}}", "nothing is sent"),
+    (API, f"flags: {{audit-policy-file: {PKI}/a}}", "written nowhere"),
+    (API, "flags: {runtime-config: {resources.k8s.io/v1: true}}", "Did you mean 'resource.k8s.io'"),
+    (API, "flags: {advertise-address: 192.0.2.10}", "every node that takes this patch the address 192.0.2.10"),
+    (ETCD, "flags: {advertise-client-urls: 'https://[2001:db8::1]:2379'}", "the address 2001:db8::1"),
+    (GKE, "flags: {hostname-override: a}\nnodes: kubernetes.io/hostname in (a, b)", "the name 'a'"),
+    (API, 'flags: {oidc-username-prefix: "a\\n"}', "ends in a line break"),
+    (API, "flags: {oidc-username-prefix: a\u200b}", "U+200B"),
+    (API, "flags: {oidc-required-claim: {team: \u2018ops\u2019}}", "curly quotes"),
+    (API, "flags: {oidc-username-prefix: \"'sso:'\"}", "quotes that are part of the value"),
+    (API, "flags: {api-audiences: 'one, two'}", "a space after a comma"),
+    (API, "files: {/etc/a.json: '{\"a\": 1,}'}", "not valid JSON"),
+    (API, "files: {/etc/a.yml: 'a: [1'}", "can't be parsed"),
+    (*merge(API, "command: [kube-apiserver, " + ", ".join(map(repr, API_FLAGS.split())) + "]"), "freezes"),
+    (GKE, "merge: {spec: {securityContext: {sysctls: [{name: vm.swappiness, value: '1'}]}}}", "won't admit"),
+    (*merge(GKE, "readinessProbe: {tcpSocket: {port: 10249}}"), "give it `host: 127.0.0.1`"),
     (API, "flags: {feature-gates: {NoSuchGate: true}}", "knows no feature gate 'NoSuchGate'"),
     (API, "files: {/etc/audit/policy.yaml: ./policy.yaml}", "not its name"),
     (API, f"files: {{/etc/enc.yaml: '{KEYS}'}}", "seems to hold a key"),
@@ -100,19 +131,27 @@ HARMFUL = [
     (MANAGER, "flags: {controllers: tokencleaner}", "takes '*' out of"),
     (ETCD, "flags: {client-cert-auth: false}", "no certificate"),
     (ETCD, "flags: {listen-client-urls: 'http://0.0.0.0:2379'}", "read and write every Secret"),
-    (ETCD, "flags: {listen-client-urls: ['https://127.0.0.1:2379', 'https://192.0.2.1:2379']}", "only the last"),
+    (ETCD, "flags: {listen-client-urls: ['https://127.0.0.1:2379', 'https://127.0.0.2:2379']}", "only the last"),
     (ETCD, "flags: {quota-backend-bytes: 8192}", "It is in bytes"),
     (ETCD, "flags: {unsafe-no-fsync: true}", "corrupt data"),
-    (ETCD, "flags: {listen-client-http-urls: 'https://127.0.0.1:1'}", "can't tell whether this image has it"),
+    (ETCD, "flags: {from-a-later-release: 1}", "can't tell whether this image has it"),
     (GKE, "flags: {hostname-override: '${NODE_NAME}'}", "Only $(NODE_NAME) is expanded"),
     (*merge(GKE, "resources: {limits: {memory: 512m}}"), "only 0.512 bytes. Did you mean 512Mi?"),
     (*merge(GKE, "resources: {limits: {cpu: 500M}}"), "Did you mean 500m?"),
 ]
+POLICY = f"audit-policy-file: {PKI}/policy.yaml"
+ONE_NODE = "\nnodes: kubernetes.io/hostname=one"
 HARMFUL_TO_THIS_MANIFEST = [
-    (API, "flags: {audit-policy-file: /etc/kubernetes/audit.yaml}", "no mount covers /etc/kubernetes/audit.yaml"),
+    (*merge(SCHEDULER, "livenessProbe: {httpGet: {port: probe-port}}"), "port 10259 only on 127.0.0.1"),
+    (*merge(ETCD, "livenessProbe: {httpGet: {port: 2381}}"), "port 2381 only on 127.0.0.1"),
+    (
+        API,
+        "flags: {audit-policy-file: /etc/kubernetes/audit.yaml, audit-log-path: '-'}",
+        "no mount covers /etc/kubernetes/audit.yaml",
+    ),
     (API, f"flags: {{oidc-ca-file: {PKI}2/ca.pem}}", "no mount covers"),
-    (API, "flags: {audit-log-path: /var/log/audit.log}", "lost when it restarts"),
-    (API, f"flags: {{audit-log-path: {PKI}/audit.log}}", "read-only mount"),
+    (API, f"flags: {{audit-log-path: /var/log/audit.log, {POLICY}}}", "lost when it restarts"),
+    (API, f"flags: {{audit-log-path: {PKI}/audit.log, {POLICY}}}", "read-only mount"),
     (API, "flags: {secure-port: 443}", "its probes stay on 6443"),
     (
         *merge(API, "image: 'registry.example/kube-apiserver:v1.28.0'"),
@@ -121,10 +160,14 @@ HARMFUL_TO_THIS_MANIFEST = [
     (*merge(API, "command: [--profiling=false]"), "will start with a flag"),
     (*merge(API, "env: [{name: A, value: '$(UNSET)'}]"), "stays as text"),
     (*merge(MANAGER, f"command: [kube-controller-manager, --kubeconfig={PKI}/a]"), "drops bind-address, leader-elect"),
-    (SCHEDULER, "flags: {bind-address: 192.0.2.10}", "listen only on 192.0.2.10, but a probe goes to 127.0.0.1"),
+    (
+        SCHEDULER,
+        "flags: {bind-address: 192.0.2.10}" + ONE_NODE,
+        "listen only on 192.0.2.10, but a probe goes to 127.0.0.1",
+    ),
     (SCHEDULER, "jsonPatch: [{op: remove, path: /spec/containers/0/volumeMounts/1}]", "no mount covers"),
     (*merge(SCHEDULER, "readinessProbe: null"), "removes kube-scheduler's readinessProbe"),
-    (ETCD, "flags: {listen-metrics-urls: 'http://192.0.2.10:2381'}", "will not listen on 127.0.0.1:2381"),
+    (ETCD, "flags: {listen-metrics-urls: 'http://192.0.2.10:2381'}" + ONE_NODE, "will not listen on 127.0.0.1:2381"),
     (*merge(ETCD, "env: [{name: ETCD_UNSAFE_NO_FSYNC, value: 'true'}]"), "corrupt data"),
     (control_plane("kube-apiserver", version="v1.35.0"), "flags: {future: 1}", "can't tell"),
     (control_plane("kube-apiserver", version="v1.35.0"), "flags: {enable-admission-plugins: Future}", "can't tell"),
@@ -149,8 +192,10 @@ CIS_API = f"""flags:
   service-account-lookup: true
   request-timeout: 300s
   tls-min-version: VersionTLS12
-  tls-cipher-suites: TLS_AES_128_GCM_SHA256,TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305,TLS_RSA_WITH_3DES_EDE_CBC_SHA
-  kubelet-certificate-authority: {PKI}/ca.crt
+  tls-cipher-suites: TLS_AES_128_GCM_SHA256,TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256,TLS_RSA_WITH_3DES_EDE_CBC_SHA
+  audit-log-path: '-'
+  audit-log-maxage: 30
+  {POLICY}
   encryption-provider-config: {PKI}/encryption.yaml
   token-auth-file: null
 flagItems:
@@ -165,6 +210,7 @@ CIS_MANAGER = f"""flags:
   bind-address: 127.0.0.1
   feature-gates: {{RotateKubeletServerCertificate: true}}
 """
+RATE_LIMIT = "flagItems: {enable-admission-plugins: {add: [EventRateLimit]}}"
 TCP_PROBE = merge(API, "readinessProbe: {httpGet: null, tcpSocket: {port: 6443}}")[1]
 
 
@@ -174,12 +220,26 @@ TCP_PROBE = merge(API, "readinessProbe: {httpGet: null, tcpSocket: {port: 6443}}
         (API, CIS_API),
         (MANAGER, CIS_MANAGER),
         (SCHEDULER, "flags: {profiling: false, bind-address: 127.0.0.1}"),
-        (ETCD, "flags: {auto-tls: false, peer-auto-tls: false, peer-client-cert-auth: true, cipher-suites: 'A,B'}"),
+        (ETCD, "flags: {auto-tls: false, peer-auto-tls: false, peer-client-cert-auth: true}"),
+        (ETCD, "flags: {cipher-suites: 'TLS_AES_128_GCM_SHA256,TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384'}"),
+        (ETCD, "flags: {auto-compaction-mode: periodic, auto-compaction-retention: 8, tls-min-version: TLS1.3}"),
+        (ETCD, "flags: {feature-gates: {InitialCorruptCheck: true}, corrupt-check-time: 1h}"),
+        (ETCD, "flags: {experimental-initial-corrupt-check: true}\nversions: '<3.7'"),
+        (API, "flags: {tls-cipher-suites: TLS_AES_256_GCM_SHA384, tls-min-version: VersionTLS13}"),
+        (API, f"flags: {{admission-control-config-file: {PKI}/a}}\n{RATE_LIMIT}"),
+        (API, "flags: {feature-gates: {MutatingAdmissionPolicy: true}, runtime-config: api/beta=true}"),
+        (API, "flags: {advertise-address: 192.0.2.10}" + ONE_NODE),
+        (API, 'files: {/etc/a.yaml: "a: 1\\n---\\nb: 2", /etc/b.json: "{\\t}", /etc/c.conf: \'a: [1\'}'),
+        merge(GKE, "readinessProbe: {httpGet: {port: 10256}}"),
+        merge(GKE, "readinessProbe: {httpGet: {host: 127.0.0.1, port: 10249}}"),
+        (GKE, "flags: {conntrack-max-per-core: 1, conntrack-min: 800000}"),
+        (GKE, "flags: {conntrack-max-per-core: 0}"),
+        (GKE, "merge: {spec: {containers: [{name: helper, image: helper, command: [helper, --v=1]}]}}"),
         (API, (ROOT / "examples/audit-policy.yaml").read_text().partition("pod: kube-apiserver\n")[2]),
         (API, f"flags: {{authorization-mode: null, authorization-config: {PKI}/authz.yaml}}"),
         (API, "flagItems: {service-cluster-ip-range: {add: ['fd00::/108']}}"),
         (API, "flagItems: {service-account-issuer: {add: ['https://new.example']}}"),
-        (API, "flags: {audit-log-path: '-', etcd-prefix: /registry, feature-gates: 'kube:WatchList=true'}"),
+        (API, "flags: {etcd-prefix: /registry, feature-gates: 'kube:WatchList=true'}"),
         (API, f"flags: {{anonymous-auth: false}}\n{TCP_PROBE}"),
         (SCHEDULER, "flags: {bind-address: 0.0.0.0}"),
         (SCHEDULER, "flags: {v: 2}\n" + merge(SCHEDULER, "env: [{$patch: replace}, {name: A, value: b}]")[1]),

@@ -99,10 +99,28 @@ def _spec(spec: Struct, path: FieldPath) -> Iterator[Problem]:
                 fix = did_you_mean(name, filter(str.isprintable, volumes)) or "Add it to spec.volumes."
                 yield Problem((*mount_path, "name"), f"is {describe_value(name)}, but the pod has no such volume", fix)
     yield from _host_ports(spec, path)
+    yield from _sysctls(spec, path)
     for where, container in _items(spec, "initContainers", path):
         for name in ("livenessProbe", "readinessProbe", "startupProbe", "lifecycle"):
             if name in container and container.get("restartPolicy") != "Always":
                 yield Problem((*where, name), "is not for init containers", "Remove it, or set restartPolicy: Always.")
+
+
+def _sysctls(spec: Struct, path: FieldPath) -> Iterator[Problem]:
+    sysctls = _items(spec.get("securityContext", {}), "sysctls", (*path, "securityContext"))
+    yield from _repeats(sysctls, "name")
+    for where, sysctl in sysctls:
+        name = sysctl.get("name", "")
+        if (shared := host_namespace_of(name)) and spec.get(shared):
+            cause = f"is {describe_value(name)}, which may not be specified when '{shared}' is true"
+            yield Problem((*where, "name"), cause, "Set it on the node itself.")
+
+
+def host_namespace_of(sysctl: str) -> str:
+    """The field of a pod's spec that shares the sysctl's namespace with the host. Empty if it has no namespace."""
+    if re.match(r"net[./]", sysctl):
+        return "hostNetwork"
+    return "hostIPC" if re.match(r"kernel[./](sem|shm|msg)|fs[./]mqueue[./]", sysctl) else ""
 
 
 def _host_ports(spec: Struct, path: FieldPath) -> Iterator[Problem]:

@@ -120,6 +120,8 @@ def _flag_settings(patch: Patch, container: str) -> Iterator[Setting]:
 def _file_settings(patch: Patch, container: str) -> Iterator[Setting]:
     for path, text in patch.files.items():
         yield Setting(f"the file {path} in {container}", text, patch, ("files", path))
+    for path, mode in patch.file_modes.items():
+        yield Setting(f"the mode of {path} in {container}", mode, patch, ("files", path, "mode"))
 
 
 def _merge_settings(patch: Patch) -> Iterator[Setting]:

@@ -70,6 +70,7 @@ def _effect(patch: Patch) -> dict[str, object]:
         "merge": patch.merge,
         "jsonPatch": patch.json_patch,
         "files": list(patch.files.items()),
+        "fileModes": list(patch.file_modes.items()),
         "flags": [
             (name, {"keys": list(v.items())} if isinstance(v, Mapping) else v) for name, v in patch.flags.items()
         ],

@@ -8,7 +8,7 @@ from podpatch.errors import Refusal
 from podpatch.patch.source import Source
 
 CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
-NOT_PODS = ("kubeletconfiguration", "corednsdeployment")
+NOT_PODS = ("kubeletconfiguration", "corednsdeployment", "kubeproxydaemonset")
 KINDS = ("strategic", "merge", "json")
 
 _TARGET = "|".join((*CONTROL_PLANE, "kube-proxy", *NOT_PODS))

@@ -1,29 +1,31 @@
 """Validates patches with no manifest, which is all that `podpatch daemonset` can do."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from podpatch.errors import did_you_mean
 from podpatch.manifest.schema import SCHEMA_VERSION
 from podpatch.manifest.validate import reference_problems, shape_problems
+from podpatch.patch.commands import replaced_command_warnings
 from podpatch.patch.conflicts import PatchConflict, conflicts, declared_settings
-from podpatch.patch.fields import find, get
-from podpatch.patch.flags import FlagItems, new_values
+from podpatch.patch.copies import first_refused_copy
+from podpatch.patch.fields import ItemKey, find, get
+from podpatch.patch.file_checks import file_problems
+from podpatch.patch.flags import new_values
+from podpatch.patch.merges import MAX_COPY
 from podpatch.patch.model import Patch
-from podpatch.patch.risks import pod_risks
+from podpatch.patch.risks import pod_risks, probes_out_of_reach
 from podpatch.patch.selector import can_all_hold
-from podpatch.patch.steps import IDENTITY_FIX, OWN_ANNOTATION_PREFIX, merged
+from podpatch.patch.steps import IDENTITY_FIX, OWN_ANNOTATION_PREFIX, merged, path_in_merge
 from podpatch.patch.target import all_containers
+from podpatch.patch.value_checks import value_warnings
 from podpatch.patch.versions import VersionRange
 from podpatch.programs.command.words import PROBES
-from podpatch.programs.flag_table import nearest_table
-from podpatch.programs.profile import FlagFinding
+from podpatch.programs.flag_table import nearest_table, tables_of
 from podpatch.programs.profiles import Profile, profile_named
 from podpatch.programs.validation import validate_flags
+from podpatch.programs.values import Flags
 
-_SHELL_VARIABLE = r"\$\{([A-Za-z_]\w*)\}|\$([A-Z][A-Z0-9_]+)\b"
-_SECRET = r"""PRIVATE KEY-----|\b(secret|token|password|client-key-data)"?: *["']?[\w+/]"""
-_FILE_NAME = r"(\.{0,2}|~)/\S+|[\w./-]+\.(ya?ml|json|conf|pem|crt)"
+_USUAL_CONTAINER_BYTES = 2048
 
 
 def validate_patch(patch: Patch) -> None:
@@ -68,10 +70,8 @@ def patch_warnings(patches: Sequence[Patch], rendered: Sequence[Patch] = ()) -> 
     for patch in (it for it in patches if it not in rendered):
         _refuse_what_every_node_refuses(patch)
         profile = profile_named((patch.program or patch.container or patch.pod).rpartition("/")[2])
-        for finding in _flag_findings(patch, profile):
-            path = patch.flag_path(finding.flags[0])
-            warnings.append(patch.warning(finding.cause, finding.fix, *path, error=finding.error))
-        warnings += (*flag_warnings(patch, profile), *file_warnings(patch), *_merge_warnings(patch))
+        others = [other for other in patches if other.pod == patch.pod and other is not patch]
+        warnings += _problems_with_no_manifest(patch, profile, others)
     return tuple(warnings)
 
 
@@ -92,25 +92,7 @@ def flag_warnings(patch: Patch, profile: Profile) -> Iterator[str]:
         if flag in patch.flags and not patch.flags[flag]:
             finding = profile.one_way_warning(flag)
             yield patch.warning(finding.cause, finding.fix, *patch.flag_path(flag))
-    for flag, change in (*patch.flags.items(), *patch.items.items()):
-        added = change.add if isinstance(change, FlagItems) else change
-        texts = added.values() if isinstance(added, Mapping) else added
-        text = texts if isinstance(texts, str) else " ".join(filter(None, texts or ()))
-        if found := re.search(_SHELL_VARIABLE, text):
-            fix = f"Only $({found[1] or found[2]}) is expanded, from the container's env."
-            yield patch.warning(f"flag '{flag}' gets the literal text {found[0]}", fix, *patch.flag_path(flag))
-
-
-def file_warnings(patch: Patch) -> Iterator[str]:
-    for path, text in patch.files.items():
-        if re.search(_SECRET, text):
-            cause = f"{path} seems to hold a key or password, which 'files' puts in an annotation of the pod"
-            fix = "Anyone who can read the pod can read it. Put the file on the node, and mount it with `merge`."
-            yield patch.warning(cause, fix, "files", path)
-        elif re.fullmatch(_FILE_NAME, text):
-            cause = f"the content of {path} will be the text {text!r}"
-            fix = "'files' takes a file's text, not its name: paste it in after '|'."
-            yield patch.warning(cause, fix, "files", path)
+    yield from value_warnings(patch, profile)
 
 
 def _blank_flags(patch: Patch) -> Iterator[str]:
@@ -151,19 +133,53 @@ def _oldest_version(patch: Patch) -> tuple[int, ...]:
     return (patch.versions and patch.versions.lowest()) or ()
 
 
-def _flag_findings(patch: Patch, profile: Profile) -> list[FlagFinding]:
-    """Validate the flags as if the manifest had only those that the patch names, at their usual values."""
+def _problems_with_no_manifest(patch: Patch, profile: Profile, others: Sequence[Patch]) -> Iterator[str]:
+    """Validates as if the manifest had only the flags that the patch names, at their usual values."""
+    before, after = _assumed_flags(patch, profile)
+    merged_container = all_containers(patch.merge).get(patch.container or patch.pod, {})
+    container = {field: merged_container[field] for field in (*PROBES, "ports") if field in merged_container}
+    set_elsewhere = {flag for other in others for flag in (*other.flags, *other.items)}
+    oldest, newest = _oldest_version(patch), _newest_table(patch, profile)
+    for finding in validate_flags(profile, before, after, oldest, ({}, container), complete=False, newest=newest):
+        flag = finding.flags[0]
+        # Another patch may settle it, and so may the manifest's own items, where this patch only adds to them.
+        if set_elsewhere.isdisjoint(finding.lacks) and not (flag in patch.items and flag in finding.lacks):
+            yield patch.warning(finding.cause, finding.fix, *patch.flag_path(flag), error=finding.error)
+    yield from flag_warnings(patch, profile)
+    yield from file_problems(patch, profile, after)
+    yield from _merge_warnings(patch)
+    yield from replaced_command_warnings(patch, None)
+    yield from _copy_problems(patch)
+    if set_elsewhere.isdisjoint(profile.node_address_flags):
+        for risk in probes_out_of_reach(profile, after, {}, container):
+            address = ("spec", "containers", ItemKey(patch.container or patch.pod), *risk.address)
+            yield patch.warning(risk.cause, risk.fix, *path_in_merge(patch, address))
+
+
+def _assumed_flags(patch: Patch, profile: Profile) -> tuple[Flags, Flags]:
     changes = (*patch.flags.items(), *patch.items.items())
-    if not changes:
-        return []
     table = nearest_table(profile.program, None)
     before = {name: [profile.kubeadm_flags[name]] for name, _ in changes if name in profile.kubeadm_flags}
     after = dict(before)
     for name, change in changes:
         after[name] = [value for value in new_values(name, after.get(name, []), change, table) if value is not None]
-    merged_container = all_containers(patch.merge).get(patch.container or patch.pod, {})
-    container = {field: merged_container[field] for field in (*PROBES, "ports") if field in merged_container}
-    return validate_flags(profile, before, after, _oldest_version(patch), ({}, container), complete=False)
+    return before, after
+
+
+def _newest_table(patch: Patch, profile: Profile) -> tuple[int, ...] | None:
+    """The newest flag table's version that the patch is for. None if it is for every version, or for no table's."""
+    if patch.versions is None:
+        return None
+    minors = [table.minor for table in tables_of(profile.program)]
+    shared = [minor for minor in minors if VersionRange((*patch.versions.bounds, ("==", minor))).lowest()]
+    return max(shared, default=None)
+
+
+def _copy_problems(patch: Patch) -> Iterator[str]:
+    for unknown_size, verb in ((0, "take"), (_USUAL_CONTAINER_BYTES, "may take")):
+        if (index := first_refused_copy(patch.json_patch, unknown_size)) is not None:
+            cause = f"the copies {verb} the pod past {MAX_COPY:,} bytes, where 'copy' is refused"
+            yield patch.warning(cause, "Copy less.", "jsonPatch", index, error=not unknown_size)
 
 
 def _merge_warnings(patch: Patch) -> Iterator[str]:

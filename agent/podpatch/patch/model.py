@@ -41,6 +41,7 @@ class Patch:
     merge: dict[str, Any] = field(default_factory=dict)
     json_patch: tuple[dict[str, Any], ...] = ()
     files: Mapping[str, str] = field(default_factory=dict)
+    file_modes: Mapping[str, int] = field(default_factory=dict)  # for those of `files` that have one
     flags: Mapping[str, FlagValue] = field(default_factory=dict)
     items: Mapping[str, FlagItems] = field(default_factory=dict)  # the flagItems section
     mode: int | None = None

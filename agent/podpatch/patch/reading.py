@@ -19,6 +19,9 @@ def read_patch(source: Source, position: int, document: Document) -> Patch | Non
         attributes: dict[str, Any] = {"name": name} | read_keys(root, PATCH_KEYS)
         if "pod" not in attributes:
             raise root.refusal("the patch names no pod", "Add a line such as 'pod: kube-proxy'.", "pod")
+        files = attributes.get("files", {})
+        attributes["files"] = {path: file["text"] for path, file in files.items()}
+        attributes["file_modes"] = {path: file["mode"] for path, file in files.items() if "mode" in file}
         return Patch(source=source, position=position, document=document, **attributes)
 
     file = kubeadm.read_name(source.name)

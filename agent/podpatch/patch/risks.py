@@ -6,12 +6,15 @@ from typing import Any, NamedTuple
 
 from podpatch.manifest.pod import PodDict
 from podpatch.manifest.quantity import parse_quantity
+from podpatch.manifest.rules import host_namespace_of
 from podpatch.patch.fields import FieldAddress, ItemKey, get, mappings
-from podpatch.patch.target import CONTAINER_LISTS, all_containers, mount_holding, mounts_by_path
+from podpatch.patch.target import CONTAINER_LISTS, all_containers, flags_of, mount_holding, mounts_by_path
 from podpatch.patch.versions import dotted
 from podpatch.programs.command.words import PROBES
+from podpatch.programs.control_plane import http_probes
 from podpatch.programs.images import image_name, image_version
-from podpatch.programs.profile import FlagFinding
+from podpatch.programs.profile import FlagFinding, Profile
+from podpatch.programs.profiles import profile_of
 from podpatch.programs.values import Flags
 from podpatch.programs.variables import references
 
@@ -55,7 +58,7 @@ def pod_risks(before: PodDict | None, after: PodDict) -> Iterator[PodRisk]:
             was = known.get(name, {})
             risks = [*_unit_mistakes(was, container)] or [*_raised_requests(was if before else None, container)]
             if before:
-                for check in (_downgrade, _removed_probes, _missing_program):
+                for check in (_downgrade, _removed_probes, _new_probes, _missing_program):
                     risks += check(was, container)
                 # Errors first. Three are enough to see the mistake.
                 risks += sorted(_unexpanded_variables(was, container), key=lambda risk: not risk.error)[:3]
@@ -66,6 +69,23 @@ def pod_risks(before: PodDict | None, after: PodDict) -> Iterator[PodRisk]:
             is_risky, cause, fix = _SPEC_RISKS[field]
             if is_risky(new.get(field)):
                 yield PodRisk(("spec", field), cause.format(field), fix)
+    yield from _sysctls(before, after)
+
+
+def _sysctls(before: PodDict | None, after: PodDict) -> Iterator[PodRisk]:
+    address = ("spec", "securityContext", "sysctls")
+    inherited = [sysctl.get("name") for sysctl in mappings(before, *address)]
+    for sysctl in mappings(after, *address):
+        name = str(sysctl.get("name"))
+        shared = host_namespace_of(name)
+        if name in inherited:
+            continue
+        if not shared:
+            cause = f"the sysctl {name} is not one of a pod's own, so the kubelet won't admit the pod"
+            yield PodRisk(address, cause, "Set it on the node itself.")
+        elif before is None and shared == "hostNetwork" and get(after, "spec", shared) is not False:
+            cause = f"the sysctl {name} is refused for a pod on the host's network, as most static pods are"
+            yield PodRisk(address, cause, "Set it on the node itself.")
 
 
 def _unit_mistakes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
@@ -94,6 +114,25 @@ def _removed_probes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRis
         if old.get(probe) and not new.get(probe):
             fix = "The kubelet and podpatch both use the probes to tell whether the pod works."
             yield PodRisk((probe,), f"this removes {new.get('name')}'s {probe}", fix)
+
+
+def _new_probes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
+    if any(old.get(name) != new.get(name) for name in PROBES):
+        yield from probes_out_of_reach(profile_of(new), flags_of(new) or {}, old, new)
+
+
+def probes_out_of_reach(profile: Profile, flags: Flags, old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
+    """New or changed probes that go to one of the program's ports, at an address where it does not listen."""
+    for name in PROBES:
+        if old.get(name) == new.get(name):
+            continue
+        alone = {name: new.get(name), "ports": new.get("ports")}
+        for probe in (*http_probes(alone), *http_probes(alone, "tcpSocket")):
+            hosts = [host for host, port in profile.listeners(flags) if port == probe.port]
+            if hosts and not any(map(probe.reaches, hosts)):
+                target = probe.host or "the node's address, since it has no host"
+                cause = f"{profile.program} has port {probe.port} only on {hosts[0]}, but the {name} goes to {target}"
+                yield PodRisk((name,), cause, f"It can't pass: give it `host: {hosts[0]}`.")
 
 
 def has_no_program(container: dict[str, Any]) -> bool:

@@ -22,6 +22,7 @@ Schema = dict[str, Any]
 
 _POD_NAME = r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
 _MODE = r"(0o?)?[4-7][0145][0145]"  # the owner can read, and nobody else can write
+_FILE_MODE = r"(0o?)?[4-7][0-7][0-7]"
 
 
 class Key(NamedTuple):
@@ -124,14 +125,27 @@ def _flag_items(value: Value) -> FlagItems:
     return FlagItems(**read_keys(value, _ITEM_KEYS, "add: [AlwaysPullImages]"))
 
 
-def _files(value: Value) -> dict[str, str]:
+def _files(value: Value) -> dict[str, dict[str, Any]]:
+    """Each file's text, and its mode if it has one."""
+    files = {}
     for path, file in value.mapping().items():
         if not re.fullmatch(r"(/[^/:]+)+", path) or not path.isprintable() or posixpath.normpath(path) != path:
             fix = "Write the whole path in the container, as in /etc/audit/policy.yaml."
             raise file.refusal(f"{path!r} is not a file's plain, absolute path", fix)
-        if not isinstance(file.raw, str):
-            raise file.refusal(f"the content of {path} must be text", "Put a | after the colon.")
-    return dict(value.raw or {})
+        if isinstance(file.raw, str):
+            files[path] = {"text": file.raw}
+        elif isinstance(file.raw, dict) and isinstance(file.raw.get("text"), str):
+            files[path] = read_keys(file, _FILE_KEYS)
+        else:
+            fix = "Put a | after the colon. With a mode, put the content under 'text: |'."
+            raise file.refusal(f"the content of {path} must be text", fix)
+    return files
+
+
+def _file_mode(value: Value) -> int | None:
+    if (text := value.text()) and not re.fullmatch(_FILE_MODE, text):
+        raise Refusal(f"mode {text!r} is not an octal mode that lets the owner read", 'Write it as in "0755".')
+    return int(text, 8) if text else None
 
 
 def _mode(value: Value) -> int | None:
@@ -204,6 +218,16 @@ _ITEM_KEYS = {
     "add": Key("add", Value.texts, _SCALARS, "Items to add."),
     "remove": Key("remove", Value.texts, _SCALARS, "Items to remove."),
 }
+_FILE_KEYS = {
+    "text": Key("text", Value.text, _SCALAR, "The file's content."),
+    "mode": Key(
+        "mode",
+        _file_mode,
+        {"type": ["string", "integer"], "pattern": f"^{_FILE_MODE}$"},
+        "Its permissions. Default: 0644.",
+    ),
+}
+_FILES: Schema = {**_map_of(_SCALAR, {**_object(_FILE_KEYS), "required": ["text"]}), "propertyNames": {"pattern": "^/"}}
 HEALTH_KEYS = {
     "checks": Key("checks", _checks, _SCALARS, "http://, https:// or tcp:// addresses that must answer from the node."),
     "url": Key("url", _url, _TEXT, "One more check."),
@@ -234,7 +258,7 @@ PATCH_KEYS = {
     "flagItems": Key("items", _by_flag(_flag_items), _map_of(_object(_ITEM_KEYS)), "Items of a,b,c flags."),
     "merge": Key("merge", lambda it: it.parsed if it.mapping() else None, {"type": "object"}, "Strategic merge patch."),
     "jsonPatch": Key("json_patch", read_operations, {"type": "array", "items": _OPERATION}, "A JSON Patch (RFC 6902)."),
-    "files": Key("files", _files, {**_map_of(_SCALAR), "propertyNames": {"pattern": "^/"}}, "Text by path; no secret."),
+    "files": Key("files", _files, _FILES, "Text, or text and mode, by path; no secret."),
     "mode": Key("mode", _mode, {"type": ["string", "integer"], "pattern": f"^{_MODE}$"}, "The manifest's permissions."),
     "health": Key(
         "health", lambda it: read_keys(it, HEALTH_KEYS, "timeout: 60s"), _object(HEALTH_KEYS), "How to verify it."

@@ -32,6 +32,13 @@ class Selector(NamedTuple):
     text: str
     requirements: frozenset[Requirement]
 
+    @property
+    def names_one_node(self) -> bool:
+        return any(
+            (requirement.key, requirement.operator, len(requirement.values)) == ("kubernetes.io/hostname", "in", 1)
+            for requirement in self.requirements
+        )
+
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(it.holds(labels.get(it.key)) for it in self.requirements)
 

@@ -108,7 +108,7 @@ def _steps(base: PodDict, pod: PodDict, patch: Patch) -> Iterator[Step]:
     kind, index = at = container_at(pod, patch)
     name = str(pod["spec"][kind][index].get("name"))
     if patch.files:
-        yield (step := Step(patch, ("files",), pod, with_files(pod, at, patch.files), name))
+        yield (step := Step(patch, ("files",), pod, with_files(pod, at, patch.files, patch.file_modes), name))
         pod = step.after
     if patch.flags or patch.items:
         yield Step(patch, ("flags",), pod, with_container(pod, at, _with_flags(pod["spec"][kind][index], patch)), name)

@@ -55,7 +55,7 @@ def differences(before: PodDict, after: PodDict, patches: Sequence[Patch] = ()) 
     `patches` are used only for their `program`, to find a container's flags.
     """
     (old, old_files), (new, new_files) = without_files(without_identity(before)), without_files(without_identity(after))
-    found = list(_changed(old_files, new_files, "files[{}]"))
+    found = list(_changed(old_files, new_files))
     containers = [str(container.get("name")) for container in new["spec"]["containers"]]
     main = next((name for name in containers if name == new["metadata"]["name"]), containers[0])
     commands: dict[FieldAddress, tuple[dict[str, Any], dict[str, Any]]] = {}
@@ -104,8 +104,8 @@ def patch_set_differences(before: Sequence[Patch], after: Sequence[Patch]) -> tu
     )
 
 
-def _changed(old: Mapping[str, str], new: Mapping[str, str], field: str = "{}") -> Iterator[Difference]:
-    return (Difference(field.format(key), old.get(key), new.get(key)) for key in changed_keys(old, new))
+def _changed(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[Difference]:
+    return (Difference(key, old.get(key), new.get(key)) for key in changed_keys(old, new))
 
 
 def _brief(value: str | None) -> str:
@@ -189,6 +189,7 @@ def _settings(patch: Patch) -> Iterator[tuple[str, str]]:
     yield from _merge_settings((), patch.merge) if patch.merge else ()
     yield from ((f"jsonPatch[{index}]", json.dumps(it, sort_keys=True)) for index, it in enumerate(patch.json_patch))
     yield from ((f"files[{path}]", text) for path, text in patch.files.items())
+    yield from ((f"mode of files[{path}]", f"{mode:04o}") for path, mode in patch.file_modes.items())
     if patch.mode is not None:
         yield "mode", f"{patch.mode:04o}"
     raw = patch.document.raw_value if not patch.kubeadm else {}

@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 from podpatch.errors import Refusal, did_you_mean
@@ -13,11 +13,13 @@ from podpatch.manifest.pod import PodDict
 from podpatch.manifest.schema import SCHEMA_VERSION
 from podpatch.manifest.shape import Problem
 from podpatch.manifest.validate import new_problems
+from podpatch.patch.commands import replaced_command_warnings
 from podpatch.patch.etcd import refuse_irreversible_changes
 from podpatch.patch.fields import FieldAddress, ItemKey, address_of, value_at
-from podpatch.patch.files import VOLUME
+from podpatch.patch.file_checks import file_problems
+from podpatch.patch.files import VOLUME, lost_files
 from podpatch.patch.flags import read_flags
-from podpatch.patch.lint import file_warnings, flag_warnings
+from podpatch.patch.lint import flag_warnings
 from podpatch.patch.risks import has_no_program, pod_risks, unmounted_paths
 from podpatch.patch.steps import Step, last_to_change
 from podpatch.patch.target import (
@@ -57,7 +59,10 @@ def validate_steps(steps: Sequence[Step], version: Version | None) -> tuple[str,
         if step.path == ("flags",):
             warnings += _flags_warnings(step)
         elif step.path == ("files",):
-            warnings += _files_problems(step)
+            warnings += _files_problems(step, steps[-1].after)
+    for patch, own_steps in groupby(steps, lambda step: step.patch):
+        warnings += replaced_command_warnings(patch, next(own_steps).before)
+    _refuse_lost_files(steps)
     return tuple(dict.fromkeys(warnings))
 
 
@@ -117,10 +122,6 @@ def _flag_problems(steps: Sequence[Step], name: str, version: Version | None) ->
     if after == before and last_step.path != ("flags",) and (field := _field_ignored_by_shell(old, new)):
         cause = f"this changes the container's {field}, but not {profile.program}'s flags"
         yield last_step.patch.warning(cause, "To set a flag, use 'flags'.", *last_step.path_for_flag(""))
-    if last_step.path == ("merge",) and len(lost := [it for it in before or () if it not in after]) > len(after):
-        cause = f"this replaces the container's flags, and drops {', '.join(lost)}"
-        fix = "A merge replaces command and args as a whole. To set a flag, use 'flags'."
-        yield last_step.patch.warning(cause, fix, *last_step.path_for_flag(""))
     # `version` is that of Kubernetes, which says nothing about etcd's.
     version = (profile.program.startswith("kube-") and version) or image_version(str(new.get("image")))
     old_container = {} if before is None else old
@@ -165,8 +166,16 @@ def _flags_warnings(step: Step) -> Iterator[str]:
         yield step.patch.warning(cause, fix, "flags" if step.patch.flags else "flagItems")
 
 
-def _files_problems(step: Step) -> Iterator[str]:
-    yield from file_warnings(step.patch)
+def _refuse_lost_files(steps: Sequence[Step]) -> None:
+    if (lost := lost_files(steps[-1].after)) and not lost_files(steps[0].before):
+        step = last_to_change(steps, lost_files)
+        cause = f"this takes the file {lost[0]} out of the volume {VOLUME}"
+        raise step.patch.refusal(cause, "Leave its items alone. A file's mode goes under 'files'.", *step.path)
+
+
+def _files_problems(step: Step, result: PodDict) -> Iterator[str]:
+    container = all_containers(result).get(step.container, {})
+    yield from file_problems(step.patch, profile_of(container), flags_of(container, step.patch.program) or {})
     mounts = mounts_by_path(all_containers(step.after)[step.container])
     for path in step.patch.files:
         mount = mount_holding(mounts, posixpath.dirname(path))

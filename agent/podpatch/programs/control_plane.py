@@ -1,14 +1,16 @@
 """Rules that the profiles of the control plane's programs share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from podpatch.programs.command.words import PROBES, ContainerDict
 from podpatch.programs.durations import parse_duration
 from podpatch.programs.profile import FlagFinding, FlagSet, Risk
 from podpatch.programs.rules import between, gains, removed, turned_off
-from podpatch.programs.values import parse_boolean, parse_ip
+from podpatch.programs.values import Flags, last, parse_boolean, parse_ip
+from podpatch.programs.variables import references
 
+_HTTP2_SUITES = ("TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256", "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256")
 PROBE_FIX = "The probe fails and the node rolls back. Change the probes too, with `merge`."
 
 
@@ -26,14 +28,14 @@ class HttpProbe(NamedTuple):
         return parse_ip(self.host) in (address, None)
 
 
-def http_probes(container: ContainerDict) -> Iterator[HttpProbe]:
+def http_probes(container: ContainerDict, handler: str = "httpGet") -> Iterator[HttpProbe]:
     def mapping(value: Any) -> dict[str, Any]:  # the provider's file may hold anything
         return value if isinstance(value, dict) else {}
 
     ports = container.get("ports")
     named = {str(it.get("name")): it.get("containerPort") for it in map(mapping, ports if type(ports) is list else ())}
     for name in PROBES:
-        if http := mapping(mapping(container.get(name)).get("httpGet")):
+        if http := mapping(mapping(container.get(name)).get(handler)):
             port = str(named.get(str(http.get("port")), http.get("port")))
             yield HttpProbe(str(http.get("host") or ""), port, bool(http.get("httpHeaders")))
 
@@ -50,6 +52,10 @@ def unreachable_probes(before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]
             yield FlagFinding(("bind-address",), cause, PROBE_FIX, error=False)
 
 
+def secure_listener(default_port: int) -> Callable[[Flags], list[tuple[str, str]]]:
+    return lambda flags: [(last(flags, "bind-address", "0.0.0.0"), last(flags, "secure-port", str(default_port)))]
+
+
 def _lease_times(given: FlagSet) -> Iterator[FlagFinding]:
     names = "leader-elect-lease-duration", "leader-elect-renew-deadline"
     lease, renew = (parse_duration(given.value(name)) for name in names)
@@ -58,7 +64,23 @@ def _lease_times(given: FlagSet) -> Iterator[FlagFinding]:
         yield FlagFinding((*names, "leader-elect"), cause, "Raise the first or lower the second.")
 
 
-SERVER_RULES = (between("secure-port", 1, 65535),)
+def _http2_ciphers(given: FlagSet) -> Iterator[FlagFinding]:
+    suites = given.items("tls-cipher-suites")
+    if not suites or set(suites) & set(_HTTP2_SUITES) or references(",".join(suites)):
+        return
+    if given.value("tls-min-version") == "VersionTLS13" or parse_boolean(given.value("disable-http2-serving")):
+        return
+    flags = ("tls-cipher-suites", "tls-min-version", "disable-http2-serving")
+    cause = f"{given.program} exits if 'tls-cipher-suites' has neither of the two suites that HTTP/2 needs"
+    fix = f"Add {' or '.join(_HTTP2_SUITES)}."
+    # With no manifest, these may be items that are added to a list which has those suites.
+    yield FlagFinding(flags, cause, fix, error=given.complete and not given.newer, lacks=flags)
+
+
+SERVER_RULES = (between("secure-port", 1, 65535), _http2_ciphers)
+RETIRED_SERVER_FLAGS = dict.fromkeys(
+    ("port", "address", "insecure-port", "insecure-bind-address"), "Remove it: there is no plain HTTP port any more."
+)
 SERVER_RISKS = (Risk("tls-min-version", gains("VersionTLS1[01]"), "TLS before 1.2 is not secure."),)
 # For the scheduler and the controller manager.
 CONTROLLER_RULES = (*SERVER_RULES, _lease_times)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from podpatch.programs.command.words import ContainerDict
 from podpatch.programs.flag_table import ONE_ITEM_EACH, REPEATABLE, FlagTable
@@ -16,6 +16,7 @@ class FlagFinding(NamedTuple):
     cause: str
     fix: str
     error: bool = True  # otherwise a warning
+    lacks: tuple[str, ...] = ()  # flags of which any one would settle it, and which another patch may set
 
 
 class FlagSet(NamedTuple):
@@ -58,6 +59,8 @@ class FlagSet(NamedTuple):
 
 
 Rule = Callable[[FlagSet], Iterator[FlagFinding]]
+# Takes a configuration file that a patch ships, parsed, and the flags that the program runs with.
+FileRule = Callable[[Mapping[str, Any], Flags], Iterator[FlagFinding]]
 
 
 # Takes a flag's items before and after. Returns words for the warning, such as "turns off", or "" if it doesn't apply.
@@ -101,6 +104,15 @@ class Profile(NamedTuple):
     # Warnings about valid changes: first about single flags, then functions of all the flags before and after.
     risks: tuple[Risk, ...] = ()
     risk_rules: tuple[Callable[[FlagSet, FlagSet], Iterator[FlagFinding]], ...] = ()
+    # Rules for a file under `files`, by the flag that names it.
+    file_rules: Mapping[str, FileRule] = {}
+    # What to do instead, for a flag that the program no longer has.
+    retired_flags: Mapping[str, str] = {}
+    # Flags whose value differs from node to node: those that take the node's name, and those that take its address.
+    node_name_flags: tuple[str, ...] = ()
+    node_address_flags: tuple[str, ...] = ()
+    # The host and port of each server that a probe may go to.
+    listeners: Callable[[Flags], Sequence[tuple[str, str]]] = lambda flags: ()
 
     def one_way_warning(self, flag: str) -> FlagFinding:
         return FlagFinding((flag,), f"this removes the flag '{flag}'", self.one_way_flags[flag], error=False)

@@ -1,14 +1,20 @@
 """Building blocks for profiles: tests of how a flag changes, for Risk, and common validation rules."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from podpatch.programs.hints import same_name_hint
 from podpatch.programs.profile import ChangeTest, FlagFinding, FlagSet, Rule
 from podpatch.programs.values import parse_boolean, parse_integer
+from podpatch.programs.variables import references
 
 
 def removed(old: Sequence[str], new: Sequence[str]) -> str:
     return "" if new else "removes the flag"
+
+
+def newly_set(old: Sequence[str], new: Sequence[str]) -> str:
+    return "" if old else "sets"
 
 
 def changed(old: Sequence[str], new: Sequence[str]) -> str:
@@ -72,5 +78,43 @@ def required(flag: str, *, when: str = "", unless: str = "") -> Rule:
         if given.complete and (not when or given.value(when)) and not given.value(unless) and not given.value(flag):
             cause = f"{given.program} does not start without '{flag}'" + (when and f" if it has '{when}'")
             yield FlagFinding((flag, when, unless), cause, "Set it, or keep the manifest's.", error=not given.newer)
+
+    return rule
+
+
+def companion(flag: str, needs: tuple[str, ...], otherwise: str, *, holding: str = ".+", error: bool = False) -> Rule:
+    """A flag that does nothing, or harm, without one of the flags `needs`, if it has an item that matches `holding`."""
+
+    def rule(given: FlagSet) -> Iterator[FlagFinding]:
+        items = [item for item in given.items(flag) if re.fullmatch(holding, item)]
+        if items and not any(given.value(name) for name in needs):
+            wanted = " or ".join(map(repr, needs))
+            cause = f"with {flag} {items[0]} and no {wanted}, {otherwise}"
+            fix = f"Set {wanted} too" + ("." if given.complete else ", unless the manifest has it.")
+            is_certain = error and given.complete and not given.newer
+            yield FlagFinding((flag, *needs), cause, fix, error=is_certain, lacks=needs)
+
+    return rule
+
+
+def takes(flag: str, is_valid: Callable[[str], object], description: str) -> Rule:
+    """A type that the flag table does not know."""
+
+    def rule(given: FlagSet) -> Iterator[FlagFinding]:
+        value = given.value(flag)
+        if value and not references(value) and not is_valid(value):
+            yield given.invalid(flag, f"It takes {description}.")
+
+    return rule
+
+
+def one_of(flag: str, *choices: str) -> Rule:
+    """Choices that the flag table does not know."""
+
+    def rule(given: FlagSet) -> Iterator[FlagFinding]:
+        value = given.value(flag)
+        if value and not references(value) and value not in choices:
+            fix = same_name_hint(value, choices) or f"It takes {', '.join(choices)}."
+            yield given.invalid(flag, fix)._replace(error=not given.newer)
 
     return rule

@@ -8,11 +8,11 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 
-from podpatch.errors import did_you_mean
 from podpatch.manifest.quantity import parse_quantity
 from podpatch.programs.command.words import ContainerDict, env_of
 from podpatch.programs.durations import parse_duration
 from podpatch.programs.flag_table import NO_TABLE, REPEATABLE, FlagTable, nearest_table, tables_of
+from podpatch.programs.hints import fuller_name_hint, same_name_hint
 from podpatch.programs.profile import FlagFinding, FlagSet, Profile, Rule
 from podpatch.programs.values import (
     Flags,
@@ -64,13 +64,14 @@ def validate_flags(
     containers: tuple[ContainerDict, ContainerDict] = ({}, {}),
     *,
     complete: bool = True,
+    newest: tuple[int, ...] | None = None,
 ) -> list[FlagFinding]:
     """The problems that the change introduces, errors first. Each names the one changed flag that causes it.
 
-    With no manifest, `complete` is False, `after` is one patch's flags, and `version` is the oldest that it is for.
-    `containers` is the container before and after the change.
+    With no manifest, `complete` is False, `after` is one patch's flags, and `version` and `newest` are the
+    first and last versions that it is for. `containers` is the container before and after the change.
     """
-    table = nearest_table(profile.program, version if complete else None)
+    table = nearest_table(profile.program, version if complete else newest)
     # The version is ignored if there is no table to compare it with, or the patch is for several that have tables.
     if table is NO_TABLE or (not complete and (version or ())[:2] <= table.minor):
         version = None
@@ -130,7 +131,7 @@ def _risks(profile: Profile, before: FlagSet, after: FlagSet) -> Iterator[FlagFi
 
 def needs_gate(given: FlagSet, name: str, gate: str) -> Iterator[FlagFinding]:
     """Reports the flag `name` if the feature gate that its value needs is off."""
-    gates = _gates(given)
+    gates = gates_of(given)
     stage, _, default = given.table.gates.get(gate, "").partition(" ")
     if given.complete and parse_boolean(gates.get(gate, gates.get(f"All{stage.title()}", default))) is False:
         cause = f"{given.title} takes {name}={given.value(name)} only with feature gate {gate}"
@@ -142,13 +143,8 @@ def _table_rules(profile: Profile, given: FlagSet) -> Iterator[FlagFinding]:
     env = {name.lower().replace("_", "-"): name for name in env_of(given.container)}
     for name, values in given.flags.items():
         if name not in types:
-            if given.exact and not profile.adds_flags_in_patch_releases:
-                error = True
-            else:
-                known = given.exact or not (given.complete or given.newer or profile.adds_flags_in_patch_releases)
-                error = known and _is_typo(name, types)
             fix = f"{env[name]} is in the container's env: change it with `merge`." if name in env else ""
-            yield _unknown(given, name, f"flag {name!r}", fix or did_you_mean(name, types), error=error)
+            yield _unknown_flag(profile, given, name, fix or _flag_hint(profile, given, name))
             continue
         for value in values:
             if not references(value):
@@ -159,6 +155,33 @@ def _table_rules(profile: Profile, given: FlagSet) -> Iterator[FlagFinding]:
             yield FlagFinding((name,), cause, fix, error=False)
 
 
+def _unknown_flag(profile: Profile, given: FlagSet, name: str, fix: str) -> FlagFinding:
+    having = [table.minor for table in tables_of(given.program) if name in table.types]
+    was_removed = bool(having) and having[-1] < given.table.minor
+    if was_removed and not given.complete:
+        cause = "{} has the flag '{}' only up to {}.{}".format(given.program, name, *having[-1])
+        fix = f"Keep the patch to those versions with `versions`, or an upgrade ends it. {fix}".strip()
+        return FlagFinding((name,), cause, fix, error=False)
+    is_typo = not having and _is_typo(name, given.table.types)
+    if not given.exact:
+        error = is_typo and not (given.complete or given.newer or profile.adds_flags_in_patch_releases)
+    elif profile.adds_flags_in_patch_releases:
+        comes_later = bool(having) and (given.version or ()) <= given.table.version
+        error = is_typo or was_removed or comes_later
+    else:
+        error = True
+    return _unknown(given, name, f"flag {name!r}", fix, error=error)
+
+
+def _flag_hint(profile: Profile, given: FlagSet, name: str) -> str:
+    if hint := profile.retired_flags.get(name) or same_name_hint(name, given.table.types):
+        return hint
+    if any(name in table.types for table in tables_of(given.program)):
+        return ""  # another version has this very flag, so no word is missing from its name
+    value = given.value(name)
+    return fuller_name_hint(name, [other for other in given.table.types if not any(_value_rules(given, other, value))])
+
+
 def _value_rules(given: FlagSet, name: str, value: str) -> Iterator[FlagFinding]:
     kind, choices = given.table.types[name], given.table.choices.get(name)
     if kind in _TYPES and not _TYPES[kind][0](value):
@@ -167,7 +190,7 @@ def _value_rules(given: FlagSet, name: str, value: str) -> Iterator[FlagFinding]
     elif choices:
         for item in (value.split(",") if value else ()) if kind == "strings" else [value]:
             if item not in choices:
-                yield _unknown_choice(given, name, item, choices)
+                yield unknown_choice(given, name, item, choices)
     elif name == "show-hidden-metrics-for-version" and given.exact:
         previous = f"{given.table.minor[0]}.{given.table.minor[1] - 1}"
         if value not in ("", previous):
@@ -175,11 +198,13 @@ def _value_rules(given: FlagSet, name: str, value: str) -> Iterator[FlagFinding]
             yield FlagFinding((name,), cause, f"It takes only the version before its own, {previous}.")
 
 
-def _unknown_choice(given: FlagSet, name: str, item: str, choices: Collection[str]) -> FlagFinding:
+def unknown_choice(given: FlagSet, name: str, item: str, choices: Collection[str]) -> FlagFinding:
     cause = f"{given.program}'s flag '{name}' can't hold {item!r}"
     if item.strip() in choices and item.strip():
         return FlagFinding((name,), cause, "Remove the space: it counts as part of the name.")
-    fix = did_you_mean(item, choices) or f"It takes {', '.join(filter(None, choices))}."
+    if item.strip("\"'") in choices and item.strip("\"'"):
+        return FlagFinding((name,), cause, "Remove the quotes: they count as part of the name.")
+    fix = same_name_hint(item, choices) or f"It takes {', '.join(filter(None, choices))}."
     return _unknown(given, name, f"{name} {item!r}", fix, error=given.exact)
 
 
@@ -202,7 +227,7 @@ def _is_typo(word: str, known: Collection[str]) -> bool:
     return len(word) >= 8 and any(shortened(word) & shortened(name) for name in near)
 
 
-def _gates(given: FlagSet) -> dict[str, str]:
+def gates_of(given: FlagSet) -> dict[str, str]:
     items = given.items("feature-gates") if "feature-gates" in given.table.types else []
     pairs = [item.partition("=") for item in items if item]
     # From 1.31, the control plane's programs also take a component's name in front.
@@ -212,7 +237,7 @@ def _gates(given: FlagSet) -> dict[str, str]:
 
 def _gate_rules(given: FlagSet) -> Iterator[FlagFinding]:
     known = given.table.gates
-    for gate, value in _gates(given).items():
+    for gate, value in gates_of(given).items():
         stage, _, default = known.get(gate, "").partition(" ")
         if references(gate + value):
             continue
@@ -221,7 +246,7 @@ def _gate_rules(given: FlagSet) -> Iterator[FlagFinding]:
             yield FlagFinding(("feature-gates",), cause, "It takes true or false.")
         elif not stage:
             error = given.exact and _is_surely_refused(given, gate)
-            yield _unknown(given, "feature-gates", f"feature gate {gate!r}", did_you_mean(gate, known), error=error)
+            yield _unknown(given, "feature-gates", f"feature gate {gate!r}", same_name_hint(gate, known), error=error)
         elif stage == "locked" and parse_boolean(value) != parse_boolean(default):
             cause = f"{given.title} has feature gate {gate!r} locked to {default}"
             yield FlagFinding(("feature-gates",), cause, "Remove it.", error=given.exact)

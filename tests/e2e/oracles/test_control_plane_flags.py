@@ -20,7 +20,10 @@ BASES = {
     ),
     "kube-controller-manager": ("kubeconfig=/no/such/file", "/no/such/file"),
     "kube-scheduler": ("kubeconfig=/no/such/file", "/no/such/file"),
-    "etcd": ("data-dir={key}/data advertise-client-urls=http://127.0.0.1:1 snapshot-count=9", "error listing data dir"),
+    "etcd": (
+        "data-dir={key}/data advertise-client-urls=http://127.0.0.1:1 snapshot-count=9",
+        "failed to list data directory",
+    ),
 }
 # "flag=value" sets, a bare name removes, and a name in capitals is a variable.
 CASES = {
@@ -54,6 +57,9 @@ CASES = {
         listen-metrics-urls=http://0.0.0.0 | listen-metrics-urls=http://0.0.0.0:1/metrics
         listen-client-urls=http://node:2379 | listen-client-urls=http://localhost:2379
         ETCD_SNAPSHOT_COUNT=5 | ETCD_MAX_WALS=5 | ETCD_MAX_WALS=many
+        tls-min-version=TLS1.3 | tls-min-version=VersionTLS12 | auto-compaction-retention=24h
+        auto-compaction-retention=8 | auto-compaction-mode=Periodic | corrupt-check-time=1h
+        experimental-corrupt-check-time=1h
     """,
 }
 
@@ -94,6 +100,22 @@ def test_validation_accepts_and_refuses_what_the_program_does(name, tools, key):
     assert not disagreements, "\n".join(map(str, disagreements))
 
 
+@pytest.mark.parametrize(
+    ("name", "flag", "value", "message"),
+    [
+        ("etcd", "auto-compaction-retention", "1d", "unknown unit"),
+        ("etcd", "cipher-suites", "TLS_AES_128_GCM_SHA256, TLS_AES_256_GCM_SHA384", "unexpected TLS cipher suite"),
+        ("kube-scheduler", "tls-cipher-suites", "TLS_AES_128_GCM_SHA256", "missing an HTTP/2-required"),
+    ],
+)
+def test_a_value_that_the_program_reads_only_as_it_starts_is_refused(tools, name, flag, value, message):
+    program = tools.path(name)
+    found = validate_flags(profile_named(name), {}, {flag: [value]}, version_of(program))
+    assert [finding.error for finding in found] == [True]
+    others = ["--master=http://127.0.0.1:1"] if name == "kube-scheduler" else []
+    assert message in run(program, f"--{flag}={value}", *others)[1]
+
+
 def test_the_api_server_reads_repeated_and_joined_values_as_the_table_says(tools):
     program = tools.path("kube-apiserver")
     words = ["--service-account-issuer=a,b", "--oidc-required-claim=z=1,a=2", "--oidc-signing-algs=ES256,PS256"]
@@ -106,7 +128,16 @@ def test_the_api_server_reads_repeated_and_joined_values_as_the_table_says(tools
     assert table.defaults["oidc-signing-algs"] == "RS256"
 
 
-@pytest.mark.parametrize("name", [*KUBERNETES, "etcd"])
+def test_etcds_table_has_every_flag_that_the_program_lists(tools):
+    """The table may have more: it is from a later patch release, and has the flags that --help leaves out."""
+    described = describe(tools.path("etcd"))
+    committed = nearest_table("etcd", described.version)
+    assert described.minor == committed.minor
+    assert described.types == {flag: committed.types.get(flag) for flag in described.types}
+    assert described.defaults == committed.defaults
+
+
+@pytest.mark.parametrize("name", KUBERNETES)
 def test_the_committed_table_is_what_the_generator_gives(name, tools):
     program = tools.path(name)
     described = describe(program, graduated_gates=False)

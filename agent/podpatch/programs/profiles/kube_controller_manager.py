@@ -1,6 +1,12 @@
 """kube-controller-manager."""
 
-from podpatch.programs.control_plane import CONTROLLER_RISKS, CONTROLLER_RULES, unreachable_probes
+from podpatch.programs.control_plane import (
+    CONTROLLER_RISKS,
+    CONTROLLER_RULES,
+    RETIRED_SERVER_FLAGS,
+    secure_listener,
+    unreachable_probes,
+)
 from podpatch.programs.profile import Profile, Risk
 from podpatch.programs.rules import loses, removed, turned_off
 
@@ -16,6 +22,13 @@ PROFILE = Profile(
         Risk("cluster-cidr", loses(), "Nodes keep their pod ranges, and it exits if one is outside the new range."),
         Risk("service-cluster-ip-range", loses(), "It must match the API server's."),
     ),
+    retired_flags={
+        **RETIRED_SERVER_FLAGS,
+        "pod-eviction-timeout": "Set kube-apiserver's 'default-not-ready-toleration-seconds' and "
+        "'default-unreachable-toleration-seconds' instead.",
+    },
+    node_address_flags=("bind-address",),
+    listeners=secure_listener(10257),
     kubeadm_flags={
         "controllers": "*",
         "kubeconfig": "/etc/kubernetes/controller-manager.conf",

@@ -54,7 +54,12 @@ def _is_unused(given: FlagSet, name: str) -> bool:
 def _is_validated(given: FlagSet, name: str) -> bool:
     """Whether kube-proxy checks the flag's value. It skips another mode's flags, except iptables' before 1.31."""
     always = given.table.minor < (1, 31) and name.startswith("iptables-")
-    return always or not given.complete or not _is_unused(given, name)
+    return always or not _is_known(given, "proxy-mode") or not _is_unused(given, name)
+
+
+def _is_known(given: FlagSet, name: str) -> bool:
+    """With no manifest, only the flags that the patch sets are known."""
+    return given.complete or name in given.flags
 
 
 def _negative_or_zero(given: FlagSet) -> Iterator[FlagFinding]:
@@ -85,7 +90,9 @@ def _cidrs(given: FlagSet) -> Iterator[FlagFinding]:
         lists["cluster-cidr"] = pods.split(",")
         families = [address.version for item in lists["cluster-cidr"] if (address := parse_cidr(item))]
         if len(families) > len(set(families)):
-            yield given.invalid("cluster-cidr", "It takes at most one IPv4 and one IPv6 range.", "detect-local-mode")
+            fix = "It takes at most one IPv4 and one IPv6 range, unless detect-local-mode leaves it unused."
+            finding = given.invalid("cluster-cidr", fix, "detect-local-mode")
+            yield finding._replace(error=_is_known(given, "detect-local-mode"))
     for name, items in lists.items():
         for item in dict.fromkeys(items):
             if name == "nodeport-addresses" and item in ("primary", "localhost", "all"):
@@ -145,6 +152,22 @@ def _mode_changes(before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]:
             yield FlagFinding((name,), cause, "Remove it, or set proxy-mode.", error=False)
 
 
+def _unused_settings(before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]:
+    if parse_int32(after.value("conntrack-max-per-core")) == 0 and parse_int32(after.value("conntrack-min")):
+        cause = "with conntrack-max-per-core 0, kube-proxy ignores 'conntrack-min' and stops sizing the table"
+        fix = "For a fixed size, set conntrack-max-per-core to 1."
+        yield FlagFinding(("conntrack-min", "conntrack-max-per-core"), cause, fix, error=False)
+    mode = after.value("detect-local-mode")
+    if after.value("cluster-cidr") and mode not in ("", "ClusterCIDR"):
+        cause = f"with detect-local-mode {mode}, kube-proxy does not use 'cluster-cidr' to tell local traffic"
+        yield FlagFinding(("cluster-cidr",), cause, "Remove it, or set detect-local-mode to ClusterCIDR.", error=False)
+
+
+def _listeners(flags: Flags) -> list[tuple[str, str]]:
+    addresses = (bind_address(flags, server) for server in ("metrics", "healthz"))
+    return [(address.host, str(address.port)) for address in addresses if address.certain]
+
+
 def _is_exposed(address: tuple[str, int]) -> bool:
     host = parse_ip(address[0])
     return host is None or not host.is_loopback
@@ -174,5 +197,9 @@ PROFILE = Profile(
         _cidrs,
         _mode_requirements,
     ),
-    risk_rules=(_exposed_ports, _mode_changes),
+    risk_rules=(_exposed_ports, _mode_changes, _unused_settings),
+    retired_flags={"udp-timeout": "Remove it: it was for the userspace mode, which is gone."},
+    node_name_flags=("hostname-override",),
+    node_address_flags=("bind-address", "healthz-bind-address", "metrics-bind-address"),
+    listeners=_listeners,
 )
