@@ -126,7 +126,7 @@ def main():
             loop = node.start("sed", "sh", "-c", SED_LOOP)
             eventually(lambda: "Watches established" in loop.output())
             sed = repair_milliseconds(node, TIMED, 0.05)
-            image = cluster.images.agent_megabytes_over_base()
+            image = cluster.images.agent_megabytes()
 
     print("| what | podpatch | beside | ratio |\n|---|---|---|---|")
     for name, figure in (("median", median), ("p99", lambda samples: quantiles(samples, n=100)[-1])):
@@ -138,7 +138,7 @@ def main():
         print(f"| resident memory, {name} | {memory:.1f} MiB | {beside} | {memory / floor:.2f} |")
     print(f"| idle CPU in a cluster, over {IDLE_SECONDS} s | {idle:.2f} millicores | | |")
     print(f"| process and state after {DRIFTS:,} drifts | {late} | after 100: {early} | |")
-    print(f"| the image, uncompressed | {image:.1f} MB more than its base | | |")
+    print(f"| the image, uncompressed | {image:.1f} MB | | |")
 
 
 if __name__ == "__main__":

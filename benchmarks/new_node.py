@@ -1,15 +1,19 @@
 """How soon a new node runs a patched kube-proxy, with podpatch and with a DaemonSet that runs `sed`.
 
-Real kubelets, default timings, images already on the node, and a change that has passed its canary.
+Real kubelets, default timings, and a change that has passed its canary. The node has no layer of podpatch's image, and
+imports it from a local file before its kubelet starts. That stands for a pull, less the download.
 Run as root: python -m benchmarks.new_node
 """
 
 import time
 from contextlib import suppress
+from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 
 from podpatch.names import STARTUP_TAINT
 from tests.e2e.harness.cluster import running_cluster
+from tests.e2e.harness.images import Images
 from tests.e2e.harness.shell import REPOSITORY, eventually
 from tests.e2e.harness.tools import Tools
 
@@ -41,17 +45,22 @@ def sed_daemonset(image):
     }
 
 
-def join(cluster, patcher):
+def join(cluster, patcher, archive=None):
     """When each thing was first seen on a new node."""
     taints = [f"{STARTUP_TAINT}=true:NoSchedule"] if patcher == "podpatch" else []
-    node = cluster.add_node(labels={"patcher": patcher}, taints=taints, wait=False)
+    bare = {"store": cluster.images.store_without_agent, "agent_image": False}
+    node = cluster.add_node(labels={"patcher": patcher}, taints=taints, kubelet=False, **bare)
+    seen = {"booted": time.monotonic()}
+    if archive:
+        node.run("ctr", "--namespace=k8s.io", "images", "import", archive)
+    seen["imported"] = time.monotonic()
+    node.start_kubelet()
     signs = {
         "registered": node.object,
         "stock ready": lambda: node.kube_proxy.works_with("10s"),
         "patched": lambda: node.kube_proxy.works_with("2s"),
         "open": lambda: not node.taints() and node.condition("Ready").get("status") == "True",
     }
-    seen = {}
 
     def look():
         for name, sign in signs.items():
@@ -70,18 +79,28 @@ def summary(runs, start, end):
     return f"{median(seconds):.1f} ({min(seconds):.1f} to {max(seconds):.1f})"
 
 
-def main():
-    with running_cluster(Tools()) as cluster, cluster.network():
+def measure(tools, archive):
+    with running_cluster(tools) as cluster, cluster.network():
         cluster.install(REPOSITORY / "examples/faster-sync.yaml", "--spread=30s", "--node-selector=patcher=podpatch")
         cluster.apply(sed_daemonset(cluster.images.busybox))
-        join(cluster, "podpatch")  # the canary
-        ours, sed = zip(*((join(cluster, "podpatch"), join(cluster, "sed")) for _ in range(RUNS)), strict=True)
+        join(cluster, "podpatch", archive)  # the canary
+        return zip(*((join(cluster, "podpatch", archive), join(cluster, "sed")) for _ in range(RUNS)), strict=True)
+
+
+def main():
+    tools = Tools()
+    with TemporaryDirectory() as folder:
+        archive = Path(folder, "image.tar")
+        Images(tools).save_agent(archive)
+        ours, sed = measure(tools, archive)
 
     print(f"| seconds on a new node, median (range) of {RUNS} | podpatch | `sed` DaemonSet |")
     print("|---|---|---|")
+    print(f"| importing the image | {summary(ours, 'booted', 'imported')} | on the node already |")
     tainted = summary(ours, "stock ready", "open")
     print(f"| from the stock kube-proxy's being ready until the startup taint is gone | {tainted} | no taint |")
     for title, start in [
+        ("from the start of the import until kube-proxy runs patched", "booted"),
         ("from registration until kube-proxy runs patched", "registered"),
         ("open to workloads before that", "open"),
     ]:

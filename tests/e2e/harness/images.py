@@ -4,7 +4,6 @@ Importing them on every node would take longer than the rest of its boot. So the
 store in the cache, and each node starts from a copy of that store which is mostly symbolic links.
 """
 
-import hashlib
 import re
 import shutil
 import time
@@ -13,15 +12,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tests.e2e.harness.shell import REPOSITORY, locked, run
-from tests.e2e.harness.tools import CACHE
+from tests.e2e.harness.tools import CACHE, DEBIAN_RELEASE, digest
 
 AGENT = "localhost/podpatch:e2e"
 AGENT_SPARE = "localhost/podpatch:spare"  # the same image, which even a node without AGENT has
 BUSYBOX = "localhost/busybox:e2e"  # sh, httpd, wget, sed, ...
 PAUSE = "localhost/pause:e2e"
-PYTHON = "localhost/python:e2e"  # the agent's base, standing in for python:slim
+PYTHON = f"localhost/python:{DEBIAN_RELEASE}"  # the Dockerfile's first stage: Debian with Python and pip
 
 CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
+DEBIAN_RECIPE = [
+    *("mmdebstrap", "--quiet", "--variant=apt"),
+    *(f"--dpkgopt=path-exclude=/usr/share/{unread}/*" for unread in ("doc", "info", "locale", "man")),
+    "--dpkgopt=path-include=/usr/share/doc/*/copyright",
+    f"--customize-hook=upload {CERTIFICATES} /etc/machine.crt",  # pip trusts what this machine trusts
+    DEBIAN_RELEASE,
+]
 PAUSE_SOURCE = """
 #include <signal.h>
 #include <unistd.h>
@@ -42,6 +48,7 @@ fi
 kill $!; wait
 """
 BLOBS = Path("io.containerd.content.v1.content/blobs/sha256")
+RUNTIME_SOURCES = ("Dockerfile", ".dockerignore", "requirements/runtime.txt", "tools/image_root.py")
 UNUSED_SECONDS = 3 * 3600
 
 
@@ -53,33 +60,47 @@ class Images:
         self.kube_scheduler = f"localhost/kube-scheduler:{tools.version}"
         self.kubectl = f"localhost/kubectl:{tools.version}"
 
-    @cached_property
+    @property
     def store(self):
         """A containerd root folder with every image, the agent's as the checkout now has it."""
+        return self._stores[1]
+
+    @property
+    def store_without_agent(self):
+        return self._stores[0]
+
+    @cached_property
+    def _stores(self):
         self._tools.install_from_debian()
         context = _build_context()
         stores = self._tools.folder / "stores"
-        recipe = [Path(__file__).read_bytes(), Path(CERTIFICATES).read_bytes(), self._tools.version]
+        recipe = [Path(__file__).read_bytes(), context["Dockerfile"], _debian_name(), self._tools.version]
         stock, store = (
-            stores / f"stock-{_digest(recipe)}",
-            stores / f"agent-{_digest([recipe, sorted(context.items())])}",
+            stores / f"stock-{digest(recipe)}",
+            stores / f"agent-{digest([recipe, sorted(context.items())])}",
         )
         with locked(CACHE / "images.lock"):
             stores.mkdir(exist_ok=True)
             if not stock.exists():
-                _make_store(stock, None, self._build_stock())
+                _make_store(stock, None, [*self._build_stock(), _build(context, "python", PYTHON)])
             if not store.exists():
-                _make_store(store, stock, _build_agent(context))
+                _make_store(store, stock, [_build_agent(context)])
             store.touch()
             stock.touch()  # after `store`, so that it outlasts all that link to it
             for old in stores.iterdir():
                 if old.stat().st_mtime < time.time() - UNUSED_SECONDS:
                     shutil.rmtree(old)
-        return store
+        return stock, store
 
-    def agent_megabytes_over_base(self):
-        """Uncompressed. The agent's store holds only its own layers, and links to the rest."""
+    def agent_megabytes(self):
+        """Unpacked. The agent's store holds only its own layers, and links to the other images'."""
         return sum(blob.stat().st_size for blob in (self.store / BLOBS).iterdir() if not blob.is_symlink()) / 1e6
+
+    def save_agent(self, archive):
+        """As a docker-archive, which `ctr images import` takes."""
+        self._tools.install_from_debian()
+        with locked(CACHE / "images.lock"):
+            _buildah("push", "--quiet", _build_agent(_build_context()), f"docker-archive:{archive}:{AGENT}")
 
     def _build_stock(self):
         tool = self._tools.path
@@ -98,8 +119,7 @@ class Images:
                 for suffix in ("", "-save", "-restore"):
                     (proxy / "usr/sbin" / (name + suffix)).symlink_to("xtables-nft-multi")
             _commit(self.kube_proxy, proxy)
-        _build_python()
-        return [PAUSE, BUSYBOX, PYTHON, self.kube_proxy, self.kube_scheduler, self.kubectl]
+        return [PAUSE, BUSYBOX, self.kube_proxy, self.kube_scheduler, self.kubectl]
 
 
 def copy_store(store, target):
@@ -128,38 +148,49 @@ def _make_store(store, parent, images):
 
 
 def _build_context():
-    files = [REPOSITORY / name for name in ("Dockerfile", ".dockerignore", "requirements/runtime.txt")]
+    files = [REPOSITORY / name for name in RUNTIME_SOURCES]
     files += (file for file in (REPOSITORY / "agent").rglob("*") if file.is_file() and file.suffix != ".pyc")
     return {str(file.relative_to(REPOSITORY)): file.read_bytes() for file in files}
 
 
 def _build_agent(context):
-    # From a copy, so that the image is what was hashed even if someone edits the checkout meanwhile.
-    with TemporaryDirectory(dir=CACHE) as folder:
-        for name, data in context.items():
-            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-            Path(folder, name).write_bytes(data)
-        _buildah("build", "--layers", "--isolation=chroot", f"--build-arg=BASE={PYTHON}", f"--tag={AGENT}", folder)
+    # With a name of its own, the slow stage outlasts the pruning.
+    runtime = f"localhost/podpatch-runtime:{digest([_debian_name(), *(context[name] for name in RUNTIME_SOURCES)])}"
+    if not _exists(runtime):
+        _build(context, "runtime", runtime)
+    _build(context, "", AGENT)
     _buildah("rm", "--all")  # a failed build leaves a container, and its image could not be pruned
     _buildah("rmi", "--prune")
-    return [AGENT]
+    return AGENT
 
 
-def _build_python():
-    """Like python:slim, it has no documentation and no bytecode."""
-    recipe = [
-        *("mmdebstrap", "--quiet", "--variant=essential", "--include=python3,python3-venv,python3-pip,ca-certificates"),
-        *(f"--dpkgopt=path-exclude=/usr/share/{unread}/*" for unread in ("doc", "info", "locale", "man")),
-        "--customize-hook=find \"$1/usr\" -name '*.pyc' -delete",
-        f"--customize-hook=upload {CERTIFICATES} {CERTIFICATES}",  # pip trusts what this machine trusts
-        "bookworm",
-    ]
-    built = f"localhost/python:{_digest([recipe, Path(CERTIFICATES).read_bytes()])}"
-    if _buildah("inspect", "--type=image", built, check=False).returncode:
+def _build(context, stage, name):
+    # From a copy, so that the image is what was hashed even if someone edits the checkout meanwhile.
+    with TemporaryDirectory(dir=CACHE) as folder:
+        for file, data in context.items():
+            Path(folder, file).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, file).write_bytes(data)
+        options = ["--layers", "--isolation=chroot", f"--build-arg=BASE={_build_debian()}", f"--target={stage}"]
+        _buildah("build", *options, f"--tag={name}", folder)
+    return name
+
+
+def _build_debian():
+    """Stands in for debian:slim, which also has apt and, of the documentation, only the licences."""
+    name = _debian_name()
+    if not _exists(name):
         with TemporaryDirectory(dir=CACHE) as folder:
-            run(*recipe, f"{folder}/root.tar", timeout=1800)
-            _commit(built, f"{folder}/root.tar", f"--env=PIP_CERT={CERTIFICATES}")
-    _buildah("tag", built, PYTHON)
+            run(*DEBIAN_RECIPE, f"{folder}/root.tar", timeout=1800)
+            _commit(name, f"{folder}/root.tar", "--env=PIP_CERT=/etc/machine.crt")
+    return name
+
+
+def _debian_name():
+    return f"localhost/debian:{digest([DEBIAN_RECIPE, Path(CERTIFICATES).read_bytes()])}"
+
+
+def _exists(image):
+    return _buildah("inspect", "--type=image", image, check=False).returncode == 0
 
 
 def _small_root(root, programs, files=()):
@@ -188,7 +219,3 @@ def _buildah(*arguments, **options):
     storage = [f"--root={CACHE}/buildah", f"--runroot={CACHE}/buildah-run", "--storage-driver=overlay"]
     # Its own mount namespace, or buildah would leave a mount behind in the machine's.
     return run("unshare", "--mount", "buildah", *storage, *arguments, timeout=1800, **options)
-
-
-def _digest(value):
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]

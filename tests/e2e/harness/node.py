@@ -64,7 +64,17 @@ def stock_manifest(cluster_images):
 
 class Node(Host):
     def __init__(
-        self, cluster, name, number, *, taints=(), labels=None, kubelet_flags=(), agent_image=True, manifest=True
+        self,
+        cluster,
+        name,
+        number,
+        *,
+        taints=(),
+        labels=None,
+        kubelet_flags=(),
+        agent_image=True,
+        manifest=True,
+        store=None,
     ):
         """`manifest` is what the provider writes at each boot: True for the usual, None for no file, or its text."""
         super().__init__(name)
@@ -82,7 +92,7 @@ class Node(Host):
             self.kubelet_flags.append(f"--node-labels={','.join(f'{key}={it}' for key, it in labels.items())}")
         self._link = f"node{number}"
         (self.folder / "var/log").mkdir(parents=True)
-        images.copy_store(cluster.images.store, self.folder / "var/lib/containerd")
+        images.copy_store(store or cluster.images.store, self.folder / "var/lib/containerd")
 
     @property
     def manifest(self):
