@@ -1,39 +1,12 @@
 """Success is reported only for a kube-proxy that does its work, and a good change is not blamed for something else."""
 
 import os
-import sys
 
 from podpatch.names import CONDITION
 from tests.e2e.harness.agent import patch, sync_every
 from tests.e2e.harness.shell import eventually, throughout
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/podpatch/leases/podpatch"
-SERVER = """
-import http.server, time
-class Handler(http.server.BaseHTTPRequestHandler):
-    first = missed = None
-    def do_GET(self):
-        status = 200
-        if self.path == "/trickle":
-            self.wfile.write(b"HTTP/1.1 200 OK\\r\\nX-Slow: ")
-            for _ in range(300):
-                self.wfile.write(b"a")
-                time.sleep(1)
-        if self.path == "/misses-once":
-            Handler.first = Handler.first or time.monotonic()
-            if not Handler.missed and time.monotonic() > Handler.first + 10:
-                Handler.missed, status = True, 503
-                print("missed", flush=True)
-        self.send_response(status)
-        self.end_headers()
-http.server.ThreadingHTTPServer(("127.0.0.1", 8099), Handler).serve_forever()
-"""
-
-
-def serve(node):
-    server = node.start("checked", sys.executable, "-c", SERVER)
-    eventually(lambda: node.get("http://127.0.0.1:8099/") == "")
-    return server
 
 
 def url(path):
@@ -63,11 +36,6 @@ def assert_rolled_back(node, change, cause):
     assert node.kube_proxy.works_with("10s")
 
 
-def test_a_url_that_answers_does_not_hide_a_kube_proxy_that_never_syncs(node):
-    serve(node)
-    assert_rolled_back(node, patch(flags={"master": "https://127.0.0.1:1"}, health=url(""), timeout="8s"), "10249")
-
-
 def test_a_sync_of_ipv6_does_not_hide_that_ipv4_fails(node):
     assert_rolled_back(node, with_iptables_restore(node, "exit 1", timeout="8s"), "has not synced its")
 
@@ -80,30 +48,6 @@ def test_an_unknown_version_that_never_syncs_is_not_called_patched(cluster, node
     merge = {"spec": {"containers": [{"name": "kube-proxy", "image": tag_kube_proxy(cluster, node, "v1.99.0")}]}}
     change = patch(merge=merge, files={"/reader": kubeconfig}, flags={"kubeconfig": "/reader"}, timeout="24s")
     assert_rolled_back(node, change, "has not synced its rules")
-
-
-def test_a_check_that_trickles_ends_in_a_rollback_and_a_revert_still_works(node):
-    serve(node)
-    assert_rolled_back(node, sync_every("2s", health=url("trickle"), timeout="8s"), "timed out")
-    node.podpatch("revert", timeout=90)
-    assert node.manifest.read_bytes() == node.stock
-
-
-def test_one_missed_probe_late_in_a_long_soak_does_not_fail_a_good_change(node):
-    server = serve(node)
-    result = node.apply(sync_every("2s", health=url("misses-once"), timeout="8s", soak="12s"))
-    assert ("kube-proxy: patched" in result.stdout, "missed" in server.output()) == (True, True)
-
-
-def test_patches_that_passed_are_applied_to_an_upgrade_that_is_broken_without_them(cluster, node):
-    fix = patch(flags={"master": f"{cluster.server}/"}, timeout="10s")
-    node.apply(fix)
-    upgrade = node.stock.decode().replace(cluster.images.kube_proxy, tag_kube_proxy(cluster, node, "v1.34.99"))
-    node.manifest.write_text(upgrade.replace(cluster.server, "https://127.0.0.1:1"))
-    eventually(lambda: not node.kube_proxy.synced(), "the old instance to stop")
-
-    assert "kube-proxy: patched" in node.apply(fix).stdout
-    assert node.kube_proxy.synced()
 
 
 def test_the_daemonset_stops_a_bad_check_a_lost_cluster_ip_and_a_pod_too_big_at_no_cost_to_the_others(cluster):

@@ -1,5 +1,6 @@
 """A change reaches the real kubelet without its usual gap, whoever else writes the manifest."""
 
+import base64
 import re
 
 from tests.e2e.harness.agent import crashing, patch, sync_every
@@ -28,32 +29,28 @@ def test_a_change_escapes_the_kubelets_back_off_and_is_made_once(node):
     assert node.kube_proxy.starts() == 2
 
 
-def test_a_files_patch_reaches_the_container_as_quickly(cluster, node):
+def test_a_file_reaches_the_container_exactly_and_as_quickly_and_a_new_text_does_too(cluster, node):
     def file_in_container():
-        return cluster.kubectl("-n", "kube-system", "exec", f"kube-proxy-{node.name}", "--", "cat", "/etc/note").stdout
+        command = ["exec", f"kube-proxy-{node.name}", "--", "base64", "/etc/example/settings.conf"]
+        return base64.b64decode(cluster.kubectl("-n", "kube-system", *command).stdout).decode()
 
-    for text in ("first: $HOME\n", "second\n"):
+    for text in ("first: $HOME $(HOME) $$ \"'\\n\n", "\n  second \u00e9\r\n\tno final newline"):
         with node.kube_proxy.outages() as outages:
-            node.apply(patch(files={"/etc/note": text}))
+            node.apply(patch(files={"/etc/example/settings.conf": text}, soak="0s"))
 
         assert sum(outages.lengths) < KUBELET_BACK_OFF
         assert eventually(file_in_container, every=0.5) == text
 
 
-def test_a_value_passes_the_kubelets_expansion_and_the_shell_as_typed(node):
-    typed = "a$b $$c ${d} 'e';`f` & *"
-
-    node.apply(patch(flags={"pod-interface-name-prefix": typed}))
-
-    assert f'FLAG: --pod-interface-name-prefix="{typed}"' in node.kube_proxy.log()
-
-
-def test_a_sync_is_seen_at_an_address_that_only_the_kubelet_knows(node):
+def test_a_value_arrives_as_typed_and_a_sync_is_seen_at_an_address_that_only_the_kubelet_knows(node):
+    typed = "a$b $$c ${d} 'e';`f` & *"  # The kubelet expands variables, and then the shell does.
     env = [{"name": "NODE_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}}]
     merge = {"spec": {"containers": [{"name": "kube-proxy", "env": env}]}}
+    flags = {"pod-interface-name-prefix": typed, "metrics-bind-address": "$(NODE_IP):10249"}
 
-    result = node.apply(patch(merge=merge, flags={"metrics-bind-address": "$(NODE_IP):10249"}))
+    result = node.apply(patch(merge=merge, flags=flags))
 
+    assert f'FLAG: --pod-interface-name-prefix="{typed}"' in node.kube_proxy.log()
     assert "has synced its rules" in result.stdout
     assert node.get(f"http://{node.ip}:10249/proxyMode") == "iptables"
 
