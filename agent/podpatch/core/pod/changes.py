@@ -6,6 +6,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from podpatch.core.pod.ids import NO_CHANGE, CandidateKey, ChangeKey, Revision
+from podpatch.core.pod.startup_probe import startup_seconds
 from podpatch.core.pod.state import PatchSet, PodState
 from podpatch.errors import Refusal
 from podpatch.manifest import stamp
@@ -60,6 +61,8 @@ def render_candidate(base: Manifest, patch_set: PatchSet) -> Candidate | Refusal
     revision, health = revision_of(rendered.manifest), rendered.health
     # The checks and skips come last, so that a patch without any keeps the key that older releases have stored for it.
     identity = [revision, health.url, float(health.timeout), *health.checks, *sorted(health.skip)]
+    if not any("timeout" in patch.health for patch in rendered.applied):  # after the identity, for the same reason
+        health = health._replace(timeout=max(health.timeout, startup_seconds(rendered.manifest)))
     return Candidate(
         manifest=rendered.manifest,
         revision=revision,
