@@ -10,6 +10,7 @@ RELAY_ONLY = "--relay-only"  # among its args, marks an agent that patches nothi
 MANIFESTS_FOLDER = "/etc/kubernetes/manifests"
 STATE_FOLDER = "/var/lib/podpatch"
 LOGS_FOLDER = "/var/log"
+PREFLIGHT_PREFIX = "podpatch-preflight-"  # of a preflight's pod, and of its file among the manifests
 
 CONDITION = "StaticPodsPatched"
 STARTUP_TAINT = "startup-taint.cluster-autoscaler.kubernetes.io/podpatch"

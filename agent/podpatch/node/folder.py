@@ -14,7 +14,9 @@ from podpatch.core.pod.changes import parse
 from podpatch.core.pod.listing import BEING_WRITTEN, FolderEntry, ManifestFile, UnreadableFile
 from podpatch.errors import Refusal
 from podpatch.manifest.pod import Manifest
+from podpatch.names import PREFLIGHT_PREFIX
 from podpatch.node.atomic import replace_file
+from podpatch.node.preflight_files import PreflightFiles
 
 KUBELET_LIMIT = 10 * 1024 * 1024
 # How long to keep a replaced file open, in case a writer had opened it just before.
@@ -22,8 +24,8 @@ LATE_WRITER_SECONDS = 0.5
 
 
 def list_manifests(folder: Path) -> list[Path]:
-    """The files that the kubelet would read: all without a dot in front, whatever their extension."""
-    return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and not path.is_dir())
+    """The files that the kubelet would read: all without a dot in front, whatever their extension. No preflight's."""
+    return sorted(it for it in folder.iterdir() if not it.name.startswith((".", PREFLIGHT_PREFIX)) and not it.is_dir())
 
 
 class ReplacedFile(NamedTuple):
@@ -38,6 +40,7 @@ class Folder:
         self.path = path
         self.entries: dict[str, FolderEntry] = {}  # as of the last scan
         self.link_folders: set[Path] = set()  # where symlinked manifests really are
+        self.preflights = PreflightFiles(path)
         self._replaced: list[ReplacedFile] = []
         self._refused: dict[str, tuple[bytes, UnreadableFile]] = {}  # so that an invalid file is parsed only once
 
@@ -88,6 +91,7 @@ class Folder:
             replace_file(path, seen.manifest.data, seen.mode, (status.st_uid, status.st_gid), may_replace=lambda: False)
 
     def close(self) -> None:
+        self.preflights.close()
         while self._replaced:
             self._replaced.pop().file.close()
 

@@ -48,6 +48,19 @@ class PodLogs:
                 )
         return tuple(sorted(instances, key=lambda it: -it.logged))
 
+    def count(self) -> int:
+        """The pods on this node, with those that have ended lately."""
+        with suppress(OSError):
+            return len(os.listdir(self._pods))
+        return 0
+
+    def lines(self, manifest: Manifest) -> list[str]:
+        """The end of what a pod that runs only once has logged."""
+        with suppress(OSError):
+            logs = [log for folder in self._folders(manifest) for log in Path(folder).glob("*/[0-9]*.log")]
+            return [_RUNTIME_PREFIX.sub("", line) for log in logs for line in _tail(log)]
+        return []
+
     def own_log_size(self, manifest: Manifest) -> int:
         with suppress(OSError):
             return own.stat().st_size if (own := self._own_log(manifest)) else 0
