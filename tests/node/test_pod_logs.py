@@ -42,5 +42,5 @@ def test_log_tail_follows_the_commands_redirection_but_skips_earlier_instances(t
     logs, own = PodLogs(tmp_path), tmp_path / "kube-proxy.log"
     own.write_bytes(b"E1225 an old error\n")
     start = logs.own_log_size(MANIFEST)
-    own.write_bytes(own.read_bytes() + b"I1225 waiting \xff\n")
-    assert logs.log_tail(MANIFEST, "u", start) == ("", "I1225 waiting \ufffd")
+    own.write_bytes(own.read_bytes() + b"E1225 waiting \xff\nI1225 synced\n")
+    assert logs.log_tail(MANIFEST, "u", start) == ("E1225 waiting \ufffd", "")

@@ -86,3 +86,24 @@ def test_checks_are_part_of_the_digest_and_old_digests_hold():
     assert len({digest(patches(body)) for body in bodies}) == 3
     old = "flags: {v: 4}\nhealth: {url: 'http://127.0.0.1:1/', timeout: 1m, soak: 1s, canarySoak: 2s}"
     assert digest(patches(old)) == "f9e15704818e"
+
+
+def test_the_skips_of_all_patches_apply():
+    health = patched("health: {skip: [nodeports, preflight]}", "overrides: a\nhealth: {skip: healthz}").health
+    assert health.skip == {"nodeports", "preflight", "healthz"}
+
+
+def test_a_skip_is_part_of_the_digest_but_its_order_is_not():
+    none, empty, one, other = (
+        digest(patches(f"flags: {{v: 3}}\nhealth: {{{it}}}"))
+        for it in ("", "skip: []", "skip: [healthz, hostname]", "skip: [hostname, healthz, hostname]")
+    )
+    assert none == empty != one == other
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("[nodePort]", "Did you mean 'nodeports'?"), ("true", "as in [nodeports, clusterips,"), ("{a: b}", "a list")],
+)
+def test_an_unknown_skip_is_refused(text, message):
+    assert message in str(refusal(f"health:\n  skip: {text}"))

@@ -13,9 +13,11 @@ CRASHES = "--kubeconfig=/crash"
 NEVER_SYNCS = "--master=https://192.0.2.99"
 NO_SUCH_IMAGE = "absent"
 TOO_BIG = "64"
-NO_IPV6 = "--cluster-cidr=192.0.2.0/25"
+NO_IPV6 = "--cluster-cidr=10.8.0.0/15"
 NO_NODE_PORTS = "--nodeport-addresses=192.0.2.0/24"
 NO_CLUSTER_IP = "--masquerade-all=false"
+NO_HEALTHZ = "--healthz-bind-address=127.0.0.1:10256"
+NO_SERVICES = "--iptables-masquerade-bit=9"  # stands for a value that no rule knows to be wrong
 
 STOP_SECONDS = 0.5
 BACKOFF_SECONDS = 13
@@ -50,6 +52,9 @@ class Kubelet:
         self.api_hangs = False  # the kubelet then stops an old pod, and starts no new one
         self.open_ports = {30080}  # for the patches' checks
         self.node_is_broken = False  # every pod crashes
+        self.is_being_deleted = False
+        self.services_up = set()
+        self.connections = []  # to Services
         self.running = None
         self.starts = []
         self._runs = {}
@@ -90,6 +95,11 @@ class Kubelet:
         self.running, self._data, self._booted = None, b"", self.clock()
         self._free_at = self._retry_at = self.clock() + 2
 
+    def kill(self):
+        """The container ends, and the kubelet restarts it."""
+        self._runs[self.running.uid] = (self._runs[self.running.uid][0] + 1, self.running)
+        self.running.started = self.clock()
+
     def forget_old_pods(self):
         """As the kubelet clears the log folders of pods that have ended."""
         self.starts = [self.running]
@@ -128,7 +138,14 @@ class Kubelet:
         return 0
 
     def log_tail(self, manifest, uid, start):
-        return LogTail(last_line="stat /crash: no such file" if self._crashes else "SyncProxyRules complete")
+        return LogTail("E0101 a start-up error", "stat /crash: no such file") if self._crashes else LogTail()
+
+    def answers_healthz(self):
+        return self.answers and NO_HEALTHZ not in self.running.command and not self.is_being_deleted
+
+    def open_services(self, ports):
+        self.connections += ports
+        return frozenset() if NO_SERVICES in self.running.command else frozenset(ports) & self.services_up
 
     def probe(self, check, try_cluster_ip):
         started = self.running.started if self.answers else None
@@ -140,6 +157,6 @@ class Kubelet:
             routes = try_cluster_ip and NO_CLUSTER_IP not in self.running.command and not self.api_is_away
             abilities |= {REACHES_CLUSTER_IP} if routes else set()
         open_ports = set() if self.works and NO_NODE_PORTS in self.running.command else self.open_ports
-        closed = next((it for it in check if it.from_patch and it.port not in open_ports), None)
+        closed = next((it for it in check if (it.from_patch or it.changed_probe) and it.port not in open_ports), None)
         detail = f"no answer at port {closed.port}" if closed and self.works else detail
         return ProbeResult(check, self.clock(), self.works, self.answers, detail, started, frozenset(abilities), closed)

@@ -71,6 +71,7 @@ def test_a_new_check_goes_through_the_canary_and_its_failure_leaves_the_good_pat
     ],
 )
 def test_only_a_check_that_the_canary_saw_pass_before_the_change_is_conclusive(node, status, health, outcome):
+    node.order(baking=True)
     node.grant(status, patch("flags: {{{}: '{}'}}".format(*NO_NODE_PORTS[2:].split("=")), health=health))
     assert (node.pod.state, node.pod.outcome, node.kubelet.works) == ("rolled-back", outcome, True)
 

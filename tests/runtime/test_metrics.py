@@ -19,6 +19,8 @@ def test_page_holds_the_promised_series():
         ("podpatch_gated",): 1,
         ("podpatch_state", "a", "contested"): 1,
         ("podpatch_healthy", "a"): 1,
+        ("podpatch_check_failing", "a"): 0,
+        ("podpatch_pod_restarts", "a"): 0,
         ("podpatch_contested", "a"): 1,
         ("podpatch_repairs_total", "a"): 10,
         ("podpatch_rollbacks_total", "a"): 2,

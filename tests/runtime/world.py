@@ -113,6 +113,8 @@ class World:
         monkeypatch.setattr(boot, "boot_id", lambda: f"boot-{self.boots}")
         monkeypatch.setattr(monitor, "PodLogs", lambda path: self.kubelet)
         monkeypatch.setattr(monitor, "run_check", self.kubelet.probe)
+        monkeypatch.setattr(monitor, "answers_healthz", self.kubelet.answers_healthz)
+        monkeypatch.setattr(monitor, "open_ports", self.kubelet.open_services)
         monkeypatch.setattr(monitor, "threading", SimpleNamespace(Thread=_at_once))
         self.kubelet.tick()
         self.now += 5

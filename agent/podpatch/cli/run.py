@@ -107,14 +107,13 @@ def run(
 
     # Imported late, so that an agent that only relays does not hold them in memory.
     from podpatch.core.pod.state import Owner
-    from podpatch.runtime.agent import Agent
+    from podpatch.runtime.agent import Agent, on_stop_signals
     from podpatch.runtime.patches import Patches
     from podpatch.runtime.settings import AgentSettings
 
     patches = Patches(patch_paths, os.environ.get(names.PATCHES_VARIABLE, ""))
     agent = Agent(AgentSettings(**settings, owner=Owner.DAEMONSET if node_name else Owner.LOCAL), patches)
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: agent.stop())
+    on_stop_signals(lambda _: agent.stop())
     serve(agent_pages(agent, node_name or socket.gethostname()))
     if node_name:
         # An agent with no cluster does not need these in memory.

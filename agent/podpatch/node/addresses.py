@@ -8,12 +8,14 @@ import struct
 from collections.abc import Iterator
 from contextlib import suppress
 
+from podpatch.patch.health import NODE_IP
+
 _SIOCGIFADDR = 0x8915
 
 
 def is_own(host: str) -> bool:
     """Whether the host is this node. Names other than localhost are never looked up, and count as another host."""
-    if host in ("", "localhost"):
+    if host in ("", "localhost", NODE_IP):
         return True
     try:
         address = ipaddress.ip_address(host)
@@ -24,14 +26,19 @@ def is_own(host: str) -> bool:
 
 def node_ip() -> str:
     """As the DaemonSet passes it on. Without a DaemonSet: the first address that is not loopback."""
-    others = (it for it in _interfaces() if not ipaddress.ip_address(it).is_loopback)
-    return os.environ.get("NODE_IP") or next(others, "127.0.0.1")
+    return os.environ.get("NODE_IP") or next(iter(not_loopback()), "127.0.0.1")
+
+
+def not_loopback() -> tuple[str, ...]:
+    return tuple(it for it in _interfaces() if not ipaddress.ip_address(it).is_loopback)
 
 
 def to_try(host: str) -> Iterator[str]:
     """The addresses to connect to, in order, for the host of a probe or of a bind address."""
     if host == "localhost":
         yield from ("127.0.0.1", "::1")
+    elif host == NODE_IP:
+        yield from [os.environ["NODE_IP"]] if os.environ.get("NODE_IP") else not_loopback() or ["127.0.0.1"]
     elif not host:
         # The kubelet would probe the node's IP. Outside a DaemonSet that is not known, so try every address.
         yield "127.0.0.1"

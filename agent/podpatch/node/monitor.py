@@ -6,15 +6,26 @@ from collections.abc import Callable
 from pathlib import Path
 from uuid import uuid4
 
-from podpatch.core.pod.checks import REACHES_CLUSTER_IP, Check, ProbeResult, patch_target
+from podpatch.core.network import ServicePort
+from podpatch.core.pod.checks import (
+    ANSWERS_HEALTHZ,
+    REACHES_CLUSTER_IP,
+    SERVES_METRICS,
+    Check,
+    ProbeResult,
+    compared_with_old_instance,
+    patch_target,
+)
 from podpatch.core.pod.ids import Uid
 from podpatch.core.pod.listing import ManifestFile
 from podpatch.core.pod.observed import LogTail, Observed
 from podpatch.core.pod.phases import Attempt, Checking, Soaking
 from podpatch.core.pod.state import PodState
+from podpatch.core.pod.traffic import Traffic
 from podpatch.node import boot
 from podpatch.node.pod_logs import PodLogs
-from podpatch.node.probes import run_check
+from podpatch.node.probes import answers_healthz, run_check
+from podpatch.node.service_ports import open_ports
 
 # Probes come faster than this during an attempt, but misses are counted no faster, so that one hiccup is one miss.
 MISS_SECONDS = 1.0
@@ -43,7 +54,8 @@ class Monitor:
         is_attempt = attempt is not None and attempt.uid == file.uid
         if self._version != (file.uid, file.revision):
             # An agent that takes over an attempt can't know where this instance's lines begin.
-            self._own_log_from = self._logs.own_log_size(file.manifest) if is_attempt and any(self._version) else 0
+            takes_over = is_attempt and not any(self._version)
+            self._own_log_from = 0 if takes_over else self._logs.own_log_size(file.manifest)
             self._version, self._unhealthy_since = (file.uid, file.revision), now
         if running and probe and probe.passes:
             self._unhealthy_since = now
@@ -55,7 +67,9 @@ class Monitor:
         # Follow the wall clock when it is set, but ignore its jitter, which would change the report on every pass.
         if abs(booted_at - self._booted_at) > 1:
             self._booted_at = booted_at
-        has_log = is_attempt and isinstance(state.phase, Checking | Soaking)
+        run = state.run
+        has_restarted = run is not None and any(it.uid == run.uid and it.restarts > run.last_log for it in instances)
+        has_log = has_restarted or (is_attempt and isinstance(state.phase, Checking | Soaking))
         return Observed(
             now=now,
             time_of_day=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
@@ -72,26 +86,43 @@ class Monitor:
             unhealthy_since=self._unhealthy_since,
         )
 
-    def probe(self, check: Check, attempt: Attempt | None, upcoming: tuple[str, ...], every: float) -> None:
+    def probe(
+        self,
+        check: Check,
+        attempt: Attempt | None,
+        upcoming: tuple[str, ...],
+        services: tuple[ServicePort, ...],
+        every: float,
+    ) -> None:
         """Starts the check if it is due. The loop is woken if the result differs from the last."""
         last = self._result
         is_fresh = last and (last.check, tuple(last.upcoming)) == (check, upcoming) and boot.uptime() < last.at + every
-        if not is_fresh and not self._probing:
+        lacks_traffic = last and last.works and last.traffic.tried != services
+        if (lacks_traffic or not is_fresh) and not self._probing:
             self._probing = True
-            threading.Thread(target=self._run, args=(check, attempt, upcoming), name="probe", daemon=True).start()
+            threading.Thread(
+                target=self._run, args=(check, attempt, upcoming, services), name="probe", daemon=True
+            ).start()
 
-    def _run(self, check: Check, attempt: Attempt | None, upcoming: tuple[str, ...]) -> None:
+    def _run(
+        self, check: Check, attempt: Attempt | None, upcoming: tuple[str, ...], services: tuple[ServicePort, ...]
+    ) -> None:
         last = self._result
         # An idle node connects to the ClusterIP only until that has worked once, to spare the API server.
         needed = REACHES_CLUSTER_IP in attempt.baseline if attempt else REACHES_CLUSTER_IP not in self._baseline
         result = _run_safely(check, try_cluster_ip=needed)
         result = result._replace(upcoming={url: _run_safely((patch_target(url),)).passes for url in upcoming})
+        wants_healthz = attempt is None or ANSWERS_HEALTHZ in attempt.baseline
+        if wants_healthz and SERVES_METRICS in result.abilities and answers_healthz():
+            result = result._replace(abilities=result.abilities | {ANSWERS_HEALTHZ})
+        if services and result.works:
+            result = result._replace(traffic=_traffic(services, result, last, in_attempt=attempt is not None))
         if attempt is None:
             # A working pod's abilities replace the baseline, except the ClusterIP, which is not probed again.
             kept = self._baseline & {REACHES_CLUSTER_IP} if result.works and result.abilities else self._baseline
             self._baseline = kept | result.abilities
-        elif result.works and (lost := sorted(attempt.baseline - result.abilities)):
-            result = result._replace(works=False, detail=f"it does not {lost[0]}, which the old instance did")
+        else:
+            result = compared_with_old_instance(result, attempt)
         self._result = result = result._replace(misses=self._count_misses(result, last))
         self._probing = False
         if last is None or result._replace(at=0) != last._replace(at=0):
@@ -105,6 +136,18 @@ class Monitor:
             return misses
         self._last_miss = result.at
         return misses + 1
+
+
+def _traffic(
+    services: tuple[ServicePort, ...], result: ProbeResult, last: ProbeResult | None, *, in_attempt: bool
+) -> Traffic:
+    """These are other people's applications, so a Service that has answered through this instance is left alone."""
+    if last is None or (last.traffic.tried, last.process_started) != (services, result.process_started):
+        return Traffic(services, open_ports(services), result.at)
+    traffic = last.traffic
+    if in_attempt and traffic.lost and result.at >= traffic.at + MISS_SECONDS:
+        return Traffic(services, traffic.open | open_ports(traffic.lost), result.at)
+    return traffic
 
 
 def _run_safely(check: Check, *, try_cluster_ip: bool = False) -> ProbeResult:

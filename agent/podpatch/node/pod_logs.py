@@ -21,6 +21,17 @@ _CONTAINER_LOG = re.compile(r"([0-9]+)\.log")
 _RUNTIME_PREFIX = re.compile(r"^\S+ std(?:out|err) [FP] ")
 _OWN_LOG = re.compile(r"""(?:>\s*|-log[-_]file=)["']?(/[\w./-]+)""")
 _ERROR = re.compile(r"^[EF][0-9]{4} |\b(?:error|fatal|panic|failed)\b", re.IGNORECASE)
+# klog's info and warning lines, indented lines that continue another, and an error that kube-proxy logs at every start.
+_ROUTINE = re.compile(r'^(?:[IW][0-9]{4} |\s)|"level":"(?:info|warn)"|configuration may be incomplete or incorrect')
+# How Go programs and shells say why they exit. Usage text, a stack trace or the next instance's lines may follow.
+_FATAL = re.compile(
+    r"^(?:F[0-9]{4} |Error: |panic: |fatal error: |flag provided but not defined|invalid value )"
+    r'|"command failed"|"level":"(?:fatal|panic)"|^\S*sh: .*(?:not found|[Pp]ermission denied|[Ss]yntax error)'
+)
+# Any other complaint explains an exit only if nothing was logged after it.
+_COMPLAINT = re.compile(
+    rf"{_ERROR.pattern}|no such|not found|denied|invalid|unknown|unable|cannot|can't|exiting", re.IGNORECASE
+)
 
 
 class _ContainerLog(NamedTuple):
@@ -68,19 +79,21 @@ class PodLogs:
 
     def log_tail(self, manifest: Manifest, uid: str, own_log_from: int) -> LogTail:
         """Of this instance only: `own_log_from` is where its lines begin in a log file that all instances share."""
-        lines = []
+        logs: list[list[str]] = []
         with suppress(OSError):
             for folder in self._folders(manifest):
                 if folder.endswith(f"_{uid}"):
                     # The container that restarted most comes last, and its newest log may still be empty.
-                    logs = sorted(Path(folder).glob("*/[0-9]*.log"), key=lambda log: (len(log.stem), log.stem))
-                    lines += [_RUNTIME_PREFIX.sub("", line) for log in logs[-8:] for line in _tail(log)]
+                    files = sorted(Path(folder).glob("*/[0-9]*.log"), key=lambda log: (len(log.stem), log.stem))
+                    logs += [[_RUNTIME_PREFIX.sub("", line) for line in _tail(file)] for file in files[-8:]]
         if own := self._own_log(manifest):
-            lines += _tail(own, own_log_from)
-        lines = [line for line in lines if line.strip()]
-        # Indented lines continue another, and klog's info lines start with I and the month.
-        errors = [line for line in lines if _ERROR.search(line) and not line.startswith((" ", "\t", "I0", "I1"))]
-        return LogTail(*((found or [""])[-1].strip()[:MAX_LINE] for found in (errors, lines)))
+            logs.append(_tail(own, own_log_from))
+        logs = [[line for line in log if line.strip()] for log in logs]
+        lines = [line for log in logs for line in log if not _ROUTINE.search(line)]
+        last_lines = [log[-1] for log in logs if log and not _ROUTINE.search(log[-1])]
+        errors = [*filter(_ERROR.search, lines)]
+        exits = [*filter(_FATAL.search, lines)] or [*filter(_COMPLAINT.search, last_lines)]
+        return LogTail(*((found or [""])[-1].strip()[:MAX_LINE] for found in (errors, exits)))
 
     def _folders(self, manifest: Manifest) -> dict[str, list[str]]:
         """The pod's log folders, each with the containers that have a folder in it.

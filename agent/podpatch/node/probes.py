@@ -14,6 +14,8 @@ from podpatch.patch.health import NODE_IP
 
 ONLY_RUNNING = "it keeps running, which is all that can be shown: it has no probe at this node's addresses"
 
+HEALTHZ_PORT = 10256
+
 _LAST_SYNC = re.compile(rb"\nkubeproxy_sync_proxy_rules_last_timestamp_seconds(\{[^}\n]*\})? ([0-9.e+]+)")
 _STARTED = re.compile(rb"\nprocess_start_time_seconds ([0-9.e+]+)")
 _FAMILIES = ("IPv4", "IPv6")
@@ -31,7 +33,8 @@ class Answer(NamedTuple):
 
 def run_check(check: Check, *, try_cluster_ip: bool = False) -> ProbeResult:
     at = uptime()
-    built_in = [answer for target in check if not target.from_patch and (answer := _probe_built_in(target))]
+    added = [target for target in check if target.from_patch or target.changed_probe]
+    built_in = [answer for target in check if target not in added and (answer := _probe_built_in(target))]
     worst = min(built_in, key=lambda it: it.works, default=Answer(True, ONLY_RUNNING))
     started = next((it.process_started for it in built_in if it.process_started is not None), None)
     abilities = frozenset[str]().union(*(it.abilities for it in built_in))
@@ -42,12 +45,17 @@ def run_check(check: Check, *, try_cluster_ip: bool = False) -> ProbeResult:
         result = result._replace(abilities=abilities | {REACHES_CLUSTER_IP})
 
     proofs = [worst.detail] if built_in else []
-    for target in (it for it in check if it.from_patch):
-        answer = _probe_patch_check(target)
+    for target in added:
+        answer = _probe_patch_check(target) if target.from_patch else _probe_changed_probe(target)
         if not answer.works:
             return result._replace(failed_check=target, detail=answer.detail)
-        proofs.append(answer.detail)
+        proofs += [answer.detail] if target.from_patch else []
     return result._replace(detail="; ".join(proofs) or worst.detail)
+
+
+def answers_healthz() -> bool:
+    """Whether kube-proxy passes the probe that cloud load balancers send to every node."""
+    return _probe(ProbeTarget("http", NODE_IP, HEALTHZ_PORT, "/healthz")).works
 
 
 def _probe_built_in(target: ProbeTarget) -> Answer | None:
@@ -57,6 +65,11 @@ def _probe_built_in(target: ProbeTarget) -> Answer | None:
         return None if target.optional and not answer.answers else answer
     detail = f"kube-proxy's metrics are to be at {target.host}, which is not an address of this node"
     return Answer(False, detail, answers=False) if target.protocol == "sync" else None
+
+
+def _probe_changed_probe(target: ProbeTarget) -> Answer:
+    answer = _probe_built_in(target) or Answer(True, "")
+    return answer._replace(detail=f"the {target.changed_probe} that the patches set fails: {answer.detail}")
 
 
 def _probe_patch_check(target: ProbeTarget) -> Answer:

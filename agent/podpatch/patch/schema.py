@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from podpatch.errors import Refusal, did_you_mean
 from podpatch.patch.flags import FlagItems, FlagValue, check_flag
-from podpatch.patch.health import parse_check
+from podpatch.patch.health import Skip, parse_check, read_skip
 from podpatch.patch.merges import OPERATIONS, POINTER, check_operation
 from podpatch.patch.model import API_VERSION
 from podpatch.patch.selector import parse_selector
@@ -202,6 +202,8 @@ _SCALARS: Schema = {"anyOf": [{"type": "array", "items": _SCALAR}, _SCALAR]}
 _NULL: Schema = {"type": "null"}
 _TEXT: Schema = {"type": "string"}
 _DURATION: Schema = {"type": ["string", "integer"], "pattern": r"^(0|([0-9.]+(ns|us|ms|s|m|h))+)$", "maximum": 0}
+_SKIP: Schema = {"enum": list(map(str, Skip))}
+_SKIPS: Schema = {"anyOf": [{"type": "array", "items": _SKIP}, _SKIP]}
 _POINTER: Schema = {"type": "string", "pattern": f"^{POINTER}$"}
 _OPERATION: Schema = {
     "type": "object",
@@ -235,6 +237,7 @@ HEALTH_KEYS = {
     "timeout": Key("timeout", _seconds, _DURATION, "How long the new pod has to turn healthy. Default: 60s."),
     "soak": Key("soak", _seconds, _DURATION, "How long it must then stay healthy. Default: 5s."),
     "canarySoak": Key("canary_soak", _seconds, _DURATION, "The same, on the canary. Default: 20s."),
+    "skip": Key("skip", read_skip, _SKIPS, "Built-in checks that this patch means to break."),
 }
 PATCH_KEYS = {
     "apiVersion": Key("", lambda _: None, {"const": API_VERSION}, "Tells this format from kubeadm's."),

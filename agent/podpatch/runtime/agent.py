@@ -1,15 +1,20 @@
 """The agent: runs the loop, wakes it when a file changes, and passes its report to the cluster."""
 
+import signal
 import threading
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from podpatch.core.cluster_view import ClusterView
+from podpatch.core.network import NodeNetwork
 from podpatch.core.pod.checks import master_of
+from podpatch.core.pod.phases import Purpose
 from podpatch.errors import Refusal
-from podpatch.node import boot
+from podpatch.node import addresses, boot
 from podpatch.node.store import REVERTED
 from podpatch.node.watcher import Listener, Watcher, mount_source
 from podpatch.runtime.loop import Loop
@@ -21,14 +26,29 @@ if TYPE_CHECKING:
     from podpatch.cluster.agent.client import ClusterClient
 
 STUCK_SECONDS = 6 * REQUEUE_IDLE
+# After a stop signal, a change has this long to pass, and is otherwise undone. The kubelet kills the agent at 30 s.
+FINISH_SECONDS = 15
+STOP_SECONDS = 27
+
+
+def local_view() -> ClusterView:
+    """What a machine with no cluster knows of itself."""
+    return ClusterView(allocatable=boot.capacity(), network=NodeNetwork(addresses=addresses.not_loopback()))
+
+
+def on_stop_signals(handler: Callable[[int], None]) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda received, _: handler(received))
 
 
 class Agent:
     def __init__(self, settings: AgentSettings, patches: Patches, cluster: ClusterView | None = None) -> None:
         self._woken = threading.Event()
-        self._stopping = False
+        self._stop_by: float | None = None
+        self._exit_by = 0.0
         self._patches = patches
-        self._cluster = cluster or ClusterView(allocatable=boot.capacity())
+        self._cluster = cluster or local_view()
         self._watcher = Watcher()
         self._last_pass = self._last_mount_check = boot.uptime()
         self._mount = mount_source(settings.manifests)
@@ -43,9 +63,10 @@ class Agent:
     def wake(self) -> None:
         self._woken.set()
 
-    def stop(self) -> None:
-        """Reverts nothing. An attempt under way is in the state, and the next agent takes it over."""
-        self._stopping = True
+    def stop(self, finish_seconds: float = FINISH_SECONDS) -> None:
+        """Verified patches stay. A change that has not passed within `finish_seconds` is rolled back first."""
+        if self._stop_by is None:
+            self._exit_by, self._stop_by = boot.uptime() + STOP_SECONDS, boot.uptime() + finish_seconds
         # A signal handler may have interrupted the very thread that holds the event's lock.
         threading.Thread(target=self.wake).start()
 
@@ -56,9 +77,9 @@ class Agent:
 
     def run(self, until: Callable[[], bool] = lambda: False) -> None:
         try:
-            while not self._stopping:
+            while not self._may_exit():
                 delay = self._pass()
-                if until():
+                if until() or self._may_exit():
                     return
                 self._woken.wait(delay)
         finally:
@@ -67,9 +88,17 @@ class Agent:
             if self.client:
                 self.client.stop()
 
+    def _may_exit(self) -> bool:
+        if self._stop_by is None:
+            return False
+        attempts = (pod.attempt for pod in self.loop.shared.current.pods_of(self.loop.settings.owner).values())
+        is_restarting = any(attempt and attempt.purpose is not Purpose.CONFIRM for attempt in attempts)
+        return not is_restarting or boot.uptime() >= self._exit_by
+
     def _pass(self) -> float:
         self._woken.clear()
-        delay = self.loop.step(self._patches.current(), self.client.view() if self.client else self._cluster)
+        cluster = self.client.view() if self.client else self._cluster
+        delay = self.loop.step(self._patches.current(), replace(cluster, stop_by=self._stop_by))
         if self.client and self.loop.has_run:
             self._report_to_cluster(self.client)
         # Watches are set up after the step, so as not to delay a repair. A new watch has missed any change before
@@ -80,7 +109,7 @@ class Agent:
         if now >= self._last_mount_check + REQUEUE_IDLE:
             self._last_mount_check = now
             self._check_mount()
-        poll = REQUEUE_IDLE if self._watcher.complete else REQUEUE_SOON
+        poll = REQUEUE_IDLE if self._watcher.complete and self._stop_by is None else REQUEUE_SOON
         return max(0, min(delay, poll, self._patches.reread_at - now))
 
     def _report_to_cluster(self, client: "ClusterClient") -> None:

@@ -20,6 +20,8 @@ HELP = {
     "podpatch_state": "1 for the state that the pod is in.",
     "podpatch_blocked": "1 for the blocker that holds the pod's change back.",
     "podpatch_healthy": "1 if the pod passes its check right now.",
+    "podpatch_check_failing": "1 if a patch's own check fails, on a pod that passes its built-in one.",
+    "podpatch_pod_restarts": "Restarts of the pod's containers since podpatch started it.",
     "podpatch_contested": "1 if another writer keeps undoing the patches.",
     "podpatch_repairs_total": "Times the manifest was patched again after drift.",
     "podpatch_rollbacks_total": "Changes that failed and were undone.",
@@ -53,6 +55,8 @@ def _samples(report: NodeReport, tainted: bool) -> Iterator[tuple[str, dict[str,
         yield "podpatch_state", by_pod | {"state": pod.state.value}, 1
         yield "podpatch_blocked", by_pod | {"blocker": pod.blocker}, 1 if pod.blocker else None
         yield "podpatch_healthy", by_pod, pod.healthy
+        yield "podpatch_check_failing", by_pod, bool(pod.failing_check)
+        yield "podpatch_pod_restarts", by_pod, pod.restarts
         yield "podpatch_contested", by_pod, pod.state == State.CONTESTED
         yield "podpatch_repairs_total", by_pod, pod.repairs
         yield "podpatch_rollbacks_total", by_pod, pod.rollbacks

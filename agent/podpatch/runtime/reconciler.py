@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from podpatch.core.pod import base
 from podpatch.core.pod.actions import Action
 from podpatch.core.pod.blocker import Blocker
-from podpatch.core.pod.checks import check_in_force, upcoming_checks
+from podpatch.core.pod.checks import check_in_force, services_to_try, upcoming_checks
 from podpatch.core.pod.control_plane import is_one_node_at_a_time, outage_warning
 from podpatch.core.pod.decide import after_internal_error, next_action
 from podpatch.core.pod.desired import NodeConfig, desired_for
@@ -111,7 +111,10 @@ class PodReconciler:
         if config.verify:
             attempt = action.state.attempt if action.state else None
             upcoming = upcoming_checks(action.state or state, desired)
-            self._monitor.probe(check, attempt or state.attempt, upcoming, every=max(0.1, self.requeue_after * 0.9))
+            services = services_to_try(action.state or state, desired)
+            self._monitor.probe(
+                check, attempt or state.attempt, upcoming, services, every=max(0.1, self.requeue_after * 0.9)
+            )
         return _with_write_error(failure, report)
 
     def _warn_of_outage(self, action: Action, observed: Observed) -> None:
@@ -174,7 +177,8 @@ def _requeue_after(action: Action, observed: Observed, report: PodReport) -> flo
     if action.write or (action.state and action.state.attempt):
         return REQUEUE_IN_ATTEMPT
     # A healthy pod has failed a probe. The next few tell whether it is down.
-    missed = observed.probe is not None and not observed.probe.passes and report.healthy
+    missed = observed.probe is not None and not observed.probe.passes and report.healthy and not report.failing_check
+    on_probation = report.healthy is False and action.state is not None and action.state.probation is not None
     # A node may wait for its stage for hours, and the cluster wakes the loop when that ends.
     waits = report.state in IN_PROGRESS and not (report.blocker == "deferred" and report.stable)
-    return REQUEUE_SOON if missed or waits or report.state is State.SICK else REQUEUE_IDLE
+    return REQUEUE_SOON if missed or on_probation or waits or report.state is State.SICK else REQUEUE_IDLE

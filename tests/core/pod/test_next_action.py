@@ -45,6 +45,8 @@ FIRST = next_action(IDLE, desired_for(IDLE.state, CONFIG))
 ATTEMPT = FIRST.state.attempt
 STARTING, STOPPED = Starting(ATTEMPT), Starting(ATTEMPT, old_stopped=101)
 CHECKING, SOAKING = Checking(ATTEMPT, since=102), Soaking(ATTEMPT, since=103, restarts=0)
+RESTARTED, CRASHED_TWICE = replace(ATTEMPT, restarts=1), CRASHED._replace(restarts=2)
+RECHECKING, RESOAKING = Checking(RESTARTED, since=104), Soaking(RESTARTED, since=105, restarts=1)
 
 # phase, time, what else is observed or desired -> how the attempt ends, the next phase, the attempt that begins
 TRANSITIONS = {
@@ -73,8 +75,14 @@ TRANSITIONS = {
     "the soak goes on": (SOAKING, 103.5, {"probe": passing(103.5)}, None, Soaking, None),
     "the soak ends": (SOAKING, 104, {"probe": passing(104)}, Verified, Idle, None),
     "two misses, after the timeout": (SOAKING, 500, {"probe": missing(500, 2)}, None, Soaking, None),
-    "three misses": (SOAKING, 106, {"probe": missing(106, 3)}, Failed, Starting, "rollback"),
-    "a crash in the soak": (SOAKING, 104, {"instances": (CRASHED,)}, Failed, Starting, "rollback"),
+    "three misses": (SOAKING, 106, {"probe": missing(106, 3)._replace(answers=True)}, Failed, Starting, "rollback"),
+    "no answer, as before a restart": (SOAKING, 106, {"probe": missing(106, 3)}, None, Soaking, None),
+    "no answer, and no restart": (SOAKING, 116, {"probe": missing(116, 13)}, Failed, Starting, "rollback"),
+    "one restart in the soak": (SOAKING, 104, {"instances": (CRASHED,)}, None, Checking, None),
+    "it works again": (RECHECKING, 105, {"instances": (CRASHED,), "probe": passing(105)}, None, Soaking, None),
+    "a second restart": (RESOAKING, 106, {"instances": (CRASHED_TWICE,)}, Failed, Starting, "rollback"),
+    "the same, before it works": (RECHECKING, 106, {"instances": (CRASHED_TWICE,)}, Failed, Starting, "rollback"),
+    "gone a second time": (RESOAKING, 108, {"probe": missing(108, 3)}, Failed, Starting, "rollback"),
     "no probe returns in the soak": (SOAKING, 134, {"probe": passing(103)}, Failed, Starting, "rollback"),
     "a reboot": (SOAKING, 5, {"boot": "next", "instances": (CRASHED,)}, Inconclusive, Starting, "change"),
     "drift": (SOAKING, 104, {"file": on_disk(STOCK)}, Inconclusive, Starting, "repair"),

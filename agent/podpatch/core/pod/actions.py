@@ -6,11 +6,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from podpatch.core.cluster_view import ApprovalStatus
+from podpatch.core.network import ServicePort
 from podpatch.core.pod import base, handover, restore
 from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.blockers.other_writer import count_repair
 from podpatch.core.pod.changes import Candidate, parse, revert_target, revision_of
-from podpatch.core.pod.checks import check_for
+from podpatch.core.pod.checks import ANSWERS_HEALTHZ, SKIPPED_BY, check_for, services_before
 from podpatch.core.pod.desired import Desired
 from podpatch.core.pod.gate import Restart, RestartKind
 from podpatch.core.pod.ids import CandidateKey, Uid
@@ -140,7 +141,10 @@ def _imposed_mode(candidate: Candidate, state: PodState) -> int | None:
 def _purpose(restart: Restart) -> Purpose:
     if restart.candidate.restores_base:
         return Purpose.RESTORE
-    if restart.kind is RestartKind.ROLLBACK and restart.candidate is not restart.desired.target:
+    applied, state = restart.desired.applied, restart.observed.state
+    leaves_failed_patches = applied and restart.observed.is_on_disk(applied) and state.failure_by_key(applied.key)
+    goes_back = restart.kind is RestartKind.ROLLBACK or leaves_failed_patches
+    if goes_back and restart.candidate is not restart.desired.target:
         return Purpose.ROLLBACK
     return Purpose.REPAIR if restart.observed.has_drifted_from(restart.candidate) else Purpose.CHANGE
 
@@ -165,13 +169,14 @@ def _attempt(restart: Restart, purpose: Purpose, previous: bytes) -> Attempt:
     state, health = observed.state, candidate.health
     status = desired.config.approval_status(candidate) if candidate.change else None
     worked_before = candidate.key in state.passed and (observed.has_passed(candidate) or not candidate.change)
+    on_trial = _is_on_trial(restart, purpose) and not worked_before
+    checks = candidate.checks if on_trial else ()
     soak = health.canary_soak if status is ApprovalStatus.CANARY else health.soak
     # What has passed needs no soak, unless the pod has no check, which makes the soak the only proof.
-    if (worked_before or status is ApprovalStatus.APPROVED) and check_for(candidate.manifest, candidate.checks):
+    if (worked_before or status is ApprovalStatus.APPROVED) and check_for(candidate.manifest, checks):
         soak = 0
     # Known-good patches start even on a pod that does not work, and are not blamed if it still doesn't afterwards.
     known_good = candidate is desired.target and bool(candidate.change) and restart.is_known_good
-    problem = observed.any_problem if observed.has_drifted_from(candidate) else observed.problem
     return Attempt(
         purpose=purpose,
         key=candidate.key,
@@ -184,14 +189,41 @@ def _attempt(restart: Restart, purpose: Purpose, previous: bytes) -> Attempt:
         began=observed.now,
         timeout=health.timeout,
         soak=soak,
-        checks=candidate.checks,
+        checks=checks,
         passed_before=_checks_passed_before(restart) if purpose is Purpose.CHANGE else (),
         failure_threshold=health.failure_threshold,
-        baseline=observed.baseline | (state.attempt.baseline if state.attempt else frozenset()),
+        baseline=_baseline(restart, on_trial),
+        on_trial=on_trial,
+        services=_services(restart) if purpose is Purpose.CHANGE else (),
         worked_before=worked_before,
         passed_elsewhere=status is ApprovalStatus.APPROVED and not observed.has_passed(candidate),
-        unhealthy_before=known_good and bool(problem) and not observed.file_is_unverified,
+        unhealthy_before=known_good and bool(observed.problem) and not observed.file_is_unverified,
     )
+
+
+def _is_on_trial(restart: Restart, purpose: Purpose) -> bool:
+    """A patch's checks judge it once. A reboot, a new image or a new node must not lose it for a deleted Service."""
+    candidate, config = restart.candidate, restart.config
+    if not candidate.change or purpose in (Purpose.ROLLBACK, Purpose.EDIT):
+        return False
+    has_completed = config.approval_status(candidate) is ApprovalStatus.APPROVED and not config.cluster.baking
+    return not has_completed and candidate.change != restart.desired.last_good.change
+
+
+def _baseline(restart: Restart, on_trial: bool) -> frozenset[str]:
+    observed, interrupted = restart.observed, restart.observed.state.attempt
+    waived = {ability for ability, name in SKIPPED_BY.items() if name in restart.candidate.health.skip}
+    # After a reboot the provider's pod answers there, though patches that were judged long ago may have moved the port.
+    waived |= set() if on_trial else {ANSWERS_HEALTHZ}
+    return (observed.baseline | (interrupted.baseline if interrupted else frozenset())) - waived
+
+
+def _services(restart: Restart) -> tuple[ServicePort, ...]:
+    probe, interrupted = restart.observed.probe, restart.observed.state.attempt
+    if interrupted and interrupted.change == restart.candidate.change:
+        return interrupted.services
+    compares = services_before(restart.candidate, restart.desired) and not restart.is_known_good
+    return probe.traffic.working if probe and compares else ()
 
 
 def _checks_passed_before(restart: Restart) -> tuple[str, ...]:

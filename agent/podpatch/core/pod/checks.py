@@ -1,16 +1,20 @@
 """What to probe to tell that a pod works: the built-in check of its program, and the checks that its patches add."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, cast
 
 from podpatch.core.cluster_view import ApprovalStatus
-from podpatch.core.pod.changes import parse
+from podpatch.core.network import ServicePort
+from podpatch.core.pod.changes import Candidate, parse
 from podpatch.core.pod.desired import Desired
 from podpatch.core.pod.listing import ManifestFile
+from podpatch.core.pod.phases import Attempt, Starting
 from podpatch.core.pod.state import PodState
+from podpatch.core.pod.traffic import Traffic, describe_loss, without_skipped
 from podpatch.manifest.pod import Manifest
-from podpatch.patch.health import parse_check
+from podpatch.patch.health import NODE_IP, Skip, parse_check
 from podpatch.patch.target import flags_of
 from podpatch.programs.profiles import MetricsAddress, profile_of
 from podpatch.programs.values import last, parse_ip
@@ -22,6 +26,10 @@ Protocol = Literal["sync", "metrics", "http", "https", "tcp", "grpc"]
 SERVES_METRICS = "answer on its metrics port"
 REACHES_CLUSTER_IP = "route the API server's ClusterIP"
 SYNCS_FAMILY = "sync its {} rules"
+ANSWERS_HEALTHZ = "answer load balancers with 200 at /healthz on the node's address and port 10256"
+SKIPPED_BY = {REACHES_CLUSTER_IP: Skip.CLUSTERIPS, ANSWERS_HEALTHZ: Skip.HEALTHZ}
+
+_PROBES = ("readinessProbe", "livenessProbe", "startupProbe")
 
 
 class ProbeTarget(NamedTuple):
@@ -32,6 +40,7 @@ class ProbeTarget(NamedTuple):
     headers: tuple[tuple[str, str], ...] = ()
     from_patch: bool = False  # only such a target may be on another host
     optional: bool = False  # it is skipped if nothing answers there
+    changed_probe: str = ""  # the name of the container's probe that this is, if the change adds or edits it
 
 
 # All targets must pass. With none, all that can be shown is that the pod keeps running.
@@ -49,6 +58,7 @@ class ProbeResult(NamedTuple):
     failed_check: ProbeTarget | None = None  # the first of the patches' checks that failed
     misses: int = 0  # failures in a row
     upcoming: Mapping[str, bool] = {}  # whether each of upcoming_checks() passes already
+    traffic: Traffic = Traffic()  # for services_to_try()
 
     @property
     def passes(self) -> bool:
@@ -60,14 +70,46 @@ def check_in_force(file: ManifestFile, state: PodState, desired: Desired) -> Che
     """A patch's checks count only while that patch is on disk."""
     attempt, applied = state.attempt, desired.applied
     checks: tuple[str, ...] = ()
+    probes: Check = ()
     if attempt and (attempt.uid, attempt.revision) == (file.uid, file.revision):
         checks = attempt.checks
+        if attempt.on_trial and attempt.previous:
+            probes = _changed_probes(parse(attempt.previous, file.name), file.manifest)
     elif applied and applied.revision == file.revision and not state.failure_by_key(applied.key):
         checks = applied.checks
     # If the provider's flags don't tell where kube-proxy's metrics are, the patches' checks may stand in for them.
     has_checks = any(it.checks for it in (*desired.candidates, applied) if it)
     optional = has_checks and not _metrics_are_certain(parse(state.base, state.file))
-    return check_for(file.manifest, checks, optional)
+    return (*check_for(file.manifest, checks, optional), *probes)
+
+
+def compared_with_old_instance(result: ProbeResult, attempt: Attempt) -> ProbeResult:
+    """What worked before must work after."""
+    if result.works and (lost := sorted(attempt.baseline - result.abilities)):
+        hint = f". {SKIPPED_BY[lost[0]].hint}" if lost[0] in SKIPPED_BY else ""
+        return result._replace(works=False, detail=f"it does not {lost[0]}, which the old instance did{hint}")
+    if result.works and attempt.services and result.traffic.tried != attempt.services:
+        return result._replace(works=False, detail="its Service traffic has not been tried")
+    if result.works and attempt.services and result.traffic.lost:
+        return result._replace(works=False, detail=describe_loss(result.traffic.lost))
+    return result
+
+
+def services_to_try(state: PodState, desired: Desired) -> tuple[ServicePort, ...]:
+    """On a canary: before the change, after it, and after a rollback for Services that it seemed to break."""
+    if state.attempt:
+        return () if isinstance(state.phase, Starting) else state.attempt.services or state.lost_services
+    untried = (it for it in desired.candidates if it.change not in state.passed and not state.failure_by_key(it.key))
+    return next(filter(None, (services_before(it, desired) for it in untried)), ())
+
+
+def services_before(candidate: Candidate, desired: Desired) -> tuple[ServicePort, ...] | None:
+    """The Services to try before the node starts this change. None while they are being listed."""
+    is_canary = bool(candidate.change) and desired.config.approval_status(candidate) is ApprovalStatus.CANARY
+    if not (is_canary and any(target.protocol == "sync" for target in check_for(candidate.manifest))):
+        return ()
+    services = desired.config.cluster.services
+    return None if services is None else without_skipped(services, candidate.health.skip)
 
 
 def upcoming_checks(state: PodState, desired: Desired) -> tuple[str, ...]:
@@ -123,10 +165,27 @@ def patch_target(url: str) -> ProbeTarget:
 
 def _first_probe(container: dict[str, Any]) -> ProbeTarget | None:
     try:
-        probes = (container.get(name) or {} for name in ("readinessProbe", "livenessProbe", "startupProbe"))
+        probes = (container.get(name) or {} for name in _PROBES)
         return next(filter(None, (_probe_target(probe, container) for probe in probes)), None)
     except (AttributeError, KeyError, TypeError, ValueError):
         return None  # the provider's file is not validated, and may hold anything
+
+
+@lru_cache(maxsize=2)
+def _changed_probes(before: Manifest, after: Manifest) -> Check:
+    """The kubelet acts on a probe only after its delay and several misses, which can take longer than the soak."""
+    known = set(_probes(before))
+    return tuple(target for target in _probes(after) if target not in known)
+
+
+def _probes(manifest: Manifest) -> Iterator[ProbeTarget]:
+    spec = manifest.pod["spec"]
+    for container in spec["containers"] if spec.get("hostNetwork") else ():
+        for name in _PROBES:
+            with suppress(AttributeError, KeyError, TypeError, ValueError):
+                if target := _probe_target(container.get(name) or {}, container):
+                    # The kubelet goes to the node's address, so a port that is open on loopback only must not pass.
+                    yield target._replace(host=target.host or NODE_IP, changed_probe=name)
 
 
 def _probe_target(probe: dict[str, Any], container: dict[str, Any]) -> ProbeTarget | None:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Switch
-from podpatch.core.pod import actions, base, handover, restore
+from podpatch.core.pod import actions, base, handover, late_failures, restore
 from podpatch.core.pod.actions import Action, FileWrite
 from podpatch.core.pod.changes import Candidate, parse, revert_target, revision_of
 from podpatch.core.pod.choose import choose
@@ -25,7 +25,7 @@ from podpatch.core.pod.phases import (
 )
 from podpatch.core.pod.results import record_failure, record_pass
 from podpatch.core.pod.state import PodState
-from podpatch.core.pod.transitions import deadline_of, next_phase
+from podpatch.core.pod.transitions import deadline_of, next_phase, without_healthz
 from podpatch.core.report import Outcome, State
 from podpatch.manifest import stamp
 
@@ -36,6 +36,9 @@ OBSOLETE_SOAK_SECONDS = 60
 def next_action(observed: Observed, desired: Desired) -> Action:
     phase = observed.state.phase
     if isinstance(phase, Idle):
+        state = late_failures.follow(observed, desired)
+        if state != observed.state:
+            observed, desired = replace(observed, state=state), desired_for(state, desired.config)
         return _converge(observed, desired, observed.file.manifest.data)
 
     attempt = phase.attempt
@@ -46,7 +49,11 @@ def next_action(observed: Observed, desired: Desired) -> Action:
         return _interrupted(attempt, observed, desired, "another writer changed the manifest")
     if _is_superseded(attempt, observed, desired) or _is_obsolete_soak(phase, observed, desired):
         return _interrupted(attempt, observed, desired, "a newer change overtook it")
+    if _outlasts_the_agent(phase, observed, desired):
+        return _interrupted(attempt, observed, desired, "podpatch was told to stop")
 
+    if desired.config.cluster.network.deleting:
+        phase = without_healthz(phase)
     result = next_phase(phase, observed, desired.config.cluster.api_reachable)
     if isinstance(result, ActivePhase):
         action = Action(replace(observed.state, phase=result), actions.next_nudge(result, observed))
@@ -94,6 +101,14 @@ def _is_obsolete_soak(phase: ActivePhase, observed: Observed, desired: Desired) 
     return deadline_of(phase) > observed.now + OBSOLETE_SOAK_SECONDS
 
 
+def _outlasts_the_agent(phase: ActivePhase, observed: Observed, desired: Desired) -> bool:
+    """Whether an agent that is stopping has no time left to verify a change. The next agent may never start."""
+    stop_by = desired.config.cluster.stop_by
+    if stop_by is None or not observed.file_is_unverified or phase.attempt.purpose is Purpose.ROLLBACK:
+        return False
+    return observed.now >= stop_by or (isinstance(phase, Soaking) and deadline_of(phase) > stop_by)
+
+
 def _interrupted(attempt: Attempt, observed: Observed, desired: Desired, why: str) -> Action:
     # A bad file is nothing to roll back to, so the next attempt inherits what ran before this one.
     file_is_bad = observed.file_is_unverified or observed.file_has_failed
@@ -106,9 +121,10 @@ def _interrupted(attempt: Attempt, observed: Observed, desired: Desired, why: st
 def _end_attempt(result: FinalPhase, attempt: Attempt, observed: Observed, desired: Desired) -> Action:
     """Record how the attempt ended, and start the rollback in the same pass if one is needed."""
     if isinstance(result, Verified):
-        state = record_pass(observed.state, attempt, result, observed.state.applied, observed.time_of_day)
+        state = record_pass(observed, attempt, result)
     else:
         state = record_failure(observed.state, attempt, result, observed.log_tail)
+        state = late_failures.after_failed_attempt(attempt, replace(observed, state=state), desired)
     observed, desired = replace(observed, state=state), desired_for(state, desired.config)
 
     failed = result.roll_back if isinstance(result, Inconclusive) else result
@@ -163,11 +179,7 @@ def _when_on_disk(restart: Restart) -> Action:
         return actions.change_mode(restart)
     never_touched = candidate.restores_base and not state.outputs
     if desired.config.verify and not never_touched and not observed.is_verified(candidate):
-        # For patches that are in force, a failing check is no reason for a rollback, so the attempt waits until all
-        # pass. New patches wait only for the built-in check, and the attempt then tests their own.
-        in_force = restart.kind is RestartKind.NONE and candidate.change == state.applied_change
-        problem = observed.any_problem if in_force else observed.problem
-        return actions.confirm(restart) if problem == "" else Action(state)
+        return actions.confirm(restart) if observed.problem == "" else Action(state)
     if candidate.restores_base:
         return Action(None)
     if handover.is_nudged(observed.file.manifest):

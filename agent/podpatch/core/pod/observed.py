@@ -29,7 +29,7 @@ class PodInstance(NamedTuple):
 
 class LogTail(NamedTuple):
     last_error: str = ""
-    last_line: str = ""
+    exit_line: str = ""  # a line that says why the process ended, if there is one
 
 
 class Observed(Struct, frozen=True, kw_only=True):
@@ -115,6 +115,11 @@ class Observed(Struct, frozen=True, kw_only=True):
     def any_problem(self) -> str | None:
         """What the built-in check or a patch's check finds wrong."""
         return self.problem or (self.probe and ("" if self.probe.passes else self.probe.detail))
+
+    @property
+    def instance(self) -> PodInstance | None:
+        """That of the file on disk. If the kubelet derived its uid, the one that logged last."""
+        return next((it for it in self.instances if it.uid == self.file.uid or not self.file.uid), None)
 
     @property
     def is_down(self) -> bool:

@@ -8,6 +8,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from podpatch.core.network import ServicePort
 from podpatch.core.pod.ids import CandidateKey, ChangeKey, Revision, Uid
 from podpatch.core.report import Outcome
 
@@ -45,6 +46,9 @@ class Attempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     passed_elsewhere: bool = False  # on the canary, and not yet on this node
     unhealthy_before: bool = False  # the pod did not work before the write, so a failure is inconclusive
     api_outage: bool = False  # the API server was unreachable at some point since `began`
+    on_trial: bool = False  # the patches are new, so this attempt judges them. Otherwise only the built-in check counts
+    services: tuple[ServicePort, ...] = ()  # those that took a connection through the old instance, on a canary
+    restarts: int = 0  # the instance's restart count after the one restart that is forgiven, if that has happened
 
 
 class _Phase(Struct, frozen=True, tag=True):
@@ -79,11 +83,13 @@ class Soaking(_Phase, frozen=True):
 
 class Verified(_Phase, frozen=True):
     proof: str  # what the checks found
+    open_services: frozenset[ServicePort] = frozenset()
 
 
 class Failed(_Phase, frozen=True):
     outcome: Outcome
     reason: str
+    lost_services: tuple[ServicePort, ...] = ()
 
 
 class Inconclusive(_Phase, frozen=True):

@@ -12,6 +12,7 @@ from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.changes import Candidate, image_of, parse
 from podpatch.core.pod.choose import best_fallback, target_failure
 from podpatch.core.pod.desired import Desired, NodeConfig
+from podpatch.core.pod.late_failures import is_on_probation
 from podpatch.core.pod.observed import Observed
 from podpatch.core.pod.overrides import change_summary, overrides_of
 from podpatch.core.pod.phases import ActivePhase, Checking, Idle, Purpose, Soaking, Starting
@@ -52,6 +53,7 @@ def pod_report(observed: Observed, desired: Desired, action: Action) -> PodRepor
     patched = [it for it in desired.candidates if it.change]
     tried = [it for it in patched if it.change in (status.asks, trying)] or patched
     longest = max((it.health.timeout + it.health.canary_soak for it in tried), default=0)
+    longest *= 2 if attempt and attempt.restarts else 1  # a restart has begun the soak again
     report = PodReport(
         pod=observed.file.manifest.name,
         state=status.state,
@@ -67,10 +69,15 @@ def pod_report(observed: Observed, desired: Desired, action: Action) -> PodRepor
         overrides=overrides_of(state, observed.file, running),
         since=state.verified_at if state.verified else "",
         healthy=_healthy(observed, running),
+        restarts=_restarts(observed, desired),
         stable=not (attempt or action.write) and _is_stable(observed, desired),
     )
     if report.healthy is False and report.should_work:
         report = _with_failing_check(report, observed)
+    elif report.healthy and observed.any_problem and _has_missed_enough(observed, running):
+        report = replace(report, failing_check=observed.any_problem)
+        if report.state is State.PATCHED:
+            report = replace(report, reason=f"warning: a patch's own check fails now: {report.failing_check}")
     # The fallback is the target itself when the last verified patches are still the desired ones, as on a new image.
     fallback = desired.last_good
     if fallback.change and status.state is not State.PATCHED:
@@ -119,10 +126,26 @@ def _healthy(observed: Observed, running: Candidate | None) -> bool | None:
     probe = observed.probe
     if probe is None or not probe.check:
         return None
-    # A pod that was verified turns unhealthy only after as many misses as would fail it in its soak.
+    # Once a change has been judged, its own checks may fail for reasons that have nothing to do with the pod.
+    is_being_judged = observed.state.attempt or (running and is_on_probation(observed.state, running))
+    problem = observed.any_problem if is_being_judged else observed.problem
+    tolerated = bool(observed.state.verified) and probe.misses > 0 and not _has_missed_enough(observed, running)
+    return not problem or tolerated
+
+
+def _has_missed_enough(observed: Observed, running: Candidate | None) -> bool:
+    """A pod that was verified turns unhealthy only after as many misses as would fail it in its soak."""
     threshold = (running.health if running else Health()).failure_threshold
-    tolerated = bool(observed.state.verified) and 0 < probe.misses < threshold
-    return not observed.any_problem or tolerated
+    return observed.probe is not None and observed.probe.misses >= threshold
+
+
+def _restarts(observed: Observed, desired: Desired) -> int:
+    state, failure, instance = observed.state, target_failure(observed, desired), observed.instance
+    if failure and failure.restarts:
+        return failure.restarts
+    if state.attempt:
+        return 1 if state.attempt.restarts else 0
+    return state.run.restarts if state.run and instance and state.run.uid == instance.uid else 0
 
 
 def _with_failing_check(report: PodReport, observed: Observed) -> PodReport:

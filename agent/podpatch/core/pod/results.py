@@ -2,29 +2,57 @@
 
 from msgspec.structs import replace
 
+from podpatch.core.pod.crashes import explain_crash
 from podpatch.core.pod.ids import Revision
-from podpatch.core.pod.observed import LogTail, verified_token
+from podpatch.core.pod.observed import LogTail, Observed, verified_token
 from podpatch.core.pod.phases import Attempt, Failed, Idle, Inconclusive, Purpose, Verified
-from podpatch.core.pod.state import KEPT_FAILURES, KEPT_PASSES, Failure, PatchSet, PodState
+from podpatch.core.pod.state import KEPT_FAILURES, KEPT_PASSES, Failure, PodState, Probation, Run
 from podpatch.core.report import Outcome
 
 
-def record_pass(state: PodState, attempt: Attempt, result: Verified, patch_set: PatchSet, at: str) -> PodState:
+def record_pass(observed: Observed, attempt: Attempt, result: Verified) -> PodState:
+    state = observed.state
     if not attempt.key:
         return replace(state, phase=Idle())
     keys = (attempt.key, attempt.change) if attempt.change else (attempt.key,)
+    failures = (_confirmed(failure, result) for failure in state.failures if failure.revision != attempt.revision)
+    if attempt.on_trial:
+        probation = Probation(key=attempt.key, boot=state.boot, since=observed.now)
+        state = replace(state, earlier=state.good, probation=probation)
     return replace(
         _with_output_unverified(state, attempt, False),
         phase=Idle(),
         verified=verified_token(attempt.uid, attempt.key),
-        verified_at=at,
+        verified_at=observed.time_of_day,
         proof=result.proof,
         rebooted=False,
         interrupted_repairs=0,
-        good=patch_set if attempt.change else state.good,
+        good=state.applied if attempt.change else state.good,
         passed=(*(key for key in state.passed if key not in keys), *keys)[-KEPT_PASSES:],
-        failures=tuple(it for it in state.failures if it.revision != attempt.revision and not it.inconclusive),
+        failures=tuple(failure for failure in failures if not failure.inconclusive),
         retried=None if state.retried == attempt.key else state.retried,
+        run=_new_run(observed, attempt),
+    )
+
+
+def _confirmed(failure: Failure, rollback: Verified) -> Failure:
+    """Services that work again after the rollback were broken by the change. Others went down by themselves."""
+    if rollback.open_services.isdisjoint(failure.lost_services):
+        return failure
+    return replace(failure, inconclusive=False, lost_services=())
+
+
+def _new_run(observed: Observed, attempt: Attempt) -> Run | None:
+    if (instance := observed.instance) is None:
+        return None
+    restarts = 1 if attempt.restarts else 0
+    return Run(
+        uid=instance.uid,
+        boot=attempt.boot,
+        since=observed.now,
+        last_log=instance.restarts,
+        restarts=restarts,
+        quiet_since=observed.now,
     )
 
 
@@ -39,14 +67,18 @@ def record_failure(state: PodState, attempt: Attempt, result: Failed | Inconclus
     only_new_checks = attempt.purpose is Purpose.CONFIRM and bool(attempt.change) and not attempt.worked_before
     missed_a_check = failed.outcome in (Outcome.UNHEALTHY, Outcome.BROKE_CHECK)
     may_be_the_checks = only_new_checks or (bool(attempt.change) and missed_a_check)
+    crashed = failed.outcome is Outcome.CRASHED
+    reason = explain_crash(failed.reason, state, attempt.revision, log) if crashed else failed.reason
     failure = Failure(
         key=attempt.key,
+        change=attempt.change,
         revision=Revision("") if may_be_the_checks else attempt.revision,
         outcome=failed.outcome,
-        reason=f"{result.reason}, and {failed.reason}" if inconclusive else failed.reason,
-        # The last line of a pod that is still running is routine, and would be mistaken for the cause.
-        log_tail=log.last_error or (log.last_line if failed.outcome is Outcome.CRASHED else ""),
-        inconclusive=inconclusive,
+        reason=f"{result.reason}, and {reason}" if inconclusive else reason,
+        log_tail=log.exit_line if crashed else log.last_error,
+        inconclusive=inconclusive or bool(failed.lost_services),
+        lost_services=failed.lost_services,
+        restarts=(2 if attempt.restarts else 1) if crashed else 0,
     )
     return replace(
         state if only_new_checks else _with_output_unverified(state, attempt, bool(attempt.change)),

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from podpatch.core.cluster_view import ClusterView, Switch
+from podpatch.core.network import ServicePort
 from podpatch.core.pod.ids import NO_CHANGE, CandidateKey, ChangeKey, Revision, Uid
 from podpatch.core.pod.phases import Attempt, Checking, Idle, Soaking, Starting
 from podpatch.core.report import Outcome
@@ -18,6 +19,8 @@ FORMAT_VERSION = 1
 KEPT_OUTPUTS = 3
 KEPT_FAILURES = 16
 KEPT_PASSES = 32
+
+PROBATION_SECONDS = 600
 
 
 class Owner(StrEnum):
@@ -47,12 +50,38 @@ class Failure(Struct, frozen=True, kw_only=True):
     """A failed attempt, kept so that the same candidate is not tried again until `retry`."""
 
     key: CandidateKey
+    change: ChangeKey = NO_CHANGE
     revision: Revision  # empty if the same manifest may still pass with other checks
     outcome: Outcome
     reason: str
     log_tail: str = field(name="last_words")
     # The cause may lie elsewhere, so it is not reported as a verdict, and is forgotten once the pod works again.
     inconclusive: bool = field(default=False, name="excused")
+    # Services that the new pod did not route. The failure is inconclusive until one works again after the rollback.
+    lost_services: tuple[ServicePort, ...] = ()
+    restarts: int = 0
+    crash_loop: bool = False  # it began long after the pass, so it is forgotten if the earlier patches fail too
+
+
+class Probation(Struct, frozen=True, kw_only=True):
+    """The time after a new change has passed in which a crash or a failing check still undoes it."""
+
+    key: CandidateKey
+    boot: str
+    since: float
+
+
+class Run(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The restarts of one instance of the pod in one boot, since it was verified."""
+
+    uid: Uid
+    boot: str
+    since: float
+    last_log: int  # the number of its newest log, which a uid that was used before does not begin at 0
+    restarts: int = 0
+    recent: tuple[float, ...] = ()  # when the last few were seen that nothing else explains
+    quiet_since: float | None  # None while the API server is away, or another pod of the node restarts
+    excused_until: float = 0  # a restart is seen late, so it may still be due to that
 
 
 class PodState(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -68,11 +97,15 @@ class PodState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     applied: PatchSet = PatchSet()  # the patches that were last written, or found to be in the file already
     applied_change: ChangeKey = NO_CHANGE
     good: PatchSet | None = None  # the last patches that were verified
+    earlier: PatchSet | None = None  # those before them, which a late failure goes back to
     passed: tuple[CandidateKey | ChangeKey, ...] = field(default=(), name="proven")  # on this node
     failures: tuple[Failure, ...] = ()
     retried: CandidateKey | None = None  # its last attempt was inconclusive, so the next failure may count
     forced: bool = False  # `retry` asked for an attempt, even on a pod that is already unhealthy
     phase: Idle | Starting | Checking | Soaking = Idle()
+    probation: Probation | None = None
+    run: Run | None = None
+    crashes_anyway: ChangeKey = NO_CHANGE  # the pod failed without this change too, so the change stays
 
     # These hold for one boot only.
     boot: str = ""
@@ -95,8 +128,16 @@ class PodState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def has_failed(self, revision: Revision) -> bool:
         return any(it.revision == revision for it in self.failures)
 
+    @property
+    def lost_services(self) -> tuple[ServicePort, ...]:
+        return next((it.lost_services for it in self.failures if it.lost_services), ())
+
     def after_retry(self) -> "PodState":
-        return replace(self, failures=(), retried=None, forced=True, repairs=(), interrupted_repairs=0, backoff_until=0)
+        # A change that failed after it had passed must prove itself again.
+        failed = {key for failure in self.failures for key in (failure.key, failure.change)}
+        passed = tuple(key for key in self.passed if key not in failed)
+        state = replace(self, failures=(), passed=passed, retried=None, forced=True, crashes_anyway=NO_CHANGE)
+        return replace(state, repairs=(), interrupted_repairs=0, backoff_until=0)
 
 
 class NodeState(Struct, frozen=True, kw_only=True):

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from podpatch.core.pod import restore
 from podpatch.core.pod.changes import parse
-from podpatch.core.pod.checks import ProbeResult, check_for, patch_target
+from podpatch.core.pod.checks import ANSWERS_HEALTHZ, ProbeResult, check_for, patch_target
 from podpatch.core.pod.control_plane import is_one_node_at_a_time
 from podpatch.core.pod.observed import Observed, PodInstance
 from podpatch.core.pod.phases import (
@@ -36,6 +36,8 @@ STALLED_KUBELET_SECONDS = 600
 OVERDUE_SECONDS = 30
 # The kernel counts a process's start in hundredths of a second.
 CLOCK_TICK = 0.02
+# A pod that was killed misses up to this many checks before the kubelet has restarted it.
+RESTART_MISSES = 10
 
 _CRASHED = Failed(Outcome.CRASHED, "the pod crashed")
 
@@ -56,6 +58,11 @@ def next_phase(phase: ActivePhase, observed: Observed, api_reachable: bool | Non
         if isinstance(result, Failed)
         else result
     )
+
+
+def without_healthz(phase: ActivePhase) -> ActivePhase:
+    """For a node that is being deleted, where kube-proxy answers 503 on purpose."""
+    return replace(phase, attempt=replace(phase.attempt, baseline=phase.attempt.baseline - {ANSWERS_HEALTHZ}))
 
 
 def grace_seconds(manifest: Manifest) -> float:
@@ -106,11 +113,11 @@ def _while_starting(
 def _while_checking(phase: Checking, observed: Observed, instance: PodInstance | None) -> ActivePhase | FinalPhase:
     attempt, deadline = phase.attempt, deadline_of(phase)
     # A uid that was used before inherits its old restart count.
-    if instance and attempt.new_uid and instance.restarts:
+    if instance and (attempt.new_uid or attempt.restarts) and instance.restarts > attempt.restarts:
         return _CRASHED
     probe = observed.probe if observed.probe and observed.probe.at >= phase.since else None
     if probe and instance and instance.started and probe.passes and not _is_old_instance(attempt, probe):
-        return Soaking(attempt, probe.at, instance.restarts) if attempt.soak else Verified(probe.detail)
+        return Soaking(attempt, probe.at, instance.restarts) if attempt.soak else _verified(probe)
     if not (probe and probe.at >= deadline) and not _is_overdue(phase, observed):
         return phase
     if not (instance and instance.started):
@@ -119,25 +126,38 @@ def _while_checking(phase: Checking, observed: Observed, instance: PodInstance |
     detail = "its check hangs"
     if probe:
         detail = "only the old instance answers" if probe.passes else probe.detail
-    return Failed(_outcome_of(probe, attempt), f"the pod did not work within {attempt.timeout:g}s: {detail}")
+    reason = f"the pod did not work within {attempt.timeout:g}s: {detail}"
+    if probe and attempt.services and probe.traffic.lost:
+        return Failed(Outcome.BROKE_CHECK, reason, probe.traffic.lost)
+    return Failed(_outcome_of(probe, attempt), reason)
 
 
 def _while_soaking(phase: Soaking, observed: Observed, instance: PodInstance | None) -> ActivePhase | FinalPhase:
-    probe = observed.probe
+    probe, attempt = observed.probe, phase.attempt
+    # Anything can kill a process once. But a pod with no check was never seen to work: it has only this soak to show.
+    may_restart = not attempt.restarts and bool(check_for(observed.file.manifest, attempt.checks))
     if instance and instance.restarts > phase.restarts:
-        return _CRASHED
+        forgiven = may_restart and instance.restarts == phase.restarts + 1
+        return Checking(replace(attempt, restarts=instance.restarts), observed.now) if forgiven else _CRASHED
     if probe and probe.passes and probe.at >= deadline_of(phase):
-        return Verified(probe.detail)
+        return _verified(probe)
     if probe and not probe.passes and restore.is_handover(phase.attempt):
         # The kubelet may have derived another uid from the exact bytes, and be restarting the pod once more.
         return Checking(phase.attempt, phase.attempt.began or phase.since)
-    if probe and probe.misses >= phase.attempt.failure_threshold:
+    is_gone = probe is not None and not probe.answers
+    if probe and probe.misses >= attempt.failure_threshold + (RESTART_MISSES if is_gone and may_restart else 0):
+        if is_gone and attempt.restarts:  # the kubelet's back-off delays the second restart
+            return _CRASHED
         reason = f"the pod worked, then failed {probe.misses} checks in a row: {probe.detail}"
         return Failed(_outcome_of(probe, phase.attempt), reason)
     # Only a probe that has stopped returning counts as hung. One that keeps failing reaches the threshold above.
     if _is_overdue(phase, observed) and not (probe and probe.at > observed.now - OVERDUE_SECONDS):
         return Failed(Outcome.UNHEALTHY, "the pod worked, but then its check hung")
     return phase
+
+
+def _verified(probe: ProbeResult) -> Verified:
+    return Verified(probe.detail, probe.traffic.open)
 
 
 def _outcome_of(probe: ProbeResult | None, attempt: Attempt) -> Outcome:
@@ -149,6 +169,8 @@ def _failed_or_inconclusive(
     failed: Failed, attempt: Attempt, observed: Observed, api_reachable: bool | None
 ) -> FinalPhase:
     """A failure counts against the change only if nothing else, such as an API outage, may have caused it."""
+    if attempt.change and attempt.change == observed.state.crashes_anyway:
+        return Inconclusive("the pod fails without these patches too")
     if attempt.unhealthy_before:
         return Inconclusive("the pod was already unhealthy", failed)
     if failed.outcome is Outcome.CRASHED:
