@@ -20,9 +20,9 @@ patches: {}
 
 # Run agents only on nodes with these labels. A node that leaves the selector keeps its patches, with no drift repair.
 nodeSelector: {}
-# How many agents a rollout replaces at once: a number or a share.
+# How many nodes may be in the middle of a change at once: a number or a share.
 maxUnavailable: 10%
-# After the canary, nodes restart the pod at moments spread over this time.
+# The least time over which the restarts of a stage are spread.
 spread: 30s
 # Label selectors, as for kubectl -l. A change reaches each stage in turn, and then the nodes that match none.
 stages: []
@@ -30,6 +30,9 @@ stages: []
 bake: ""
 # A label selector for the nodes that may try a change first, for example to leave out spot nodes. Default: any node.
 canaryNodes: ""
+# Changes start only in one of these, such as "Mon-Fri 02:00-04:00 Europe/Paris". Default: at any time.
+# Helm can't check a time zone. This does: podpatch daemonset --window "..." >/dev/null
+windows: []
 # The agent's port on each node's address.
 port: 19249
 # Where agents reach the API server. Default: kube-proxy's --master, else the Service address.

@@ -33,6 +33,15 @@ groups:
           description: Run podpatch status, then fix the patch, undo the rollout, or run podpatch retry.
           runbook_url: docs/runbook.md#podpatchrollouthalted
 
+      - alert: PodpatchRolloutBlocked
+        expr: max by (by_node) (podpatch_rollout_blocked)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The rollout can't go on, since no node of its stage can take the change. One of them is {{ $labels.by_node }}."
+          description: podpatch status says why, and gives the command that lets it go on.
+          runbook_url: docs/runbook.md#podpatchrolloutblocked
+
       # Any other state that is not up to date, so that one which a later release adds is covered too.
       - alert: PodpatchNotPatched
         expr: |

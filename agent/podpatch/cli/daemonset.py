@@ -24,6 +24,7 @@ _NOT_WITH_RELAY_ONLY = {
     "stages",
     "bake",
     "canary_nodes",
+    "windows",
     "api_server",
     "startup_taint",
     "privileged",
@@ -80,6 +81,10 @@ def _duration(text: str) -> str:
     return text
 
 
+def _window(text: str) -> str:
+    return " ".join(agent_options.maintenance_window(text).text.split())
+
+
 def _selector(text: str) -> str:
     requirements = agent_options.selector(text).requirements
     if not requirements:
@@ -131,17 +136,12 @@ def _networks(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]
     callback=_node_selector,
     help="Run agents only on nodes with this label. Repeats.",
 )
-@click.option(
-    "--max-unavailable",
-    metavar="N|N%",
-    default=InstallSettings.max_unavailable,
-    type=_max_unavailable,
-    help="How many agents a rollout replaces at once.",
-)
+@agent_options.max_unavailable(type=_max_unavailable)
 @agent_options.spread(type=_duration)
 @agent_options.stage(type=_selector, callback=_stages)
 @agent_options.bake(type=_duration)
 @agent_options.canary_nodes(type=_selector)
+@agent_options.window(type=_window)
 @click.option(
     "--port",
     metavar="N",

@@ -14,6 +14,7 @@ import structlog
 from podpatch import __version__, names
 from podpatch.cli import agent_options, node_options, options
 from podpatch.core.rollout.strategy import DEFAULT_BAKE_SECONDS, Strategy
+from podpatch.core.rollout.windows import Window
 from podpatch.errors import Refusal
 from podpatch.patch.selector import Selector
 from podpatch.runtime import logs
@@ -50,10 +51,12 @@ def _network(text: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
 @click.option("--listen", metavar="HOST:PORT", type=options.address, help="Serve probes, metrics and /status here.")
 @click.option("--node-name", metavar="NAME", help="Work with the cluster as this node. Needs a pod's service account.")
 @click.option("--api-server", metavar="URL", default="", help="Default: kube-proxy's --master, else the Service.")
+@agent_options.max_unavailable(type=agent_options.number_of_nodes)
 @agent_options.spread(type=options.seconds)
 @agent_options.stage(type=agent_options.selector)
 @agent_options.bake(type=options.seconds, default=f"{DEFAULT_BAKE_SECONDS:g}s")
 @agent_options.canary_nodes(type=agent_options.selector)
+@agent_options.window(type=agent_options.maintenance_window)
 @agent_options.startup_taint()
 @click.option("--relay", is_flag=True, help="Relay kube-proxy's metrics at /kube-proxy/metrics.")
 @click.option("--relay-allow", metavar="CIDR", multiple=True, type=_network, help="Relay only to these. Repeats.")
@@ -63,10 +66,12 @@ def run(
     listen: tuple[str, int] | None,
     node_name: str | None,
     api_server: str,
+    max_unavailable: str,
     spread: float,
     stages: tuple[Selector, ...],
     bake: float,
     canary_nodes: Selector | None,
+    windows: tuple[Window, ...],
     startup_taint: str,
     relay: bool,
     relay_allow: tuple[Any, ...],
@@ -88,8 +93,8 @@ def run(
         raise click.UsageError("--relay-only takes no patches.")
     if node_name and settings["labels"]:
         raise click.UsageError("--label is for a node with no cluster. With --node-name the Node's labels count.")
-    if (stages or canary_nodes) and not node_name:
-        raise click.UsageError("--stage and --canary-nodes order the nodes of a cluster, so they need --node-name.")
+    if (stages or canary_nodes or windows) and not node_name:
+        raise click.UsageError("--stage, --canary-nodes and --window are for a cluster, so they need --node-name.")
     if not (relay_only or patch_paths or names.PATCHES_VARIABLE in os.environ):
         raise click.UsageError(f"Give the patches with -p, or in {names.PATCHES_VARIABLE}.")
 
@@ -121,7 +126,8 @@ def run(
         from podpatch.core.rollout.views import AgentConfig
 
         patches.current()
-        config = AgentConfig(node_name, patches.as_read, spread, startup_taint, Strategy(stages, bake, canary_nodes))
+        strategy = Strategy(stages, bake, canary_nodes, spread, max_unavailable, windows)
+        config = AgentConfig(node_name, patches.as_read, strategy, startup_taint)
         agent.join_cluster(ClusterClient(config, api_server, agent.wake), api_server)
     gc.freeze()  # these objects live forever, and scanning them for garbage would delay a repair
     try:

@@ -9,6 +9,7 @@ from enum import Enum, auto
 
 from podpatch.core.cluster_view import LockView
 from podpatch.core.pod.control_plane import LOCK_BLOCKER
+from podpatch.core.pod.gate import rules
 from podpatch.core.pod.phases import Purpose
 from podpatch.core.pod.state import PodState
 from podpatch.core.report import PodReport, State
@@ -23,13 +24,16 @@ class LockNeed(Enum):
     ABSENT = auto()  # the node runs neither etcd nor an API server, so it never reads the Lease
     RELEASE = auto()  # nothing restarts here, and these pods work
     KEEP = auto()  # nothing restarts here, but one of them does not work: a holder keeps the lock
-    ACQUIRE = auto()  # a restart is under way, or waits only for the lock
+    ACQUIRE = auto()  # a restart is under way, or waits for the lock or for a blocker that comes after it
 
 
 def lock_need(pods: Iterable[PodReport], states: Mapping[str, PodState], *, works: bool) -> LockNeed:
     """For a control-plane node. A restart that does not wait for the lock, such as a rollback, takes it if free."""
+    blockers = list(rules())
+    under_the_lock = blockers[blockers.index(LOCK_BLOCKER) + 1 :]
     for pod in pods:
-        if (pod.state, pod.blocker) == (State.WAITING, LOCK_BLOCKER):
+        needs_lock = pod.blocker == LOCK_BLOCKER or (pod.one_node_at_a_time and pod.blocker in under_the_lock)
+        if pod.state is State.WAITING and needs_lock:
             return LockNeed.ACQUIRE
         attempt = states[pod.pod].attempt if pod.one_node_at_a_time and pod.pod in states else None
         if attempt and attempt.purpose is not Purpose.CONFIRM:

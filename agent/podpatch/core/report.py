@@ -96,6 +96,7 @@ class PodReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     running_digest: str = ""  # the digest of the revision that they come from
     fallback: str = ""  # the key of the earlier patches that stand in for a failed `change`
     fallback_digest: str = ""
+    fallback_is_own: bool = False  # this node has verified those patches itself, perhaps on an earlier image
     fallback_outcome: Outcome | None = None
     asks: str = ""  # the change key (or REVERT) that the node is ready to start, once ClusterView.approvals lets it
     trying: str = ""  # the change key of the attempt under way, unless that is a rollback

@@ -45,6 +45,7 @@ def _values(sources: Sequence[Source], settings: InstallSettings) -> dict[str, A
         "spread": settings.spread,
         "stages": settings.stages,
         "bake": settings.bake,
+        "windows": settings.windows,
         "canaryNodes": settings.canary_nodes,
         "port": settings.port,
         "apiServer": settings.api_server,

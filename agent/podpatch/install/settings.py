@@ -20,6 +20,7 @@ class InstallSettings:
     spread: str = "30s"
     stages: tuple[str, ...] = ()
     bake: str = ""
+    windows: tuple[str, ...] = ()
     canary_nodes: str = ""
     api_server: str = ""
     startup_taint: str = STARTUP_TAINT

@@ -51,6 +51,9 @@ class PreflightFiles:
     def remove_orphans(self) -> None:
         with suppress(OSError):
             for path in self._folder.glob(f"{PREFLIGHT_PREFIX}*.json"):
-                with suppress(OSError), open(path, "rb", opener=lambda it, how: os.open(it, how | os.O_NONBLOCK)) as file:
+                with (
+                    suppress(OSError),
+                    open(path, "rb", opener=lambda it, how: os.open(it, how | os.O_NONBLOCK)) as file,
+                ):
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     path.unlink()

@@ -116,7 +116,7 @@ class Agent:
         # The Service address needs a kube-proxy that has synced, so go where kube-proxy itself goes.
         if not self._api_server and (master := master_of(self.loop.base_of("kube-proxy"))):
             client.use_server(master)
-        client.publish(self.loop.report, self.loop.lock_need)
+        client.publish(self.loop.report, self.loop.shared.current, self.loop.lock_need)
         if not self._client_started:
             self._client_started = True
             client.start()

@@ -31,7 +31,8 @@ def agent_pages(agent: "Agent", node_name: str) -> Pages:
         return Page(200, "application/json", json.dumps(body).encode() + b"\n")
 
     def metrics() -> Page:
-        return Page(200, CONTENT_TYPE, metrics_page(agent.loop.report, bool(agent.client and agent.client.tainted)))
+        tainted, rollout = (agent.client.tainted, agent.client.rollout) if agent.client else (False, None)
+        return Page(200, CONTENT_TYPE, metrics_page(agent.loop.report, tainted, rollout))
 
     return {"/livez": livez, "/readyz": readyz, "/status": status, "/metrics": metrics}
 

@@ -5,9 +5,10 @@ from collections.abc import Callable
 import structlog
 from msgspec.structs import replace
 
-from podpatch.core.cluster_view import ClusterView, Switch
+from podpatch.core.cluster_view import ClusterView, Switch, Target
 from podpatch.core.control_plane_lock import LockNeed, lock_need
-from podpatch.core.pod.changes import parse
+from podpatch.core.digest import digest_of
+from podpatch.core.pod.changes import load, parse
 from podpatch.core.pod.desired import NodeConfig
 from podpatch.core.pod.pod_report import node_report
 from podpatch.core.report import FAILURES, NodeReport, State
@@ -72,17 +73,34 @@ class Loop:
         if settings.owner in revert_request and switch is not Switch.UNINSTALL:
             # `podpatch revert` was run on this node, and needs no approval from the cluster.
             switch, force, cluster = Switch.REVERT, force or FORCE in revert_request, replace(cluster, approvals=None)
+        # In a revert, the agent's own patches only name the pods to report on.
+        if cluster.target and switch in (Switch.RUN, Switch.PAUSE):
+            sources = self._patches_of(cluster.target)
         return NodeConfig(
             owner=settings.owner,
-            sources=sources if cluster.rollback_patches is None else cluster.rollback_patches,
+            sources=sources,
             labels=shared.current.labels if in_cluster else settings.labels,
             cluster=cluster,
+            rolled_back=shared.current.rolled_back if in_cluster else (),
             switch=switch,
             force=force,
             verify=settings.verify,
             max_repairs=settings.max_repairs,
             retry=settings.retry,
         )
+
+    def _patches_of(self, target: Target) -> tuple[Source, ...] | Refusal:
+        sources = target.sources
+        if sources is None:
+            verified = (pod.good.sources for pod in self.shared.current.pods.values() if pod.good)
+            sources = next((own for own in verified if digest_of(own) == target.digest), None)
+        if sources is None:
+            return Refusal("no ControllerRevision has the patches that this node should run", "Apply them again.")
+        try:
+            load(sources)
+        except Refusal as refusal:
+            return refusal.with_traceback(None)
+        return sources
 
     def _reconcile(self, config: NodeConfig) -> float:
         files = scan_pods(self.folder, self.shared.current, config)

@@ -70,7 +70,9 @@ class ClusterClient:
 
     def publish(self, report: NodeReport, state: NodeState, lock_need: LockNeed = LockNeed.ABSENT) -> None:
         self._control_plane_lock.update(lock_need, api_reachable=self._view.api_reachable is True)
-        verified = {name: digest_of(pod.good.sources) for name, pod in state.pods_of(Owner.DAEMONSET).items() if pod.good}
+        verified = {
+            name: digest_of(pod.good.sources) for name, pod in state.pods_of(Owner.DAEMONSET).items() if pod.good
+        }
         if (report, verified) != (self._inputs.report, self._inputs.verified):
             with self._lock:
                 self._inputs = replace(self._inputs, report=report, verified=verified, remembered=state.remembered)

@@ -1,4 +1,4 @@
-"""The threads that talk to one API server: three that watch, and one that makes the requests which the plan calls for."""
+"""The threads that talk to one API server: three that watch, and one that makes the requests of the plan."""
 
 import math
 import threading
@@ -152,7 +152,9 @@ class Connection:
         """Becomes the coordinator if there is none."""
         with self._noticing_a_hang():
             leader_lease = self._api.find(requests.LEADER_LEASE)
-        if not self._planner.candidate.should_take(requests.holder_of(leader_lease), time.monotonic(), datetime.now(UTC)):
+        if not self._planner.candidate.should_take(
+            requests.holder_of(leader_lease), time.monotonic(), datetime.now(UTC)
+        ):
             return
         with suppress(Conflict), self._noticing_a_hang():
             held = requests.write_holder(self._api, leader_lease, self._config.node)

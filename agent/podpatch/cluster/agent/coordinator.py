@@ -57,7 +57,13 @@ class Coordinator:
     """`held` is the leader Lease as this agent has just taken it."""
 
     def __init__(
-        self, api: Api, node: str, held: Json, lease: ObjectWatch, situation: Callable[[], Situation | None], ended: Callable[[], None],
+        self,
+        api: Api,
+        node: str,
+        held: Json,
+        lease: ObjectWatch,
+        situation: Callable[[], Situation | None],
+        ended: Callable[[], None],
     ) -> None:
         self._api, self._node, self._held = api, node, held
         self._lease, self._situation, self._ended = lease, situation, ended
@@ -115,7 +121,9 @@ class Coordinator:
         if situation is None or self._stopped.is_set():
             self._stopped.set()
             return
-        nodes = self._nodes if self._nodes and self._nodes.revision == situation.revisions[-1] else self._list(situation)
+        nodes = (
+            self._nodes if self._nodes and self._nodes.revision == situation.revisions[-1] else self._list(situation)
+        )
         if (listed := nodes.watch.current()) is None:
             return
         reports = Reports(nodes=listed[0], version=listed[1], listed_after=nodes.listed_after, since=self._since)

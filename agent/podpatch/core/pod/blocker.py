@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from podpatch.core.cluster_view import WaitKind
 from podpatch.core.report import State
 
 
@@ -13,4 +14,5 @@ class Blocker(NamedTuple):
     asks: str = ""  # the change key (or REVERT) for which the node asks the cluster's approval
     brief: bool = False  # it ends within seconds, so the pod is not restarted onto its last good patches meanwhile
     until: float = 0  # when it ends at the latest, in seconds since boot, if that is known; for a countdown
+    wait: WaitKind | None = None  # set if the node waits for the rollout
     name: str = ""  # of its file in blockers/, filled in by the gate

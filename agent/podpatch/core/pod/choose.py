@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.changes import Candidate
-from podpatch.core.pod.control_plane import LOCK_BLOCKER
 from podpatch.core.pod.desired import Desired
 from podpatch.core.pod.gate import Restart, first_blocker, must_replace_file, restart_for
 from podpatch.core.pod.observed import Observed
@@ -18,34 +17,18 @@ class Choice(NamedTuple):
 
 
 def choose(observed: Observed, desired: Desired) -> Choice:
-    target, failed = desired.target, target_failure(observed, desired) is not None
-    blocker = target if isinstance(target, Blocker) else None
-    if isinstance(target, Candidate) and not failed:
-        restart = restart_for(target, observed, desired)
-        if (blocker := first_blocker(restart)) is None:
-            return Choice(restart, None)
-
-    # A blocked node keeps its last verified patches in force. They are given up only if they fail themselves.
-    fallback = best_fallback(observed, desired)
-    keeps_patches = bool(fallback.change) and not (blocker and blocker.brief)
-    if not (keeps_patches or failed or must_replace_file(observed, desired.config)):
-        return Choice(None, blocker)
-    restart = restart_for(fallback, observed, desired)
-    if (fallback_blocker := first_blocker(restart)) is None:
-        return Choice(restart, blocker)
-    if blocker and fallback_blocker.name == LOCK_BLOCKER:
-        # A node requests the lock by reporting this blocker. Reporting the target's instead would make the repair
-        # wait for the target's canary.
-        return Choice(None, fallback_blocker._replace(asks=fallback_blocker.asks or blocker.asks))
-    # Only one blocker is reported, and with it one request for approval. It is the target's, unless that asks for
-    # nothing and the fallback only has to wait.
-    if blocker and (blocker.asks or fallback_blocker.state is not State.WAITING):
-        return Choice(None, blocker)
-    return Choice(None, fallback_blocker)
+    target = desired.target
+    if isinstance(target, Blocker):
+        return _instead_of_blocked_target(target, observed, desired)
+    if target_failure(observed, desired):
+        return _go_to(best_fallback(observed, desired), observed, desired)
+    choice = _go_to(target, observed, desired)
+    return _instead_of_blocked_target(choice.blocker, observed, desired) if choice.blocker else choice
 
 
 def best_fallback(observed: Observed, desired: Desired) -> Candidate:
-    return next((it for it in desired.fallbacks if not observed.failure_of(it)), desired.provider)
+    not_failed = (fallback for fallback in desired.fallbacks if not observed.failure_of(fallback))
+    return next(not_failed, desired.provider)
 
 
 def target_failure(observed: Observed, desired: Desired) -> Failure | None:
@@ -56,3 +39,23 @@ def target_failure(observed: Observed, desired: Desired) -> Failure | None:
     if isinstance(desired.target, Blocker) or desired.config.reverting:
         return None
     return observed.state.failure_by_key(desired.target.key)
+
+
+def _go_to(candidate: Candidate, observed: Observed, desired: Desired) -> Choice:
+    restart = restart_for(candidate, observed, desired)
+    blocker = first_blocker(restart)
+    return Choice(None, blocker) if blocker else Choice(restart, None)
+
+
+def _instead_of_blocked_target(blocker: Blocker, observed: Observed, desired: Desired) -> Choice:
+    """A blocked node keeps its last good patches in force. They are given up only if they fail themselves."""
+    fallback = best_fallback(observed, desired)
+    keeps_patches = bool(fallback.change) and not blocker.brief
+    if not keeps_patches and not must_replace_file(observed, desired.config):
+        return Choice(None, blocker)
+    restart, fallback_blocker = _go_to(fallback, observed, desired)
+    if fallback_blocker is None:
+        return Choice(restart, blocker)
+    # A node asks for a wave or for the lock by the one blocker that it reports. The target's request comes first.
+    fallback_asks = fallback_blocker.state is State.WAITING and not blocker.asks
+    return Choice(None, fallback_blocker if fallback_asks else blocker)

@@ -8,8 +8,11 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Approval, ApprovalStatus, ClusterView, Switch
+from podpatch.core.digest import digest_of
 from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.changes import Candidate, load, parse, patch_set_for, render_candidate, revert_target, unpatched
+from podpatch.core.pod.control_plane import is_one_node_at_a_time
+from podpatch.core.pod.ids import NO_CHANGE, ChangeKey
 from podpatch.core.pod.state import Owner, PatchSet, PodState
 from podpatch.core.report import REVERT, State
 from podpatch.errors import Refusal
@@ -30,6 +33,7 @@ class NodeConfig:
     sources: tuple[Source, ...] | Refusal
     labels: Mapping[str, str] | None = None
     cluster: ClusterView = ClusterView()  # noqa: RUF009
+    rolled_back: tuple[str, ...] = ()  # the digests of patches that are no fallback any more
     switch: Switch = Switch.RUN
     force: bool = False
     verify: bool = True
@@ -43,6 +47,11 @@ class NodeConfig:
     @property
     def reverting(self) -> bool:
         return self.switch in (Switch.REVERT, Switch.UNINSTALL)
+
+    @property
+    def is_rolled_back(self) -> bool:
+        """Whether `sources` stand in for the DaemonSet's patches, which were rolled back."""
+        return self.cluster.target is not None and self.cluster.target.rolled_back and not self.reverting
 
     @cached_property
     def pods(self) -> set[str]:
@@ -64,7 +73,7 @@ class NodeConfig:
         return patch_set_for(pod, self.sources, self.labels)
 
     def previous_patches_for(self, pod: str) -> PatchSet:
-        """The rollout's earlier patches, for a node that has verified none of its own, such as a new one."""
+        """The patches that last completed the node's stage, for a node that has no good ones of its own."""
         if self.cluster.previous_patches and not self.reverting:
             with suppress(Refusal):
                 return patch_set_for(pod, self.cluster.previous_patches, self.labels)
@@ -87,6 +96,7 @@ class Desired:
     last_good: Candidate  # the last verified patches, else the cluster's previous ones, else `base` itself
     base: Candidate
     provider: Candidate  # the base without its hand edits
+    verified_change: ChangeKey  # that of `last_good`, if this node has verified those patches itself
 
     @property
     def fallbacks(self) -> tuple[Candidate, ...]:
@@ -112,8 +122,30 @@ def desired_for(state: PodState, config: NodeConfig) -> Desired:
         target = replace(target, restores_base=True, health=health)
 
     edited, provider = (replace(unpatched(parse(it, state.file)), health=health) for it in (state.base, state.provider))
-    last_good = _patched(base, state.good or config.previous_patches_for(base.name)) or edited
-    return Desired(config=config, target=target, applied=applied, last_good=last_good, base=edited, provider=provider)
+    last_good, is_own = _last_good(base, state, config)
+    return Desired(
+        config=config,
+        target=target,
+        applied=applied,
+        last_good=last_good or edited,
+        base=edited,
+        provider=provider,
+        verified_change=last_good.change if last_good and is_own else NO_CHANGE,
+    )
+
+
+def _last_good(base: Manifest, state: PodState, config: NodeConfig) -> tuple[Candidate | None, bool]:
+    """The patches to fall back on, and whether they are the ones that this node has last verified."""
+    previous = _patched(base, config.previous_patches_for(base.name))
+    if state.good is None:
+        return previous, False
+    own = _patched(base, state.good)
+    if own and previous and own.change == previous.change:
+        return previous, True  # a later revision may have been halted for what it does to other pods or nodes
+    # etcd and the API server may not work without their patches, so they keep them until a wave takes them back.
+    if digest_of(state.good.sources) in config.rolled_back and not is_one_node_at_a_time(base):
+        return previous, False
+    return own, True
 
 
 def _patched(base: Manifest, patch_set: PatchSet) -> Candidate | None:

@@ -54,7 +54,7 @@ class Restart(NamedTuple):
     @property
     def is_known_good(self) -> bool:
         """These patches have passed: on this node, perhaps before an upgrade of the image, or on the canary."""
-        was_good = self.observed.state.good is not None and self.desired.last_good.change == self.candidate.change
+        was_good = self.desired.verified_change == self.candidate.change != ""
         approved = self.config.approval_status(self.candidate) is ApprovalStatus.APPROVED
         return was_good or approved or self.observed.has_passed(self.candidate)
 
@@ -98,7 +98,7 @@ def _kind(candidate: Candidate, observed: Observed, desired: Desired) -> Restart
         return RestartKind.NONE if on_disk else RestartKind.REVERT
     # In force: going to this candidate is no new change, since the node has settled on it before.
     if candidate.change:
-        in_force = observed.has_passed(candidate) and candidate.change == desired.last_good.change
+        in_force = observed.has_passed(candidate) and candidate.change == desired.verified_change
     else:
         in_force = not is_target or (on_disk and not state.applied_change)
     if on_disk:
@@ -115,5 +115,5 @@ def _may_skip_canary(candidate: Candidate, observed: Observed, desired: Desired)
     They can't wait for a canary: an API server may need them to work at all, and the canary needs an API server.
     """
     halted = desired.config.approval_status(candidate) is ApprovalStatus.HALTED
-    was_good = observed.state.good is not None and candidate.change == desired.last_good.change != ""
+    was_good = candidate.change == desired.verified_change != ""
     return was_good and not halted and observed.is_down and is_one_node_at_a_time(observed.file.manifest)

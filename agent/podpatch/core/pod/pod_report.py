@@ -6,6 +6,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Switch
+from podpatch.core.digest import digest_of
 from podpatch.core.pod import base
 from podpatch.core.pod.actions import Action
 from podpatch.core.pod.blocker import Blocker
@@ -46,7 +47,7 @@ def pod_report(observed: Observed, desired: Desired, action: Action) -> PodRepor
     observed = replace(observed, state=action.state or replace(observed.state, phase=Idle()))
     state, attempt, target = observed.state, observed.state.attempt, desired.target
     status, running = _status(observed, desired, action), _running(observed, desired)
-    if desired.config.cluster.rollback_patches is not None and status.state in UP_TO_DATE:
+    if desired.config.is_rolled_back and status.state in UP_TO_DATE:
         status = Blocker(State.HELD, f"the rollout was rolled back, and the pod runs {_named(running)}")
     trying = attempt.change if attempt and attempt.purpose is not Purpose.ROLLBACK else ""
     # The canary's deadline must cover whatever the node may try: a fallback too, if the desired patches are refused.
@@ -60,12 +61,16 @@ def pod_report(observed: Observed, desired: Desired, action: Action) -> PodRepor
         reason=status.reason,
         until=datetime.fromtimestamp(int(observed.booted_at + status.until), UTC) if status.until else None,
         blocker=status.name,
+        wait=status.wait,
         asks=status.asks,
         trying=trying,
         trial_seconds=grace_seconds(observed.file.manifest) + START_SECONDS + longest,
         revision=observed.file.revision,
         image=image_of(parse(state.base, state.file)),
         patches=running.names if running else (),
+        running_change=running.change if running else "",
+        running_digest=digest_of(running.patch_set.sources) if running else "",
+        failed_changes=_other_failed_changes(observed, desired),
         overrides=overrides_of(state, observed.file, running),
         since=state.verified_at if state.verified else "",
         healthy=_healthy(observed, running),
@@ -81,10 +86,18 @@ def pod_report(observed: Observed, desired: Desired, action: Action) -> PodRepor
     # The fallback is the target itself when the last verified patches are still the desired ones, as on a new image.
     fallback = desired.last_good
     if fallback.change and status.state is not State.PATCHED:
-        report = replace(report, fallback=fallback.change, fallback_outcome=_outcome(fallback, observed))
+        report = replace(
+            report,
+            fallback=fallback.change,
+            fallback_digest=digest_of(fallback.patch_set.sources),
+            fallback_is_own=bool(desired.verified_change),
+            fallback_outcome=_outcome(fallback, observed),
+        )
     if not isinstance(target, Candidate):
         return report
     failure = target_failure(observed, desired)
+    if failure and not failure.inconclusive:
+        report = replace(report, failure=failure.reason, failed_after_passing=target.change in state.passed)
     return replace(
         report,
         desired_patches=target.names,
@@ -102,14 +115,17 @@ def node_report(pods: tuple[PodReport, ...], problem: str, config: NodeConfig, l
     up_to_date = not problem and states <= UP_TO_DATE | LEFT_ALONE
     # Once Ready, the agent stays so through a repair, since a DaemonSet replaces unready pods outside its budget.
     failed = State.CONTESTED in states or any(pod.outcome not in (None, Outcome.PASSED) for pod in pods)
-    stays_ready = last.ready and last.switch is Switch.RUN and not failed
+    # So that `kubectl rollout status` does not succeed, even if the nodes on which the change failed are gone.
+    halted = config.cluster.agent_is_current and any(pod.blocker == "halted" for pod in pods)
+    stays_ready = last.ready and last.switch is Switch.RUN and not failed and not halted
     return NodeReport(
         pods=pods,
         problem=problem,
         ready=config.switch is not Switch.RUN or up_to_date or stays_ready,
         settled=not states & (IN_PROGRESS | {State.MISSING}),
         switch=config.switch,
-        rolled_back=config.cluster.rollback_patches is not None,
+        target=config.cluster.target.digest if config.cluster.target else "",
+        rolled_back=config.is_rolled_back,
     )
 
 
@@ -120,6 +136,12 @@ def _running(observed: Observed, desired: Desired) -> Candidate | None:
         return None
     on_disk = applied.revision == observed.file.revision or base.is_output(observed.file, observed.state)
     return applied if on_disk else None
+
+
+def _other_failed_changes(observed: Observed, desired: Desired) -> tuple[tuple[str, Outcome], ...]:
+    target = desired.target.change if isinstance(desired.target, Candidate) else ""
+    failures = [failure for failure in observed.state.failures if not failure.inconclusive]
+    return tuple((failure.change, failure.outcome) for failure in failures if failure.change not in ("", target))[-2:]
 
 
 def _healthy(observed: Observed, running: Candidate | None) -> bool | None:

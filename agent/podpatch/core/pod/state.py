@@ -148,6 +148,8 @@ class NodeState(Struct, frozen=True, kw_only=True):
     switch: Switch = Switch.RUN
     retries: str | None = None
     resumed: str | None = None
+    rolled_back: tuple[str, ...] = ()  # the digests of patches that are no fallback any more
+    remembered: str = ""  # the ledger and the stops, in case the Lease is lost: see core/rollout/restore.py
 
     def pods_of(self, owner: Owner) -> dict[str, PodState]:
         return {name: pod for name, pod in self.pods.items() if pod.owner is owner}
@@ -163,7 +165,7 @@ class NodeState(Struct, frozen=True, kw_only=True):
 
     def updated_from(self, cluster: ClusterView, owner: Owner) -> "NodeState":
         """Cache the node's labels and pause state for API outages. Clear the failures after `podpatch retry`."""
-        # A counter that turns empty means that the Lease was deleted, which is no retry.
+        # A value that turns empty means that the Lease was deleted, which is no retry.
         retried = self.retries is not None and bool(cluster.retries) and cluster.retries != self.retries
         return replace(
             self.after_retry(owner) if retried else self,
@@ -171,4 +173,6 @@ class NodeState(Struct, frozen=True, kw_only=True):
             switch=cluster.switch or self.switch,
             retries=self.retries if cluster.retries is None else cluster.retries,
             resumed=self.resumed if cluster.resumed is None else cluster.resumed,
+            rolled_back=self.rolled_back if cluster.rolled_back is None else cluster.rolled_back,
+            remembered=self.remembered if cluster.remembered is None else cluster.remembered,
         )

@@ -58,7 +58,9 @@ def assignment(ledger: Ledger, orders: Orders, node: NodeFacts) -> Assignment:
         return Move(digest, change or REVERT, node.stage, back=is_back and digest == target)
 
     moves = [move_to(digest, change) for digest, change in node.wants if digest in (target, fallback, *node.verified)]
-    return Assignment(target, fallback, {it: _permit(ledger, orders, node, stops, it, must_leave) for it in moves}, stops)
+    return Assignment(
+        target, fallback, {it: _permit(ledger, orders, node, stops, it, must_leave) for it in moves}, stops
+    )
 
 
 def fleet_stops(ledger: Ledger, orders: Orders) -> Stops:

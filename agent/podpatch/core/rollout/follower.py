@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from podpatch.core.cluster_view import Approval, Target, WaitKind
+from podpatch.core.cluster_view import Approval, ApprovalStatus, Target, WaitKind
 from podpatch.core.digest import NO_PATCHES
 from podpatch.core.pod.control_plane import LOCK_BLOCKER
 from podpatch.core.report import REVERT, NodeReport, PodReport, State
@@ -23,6 +24,7 @@ from podpatch.core.rollout.views import AgentConfig, LeaseView, NodeView
 
 NEW_NODE_AGE = timedelta(minutes=10)  # an older Node that gets its first agent has workloads, so it waits for a wave
 BOOT_SECONDS = 300
+LOCK_DELAY = 30
 
 _NEEDS_WAVE = (permits.WaitingForCanary, permits.WaitingForWave)
 
@@ -46,7 +48,7 @@ class Follower:
         self._turn: Turn | None = None
         self._is_new = self._is_booting = False
         self._boot_ends = 0.0
-        # Rolled-back patches that the node refuses to leave, as when that would drop a one-way flag. It still takes a fix.
+        # Rolled-back patches that it refuses to leave, as when that would drop a one-way flag. It still takes a fix.
         self._refused_to_leave: frozenset[str] = frozenset()
 
     def follow(
@@ -83,6 +85,9 @@ class Follower:
             self._refused_to_leave |= facts.running & set(recorded.rolled_back)
         target = newest_with(situation.revisions, assigned.target)
         fallback = newest_with(situation.revisions, assigned.fallback)
+        approvals = {key: permits.approval_for(assigned.permits[move], orders.strategy) for key, move in moves.items()}
+        if not orders.strategy.may_be_canary(node.labels):
+            approvals |= self._leaving_the_lock_to_canary_nodes(report, approvals)
         return Following(
             target=Target(
                 assigned.target,
@@ -91,7 +96,7 @@ class Follower:
                 rolled_back=desired.phase is Phase.ROLLED_BACK and not assigned.stops.reverts,
             ),
             fallback=fallback.sources if fallback else None,
-            approvals={key: permits.approval_for(assigned.permits[move], orders.strategy) for key, move in moves.items()},
+            approvals=approvals,
             stops=assigned.stops,
             stage=facts.stage,
             rollback_is_forced=any(rollout.rollback_forced for rollout in left),
@@ -100,6 +105,17 @@ class Follower:
             claim=turn.claim,
             needs_read=turn.needs_read,
         )
+
+    def _leaving_the_lock_to_canary_nodes(
+        self, report: NodeReport, approvals: Mapping[str, Approval]
+    ) -> dict[str, Approval]:
+        """The first to take the control-plane lock becomes the canary, so those outside --canary-nodes hang back."""
+        changes = (pod.change for pod in report.pods if pod.one_node_at_a_time and pod.change in approvals)
+        return {
+            change: replace(approvals[change], status=ApprovalStatus.DEFERRED)
+            for change in changes
+            if approvals[change].wait is WaitKind.CANARY and not self._timers.lasted(("lock", change), LOCK_DELAY)
+        }
 
     def _note_boot(self, node: NodeView, stored: ReportAnnotation, has_state: bool, wall_time: datetime) -> None:
         has_reported = stored != ReportAnnotation()
@@ -113,7 +129,6 @@ class Follower:
     ) -> NodeFacts:
         wants = [(report.target, pod.change) for pod in report.pods]
         wants += [(pod.fallback_digest, pod.fallback) for pod in report.pods if pod.fallback]
-        own = (pod.fallback for pod in report.pods if pod.fallback and verified.get(pod.pod) == pod.fallback_digest)
         return NodeFacts(
             name=self._node,
             now=now,
@@ -121,7 +136,7 @@ class Follower:
             stops=read_stops(node.annotations),
             running=frozenset(pod.running_digest for pod in report.pods if pod.running_digest) - self._refused_to_leave,
             verified=frozenset(verified.values()),
-            own_changes=frozenset(own),
+            own_changes=frozenset(pod.fallback for pod in report.pods if pod.fallback_is_own),
             booting=self._is_booting,
             new=self._is_new and self._is_booting,
             wants=tuple(wants),
@@ -146,7 +161,9 @@ class Follower:
         }
         is_busy = turn.claim is not None and any(_is_changing(pod, turn.claim.move) for pod in report.pods)
         turn.update(situation.ledger, node, stored, needs_wave, is_busy=is_busy)
-        waits_patched = any(pod.wait not in (None, WaitKind.LEDGER) and pod.stable and pod.patches for pod in report.pods)
+        waits_patched = any(
+            pod.wait not in (None, WaitKind.LEDGER) and pod.stable and pod.patches for pod in report.pods
+        )
         if report.settled or waits_patched or self._timers.now >= self._boot_ends:
             self._is_booting = False
 

@@ -63,7 +63,7 @@ _HOW_IT_FAILED = {
 }
 
 
-def approval_for(permit: Permit, strategy: Strategy) -> Approval:  # noqa: PLR0911
+def approval_for(permit: Permit, strategy: Strategy) -> Approval:
     """The permit as the node's loop takes it, with the sentence that goes into its report."""
     match permit:
         case Granted(as_canary):
@@ -78,7 +78,9 @@ def approval_for(permit: Permit, strategy: Strategy) -> Approval:  # noqa: PLR09
             reason = f": {one_line(freeze.reason)}" if freeze.reason else ""
             return Approval(ApprovalStatus.DEFERRED, f"frozen until {end}{reason}", WaitKind.FREEZE)
         case StageClosed(stage):
-            return Approval(ApprovalStatus.DEFERRED, f"waiting for {strategy.stage_name(stage)} to open", WaitKind.STAGE)
+            return Approval(
+                ApprovalStatus.DEFERRED, f"waiting for {strategy.stage_name(stage)} to open", WaitKind.STAGE
+            )
         case WindowClosed(opens):
             reason = f"waiting for the maintenance window that opens at {timestamp(opens)}"
             return Approval(ApprovalStatus.DEFERRED, reason, WaitKind.WINDOW)

@@ -68,7 +68,7 @@ Event = (
 )
 
 
-def transition(rollout: Rollout, event: Event) -> Rollout:  # noqa: PLR0911
+def transition(rollout: Rollout, event: Event) -> Rollout:
     """An event that has no row for the rollout's phase changes nothing."""
     match rollout.phase, event:
         case Phase.PENDING, WaveOpened(size):
@@ -95,7 +95,9 @@ def transition(rollout: Rollout, event: Event) -> Rollout:  # noqa: PLR0911
             return replace(rollout, settled=True)
         case Phase.ROLLED_BACK, Rollback(to=to, force=force):
             # Repeating it changes nothing, unless it names a revision or adds --force.
-            return replace(rollout, rollback_to=to or rollout.rollback_to, rollback_forced=rollout.rollback_forced or force)
+            return replace(
+                rollout, rollback_to=to or rollout.rollback_to, rollback_forced=rollout.rollback_forced or force
+            )
         case _, Rollback(to=to, force=force, by=by, at=at, reason=reason):
             action = OperatorAction(by=by, at=at, reason=reason)
             return replace(_enter(rollout, Phase.ROLLED_BACK), rollback=action, rollback_to=to, rollback_forced=force)

@@ -185,7 +185,9 @@ class Planner:
         """The ledger can't be read, so no change starts. A pause still holds, and the report says what is wrong."""
         switch = read_stops(node.annotations).and_also(read_stops(lease.annotations)).switch
         report = replace(report, problem=str(refusal))
-        annotation = ReportAnnotation(boot_id=node.boot_id, patches=self._files, report=report, agent_version=__version__)
+        annotation = ReportAnnotation(
+            boot_id=node.boot_id, patches=self._files, report=report, agent_version=__version__
+        )
         update = self._reporter.next_write(annotation, node, rfc3339(wall_time))
         plan = RolloutPlan(view=replace(view, switch=switch), status_update=update)
         return self._with_timed_requests(plan, inputs, is_informed=True)

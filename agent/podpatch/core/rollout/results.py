@@ -35,7 +35,9 @@ def is_news(ledger: Ledger, report: Report, digest: str, failure: Failure) -> bo
     if report.claim is None or report.claim.wave < rollout.first_wave:
         return False  # it is from before `retry`, or the node took completed patches by itself when it booted
     if recorded := _recorded(rollout, failure):
-        return failure.cause != recorded.cause and (failure.cause is Cause.NOT_RECOVERED or recorded.cause is Cause.LOST)
+        return failure.cause != recorded.cause and (
+            failure.cause is Cause.NOT_RECOVERED or recorded.cause is Cause.LOST
+        )
     if rollout.is_bad or rollout.failures_that_halt(failure.change):
         return False
     if rollout.phase is Phase.COMPLETE and ledger.has_passed(Move(digest, failure.change, report.stage)):
@@ -78,7 +80,9 @@ def _judged(rollout: Rollout) -> Rollout:
 
 
 def _recorded(rollout: Rollout, failure: Failure) -> Failure | None:
-    return next((other for other in rollout.failures if (other.node, other.change) == (failure.node, failure.change)), None)
+    return next(
+        (other for other in rollout.failures if (other.node, other.change) == (failure.node, failure.change)), None
+    )
 
 
 def _has_room(rollout: Rollout, reported: set[tuple[str, Pass]]) -> bool:

@@ -10,7 +10,9 @@ from podpatch.core.rollout.orders import Orders
 from podpatch.core.rollout.reports import Progress, Report, Reports
 from podpatch.core.rollout.waves import waiting_requests
 
-STRAGGLER_WAIT = timedelta(seconds=60)  # for nodes that neither ask nor finish, once others of their stage have finished
+STRAGGLER_WAIT = timedelta(
+    seconds=60
+)  # for nodes that neither ask nor finish, once others of their stage have finished
 SKIP_WAIT = timedelta(minutes=5)  # for a stage in which no node can take the patches
 SETTLE_TIME = timedelta(minutes=10)
 
@@ -128,7 +130,7 @@ def _without_the_stage(ledger: Ledger, rollout: Rollout, stage: Stage, orders: O
 
 
 def _with_late_stages(ledger: Ledger, rollout: Rollout, orders: Orders, reports: Reports) -> Rollout:
-    """Once the rollout is Complete, a stage that was skipped or promoted counts as soon as its nodes run the patches."""
+    """In a Complete rollout, a stage that was skipped or promoted counts as soon as its nodes run the patches."""
     if rollout.phase is not Phase.COMPLETE or rollout.completed_everywhere:
         return rollout
     missing = []

@@ -182,7 +182,9 @@ def _should_wait_for_better_canary(ledger: Ledger, best: Report, move: Move, rep
     if not best.agent_is_current and waited < CURRENT_AGENT_WAIT:
         return True
     matching = (it for it in reports.nodes if it.may_be_canary and it.reachable and it.stage == move.stage)
-    may_ask_soon = any(it.desired != move.digest or (it.progress is Progress.WORKING and not it.request) for it in matching)
+    may_ask_soon = any(
+        it.desired != move.digest or (it.progress is Progress.WORKING and not it.request) for it in matching
+    )
     return not best.may_be_canary and may_ask_soon and waited < CANARY_NODES_WAIT
 
 

@@ -40,12 +40,16 @@ spec:
         {{- else }}
         - --node-name=$(NODE_NAME)
         - --listen=$(NODE_IP):{{ $values.port }}
+        - --max-unavailable={{ $values.maxUnavailable }}
         - --spread={{ $values.spread }}
         {{- range $values.stages }}
         - "--stage={{ . }}"
         {{- end }}
         {{- if $values.bake }}
         - --bake={{ $values.bake }}
+        {{- end }}
+        {{- range $values.windows }}
+        - "--window={{ . }}"
         {{- end }}
         {{- if $values.canaryNodes }}
         - "--canary-nodes={{ $values.canaryNodes }}"

@@ -76,23 +76,22 @@ spec:
     expression: |-
       oldObject == null ? dyn({'labels': {'app.kubernetes.io/name': 'podpatch'}}) : dyn(oldObject.metadata)
   - {name: after, expression: dyn(object.metadata)}
-  - {name: writable, expression: "['podpatch/verdicts', 'podpatch/rollouts']"}
   validations:
-  - message: A podpatch agent may write only the Leases podpatch and podpatch-control-plane.
+  - message: A podpatch agent may write only the Leases podpatch, podpatch-coordinator and podpatch-control-plane.
     reason: Forbidden
-    expression: object.metadata.name in ['podpatch', 'podpatch-control-plane']
+    expression: object.metadata.name in ['podpatch', 'podpatch-coordinator', 'podpatch-control-plane']
   # An owner reference would have the garbage collector delete the Lease, and the operator's annotations with it.
-  - message: A podpatch agent may change no metadata but the annotations podpatch/verdicts and podpatch/rollouts.
+  - message: A podpatch agent may change no metadata but the annotation podpatch/ledger.
     reason: Forbidden
     expression: |-
       ['labels', 'finalizers', 'ownerReferences'].all(key, variables.before[?key] == variables.after[?key]) &&
       [variables.before, variables.after].all(metadata,
-        metadata.?annotations.orValue({}).all(key, key in variables.writable ||
+        metadata.?annotations.orValue({}).all(key, key == 'podpatch/ledger' ||
           variables.before.?annotations[?key] == variables.after.?annotations[?key]))
   - message: A podpatch agent must leave room for the operator's annotations.
     reason: Forbidden
     expression: |-
-      variables.writable.all(key, size(bytes(variables.after.?annotations[?key].orValue(''))) <= 100000)
+      size(bytes(variables.after.?annotations[?'podpatch/ledger'].orValue(''))) <= 150000
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

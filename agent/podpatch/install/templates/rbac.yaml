@@ -13,7 +13,7 @@ metadata:
   name: podpatch
   labels: {app.kubernetes.io/name: podpatch}
 rules:
-# Reading its Node's labels and annotations, and removing the startup taint.
+# Reading its own Node, and every Node's report while it is the coordinator. Removing the startup taint.
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
 # Its condition and its report.
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
@@ -36,13 +36,16 @@ metadata:
   namespace: podpatch
   labels: {app.kubernetes.io/name: podpatch}
 rules:
-# The canary's Lease. RBAC can't hold `create` to a name; the policy does.
+# The Lease that holds the ledger. RBAC can't hold `create` to a name; the policy does.
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [podpatch], verbs: [get, list, watch, patch]}
-# The lock under which etcd and the API server restart.
-- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [podpatch-control-plane], verbs: [get, patch]}
-# The last good patches, for a node that joins during a halted rollout.
-- {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
+# The election of the coordinator, and the lock under which etcd and the API server restart.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [podpatch-coordinator, podpatch-control-plane]
+  verbs: [get, patch]
+# The DaemonSet's newest patches, and the earlier ones to go back to.
+- {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

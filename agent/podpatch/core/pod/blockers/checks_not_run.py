@@ -17,4 +17,4 @@ def check(restart: Restart) -> Blocker | None:
     return None
 
 
-RULE = BlockerRule(95, {RestartKind.CHANGE}, check)
+RULE = BlockerRule(320, {RestartKind.CHANGE}, check)

@@ -1,4 +1,4 @@
-"""The node is frozen, or its stage of the rollout is not open yet."""
+"""The node is frozen, its stage of the rollout is not open yet, or the maintenance windows are closed."""
 
 from podpatch.core.cluster_view import ApprovalStatus
 from podpatch.core.pod.blocker import Blocker
@@ -9,7 +9,7 @@ from podpatch.core.report import State
 def check(restart: Restart) -> Blocker | None:
     approval = restart.config.approval_of(restart.candidate)
     if approval and approval.status is ApprovalStatus.DEFERRED and not restart.resumes_attempt:
-        return Blocker(State.WAITING, approval.reason, until=approval.until)
+        return Blocker(State.WAITING, approval.reason, wait=approval.wait)
     return None
 
 

@@ -11,7 +11,7 @@ def check(restart: Restart) -> Blocker | None:
     # With --no-verify the folder may be another machine's.
     if not (candidate.change and restart.config.verify):
         return None
-    accepted = [desired.base.manifest, *([desired.last_good.manifest] if restart.observed.state.good else [])]
+    accepted = [desired.base.manifest, *([desired.last_good.manifest] if desired.verified_change else [])]
     problem = network_problem(candidate.manifest, accepted, restart.config.cluster.network, candidate.health.skip)
     return Blocker(State.REFUSED, f"{problem}.") if problem else None
 
