@@ -3,7 +3,7 @@
 import pytest
 
 from podpatch.cluster.agent.lock_client import LOCK_LEASE
-from podpatch.cluster.transport.api import LEASE, NODES
+from podpatch.cluster.transport.api import COMMAND_RETRIES, LEASE, NODES
 from podpatch.core.report import State
 from tests.cli.test_uninstall import CLEAN, agents_answer, revert_pods_end
 from tests.cluster.fake_api import DROP
@@ -44,7 +44,7 @@ def test_no_revert_pod_runs_while_a_control_plane_node_is_unreachable(without_ag
 
 def test_uninstall_outlasts_the_restart_of_the_api_server_that_it_has_just_ordered(fleet):
     fleet.node("a", ETCD)
-    outage = [DROP] * 3
+    outage = [DROP] * 3 * (1 + COMMAND_RETRIES)
     fleet.hooks.append(lambda request: request.path == NODES and LEASE in fleet.objects and outage and outage.pop())
     agents_answer(fleet, a=CLEAN)
     assert (fleet.podpatch("uninstall", "--yes").exit_code, outage) == (0, [])

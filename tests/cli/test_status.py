@@ -93,7 +93,9 @@ def test_a_good_report_alone_is_no_success(fleet, path, change):
 
 def test_wait_outlasts_an_outage_and_a_node_that_joins(fleet):
     fleet.node("a", APPLYING)
-    fleet.between_reads(lambda: DROP, lambda: fleet.node("new", None, agent=None), lambda: fleet.report("a", PATCHED))
+    fleet.between_reads(
+        lambda: failure(503), lambda: fleet.node("new", None, agent=None), lambda: fleet.report("a", PATCHED)
+    )
     result = fleet.podpatch("status", "--wait", "1m", "-o", "json")
     assert result.exit_code == 0
     assert json.loads(result.stdout)["counts"] == {"patched": 1}

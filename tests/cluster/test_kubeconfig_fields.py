@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import pty
+import shutil
 import subprocess
 import sys
 
@@ -150,4 +151,94 @@ def test_as_in_kubectl_the_last_of_a_repeated_key_and_only_the_first_document_co
 def test_a_kubeconfig_saved_on_windows_is_read(fake, tmp_path, encoding):
     path = fake.kubeconfig(tmp_path)
     path.write_text(path.read_text(), encoding=encoding, newline="\r\n")
+    assert connect(path).get(NODES)["items"] == []
+
+
+@pytest.mark.parametrize(
+    ("expiry", "runs"), [('"2001-01-01T00:00:00Z"', 2), ('"2999-01-01T00:00:00+01:00"', 1), ("null", 1)]
+)
+def test_a_plugin_runs_again_once_its_token_has_expired(fake, tmp_path, expiry, runs):
+    script = f"""echo >> "$0"; echo '{{"status": {{"token": "issued", "expirationTimestamp": {expiry}}}}}'"""
+    user = {"exec": {"apiVersion": V1, "command": "sh", "args": ["-c", script, str(tmp_path / "runs")]}}
+    api = connect(fake.kubeconfig(tmp_path, user))
+    api.get(NODES)
+    api.get(NODES)
+    assert len((tmp_path / "runs").read_text()) == runs
+
+
+ALLOWLIST = "credentialPluginPolicy: Allowlist\ncredentialPluginAllowlist: "
+DENY_ALL = "credentialPluginPolicy: DenyAll"
+
+
+@pytest.fixture
+def kuberc(tmp_path, monkeypatch):
+    monkeypatch.delenv("KUBERC")
+    monkeypatch.delenv("KUBECTL_KUBERC", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".kube").mkdir()
+    return tmp_path / ".kube" / "kuberc"
+
+
+@pytest.mark.parametrize(
+    ("text", "variables"),
+    [
+        ("", {}),
+        ("aliases: [{name: g, command: get}]", {}),
+        ("credentialPluginPolicy: AllowAll", {}),
+        (ALLOWLIST + "[{name: other}, {name: sh}]", {}),
+        (ALLOWLIST + f"[{{command: {shutil.which('sh')}}}]", {}),
+        (DENY_ALL, {"KUBERC": "off"}),
+        (DENY_ALL, {"KUBERC": os.devnull}),
+        (DENY_ALL, {"KUBECTL_KUBERC": "false"}),
+    ],
+)
+def test_a_plugin_that_kuberc_allows_runs(fake, tmp_path, kuberc, monkeypatch, text, variables):
+    kuberc.write_text(text)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    connect(fake.kubeconfig(tmp_path, plugin(tmp_path))).get(NODES)
+    assert fake.requests[0].headers["Authorization"] == "Bearer issued"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (DENY_ALL, "credentialPluginPolicy DenyAll forbids the kubeconfig's credential plugin sh"),
+        (f"\ufeff---\r\n{DENY_ALL}\r\n", "DenyAll forbids"),
+        (ALLOWLIST + "[{command: /elsewhere/sh}, {}]", "Allowlist forbids"),
+        (ALLOWLIST + "[]", "Allowlist forbids"),
+        ("credentialPluginAllowlist: [{name: other}]", "is not Allowlist"),
+        ("credentialPluginPolicy: denyall", "credentialPluginPolicy"),
+        ("kind: Preference\n\xa0" + DENY_ALL, "U+00A0"),
+        ("a: [", "not valid YAML"),
+    ],
+)
+def test_a_plugin_that_kuberc_may_forbid_does_not_run(fake, tmp_path, kuberc, text, words):
+    kuberc.write_text(text)
+    with pytest.raises(Refusal) as refused:
+        connect(fake.kubeconfig(tmp_path, plugin(tmp_path))).get(NODES)
+    assert refused.value.file == str(kuberc)
+    assert words in str(refused.value)
+    assert (fake.requests, (tmp_path / "told").exists()) == ([], False)
+    connect(fake.kubeconfig(tmp_path, {"token": "needs no plugin"})).get(NODES)
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("apiVersion:\xa0v1\nkind: Config\n", 1),
+        ("users:\n- name: a\n  user:\n\xa0\xa0\xa0\xa0token: hush\n", 4),  # valid YAML, with a user that has no token
+        ("users:\n- name: a\n  user:\n    token:\xa0hush\n", 4),
+    ],
+)
+def test_a_no_break_space_is_named_as_it_is_in_a_patch(tmp_path, text, line):
+    (tmp_path / "config").write_text(text)
+    with pytest.raises(Refusal, match=rf"config:{line}: this line has U\+00A0, which only looks like a space"):
+        connect(tmp_path / "config")
+
+
+def test_a_no_break_space_in_a_block_of_text_is_left_alone(fake, tmp_path):
+    path = fake.kubeconfig(tmp_path)
+    lines = [f"{key}: {json.dumps(value)}" for key, value in json.loads(path.read_text()).items()]
+    path.write_text("\n".join([*lines, "note: |", "  \xa0copied"]))
     assert connect(path).get(NODES)["items"] == []

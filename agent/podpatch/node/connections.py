@@ -3,56 +3,37 @@
 No name is looked up, no redirect is followed and no proxy is used, since any of them could lead somewhere else.
 """
 
-import http.client
 import socket
 import ssl
-import time
-from typing import Any
 
 from podpatch.core.pod.checks import ProbeTarget
+from podpatch.deadlines import Deadline, DeadlineConnection, current_deadline
 
 TIMEOUT = 2.0
 MAX_METRICS = 4 * 1024 * 1024
 MAX_ERROR_BODY = 16 * 1024
 
 
-class _DeadlineSocket(socket.socket):
-    """A socket's timeout is for each read. This one's is for all of them together."""
-
-    deadline: float
-
-    def recv_into(self, *args: Any, **kwargs: Any) -> int:
-        if (left := self.deadline - time.monotonic()) <= 0:
-            raise TimeoutError("timed out")
-        self.settimeout(left)
-        return super().recv_into(*args, **kwargs)
-
-
-class _DeadlineTlsSocket(_DeadlineSocket, ssl.SSLSocket):
-    pass
-
-
 def reason_of(error: Exception) -> str:
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
 
 
-def connect(target: ProbeTarget) -> socket.socket:
-    deadline = time.monotonic() + TIMEOUT
-    connection = _DeadlineSocket(fileno=socket.create_connection((target.host, target.port), TIMEOUT).detach())
-    connection.settimeout(TIMEOUT)
-    if target.protocol == "https":
+def connect(target: ProbeTarget, deadline: Deadline | None = None) -> socket.socket:
+    deadline = deadline or Deadline(TIMEOUT)
+    with socket.create_connection((target.host, target.port), deadline.next_wait()) as plain:
+        plain.settimeout(deadline.next_wait())
+        if target.protocol != "https":
+            return plain.dup()
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # as for the kubelet's probes
-        context.sslsocket_class = _DeadlineTlsSocket
-        connection = context.wrap_socket(connection)  # type: ignore[assignment]
-    connection.deadline = deadline
-    return connection
+        return context.wrap_socket(plain)
 
 
 def http_get(target: ProbeTarget) -> tuple[int, bytes]:
     """The status, and the body if that is a page of metrics or an error."""
-    connection = http.client.HTTPConnection(target.host, target.port)
-    with connect(target) as connection.sock:
+    current_deadline.set(deadline := Deadline(TIMEOUT))
+    connection = DeadlineConnection(target.host, target.port)
+    with connect(target, deadline) as connection.sock:
         connection.request("GET", target.path, headers=dict(target.headers))
         with connection.getresponse() as response:
             is_metrics = target.protocol in ("sync", "metrics")
@@ -71,8 +52,10 @@ def grpc_is_serving(target: ProbeTarget) -> bool:
     http2.initiate_connection()
     http2.send_headers(1, [*pseudo.items(), ("content-type", "application/grpc"), ("te", "trailers")])
     http2.send_data(1, b"\0" + len(request).to_bytes(4) + request, end_stream=True)
-    with connect(target) as server:
+    deadline = Deadline(TIMEOUT)
+    with connect(target, deadline) as server:
         while True:
+            server.settimeout(deadline.next_wait())
             server.sendall(http2.data_to_send())
             if not (size := server.recv_into(buffer)):
                 raise ConnectionError("the server closed the connection")

@@ -3,6 +3,7 @@
 Objects are dicts, or the type that `into` names: see `objects`.
 """
 
+import ssl
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -17,9 +18,20 @@ import urllib3
 
 from podpatch import __version__
 from podpatch.cluster.transport.access import SERVICE_ACCOUNT, Access, Credentials, service_account_access
-from podpatch.cluster.transport.connections import RequestDeadline, current_deadline, is_loopback, open_pool
-from podpatch.cluster.transport.errors import ApiFailure, Busy, Conflict, Gone, NoCluster, NoRights, NotFound
+from podpatch.cluster.transport.connections import is_loopback, open_pool
+from podpatch.cluster.transport.errors import (
+    ApiFailure,
+    Busy,
+    Conflict,
+    ConnectionRefused,
+    Gone,
+    Interrupted,
+    NoCluster,
+    NoRights,
+    NotFound,
+)
 from podpatch.core.terminal import one_line
+from podpatch.deadlines import Deadline, current_deadline
 from podpatch.names import NAME
 
 T = TypeVar("T")
@@ -39,6 +51,8 @@ ANSWER_SECONDS = 30.0
 STREAM_SECONDS = 3600.0
 CHUNK_BYTES = 64 * 1024
 PAGE_ITEMS = 500
+COMMAND_RETRIES = 10  # as in kubectl
+RETRY_SECONDS = 1.0  # where the server names no time
 _FAILURES = {401: NoRights, 403: NoRights, 404: NotFound, 409: Conflict, 410: Gone, 429: Busy}
 
 
@@ -46,7 +60,7 @@ def connect(kubeconfig: Path | None = None, context: str | None = None) -> "Api"
     """For a command: with the kubeconfig, or else as the pod's service account. Nothing is sent yet."""
     from podpatch.cluster.transport.kubeconfig import find_access  # an agent never needs it
 
-    return Api(find_access(kubeconfig, context), retries=4, answer_seconds=ANSWER_SECONDS)
+    return Api(find_access(kubeconfig, context), retries=COMMAND_RETRIES, answer_seconds=ANSWER_SECONDS)
 
 
 def connect_in_cluster(server: str = "", account: Path = SERVICE_ACCOUNT, answer_seconds: float = 10) -> "Api":
@@ -70,6 +84,15 @@ class _ListMeta(msgspec.Struct):
 class _ListPage(msgspec.Struct, Generic[T]):
     items: list[T] | None
     metadata: _ListMeta = msgspec.field(default_factory=_ListMeta)
+
+
+class _ItemName(msgspec.Struct, frozen=True):
+    name: str = ""
+    namespace: str = ""
+
+
+class _NamedItem(msgspec.Struct):
+    metadata: _ItemName = _ItemName()
 
 
 class _FailureStatus(msgspec.Struct):
@@ -110,6 +133,7 @@ class Api:
     """Safe to share between threads. Every method raises ApiFailure, and nothing else, for a fault of the cluster.
 
     A request has `answer_seconds`, or its own `timeout`, in total: to connect, to send, and to read the whole answer.
+    With `retries`, each new try has that time again. A request that ran out of time is never tried again.
     """
 
     def __init__(self, access: Access, *, retries: int, answer_seconds: float = ANSWER_SECONDS) -> None:
@@ -167,14 +191,35 @@ class Api:
     @overload
     def list(self, path: str, into: type[T], *, query: Query | None = None) -> Iterator[T]: ...
     def list(self, path: str, into: Any = dict, *, query: Query | None = None) -> Iterator[Any]:
-        """Every item, with one page in memory at a time."""
-        rest: Query = {}
+        """Every item, with one page in memory at a time. A command lists afresh if the list expires between pages."""
+        first_page: Query = {"limit": PAGE_ITEMS, **(query or {})}
+        next_page = first_page
+        listed: set[_ItemName] = set()
         while True:
-            page = self.get(path, _ListPage[into], query={"limit": PAGE_ITEMS, **(query or {}), **rest})
+            try:
+                data = self.request("GET", path, query=next_page)
+            except Gone:
+                if not listed:
+                    raise
+                yield from self._list_rest(path, into, first_page, listed)
+                return
+            page = self._decode(data, _ListPage[into])
+            if page.metadata.token and self._retries:
+                listed.update(self._names(data))
+            del data  # the caller may take long over the items
             yield from page.items or ()
             if not page.metadata.token:
                 return
-            rest = {"continue": page.metadata.token}
+            next_page = {**first_page, "continue": page.metadata.token}
+
+    def _list_rest(self, path: str, into: Any, query: Query, listed: set[_ItemName]) -> Iterator[Any]:
+        """The items that are not in `listed`. They are asked for in one page, which can't expire."""
+        data = self.request("GET", path, query={**query, "limit": 0})
+        items = self._decode(data, _ListPage[into]).items or ()
+        return (item for name, item in zip(self._names(data), items, strict=True) if name not in listed)
+
+    def _names(self, page: bytes) -> Iterator[_ItemName]:
+        return (item.metadata for item in self._decode(page, _ListPage[_NamedItem]).items or ())
 
     def create(self, path: str, body: Json) -> Json:
         return self._write("POST", path, body)
@@ -208,15 +253,17 @@ class Api:
 
     def request(self, method: str, path: str, **options: Any) -> bytes:
         """The answer's body as it is, such as a pod's log. `options` are those of `stream`."""
-        retries = self._retries
+        tries = 0
         while True:
+            tries += 1
             try:
                 with self.stream(method, path, lifetime=None, **options) as response:
                     return response.read()
-            except Busy as busy:
-                if not busy.retry_after or (retries := retries - 1) < 0:
+            except ApiFailure as failure:
+                wait = _wait_before_retry(method, failure, is_first_try=tries == 1)
+                if wait is None or tries > self._retries:
                     raise
-                time.sleep(min(busy.retry_after, CONNECT_SECONDS))
+                time.sleep(wait)
 
     @contextmanager
     def stream(
@@ -244,7 +291,7 @@ class Api:
             all_headers.update(headers or {})
             if authorization := self._credentials.authorization():
                 all_headers["Authorization"] = authorization
-            sent_at, deadline = time.monotonic(), RequestDeadline(timeout)
+            sent_at, deadline = time.monotonic(), Deadline(timeout)
             with closing(self._send(method, url, body, all_headers, deadline)) as response:
                 status = response.status_code
                 if status == HTTPStatus.UNAUTHORIZED and not is_retry and self._credentials.renew(sent_at):
@@ -252,14 +299,15 @@ class Api:
                     continue
                 if check and status >= HTTPStatus.MULTIPLE_CHOICES:
                     wait = response.headers.get("Retry-After", "")
-                    raise self._failure(status, response.failure_message(), int(wait) if wait.isdecimal() else 0)
+                    retry_after = max(int(wait), RETRY_SECONDS) if wait.isdecimal() else 0
+                    raise self._failure(status, response.failure_message(), retry_after)
                 if lifetime:
                     deadline.reset(lifetime, silence or timeout)
                 yield response
                 return
 
     def _send(
-        self, method: str, url: str, body: bytes | None, headers: urllib3.HTTPHeaderDict, deadline: RequestDeadline
+        self, method: str, url: str, body: bytes | None, headers: urllib3.HTTPHeaderDict, deadline: Deadline
     ) -> ApiResponse:
         current_deadline.set(deadline)
         with _network_errors(self.server):
@@ -288,18 +336,44 @@ class Api:
             raise NoCluster(f"{one_line(self.server)} does not answer as an API server does: {error}") from None
 
 
+def _wait_before_retry(method: str, failure: ApiFailure, *, is_first_try: bool) -> float | None:
+    """None if the request must not be sent again. A write that was cut off may have been made, so it is not."""
+    if isinstance(failure, Busy) and failure.retry_after:
+        return min(failure.retry_after, CONNECT_SECONDS)
+    if failure.status == HTTPStatus.TOO_MANY_REQUESTS:
+        return RETRY_SECONDS
+    if isinstance(failure, Interrupted) and method == "GET":
+        return RETRY_SECONDS
+    if isinstance(failure, ConnectionRefused) and not is_first_try:  # it was there a moment ago, so it is restarting
+        return RETRY_SECONDS
+    return None
+
+
 @contextmanager
 def _network_errors(server: str) -> Iterator[None]:
     try:
         yield
     except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
-        raise NoCluster(f"can't reach the API server at {one_line(server)}: {_reason(error)}") from None
+        raise _kind_of(error)(f"can't reach the API server at {one_line(server)}: {_reason(error)}") from None
+
+
+def _inner(error: BaseException) -> BaseException | None:
+    return error.__cause__ or next((part for part in error.args if isinstance(part, BaseException)), None)
+
+
+def _kind_of(error: BaseException) -> type[NoCluster]:
+    if inner := _inner(error):
+        return _kind_of(inner)
+    if isinstance(error, ConnectionRefusedError):
+        return ConnectionRefused
+    cut_off = (ConnectionError, IncompleteRead, ssl.SSLEOFError, urllib3.exceptions.ProtocolError)
+    return Interrupted if isinstance(error, cut_off) else NoCluster
 
 
 def _reason(error: BaseException) -> str:
     """The innermost error's text, since urllib3's own names its objects and their addresses."""
     prefix = "the proxy failed: " if isinstance(error, urllib3.exceptions.ProxyError) else ""
-    if inner := error.__cause__ or next((it for it in error.args if isinstance(it, BaseException)), None):
+    if inner := _inner(error):
         return prefix + _reason(inner)
     if isinstance(error, TimeoutError | urllib3.exceptions.TimeoutError):
         return "it did not answer in time"

@@ -1,18 +1,10 @@
-"""HTTP connections whose requests end at a deadline.
-
-urllib3's timeouts limit each wait on the socket, so a server that sends one byte a second would never time out. These
-subclasses shorten every wait to the time that is left. Only the lookup of a host name is left to the system's limits.
-"""
+"""The pool of connections to the API server: direct or through a proxy, and with a deadline on every request."""
 
 import contextlib
 import http.client
-import io
 import ipaddress
-import math
 import os
-import socket
 import time
-from contextvars import ContextVar
 from typing import Any
 from urllib.parse import unquote
 
@@ -20,58 +12,21 @@ import urllib3
 from urllib3.connection import HTTPConnection, HTTPSConnection
 
 from podpatch.cluster.transport.access import Access, tls_context
+from podpatch.deadlines import DeadlineConnection, DeadlineResponse
 
 MAX_IDLE_SECONDS = 15.0
 MAX_IDLE_CONNECTIONS = 8
 
 
-class RequestDeadline:
-    def __init__(self, seconds: float) -> None:
-        self.reset(seconds)
-
-    def reset(self, seconds: float, silence: float = math.inf) -> None:
-        self._ends_at, self._silence = time.monotonic() + seconds, silence
-
-    def next_wait(self) -> float:
-        left = self._ends_at - time.monotonic()
-        if left <= 0:
-            raise TimeoutError
-        return min(left, self._silence)
-
-
-# urllib3 has no argument that reaches a connection, so the deadline of the request being sent is passed here.
-current_deadline: ContextVar[RequestDeadline] = ContextVar("current_deadline")
-
-
-class _TimedReader(io.RawIOBase):
-    def __init__(self, raw: io.RawIOBase, sock: socket.socket) -> None:
-        self._raw, self._sock, self._deadline = raw, sock, current_deadline.get()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int | None:
-        self._sock.settimeout(self._deadline.next_wait())
-        return self._raw.readinto(buffer)
-
-    def close(self) -> None:
-        self._raw.close()
-        super().close()
-
-
-class _TimedResponse(http.client.HTTPResponse):
-    def __init__(self, sock: socket.socket, *args: Any, **kwargs: Any) -> None:
-        super().__init__(sock, *args, **kwargs)
-        self.fp = io.BufferedReader(_TimedReader(self.fp.detach(), sock))
-
+class _UpgradableResponse(DeadlineResponse):
     def begin(self) -> None:
         super().begin()
         if self.status == http.client.SWITCHING_PROTOCOLS:  # the WebSocket frames that follow are read as the body
             self.length, self.will_close = None, True
 
 
-class _TimedConnection(HTTPConnection):
-    response_class = _TimedResponse
+class _TimedConnection(DeadlineConnection, HTTPConnection):
+    response_class = _UpgradableResponse
     _used_at = 0.0
 
     @property
@@ -79,15 +34,8 @@ class _TimedConnection(HTTPConnection):
         """A load balancer or NAT may forget an idle connection silently, and that would look like a hung server."""
         return time.monotonic() - self._used_at < MAX_IDLE_SECONDS and super().is_connected
 
-    def _new_conn(self) -> socket.socket:
-        sock = super()._new_conn()
-        sock.settimeout(min(self.timeout, current_deadline.get().next_wait()))  # type: ignore[type-var]
-        return sock
-
     def send(self, data: Any) -> None:
         self._used_at = time.monotonic()
-        if self.sock:
-            self.sock.settimeout(current_deadline.get().next_wait())
         super().send(data)
 
 

@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import threading
 import time
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ import msgspec
 
 from podpatch.cluster.transport.access import Credentials
 from podpatch.cluster.transport.errors import NoRights
+from podpatch.cluster.transport.kuberc import check_plugin_allowed
 from podpatch.core.terminal import one_line
 
 PLUGIN_SECONDS = 60.0  # time enough to log in through a browser
@@ -38,6 +40,7 @@ class _ExecCredentialStatus(msgspec.Struct, rename="camel"):
     token: str = ""
     client_certificate_data: str = ""
     client_key_data: str = ""
+    expiration_timestamp: datetime | None = None
 
 
 class _ExecCredential(msgspec.Struct):
@@ -52,26 +55,29 @@ def load_client_certificate(tls: ssl.SSLContext, certificate: bytes, key: bytes)
 
 
 class ExecPlugin(Credentials):
-    """Runs before the first request, and again when the API server rejects what it issued."""
+    """Runs before the first request, and again when what it issued has expired or the API server rejects it."""
 
     def __init__(self, config: ExecConfig, cluster_info: dict[str, Any], tls: ssl.SSLContext) -> None:
         self._config = config
         self._cluster_info = cluster_info
         self._tls = tls
         self._issued_at = -math.inf
+        self._expires_at = -math.inf  # by the wall clock, which goes on while a laptop sleeps
         self._lock = threading.Lock()
 
     def authorization(self) -> str:
-        self.renew(rejected_at=-math.inf)
-        return self._header
+        with self._lock:
+            if time.time() >= self._expires_at:
+                self._issue()
+            return self._header
 
     def renew(self, rejected_at: float) -> bool:
         with self._lock:
             if self._issued_at <= rejected_at:  # otherwise another thread has just renewed it
-                self._header, self._issued_at = self._issue(), time.monotonic()
+                self._issue()
         return True
 
-    def _issue(self) -> str:
+    def _issue(self) -> None:
         try:
             issued = msgspec.json.decode(self._run(), type=_ExecCredential).status
             if issued.client_certificate_data:
@@ -81,10 +87,13 @@ class ExecPlugin(Credentials):
             issued = _ExecCredentialStatus()
         if not issued.token and not issued.client_certificate_data:
             raise self._failure("printed no credentials", "See whether kubectl works with this context.")
-        return issued.token and f"Bearer {issued.token}"
+        self._header = issued.token and f"Bearer {issued.token}"
+        self._issued_at = time.monotonic()
+        self._expires_at = issued.expiration_timestamp.timestamp() if issued.expiration_timestamp else math.inf
 
     def _run(self) -> bytes:
         config = self._config
+        check_plugin_allowed(config.command)
         interactive = config.interactive_mode != "Never" and os.isatty(0)
         if config.interactive_mode == "Always" and not interactive:
             raise self._failure("has interactiveMode: Always, but standard input is not a terminal")

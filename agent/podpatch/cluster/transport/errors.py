@@ -17,6 +17,14 @@ class NoCluster(ApiFailure):
     """No answer: refused, timed out, dropped, or with a certificate that is not trusted."""
 
 
+class Interrupted(NoCluster):
+    """The connection was reset, or closed before the answer was complete."""
+
+
+class ConnectionRefused(NoCluster):
+    """Nothing listens there, so nothing was sent."""
+
+
 class Busy(ApiFailure):
     """429 or 5xx: the same request may work later."""
 

@@ -12,11 +12,9 @@ from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct, field
-from ruamel.yaml import YAML
-from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from podpatch.cluster.transport.access import Access, Credentials, TokenFile, service_account_access, tls_context
+from podpatch.cluster.transport.config_files import read_config
 from podpatch.cluster.transport.credentials import ExecConfig, ExecPlugin, load_client_certificate
 from podpatch.cluster.transport.errors import NoCluster
 from podpatch.core.terminal import one_line
@@ -70,38 +68,17 @@ class _KubeconfigUser(Struct, rename="kebab"):
     as_user_extra: dict[str, list[str]] = {}
 
 
-class _LastKeyWins(SafeConstructor):
-    def check_mapping_key(self, *_: Any) -> bool:
-        return True
-
-
 def find_access(kubeconfig: Path | None, context: str | None) -> Access:
     listed = [Path(it) for it in os.environ.get("KUBECONFIG", "").split(os.pathsep) if it]
     candidates = listed or [Path(os.path.expanduser("~/.kube/config"))]  # noqa: PTH111 - a pod's user may have no home
     if paths := [kubeconfig] if kubeconfig else [it for it in candidates if os.path.exists(it)]:  # noqa: PTH110
-        return _from_files({path: _read(path) for path in paths}, context)
+        return _from_files({path: read_config(path, "kubeconfig", _Kubeconfig) for path in paths}, context)
     if not listed and not context and "KUBERNETES_SERVICE_HOST" in os.environ:
         return service_account_access()
     raise NoCluster(
         f"no cluster to talk to: there is no kubeconfig at {' or '.join(map(str, candidates))}",
         "Name one with --kubeconfig or KUBECONFIG.",
     )
-
-
-def _read(path: Path) -> _Kubeconfig:
-    """Not with the manifest reader, whose size limit a kubeconfig of a few hundred clusters exceeds."""
-    parser = YAML(typ="safe", pure=True)
-    parser.version, parser.Constructor = (1, 1), _LastKeyWins  # kubectl reads `yes` as true, and allows a repeated key
-    try:
-        return msgspec.convert(next(parser.load_all(path.read_bytes()), None) or {}, _Kubeconfig)
-    except OSError as error:
-        raise Refusal(f"can't read this kubeconfig: {error.strerror}", file=str(path)) from None
-    except MarkedYAMLError as error:  # its full text quotes the file, which holds secrets
-        problem = one_line(error.problem or "")
-        line = error.problem_mark.line + 1 if error.problem_mark else 0
-        raise Refusal(f"this kubeconfig is not valid YAML: {problem}", file=str(path), line=line) from None
-    except (YAMLError, ValueError, RecursionError, AssertionError) as error:
-        raise Refusal(f"this is not a kubeconfig: {one_line(str(error))}", file=str(path)) from None
 
 
 def _from_files(files: dict[Path, _Kubeconfig], context_name: str | None) -> Access:
