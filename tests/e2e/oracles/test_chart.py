@@ -46,6 +46,19 @@ def test_the_chart_passes_lint(tools):
     assert "0 chart(s) failed" in run(tools.path("helm"), "lint", "--strict", REPOSITORY / "chart").stdout
 
 
+def test_as_a_subchart_it_is_switched_by_a_condition(tools, tmp_path):
+    shutil.copytree(REPOSITORY / "chart", tmp_path / "charts/podpatch")
+    dependency = {"name": "podpatch", "version": __version__, "condition": "podpatch.enabled"}
+    parent = {"apiVersion": "v2", "name": "platform", "version": "1.0.0", "dependencies": [dependency]}
+    (tmp_path / "Chart.yaml").write_text(json.dumps(parent))
+
+    def rendered(enabled):
+        return parsed(run(tools.path("helm"), "template", tmp_path, f"--set=podpatch.enabled={enabled}").stdout)
+
+    assert pod_in(rendered("true")) == pod_in(by_name(install_objects((), InstallSettings())))
+    assert rendered("false") == {}
+
+
 def test_with_the_example_the_chart_renders_daemonset_yaml(template):
     rendered = template({}, "--set-file", rf"patches.faster-sync\.yaml={EXAMPLE}").stdout
     assert parsed(rendered) == parsed((REPOSITORY / "daemonset.yaml").read_text())
