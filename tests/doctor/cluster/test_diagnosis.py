@@ -146,6 +146,9 @@ def test_kops_and_rke2_are_sent_to_their_own_settings():
         ({"labels": RECONCILE}, "are undone by the addon manager"),
         ({"annotations": {"argocd.argoproj.io/tracking-id": "x"}}, "are undone by Argo CD"),
         (managed_by("kustomize-controller"), "are undone by Flux"),
+        (managed_by("helm-controller"), "may be undone by Flux"),
+        (managed_by("configsync.gke.io"), "are undone by Config Sync"),
+        ({"annotations": {"configsync.gke.io/resource-id": "x"}}, "are undone by Config Sync"),
         (managed_by("eks"), "may be undone by EKS"),
         (managed_by("k0s"), "may be undone by 'k0s'"),
         ({"ownerReferences": [{"kind": "Network", "name": "main"}]}, "may be undone by Network main"),
@@ -249,6 +252,15 @@ NSENTER = {"env": [{"name": "STARTUP_SCRIPT", "value": SED}], "securityContext":
 )
 def test_only_a_daemonset_that_writes_the_manifest_is_reported(objects, ids):
     assert list(findings(mirror(), *objects)) == ["static-pods", *ids]
+
+
+def test_a_sed_daemonset_is_deleted_only_after_the_patch_is_in_force():
+    finding = findings(mirror(), samples.on_the_host(SED))["rival-daemonset"]
+    assert "can run beside it" in finding["meaning"]
+    install, delete = finding["next"][-2:]
+    assert install["text"].startswith("Install podpatch")
+    assert delete["text"].startswith("Once `podpatch status` exits 0")
+    assert delete["command"] == "kubectl -n kube-system delete daemonset tuner"
 
 
 @pytest.mark.parametrize(

@@ -92,3 +92,41 @@ def test_a_clusters_text_cannot_drive_the_terminal(doctor):
 def test_a_terminal_gets_colour_unless_no_color_is_set(doctor, no_color, coloured):
     result = doctor([node(), mirror()], color=True, env={"NO_COLOR": no_color})
     assert ("\x1b[" in result.stdout) is coloured
+
+
+def once_patched():
+    reporting, pod = node("a", annotations={"podpatch/report": "{}"}), mirror("a")
+    pod["metadata"]["annotations"]["podpatch/revision"] = "1"
+    status = {"status": {"conditions": [{"type": "StaticPodsPatched", "status": "True"}]}}
+    return [reporting | status, pod, node("b") | status, mirror("b"), node("c"), mirror("c")]
+
+
+def lease():
+    metadata = {"name": "podpatch", "namespace": "podpatch"}
+    return {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}
+
+
+@pytest.mark.parametrize("installed", [[], [samples.agent("--relay-only")]])
+def test_what_a_deleted_daemonset_has_left_is_named(doctor, installed):
+    result = doctor([*once_patched(), lease(), *installed], "-o", "json")
+    finding = by_id(json.loads(result.stdout))["leftovers"]
+    assert result.exit_code == 1
+    assert finding["evidence"] == [
+        "kube-proxy is still patched on a",
+        "the condition StaticPodsPatched is on a, b",
+        "the annotation podpatch/report is on a",
+        "the Lease podpatch/podpatch is still there",
+    ]
+    assert samples.steps(finding, "command")[0].startswith("podpatch uninstall --image IMAGE")
+
+
+def test_a_lease_alone_is_named_and_is_no_problem(doctor):
+    result = doctor([node(), mirror(), lease()])
+    assert result.exit_code == 0
+    assert "the Lease podpatch/podpatch is still there" in result.stdout
+
+
+def test_nothing_is_called_left_over_while_the_agents_are_or_may_be_there(fake, doctor):
+    assert "agents are gone" not in doctor([*once_patched(), lease(), samples.agent()]).stdout
+    fake.hooks.append(lambda request: request.path == "/apis/apps/v1/daemonsets" and failure(403, "forbidden"))
+    assert "agents are gone" not in doctor([]).stdout

@@ -12,6 +12,7 @@ from podpatch.names import NAME, RELAY_ONLY, STARTUP_TAINT
 _GITOPS_TOOLS = {
     "Argo CD": {"argocd-controller", "argocd-application-controller", "argocd.argoproj.io"},
     "Flux": {"kustomize-controller", "helm-controller", "kustomize.toolkit.fluxcd.io", "helm.toolkit.fluxcd.io"},
+    "Config Sync": {"configsync.gke.io"},
 }
 
 

@@ -6,6 +6,7 @@ from podpatch.core.placement import AUTOPILOT_LABEL
 from podpatch.core.terminal import counted, some_of
 from podpatch.doctor.cluster.edits import idle_daemonset, kube_proxy_daemonset
 from podpatch.doctor.cluster.kubectl_proxy import kubectl_proxies
+from podpatch.doctor.cluster.leftovers import leftovers
 from podpatch.doctor.cluster.objects import ClusterSurvey
 from podpatch.doctor.cluster.other_writers import other_writers
 from podpatch.doctor.cluster.platforms import platform, platform_setting
@@ -21,7 +22,7 @@ DEBUG_COMMAND = ("debug", "node/NODE", "--profile=sysadmin", "--image=IMAGE", "-
 def diagnose(cluster: ClusterSurvey) -> Diagnosis:
     idle = [idle_daemonset(it) for it in cluster.daemonsets or () if it.kube_proxy and not it.nodes]
     findings = [*_what_runs_kube_proxy(cluster), *(idle if cluster.nodes != () else ())]
-    findings += [*kubectl_proxies(cluster), *other_writers(cluster), *stuck_nodes(cluster)]
+    findings += [*kubectl_proxies(cluster), *other_writers(cluster), *leftovers(cluster), *stuck_nodes(cluster)]
     return Diagnosis(tuple(findings), cluster.unseen)
 
 

@@ -29,15 +29,26 @@ ADDON_MANAGER = ObjectManager(
 )
 ARGO = ObjectManager("Argo CD", "restores what Git says, within seconds under self-heal", "Change it in Git.", True)
 FLUX = ObjectManager("Flux", "restores what Git says when it next reconciles", "Change it in Git.", True)
+FLUX_HELM = ObjectManager(
+    "Flux",
+    "writes it again at the release's next upgrade, or sooner with driftDetection.mode: enabled",
+    "Change the release's values in Git.",
+)
+CONFIG_SYNC = ObjectManager("Config Sync", "watches it, and restores what Git says", "Change it in Git.", True)
 
 BY_FIELD_MANAGER = {
     "argocd-controller": ARGO,
     "kustomize-controller": FLUX,
-    "helm-controller": FLUX,
+    "helm-controller": FLUX_HELM,
+    "configsync.gke.io": CONFIG_SYNC,
     "eks": ObjectManager("EKS", "may write its fields again at an add-on update", "Set it on the add-on."),
     "helm": ObjectManager("Helm", "writes it again at the next upgrade", "Change the release's values."),
 }
-BY_TRACKING_KEY = {"argocd.argoproj.io/tracking-id": ARGO, "kustomize.toolkit.fluxcd.io/name": FLUX}
+BY_TRACKING_KEY = {
+    "argocd.argoproj.io/tracking-id": ARGO,
+    "kustomize.toolkit.fluxcd.io/name": FLUX,
+    "configsync.gke.io/resource-id": CONFIG_SYNC,
+}
 MANUAL_TOOLS = ("kubectl", "kubeadm", "before-first-apply", "k9s")  # these write only when a person runs them
 
 

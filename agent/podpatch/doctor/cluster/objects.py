@@ -10,7 +10,7 @@ from podpatch.cluster.transport.objects import ApiStruct, Container, Node, Objec
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.placement import AUTOPILOT_LABEL
 from podpatch.doctor.finding import ReadFailure
-from podpatch.names import NAME, RELAY_ONLY
+from podpatch.names import CONDITION, NAME, RELAY_ONLY, REPORT_ANNOTATION, REVISION_ANNOTATION
 from podpatch.patch.target import flags_of
 from podpatch.programs.profiles import profile_of
 
@@ -45,12 +45,16 @@ class NodeSummary(NamedTuple):
     labels: dict[str, str]
     taint_keys: tuple[str, ...]
     k3s_args: str
+    has_condition: bool  # podpatch's
+    has_report: bool
 
     @classmethod
     def of(cls, node: Node) -> Self:
         meta, taints = node.metadata, tuple(taint.key for taint in node.spec.taints)
         k3s_args = meta.annotations.get("k3s.io/node-args", "")
-        return cls(meta.name, meta.creation_timestamp, meta.labels, taints, k3s_args)
+        has_condition = any(condition.type == CONDITION for condition in node.status.conditions)
+        has_report = REPORT_ANNOTATION in meta.annotations
+        return cls(meta.name, meta.creation_timestamp, meta.labels, taints, k3s_args, has_condition, has_report)
 
     @property
     def is_autopilot(self) -> bool:
@@ -65,14 +69,18 @@ class KubeProxyPod(NamedTuple):
     owners: tuple[OwnerReference, ...]
     container: Container
     has_sidecars: bool
+    is_patched: bool
 
     @classmethod
     def of(cls, pod: Pod) -> Self | None:
         if not (container := kube_proxy_in(pod.spec.containers)):
             return None
         meta, node, sidecars = pod.metadata, pod.spec.node_name, len(pod.spec.containers) > 1
+        is_patched = REVISION_ANNOTATION in meta.annotations
         is_mirror = "kubernetes.io/config.mirror" in meta.annotations
-        return cls(meta.name, node, pod.status.host_ip, is_mirror, meta.owner_references, container, sidecars)
+        return cls(
+            meta.name, node, pod.status.host_ip, is_mirror, meta.owner_references, container, sidecars, is_patched
+        )
 
 
 class _ManagedFieldsEntry(ApiStruct, frozen=True):
@@ -176,6 +184,7 @@ class ClusterSurvey(Struct, frozen=True, kw_only=True):
     daemonsets: tuple[InspectedDaemonSet, ...] | None = None
     all_namespaces: bool = True  # False: `daemonsets` holds only those of kube-system
     config_maps: dict[tuple[str, str], ConfigMap] = {}  # by namespace and name
+    leases: tuple[str, ...] = ()  # in podpatch's namespace. Read only if it has no agent
     unseen: tuple[ReadFailure, ...] = ()
     suggest: Suggestions = Suggestions()
 

@@ -39,10 +39,14 @@ def other_writers(cluster: ClusterSurvey) -> Iterator[Finding]:
                 "rival-daemonset",
                 f"{daemonset} edits kube-proxy's manifest",
                 ["it can write the host's manifest folder", f"its script names {file[0]}, and rewrites a file"],
-                f"It and podpatch's agent {'will' if cluster.has_agent else 'would'} keep overwriting each other. "
-                "Every write restarts kube-proxy, until the agent backs off and reports 'contested'.",
-                NextStep("Read what it changes, and write that as a patch:", read),
-                NextStep("Delete it just before the rollout. Its edit stays until the file is next rewritten:", delete),
+                "podpatch can run beside it while a patch sets the same values: the agent then writes nothing. "
+                "If the two disagree, they keep overwriting each other, and every write restarts kube-proxy.",
+                NextStep("Read what it changes, and write a patch with the same effect:", read),
+                NextStep("On a node that it has changed, `podpatch diff --node` must then show no difference."),
+                NextStep(f"{'Roll out' if cluster.has_agent else 'Install podpatch with'} that patch."),
+                NextStep(
+                    "Once `podpatch status` exits 0, delete it. Its edit stays until the file is rewritten:", delete
+                ),
             )
         elif mounted := [path for path in _writable_host_paths(daemonset.pod) if path.is_relative_to(_FOLDER)]:
             yield note(

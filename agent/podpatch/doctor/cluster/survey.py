@@ -5,7 +5,9 @@ from datetime import UTC, datetime
 from typing import TypeVar
 from urllib.parse import quote
 
-from podpatch.cluster.transport.api import NODES, Api
+from msgspec.structs import replace
+
+from podpatch.cluster.transport.api import LEASES, NODES, Api
 from podpatch.cluster.transport.errors import ApiFailure
 from podpatch.cluster.transport.objects import Node, Pod
 from podpatch.core.fleet.suggestions import Suggestions
@@ -46,7 +48,7 @@ def survey(api: Api, suggest: Suggestions) -> ClusterSurvey:
     if not (all_namespaces := daemonsets is not None):
         daemonsets = read_daemonsets("DaemonSets in kube-system", "namespaces/kube-system/")
     relevant = sorted({key for daemonset in daemonsets or () for key in _relevant_config_maps(daemonset)})
-    return ClusterSurvey(
+    cluster = ClusterSurvey(
         now=datetime.now(UTC),
         version=str(version.get("gitVersion", "")),
         nodes=nodes,
@@ -57,6 +59,15 @@ def survey(api: Api, suggest: Suggestions) -> ClusterSurvey:
         unseen=tuple(unseen),
         suggest=suggest,
     )
+    return replace(cluster, leases=_leases(api)) if cluster.has_agent is False else cluster
+
+
+def _leases(api: Api) -> tuple[str, ...]:
+    """A user who may not read them is not told so, since most clusters have never had podpatch."""
+    try:
+        return tuple(lease["metadata"]["name"] for lease in api.list(LEASES))
+    except ApiFailure:
+        return ()
 
 
 def _kube_proxy_pods(api: Api, nodes: tuple[NodeSummary, ...] | None) -> tuple[KubeProxyPod, ...]:
