@@ -10,8 +10,16 @@ from msgspec.structs import replace
 from podpatch.core.cluster_view import Approval, ApprovalStatus, ClusterView, Switch
 from podpatch.core.digest import digest_of
 from podpatch.core.pod.blocker import Blocker
-from podpatch.core.pod.changes import Candidate, load, parse, patch_set_for, render_candidate, revert_target, unpatched
-from podpatch.core.pod.control_plane import is_one_node_at_a_time
+from podpatch.core.pod.changes import (
+    Candidate,
+    load,
+    parse,
+    patch_set_for,
+    profiles_in,
+    render_candidate,
+    revert_target,
+    unpatched,
+)
 from podpatch.core.pod.ids import NO_CHANGE, ChangeKey
 from podpatch.core.pod.state import Owner, PatchSet, PodState
 from podpatch.core.report import REVERT, State
@@ -143,7 +151,8 @@ def _last_good(base: Manifest, state: PodState, config: NodeConfig) -> tuple[Can
     if own and previous and own.change == previous.change:
         return previous, True  # a later revision may have been halted for what it does to other pods or nodes
     # etcd and the API server may not work without their patches, so they keep them until a wave takes them back.
-    if digest_of(state.good.sources) in config.rolled_back and not is_one_node_at_a_time(base):
+    may_need_them = any(profile.one_node_at_a_time for profile in profiles_in(base))
+    if digest_of(state.good.sources) in config.rolled_back and not may_need_them:
         return previous, False
     return own, True
 
