@@ -6,11 +6,9 @@ import click
 
 from podpatch.cli import options
 from podpatch.cli.cluster import connected
-from podpatch.cluster.operator.fleet import lease_annotations, read_daemonset
-from podpatch.cluster.operator.revisions import read_revisions
+from podpatch.cluster.operator.fleet import read_daemonset, read_rollout
 from podpatch.cluster.transport.api import Api
 from podpatch.core.fleet import history as model
-from podpatch.core.rollout.views import LeaseView
 
 
 @click.command()
@@ -25,8 +23,7 @@ def history(api: Api, _: object, output: str) -> None:
     Example:
       podpatch history
     """
-    read_daemonset(api)  # for its error if podpatch is not installed
-    entries = list(model.history(read_revisions(api), LeaseView.from_annotations(lease_annotations(api))))
+    entries = list(model.history(read_rollout(api, read_daemonset(api), needs_revisions=True)))
     if output == "json":
         click.echo(json.dumps(model.history_json(entries), indent=2))
     else:

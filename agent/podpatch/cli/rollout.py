@@ -1,26 +1,28 @@
-"""`podpatch retry`, `promote` and `rollback`, which steer the current rollout through annotations on the Lease."""
+"""`podpatch retry`, `promote` and `rollback`, which steer the current rollout through orders on the Lease."""
+
+import secrets
+import sys
 
 import click
+from msgspec.structs import replace
 
 from podpatch.cli import options, warn
-from podpatch.cli.cluster import connected
-from podpatch.cluster.operator.fleet import lease_annotations, read_daemonset, read_fleet
-from podpatch.cluster.operator.revisions import previous_revision, read_revisions
+from podpatch.cli.cluster import connected, styled
+from podpatch.cli.status import follow
+from podpatch.cluster.operator.fleet import read_daemonset, read_fleet, read_rollout
 from podpatch.cluster.operator.switches import annotate_lease, operator_action
 from podpatch.cluster.transport.api import Api
 from podpatch.core.cluster_view import Switch
-from podpatch.core.fleet.history import change_text, changes_between
-from podpatch.core.fleet.notices import old_agents_warning
+from podpatch.core.fleet.advice import to_resume
+from podpatch.core.fleet.rollback import chosen_target, describe_rollback
+from podpatch.core.fleet.rollout import RolloutView
+from podpatch.core.fleet.screen import screen, tally
 from podpatch.core.fleet.stages import stages
 from podpatch.core.fleet.suggestions import Suggestions
-from podpatch.core.rollout.annotations import sources_digest
-from podpatch.core.rollout.operator_annotations import Promotion, Rollback, promotion_patch, rollback_patch
-from podpatch.core.rollout.switch import read_switch
-from podpatch.core.rollout.verdicts import after_retry, read_verdicts
-from podpatch.core.rollout.views import LeaseView
-from podpatch.core.terminal import printable, some_of
+from podpatch.core.rollout.orders import Order, Promote, Retry, Rollback, order_patch
+from podpatch.core.rollout.stops import Stops
+from podpatch.core.terminal import duration, printable, some_of
 from podpatch.errors import Refusal
-from podpatch.install.packing import sources_in
 
 
 @click.command()
@@ -28,21 +30,18 @@ from podpatch.install.packing import sources_in
 def retry(api: Api, suggest: Suggestions) -> None:
     """Try a failed or rolled-back change once more.
 
-    Every node forgets its failures, a rollback ends, and a halted rollout gets a new canary. A fixed patch needs no
-    retry.
+    Every node forgets its failures, and the DaemonSet's patches get a new canary. Other revisions that were halted or
+    rolled back stay so. A fixed patch needs no retry.
 
     \b
     Example:
       podpatch retry && podpatch status --wait 10m
     """
-    read_daemonset(api)  # for its error if podpatch is not installed
-    lease = lease_annotations(api)
-    annotate_lease(api, lambda current: {**after_retry(current)})
-    if read_verdicts(lease) is None:  # after a downgrade: agents can't read them, and wait for a retry
-        warn("a newer podpatch wrote the canary's verdicts, so its passes were dropped too.")
-    click.echo(f"Asked every node in {api.name} to forget its failures and try again.")
-    if read_switch(lease) != Switch.RUN:
-        warn(f"all nodes are paused, so nothing starts until `{suggest.podpatch('resume', '--all')}`.")
+    rollout = read_rollout(api, read_daemonset(api))
+    _record(api, Retry(id=_new_id(), digest=rollout.orders.desired))
+    revision = rollout.name_of(rollout.orders.desired)
+    click.echo(f"Asked every node in {api.name} to forget its failures and try {revision} again.")
+    _warn_of_stops(rollout, suggest)
     click.echo(f"To follow it: {suggest.podpatch('status', '--wait', '10m')}")
 
 
@@ -52,64 +51,107 @@ def retry(api: Api, suggest: Suggestions) -> None:
 def promote(api: Api, suggest: Suggestions, reason: str) -> None:
     """Open the next stage now, without waiting for the bake.
 
-    It opens one stage, and only for the current patches. A new change still needs its canary.
+    It opens one stage, and only for the current patches. That stage still begins with its own canary.
 
     \b
     Example:
       podpatch promote
     """
     fleet = read_fleet(api)
-    strategy, current = fleet.rollout.strategy, fleet.state.stage
+    rollout = fleet.rollout
+    strategy, current = rollout.strategy, rollout.open_stage
     if not strategy.stages:
         raise Refusal(
             "the DaemonSet has no stages", "Give `podpatch daemonset` a --stage, or set the chart's `stages`."
         )
-    if fleet.state.halted:
+    if rollout.desired.is_bad:
         raise Refusal("the rollout is halted, so no stage can open", f"`{suggest.podpatch('status')}` says why.")
     if current == strategy.last_stage:
         click.echo("Every stage is open already.")
         return
-    promotion = operator_action(api, Promotion(stage=current + 1, reason=reason))
-    annotate_lease(api, lambda lease: promotion_patch(promotion, lease, fleet.rollout.patches))
+    _record(api, Promote(id=_new_id(), digest=rollout.orders.desired, stage=current + 1, reason=reason))
     click.echo(printable(f"Opened {strategy.stage_name(current + 1)} in {api.name}."))
     if (stage := stages(fleet)[current]).up_to_date < stage.nodes:
         warn(f"{stage.name} is not finished: {stage.progress}.")
-    if fleet.switch != Switch.RUN or fleet.operator.freeze:
-        warn(f"all nodes are paused or frozen, so nothing starts until `{suggest.podpatch('resume', '--all')}`.")
+    _warn_of_stops(rollout, suggest)
     click.echo(f"To follow it: {suggest.podpatch('status', '--watch')}")
 
 
 @click.command()
+@click.option(
+    "--to-revision", metavar="N", type=int, help="Go to this revision of `history`, which must have completed."
+)
+@click.option("--dry-run", is_flag=True, help="Only say where it would go, and what that changes.")
+@click.option("--wait", metavar="DURATION", type=options.seconds, help="Wait until every node is back. Exits 1 if not.")
 @options.reason
-@options.force_revert
+@click.option("--force", is_flag=True, help="Even if that drops a one-way flag, or if revision N did not complete.")
 @connected
-def rollback(api: Api, suggest: Suggestions, reason: str, force: bool) -> None:
-    """Take every node back to the previous patches.
+def rollback(
+    api: Api,
+    suggest: Suggestions,
+    *,
+    to_revision: int | None,
+    dry_run: bool,
+    wait: float | None,
+    reason: str,
+    force: bool,
+) -> None:
+    """Take every node back to the last patches that completed its stage.
 
-    Those are the newest earlier revision that did not fail. The DaemonSet is not edited, so the rollback outlasts Argo
-    CD, Flux and Helm. It ends when the DaemonSet's patches change, or with `retry`.
+    If there are none, it gets the provider's files. The DaemonSet is not edited, so the rollback outlasts Argo CD, Flux
+    and Helm. No node takes the rolled-back patches again until `retry`. Repeating it changes nothing more.
 
     \b
     Example:
-      podpatch rollback --reason "NodePorts are down"
+      podpatch rollback --reason "NodePorts are down" --wait 5m
     """
-    fleet, daemonset = read_fleet(api), read_daemonset(api)
-    sources = sources_in(daemonset) or ()
-    target = previous_revision(read_revisions(api), daemonset, LeaseView.from_annotations(lease_annotations(api)))
-    if fleet.rollout.relay_only:
+    fleet = read_fleet(api, needs_revisions=True)
+    before = fleet.rollout
+    if fleet.daemonset.relay_only:
         raise Refusal("the agents only relay, so there is nothing to roll back")
-    if target is None:
-        revert = suggest.podpatch("pause", "--all", "--revert")
-        fix = f"Roll out a fixed patch, or go back to the provider's manifests with `{revert}`."
-        raise Refusal("no earlier revision with other patches is left that did not fail", fix)
-    record = operator_action(api, Rollback(to=sources_digest(target.sources), reason=reason, force=force))
-    annotate_lease(api, lambda lease: rollback_patch(record, lease, sources_digest(sources)))
-    click.echo(f"Asked every node in {api.name} to go back to the patches of revision {target.number}.")
-    for change in changes_between(sources, target.sources):
-        click.echo(f"    {change_text(change)}")
-    if warning := old_agents_warning(fleet.updated, "a rollback"):
-        warn(warning)
-    if paused := [it.name for it in fleet.selected if it.observed.switch != Switch.RUN]:
+    to = "" if to_revision is None else chosen_target(before, to_revision, force, suggest)
+    order = Rollback(id=_new_id(), digest=before.orders.desired, to=to, force=force, reason=reason)
+    after = before.with_order(order)
+    click.echo("\n".join(describe_rollback(replace(fleet, rollout=after))))
+    if dry_run:
+        click.echo("Nothing was changed, as --dry-run asks.")
+        return
+    if after.desired == before.desired:
+        click.echo("That was ordered already, so nothing more changes.")
+    else:
+        _record(api, order)
+        click.echo(f"Asked every node in {api.name} to go back.")
+    if paused := [node.name for node in fleet.selected if node.stops.switch == Switch.PAUSE]:
         warn(f"paused nodes go back only after `resume`: {some_of(paused)}.")
-    click.echo(f"To follow it: {suggest.podpatch('status', '--watch')}")
-    click.echo(f"To end it: roll out other patches, or try these again with `{suggest.podpatch('retry')}`")
+    if wait is not None:
+        sys.exit(0 if _wait_until_back(api, suggest, wait) else 1)
+    click.echo(f"To follow it: {suggest.podpatch('status', '--wait', '10m')}")
+    click.echo(f"To go on: roll out a fixed patch, or try this one again with `{suggest.podpatch('retry')}`")
+
+
+def _wait_until_back(api: Api, suggest: Suggestions, seconds: float) -> bool:
+    shown = ""
+    for fleet in follow(api, None, seconds):
+        if not (is_waiting := fleet.rollout.is_rolled_back and fleet.is_worth_waiting):
+            break
+        if (line := f"Waiting: {tally(fleet)}") != shown:
+            click.echo(shown := line, err=True)
+    lines = screen(fleet, suggest)
+    click.echo(styled(lines[-1:] if fleet.is_back else lines))
+    if is_waiting:
+        click.echo(f"Gave up waiting after {duration(seconds)}. The rollback goes on.", err=True)
+    return fleet.is_back
+
+
+def _new_id() -> str:
+    return secrets.token_hex(6)
+
+
+def _record(api: Api, order: Order) -> None:
+    signed = operator_action(api, order)
+    annotate_lease(api, lambda lease: order_patch(signed, lease))
+
+
+def _warn_of_stops(rollout: RolloutView, suggest: Suggestions) -> None:
+    if rollout.stops != Stops():
+        warn(f"all nodes are paused or frozen, so nothing starts before: {to_resume([], rollout.stops, suggest)}")

@@ -32,7 +32,7 @@ from podpatch.patch.selector import Selector
     "--wait",
     metavar="DURATION",
     type=options.seconds,
-    help="Wait until all is up to date. Ends at once on a failed change, a refusal or a rollback.",
+    help="Wait until all is up to date, or until a rollback has finished. Ends at once on a halt or a refusal.",
 )
 @connected
 def status(
@@ -50,12 +50,12 @@ def status(
 
     def render(fleet: Fleet) -> str:
         if output == "json":
-            return json.dumps(fleet_json(fleet), indent=None if watch else 2)
+            return json.dumps(fleet_json(fleet, suggest), indent=None if watch else 2)
         return styled(wide(fleet) if output == "wide" else screen(fleet, suggest))
 
     shown, deadline = "", time.monotonic() + (wait or 0)
-    for fleet in _follow(api, selector, wait) if watch or wait is not None else [read_fleet(api, selector)]:
-        waiting = wait is not None and not (fleet.ok or fleet.stopped)
+    for fleet in follow(api, selector, wait) if watch or wait is not None else [read_fleet(api, selector)]:
+        waiting = wait is not None and fleet.is_worth_waiting
         if watch and (text := render(fleet)) != shown:
             if output != "json":
                 _start_next_screen(is_first=not shown)
@@ -68,7 +68,7 @@ def status(
             break
     if not watch:
         click.echo(render(fleet))
-    if waiting:
+    if waiting and not fleet.ok:
         click.echo(f"Gave up waiting after {duration(wait or 0)}.", err=True)
     sys.exit(0 if fleet.ok else 1)
 
@@ -85,7 +85,7 @@ def _without_seconds(line: str) -> str:
     return re.sub(r"\b([0-9]+s|1m) (left|more)", "", line)
 
 
-def _follow(api: Api, selector: Selector | None, wait: float | None) -> Iterator[Fleet]:
+def follow(api: Api, selector: Selector | None, wait: float | None) -> Iterator[Fleet]:
     """Polls the cluster. --wait leaves out nodes that join or leave meanwhile, or an autoscaler could keep it going."""
     start = None
     seconds = math.inf if wait is None else wait

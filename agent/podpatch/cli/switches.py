@@ -2,28 +2,37 @@
 
 import sys
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 import click
 
 from podpatch.cli import options, warn
 from podpatch.cli.cluster import connected
-from podpatch.cluster.operator.fleet import lease_annotations, read_daemonset, read_fleet, read_node
+from podpatch.cluster.operator.fleet import lease_annotations, read_daemonset, read_node, read_rollout
 from podpatch.cluster.operator.switches import annotate_lease, annotate_node, on_each, operator_action
 from podpatch.cluster.transport.api import NODES, Api
 from podpatch.cluster.transport.objects import Node
 from podpatch.core.cluster_view import Switch
-from podpatch.core.fleet.notices import freeze_end, old_agents_warning
+from podpatch.core.fleet.advice import to_resume
+from podpatch.core.fleet.notices import freeze_end
+from podpatch.core.fleet.resume import describe_stops, ending, left_after
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.fleet.summary import SWITCH_WORDS
-from podpatch.core.rollout import operator_annotations as operator
 from podpatch.core.rollout.annotations import Annotations
-from podpatch.core.rollout.operator_annotations import AnnotationPatch, Freeze, OperatorAction, Pause
-from podpatch.core.rollout.switch import read_switch, switch_for
+from podpatch.core.rollout.stops import (
+    AnnotationPatch,
+    Freeze,
+    Pause,
+    Resume,
+    Stops,
+    freeze_patch,
+    pause_patch,
+    read_stops,
+    resume_patch,
+)
 from podpatch.core.terminal import counted, printable, some_of
 from podpatch.errors import Refusal
-from podpatch.names import SWITCH_ANNOTATION
 from podpatch.patch.selector import Selector
 
 
@@ -81,8 +90,8 @@ def pause(api: Api, suggest: Suggestions, reason: str, revert: bool, force: bool
     """Stop all changes and repairs on some nodes, or on all.
 
     The pause lasts until `resume`, whatever Argo CD, Flux or a rollout does meanwhile. A paused node that reboots may
-    lose its patches; `freeze` keeps them. With --revert each patched pod restarts once: named nodes at once, and with
-    --all over twice the DaemonSet's --spread.
+    lose its patches; `freeze` keeps them. With --revert each patched pod restarts once: a single named node at
+    once, and several in waves of the DaemonSet's --max-unavailable.
 
     \b
     Example:
@@ -91,13 +100,11 @@ def pause(api: Api, suggest: Suggestions, reason: str, revert: bool, force: bool
     if force and not revert:
         raise click.UsageError("--force needs --revert.")
     scope = _read_scope(api, **chosen)
-    switch, lease = Switch.REVERT if revert else Switch.PAUSE, lease_annotations(api)
-    record = operator_action(api, Pause(reason=reason, force=force))
+    switch = Switch.REVERT if revert else Switch.PAUSE
+    record = operator_action(api, Pause(reason=reason, force=force, one_node=len(scope.nodes) == 1))
     what = "restore the provider's manifests and pause" if revert else "pause, with the manifests as they are"
-    ok = _annotate(
-        api, scope, what, lambda own: operator.pause_patch(switch, record, own, lease if scope.nodes else own)
-    )
-    if scope.nodes and (stronger := switch_for({SWITCH_ANNOTATION: switch}, lease)) != switch:
+    ok = _annotate(api, scope, what, lambda _: pause_patch(switch, record))
+    if scope.nodes and (stronger := read_stops(lease_annotations(api)).and_also(Stops(switch=switch)).switch) != switch:
         warn(f"all nodes are {SWITCH_WORDS[stronger]}, which takes precedence.")
     click.echo(f"To follow it: {suggest.podpatch('status', '--watch')}")
     click.echo(f"To end it: {suggest.podpatch('resume', *scope.arguments)}")
@@ -113,7 +120,7 @@ def freeze(api: Api, suggest: Suggestions, reason: str, seconds: float | None, *
     """Take no new change, and keep today's patches in force.
 
     A frozen node still repairs drift, and gets its patches again after a reboot. The freeze lasts until `resume` or the
-    end of --for, whatever Argo CD, Flux or a rollout does meanwhile.
+    end of --for, whatever Argo CD, Flux or a rollout does meanwhile. A second freeze never shortens it.
 
     \b
     Example:
@@ -124,14 +131,21 @@ def freeze(api: Api, suggest: Suggestions, reason: str, seconds: float | None, *
             "Give between 1s and a year, or leave it out to freeze until `resume`.", param_hint="--for"
         )
     scope = _read_scope(api, **chosen)
-    fleet = read_fleet(api)
-    until = fleet.now.replace(microsecond=0) + timedelta(seconds=seconds) if seconds else None
+    now = datetime.now(UTC)
+    until = now.replace(microsecond=0) + timedelta(seconds=seconds) if seconds else None
     record = operator_action(api, Freeze(reason=reason, until=until))
-    what = f"take no new change {freeze_end(record, fleet.now)}"
-    ok = _annotate(api, scope, what, lambda _: operator.freeze_patch(record))
-    frozen = [it for it in fleet.nodes if not scope.nodes or it.name in scope.nodes]
-    if warning := old_agents_warning(frozen, "a freeze"):
-        warn(warning)
+    longer: list[Freeze] = []
+
+    def unless_shorter(annotations: Annotations) -> AnnotationPatch:
+        longest = Stops(freeze=record).and_also(read_stops(annotations)).freeze
+        if longest and longest != record:
+            longer.append(longest)
+            return {}
+        return freeze_patch(record)
+
+    ok = _annotate(api, scope, f"take no new change {freeze_end(record, now)}", unless_shorter)
+    if longer:
+        warn(f"an earlier freeze lasts {freeze_end(longer[0], now)}, and stays. To shorten it, resume first.")
     click.echo(f"To end it: {suggest.podpatch('resume', *scope.arguments)}")
     sys.exit(0 if ok else 1)
 
@@ -139,31 +153,66 @@ def freeze(api: Api, suggest: Suggestions, reason: str, seconds: float | None, *
 @click.command()
 @_choose_nodes
 @options.reason
+@click.option("--force", is_flag=True, help="End a pause and a freeze together. With --all, those of single nodes too.")
 @connected
-def resume(api: Api, suggest: Suggestions, reason: str, **chosen: Any) -> None:
+def resume(api: Api, suggest: Suggestions, reason: str, force: bool, **chosen: Any) -> None:
     """End a pause, a freeze, or a `revert` that was run on a node.
 
-    --all also ends those of single nodes.
+    --all ends only what was set with --all. Where there is both a freeze and a pause, it ends the freeze, and a second
+    run ends the pause. --all --force ends every stop in the cluster, and lists them.
 
     \b
     Example:
       podpatch resume --all
     """
     scope = _read_scope(api, **chosen)
-    lease, resume_all = lease_annotations(api), suggest.podpatch("resume", "--all")
-    if scope.nodes and read_switch(lease) != Switch.RUN:
-        fix = f"Run `{resume_all}`, then pause the nodes that should stay paused."
-        raise Refusal("all nodes are paused, so single ones can't be resumed", fix)
-    # --all also resumes the nodes that were paused or frozen by name or by selector.
-    keys = {SWITCH_ANNOTATION, operator.FREEZE_ANNOTATION}
-    all_nodes = () if scope.nodes else (node.metadata for node in api.list(NODES, Node))
-    by_name: dict[str, Annotations] = {it.name: it.annotations for it in all_nodes if keys & it.annotations.keys()}
-    record = operator_action(api, OperatorAction(reason=reason))
-    patch = operator.resume_patch(record)
-    ok = _annotate(api, scope, "resume", lambda _: patch)
-    if by_name:
-        ok = _annotate(api, _Scope(by_name, ()), "end a pause or freeze by name too", lambda _: patch)
-    if scope.nodes and record.at and operator.read_freeze(lease, record.at):
-        warn(f"all nodes are frozen, which still applies. `{resume_all}` ends that.")
+    rollout = read_rollout(api, read_daemonset(api))
+    record = operator_action(api, Resume(reason=reason, force=force))
+    if scope.nodes:
+        ok = _resume_nodes(api, suggest, scope, record, rollout.now)
+        if rollout.stops != Stops():
+            warn(f"{_still(rollout.stops, 'all nodes')} To end that: {to_resume([], rollout.stops, suggest)}")
+    else:
+        ok = _resume_all(api, suggest, rollout.stops, record, rollout.now)
     click.echo(f"To follow it: {suggest.podpatch('status', '--wait', '10m')}")
     sys.exit(0 if ok else 1)
+
+
+def _resume_nodes(api: Api, suggest: Suggestions, scope: _Scope, record: Resume, now: datetime) -> bool:
+    ok = _annotate(api, scope, "resume", lambda own: resume_patch(ending(read_stops(own).at(now), record), own))
+    stops = {name: read_stops(annotations).at(now) for name, annotations in scope.nodes.items()}
+    if paused := [name for name, own in stops.items() if left_after(own, record) != Stops()]:
+        warn(f"only the freeze has ended on {some_of(paused)}. To end the pause: {to_resume(paused, Stops(), suggest)}")
+    return ok
+
+
+def _resume_all(api: Api, suggest: Suggestions, stops: Stops, record: Resume, now: datetime) -> bool:
+    """`stops` are those of all nodes."""
+    if stops != Stops() or record.force:
+        _annotate(api, _Scope({}, ()), "resume", lambda lease: resume_patch(ending(stops, record), lease))
+    else:
+        click.echo(f"No pause or freeze was set with --all in {api.name}.")
+    left = left_after(stops, record)
+    for ended in describe_stops(stops if left == Stops() else Stops(freeze=stops.freeze), "all nodes"):
+        click.echo(f"Ended {ended}")
+    if left != Stops():
+        warn(f"{_still(left, 'all nodes')} To end that too, run this again: {to_resume([], left, suggest)}")
+
+    stopped: dict[Stops, dict[str, Annotations]] = {}
+    for node in api.list(NODES, Node):
+        if (own := read_stops(node.metadata.annotations).at(now)) != Stops():
+            stopped.setdefault(own, {})[node.metadata.name] = node.metadata.annotations
+    ok = True
+    for own, nodes in stopped.items():
+        if not record.force:
+            warn(f"{_still(own, some_of(list(nodes)))} To end that: {to_resume(list(nodes), own, suggest)}")
+        elif _resume_nodes(api, suggest, _Scope(nodes, ()), record, now):
+            click.echo("\n".join(f"Ended {ended}" for ended in describe_stops(own, some_of(list(nodes)))))
+        else:
+            ok = False
+    return ok
+
+
+def _still(stops: Stops, nodes: str) -> str:
+    words = [SWITCH_WORDS[stops.switch]] if stops.switch != Switch.RUN else []
+    return f"still {' and '.join(words + ['frozen'] * bool(stops.freeze))}: {nodes}."

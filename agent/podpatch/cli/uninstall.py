@@ -13,7 +13,7 @@ from podpatch.cluster.operator.uninstall import Uninstall
 from podpatch.cluster.transport.api import Api
 from podpatch.core.fleet.daemonset import helm_release
 from podpatch.core.fleet.suggestions import Suggestions
-from podpatch.core.rollout.operator_annotations import Pause
+from podpatch.core.rollout.stops import Pause
 from podpatch.core.terminal import counted, one_line, printable
 from podpatch.names import NAME, STARTUP_TAINT
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from podpatch.core.fleet.advice import to_promote
-from podpatch.core.fleet.node_status import FAILURES
+from podpatch.core.fleet.node_status import FAILURES, Tone
 from podpatch.core.fleet.notices import notices
 from podpatch.core.fleet.stages import Stage, stages
 from podpatch.core.fleet.status import Fleet
@@ -14,7 +14,7 @@ from podpatch.core.terminal import counted
 from podpatch.hub.groups import NodeGroup, NodeLink
 from podpatch.hub.markup import Content, Html, tag
 from podpatch.hub.overview import Overview
-from podpatch.hub.page import Body, Tone, Viewer, chips, commands, fields, log_tail, node_url, notice_card, pod_url
+from podpatch.hub.page import Body, Viewer, chips, commands, fields, log_tail, node_url, notice_card, pod_url
 from podpatch.hub.pods import ProxyTarget
 from podpatch.manifest.stamp import short_hash
 

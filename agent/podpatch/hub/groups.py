@@ -6,11 +6,19 @@ from typing import NamedTuple
 
 from podpatch.cluster.transport.objects import Pod
 from podpatch.core.fleet.advice import next_commands
-from podpatch.core.fleet.node_status import FAILURES, IN_PROGRESS, UP_TO_DATE, DerivedState, NodeStatus, group_similar
+from podpatch.core.fleet.node_status import (
+    FAILURES,
+    IN_PROGRESS,
+    UP_TO_DATE,
+    DerivedState,
+    NodeStatus,
+    Tone,
+    group_similar,
+)
 from podpatch.core.fleet.status import Fleet
 from podpatch.core.report import State
 from podpatch.core.terminal import natural_key
-from podpatch.hub.page import Tone, Viewer, tone_of
+from podpatch.hub.page import Viewer
 
 PatchesByPod = tuple[tuple[str, tuple[str, ...]], ...]
 
@@ -53,7 +61,14 @@ def groups_by_state(fleet: Fleet, viewer: Viewer) -> list[NodeGroup]:
     members: dict[object, list[NodeStatus]] = {}
     for similar in group_similar(fleet.nodes):
         first = similar[0]
-        shared = (first.state, first.pod, re.sub(r"\d+", "0", _reason(first, viewer)))
+        shared = (
+            first.state,
+            first.tone,
+            first.runs,
+            first.target,
+            first.pod,
+            re.sub(r"\d+", "0", _reason(first, viewer)),
+        )
         for node in similar:
             members.setdefault((shared, _patches(node)), []).append(node)
     return [_group(sorted(nodes, key=lambda it: natural_key(it.name)), fleet, viewer) for nodes in members.values()]
@@ -77,7 +92,7 @@ def _group(nodes: Sequence[NodeStatus], fleet: Fleet, viewer: Viewer) -> NodeGro
         reason += f" (on {first.name}, and similar on the others)"
     return NodeGroup(
         state=first.state,
-        tone=tone_of(first.state),
+        tone=first.tone,
         nodes=tuple(NodeLink(node.name, has_pod=bool(node.observed.agent)) for node in nodes),
         meaning=_MEANINGS.get(first.state, ""),
         keywords=_keywords(first),

@@ -4,14 +4,25 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from podpatch.core.fleet.description import NodeDescription
-from podpatch.core.fleet.description_text import node_fields, override_row, pod_fields, provider_changes
+from podpatch.core.fleet.description_text import node_fields, override_row, pod_fields, pod_tone, provider_changes
 from podpatch.core.report import PodReport
 from podpatch.core.terminal import ago
 from podpatch.hub.markup import Content, Html, tag
-from podpatch.hub.page import Body, Viewer, chips, commands, fields, log_tail, notice_card, pod_url, tone_of
+from podpatch.hub.page import Body, Viewer, chips, commands, fields, log_tail, notice_card, pod_url
 
 # The rows that can't quote a manifest or a log. Any other, a new one included, is shown only on loopback.
-_PUBLIC_ROWS = {"Agent", "Stage", "Startup taint", "Health", "Patches", "Desired patches", "Since", "Overrides"}
+_PUBLIC_ROWS = {
+    "Agent",
+    "Stage",
+    "Startup taint",
+    "Health",
+    "Patches",
+    "Desired patches",
+    "Since",
+    "Revision",
+    "Last report",
+    "Restarts",
+}
 
 
 def node_page(description: NodeDescription, viewer: Viewer, read_at: datetime) -> Body:
@@ -19,15 +30,15 @@ def node_page(description: NodeDescription, viewer: Viewer, read_at: datetime) -
     title = f"{node.name}: {node.state}"
     rows = dict(_visible(node_fields(description), viewer)) | {"Reason": "" if node.pod else viewer.reason_of(node)}
     blocks = [
-        node_links(node.name, bool(agent and not agent.problem), description.fleet.rollout.relay_only),
+        node_links(node.name, bool(agent and not agent.problem), description.fleet.daemonset.relay_only),
         tag(
             "section",
             tag("h2", f"Node {title}"),
             fields(*rows.items(), ("Next", commands(description.commands))),
-            class_=f"card banner {tone_of(node.state)}",
+            class_=f"card banner {node.tone}",
         ),
         [notice_card(notice, viewer) for notice in description.notices],
-        [_pod(pod, node.observed.has_old_agent, viewer) for pod in node.pods],
+        [_pod(pod, description, viewer) for pod in node.pods],
         _events(description, viewer),
         viewer.footnote,
     ]
@@ -45,9 +56,9 @@ def _visible(rows: Iterable[tuple[str, str]], viewer: Viewer) -> list[tuple[str,
     return [(label, value if label in _PUBLIC_ROWS else viewer.if_loopback(value)) for label, value in rows]
 
 
-def _pod(pod: PodReport, old_agent: bool, viewer: Viewer) -> Html:
+def _pod(pod: PodReport, description: NodeDescription, viewer: Viewer) -> Html:
     names = {"Patches": pod.patches, "Desired patches": pod.desired_patches}
-    rows = _visible(pod_fields(pod, old_agent), viewer)
+    rows = _visible(pod_fields(pod, description.fleet.now), viewer)
     overrides = [
         _table(("Field", "Provider", "Running", "Patch"), [_code(override_row(it)) for it in pod.overrides]),
         [tag("p", text, class_="state busy") for text in provider_changes(pod)],
@@ -60,7 +71,7 @@ def _pod(pod: PodReport, old_agent: bool, viewer: Viewer) -> Html:
             ("Log tail", log_tail(viewer.if_loopback(pod.log_tail))),
         ),
         overrides if viewer.on_loopback else None,
-        class_=f"card {'bad' if pod.healthy is False else tone_of(pod.state)}",
+        class_=f"card {pod_tone(pod, description.node)}",
     )
 
 

@@ -5,16 +5,13 @@ import hashlib
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from importlib.resources import files
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
-from podpatch.core.fleet.node_status import FAILURES, UP_TO_DATE, DerivedState, DisplayState, NodeStatus
+from podpatch.core.fleet.node_status import DerivedState, NodeStatus
 from podpatch.core.fleet.notices import Notice
 from podpatch.core.fleet.suggestions import Suggestions
-from podpatch.core.report import State
 from podpatch.hub.markup import Content, Html, render, tag
-
-Tone = Literal["bad", "busy", "idle", "good"]  # classes in hub.css: red, amber, grey and green
 
 _STYLE, _SCRIPT = ((files(__package__) / name).read_text("utf-8") for name in ("hub.css", "hub.js"))
 _LOOPBACK_ONLY = "Reasons, values and log tails may quote a manifest, so the hub shows them only on loopback."
@@ -88,14 +85,6 @@ def page(body: Body, *, heading: str, cluster: str, root: str, refresh_url: str,
 <script>{_SCRIPT}</script>
 </html>
 """
-
-
-def tone_of(state: DisplayState) -> Tone:
-    if state in FAILURES:
-        return "bad"
-    if state in (State.PAUSED, State.REVERTED, DerivedState.EXCLUDED):
-        return "idle"
-    return "good" if state in UP_TO_DATE else "busy"
 
 
 def node_url(node: str, root: str = "./") -> str:

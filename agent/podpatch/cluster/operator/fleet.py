@@ -1,38 +1,32 @@
 """Reads the fleet: the DaemonSet, the Lease, the Nodes and the agents' pods."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from msgspec.structs import replace
-
-from podpatch.cluster.operator.revisions import previous_revision, read_revisions
 from podpatch.cluster.transport.api import DAEMONSET, LEASE, NODES, PODS, Api, Json, node_path
 from podpatch.cluster.transport.errors import NoRights, NotInstalled
 from podpatch.cluster.transport.objects import OBJECT_NAME, ContainerStatus, Node, Pod
+from podpatch.cluster.transport.own_objects import read_revisions
 from podpatch.core.fleet.daemonset import (
     gitops_tool,
     helm_release,
     is_relay_only,
-    max_unavailable,
     pod_spec_of,
     startup_taint,
     strategy_of,
 )
 from podpatch.core.fleet.node_status import AgentPod, DaemonSetStatus, ObservedNode
+from podpatch.core.fleet.rollout import RolloutView, rollout_view
 from podpatch.core.fleet.status import Fleet, fleet_status
 from podpatch.core.placement import belongs_on
-from podpatch.core.report import State
-from podpatch.core.rollout.annotations import sources_digest
-from podpatch.core.rollout.operator_annotations import read_operator_state
 from podpatch.core.rollout.report_annotation import read_report
-from podpatch.core.rollout.switch import switch_for
-from podpatch.core.rollout.views import LeaseView
+from podpatch.core.rollout.revisions import revision_of
+from podpatch.core.rollout.stops import read_resume, read_stops
 from podpatch.core.terminal import one_line
 from podpatch.errors import Refusal
 from podpatch.install.packing import sources_in
-from podpatch.names import NAME, NAME_LABEL, STARTUP_TAINT
+from podpatch.names import CONDITION, NAME, NAME_LABEL, STARTUP_TAINT
 from podpatch.patch.selector import Selector
 
 AGENTS = f"{NAME_LABEL}={NAME}"
@@ -44,34 +38,34 @@ class NodeNotFound(Refusal):
     pass
 
 
-def read_fleet(api: Api, selector: Selector | None = None, only: Node | None = None) -> Fleet:
+def read_fleet(
+    api: Api, selector: Selector | None = None, only: Node | None = None, *, needs_revisions: bool = False
+) -> Fleet:
     daemonset = read_daemonset(api)
-    lease = lease_annotations(api)
+    rollout = read_rollout(api, daemonset, needs_revisions=needs_revisions)
     pod_spec, status = pod_spec_of(daemonset), daemonset.get("status", {})
-    sources = sources_in(daemonset) or ()
-    rollout = DaemonSetStatus(
-        patches=sources_digest(sources),
-        patch_files=tuple(source.name for source in sources),
+    daemonset_status = DaemonSetStatus(
+        patch_files=tuple(source.name for source in sources_in(daemonset) or ()),
         observed=status.get("observedGeneration", 0) >= daemonset["metadata"].get("generation", 1),
         agents=status.get("currentNumberScheduled", 0),
         updated=status.get("updatedNumberScheduled", 0),
-        max_unavailable=max_unavailable(daemonset),
         relay_only=is_relay_only(pod_spec),
-        strategy=strategy_of(pod_spec),
         gitops_tool=gitops_tool(daemonset),
         helm_release=helm_release(daemonset),
-        first=daemonset["metadata"].get("generation", 1) == 1,
     )
-    nodes = read_nodes(api, pod_spec, lease, selector, only)
-    view = LeaseView.from_annotations(lease)
-    fleet = fleet_status(rollout, nodes, view, datetime.now(UTC))
-    if fleet.state.halted or fleet.counts.keys() & {State.HELD, State.ROLLED_BACK}:
-        with suppress(NoRights):  # the revisions only improve the advice
-            revisions = read_revisions(api)
-            previous = previous_revision(revisions, daemonset, view)
-            number, skips = previous.number if previous else None, previous not in revisions[-2:]
-            return replace(fleet, rollout=replace(rollout, previous=number, skips_revisions=skips))
-    return fleet
+    return fleet_status(daemonset_status, rollout, read_nodes(api, pod_spec, selector, only))
+
+
+def read_rollout(api: Api, daemonset: Json, *, needs_revisions: bool = False) -> RolloutView:
+    """A user who may not list ControllerRevisions still sees every state, but no revision's number."""
+    try:
+        revisions = read_revisions(api)
+    except NoRights:
+        if needs_revisions:
+            raise
+        revisions = None
+    own = revision_of(0, sources_in(daemonset) or (), strategy_of(pod_spec_of(daemonset)))
+    return rollout_view(lease_annotations(api), revisions, own, datetime.now(UTC))
 
 
 def read_daemonset(api: Api) -> Json:
@@ -104,7 +98,6 @@ def read_node(api: Api, name: str) -> Node:
 def read_nodes(
     api: Api,
     pod_spec: Mapping[str, Any],
-    lease: Mapping[str, str],
     selector: Selector | None = None,
     only: Node | None = None,
 ) -> Iterator[ObservedNode]:
@@ -120,11 +113,12 @@ def read_nodes(
             selected=belongs_on(pod_spec, metadata.name, metadata.labels, node.spec.taints),
             tainted=node.tainted(taint),
             leaving=bool(metadata.deletion_timestamp) or node.tainted(SCALING_DOWN),
-            switch=switch_for(metadata.annotations, lease),
-            operator=read_operator_state(metadata.annotations, lease, now),
+            stops=read_stops(metadata.annotations).at(now),
+            resume=read_resume(metadata.annotations),
             stage=strategy.stage_of(metadata.labels),
             filtered_out=selector is not None and not selector.matches(metadata.labels),
             annotation=read_report(metadata.annotations),
+            reported_at=next((it.last_heartbeat_time for it in node.status.conditions if it.type == CONDITION), None),
             agent=agents.get(metadata.name),
         )
 

@@ -13,6 +13,7 @@ from podpatch.errors import Refusal
 from podpatch.names import (
     CONDITION,
     CONTROL_PLANE_LEASE,
+    COORDINATOR_LEASE,
     NAME,
     NAME_LABEL,
     NUDGE_ANNOTATION,
@@ -97,7 +98,8 @@ def delete_objects(api: Api) -> bool:
         for selector in _OURS:
             _delete_all(api, collection, {"labelSelector": selector}, propagationPolicy="Background")
     api.delete(LEASE)
-    api.delete(f"{LEASES}/{CONTROL_PLANE_LEASE}")
+    for name in (CONTROL_PLANE_LEASE, COORDINATOR_LEASE):
+        api.delete(f"{LEASES}/{name}")
     _delete_all(api, NODE_EVENTS, {"fieldSelector": f"source={NAME}"})
     if not ours:
         return True

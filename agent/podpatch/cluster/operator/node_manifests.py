@@ -11,7 +11,7 @@ from podpatch.cluster.transport.api import DAEMONSET, Api
 from podpatch.cluster.transport.errors import NoRights
 from podpatch.cluster.transport.exec import run_in_agent
 from podpatch.core.fleet.daemonset import is_relay_only, pod_spec_of
-from podpatch.core.rollout.views import JsonView
+from podpatch.core.rollout.annotations import JsonView
 from podpatch.core.terminal import one_line
 from podpatch.errors import Refusal
 from podpatch.names import NAME

@@ -12,7 +12,7 @@ from podpatch.cluster.transport.objects import Node
 from podpatch.core.fleet.daemonset import pod_spec_of
 from podpatch.core.fleet.snapshot import SnapshotBuilder
 from podpatch.core.placement import belongs_on
-from podpatch.core.rollout.views import JsonView
+from podpatch.core.rollout.annotations import JsonView
 from podpatch.errors import Refusal
 from podpatch.install.objects import install_objects
 from podpatch.install.settings import InstallSettings

@@ -12,7 +12,7 @@ from podpatch.cluster.transport.api import LEASE, Api, Json, node_path
 from podpatch.cluster.transport.errors import ApiFailure, Conflict, NoRights, NotFound
 from podpatch.cluster.transport.own_objects import create_lease
 from podpatch.core.rollout.annotations import Annotations
-from podpatch.core.rollout.operator_annotations import A, AnnotationPatch
+from podpatch.core.rollout.stops import A, AnnotationPatch
 from podpatch.errors import Refusal
 from podpatch.names import NAME
 

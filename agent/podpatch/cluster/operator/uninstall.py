@@ -18,8 +18,8 @@ from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet import removal
 from podpatch.core.fleet.daemonset import agent_container, gitops_tool, is_relay_only, pod_spec_of, startup_taint
 from podpatch.core.fleet.node_status import ObservedNode
-from podpatch.core.rollout.operator_annotations import Pause, pause_patch
-from podpatch.core.rollout.views import JsonView
+from podpatch.core.rollout.annotations import JsonView
+from podpatch.core.rollout.stops import Pause, pause_patch
 from podpatch.core.terminal import counted, duration, one_line, some_of
 from podpatch.errors import Refusal
 from podpatch.install.objects import install_objects
@@ -81,11 +81,11 @@ class Uninstall:
         return Leftovers(unreverted, uncleaned, namespace=not leftovers.delete_objects(self._api))
 
     def _nodes(self) -> list[ObservedNode]:
-        return list(read_nodes(self._api, self._pod_spec, {}))
+        return list(read_nodes(self._api, self._pod_spec))
 
     def _let_agents_revert(self, say: Callable[[str], None]) -> list[ObservedNode]:
         shown, timeout = "", removal.agent_timeout(self._pod_spec, self._nodes())
-        annotate_lease(self._api, lambda lease: pause_patch(Switch.UNINSTALL, self._pause, lease, lease))
+        annotate_lease(self._api, lambda _: pause_patch(Switch.UNINSTALL, self._pause))
         say(
             "Asked every node to revert. If this is interrupted, run it again, or go back with `podpatch resume --all`."
         )

@@ -38,6 +38,7 @@ class ObjectMeta(ApiStruct, frozen=True):
 class StatusCondition(ApiStruct, frozen=True):
     type: str = ""
     status: str = ""
+    last_heartbeat_time: datetime | None = None  # only a Node's conditions have one
 
 
 class NodeSpec(ApiStruct, frozen=True):

@@ -1,10 +1,9 @@
 """What the installed DaemonSet says about podpatch's configuration."""
 
-import math
 from collections.abc import Sequence
 
+from podpatch.core.rollout.annotations import JsonView
 from podpatch.core.rollout.strategy import Strategy, option_values
-from podpatch.core.rollout.views import JsonView
 from podpatch.errors import Refusal
 from podpatch.names import NAME, RELAY_ONLY, STARTUP_TAINT
 
@@ -53,15 +52,6 @@ def helm_release(daemonset: JsonView) -> tuple[str, str] | None:
 def pod_spec_of(daemonset: JsonView) -> JsonView:
     pod_spec: JsonView = daemonset["spec"]["template"]["spec"]
     return pod_spec
-
-
-def max_unavailable(daemonset: JsonView) -> int:
-    """As a number of agents. The DaemonSet controller rounds a percentage up."""
-    value = daemonset["spec"].get("updateStrategy", {}).get("rollingUpdate", {}).get("maxUnavailable", 0)
-    if isinstance(value, int):
-        return value
-    nodes: int = daemonset.get("status", {}).get("desiredNumberScheduled", 0)
-    return math.ceil(nodes * int(value.removesuffix("%")) / 100)
 
 
 def gitops_tool(daemonset: JsonView) -> str:

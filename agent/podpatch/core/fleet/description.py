@@ -10,7 +10,7 @@ from podpatch.core.fleet.node_status import NodeStatus
 from podpatch.core.fleet.notices import Notice, notices
 from podpatch.core.fleet.status import Fleet
 from podpatch.core.fleet.suggestions import Suggestions
-from podpatch.core.rollout.operator_annotations import OperatorAction
+from podpatch.core.rollout.stops import OperatorAction
 
 MAX_EVENTS = 10
 
@@ -36,7 +36,7 @@ def describe_node(
     fleet: Fleet, events: Iterable[RecordedEvent], events_error: str, suggest: Suggestions
 ) -> NodeDescription:
     (node,) = fleet.nodes
-    resumes = [it for it in (fleet.operator.resume, node.observed.operator.resume) if it and it.at]
+    resumes = [it for it in (fleet.rollout.orders.resume, node.observed.resume) if it and it.at]
     found = tuple(notices(fleet, suggest, count_nodes=False))
     shown = {suggest.podpatch("describe", node.name), *(command for it in found for command in it.commands)}
     return NodeDescription(

@@ -1,43 +1,31 @@
 """The DaemonSet's revisions: what each changed from the one before, and how its rollout ended."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from typing import Any, NamedTuple
 
+from podpatch.core.fleet.changes import MAX_CHANGES, change_text, changes_between
 from podpatch.core.fleet.notices import who_and_when
+from podpatch.core.fleet.rollout import RolloutView
 from podpatch.core.fleet.status_json import JSON_VERSION, time_json
-from podpatch.core.rollout.annotations import sources_digest
-from podpatch.core.rollout.revisions import Sources, parse_revision
-from podpatch.core.rollout.state import describe_failures, rollout_state
-from podpatch.core.rollout.strategy import Strategy
-from podpatch.core.rollout.verdicts import ChangeStatus
-from podpatch.core.rollout.views import LeaseView
+from podpatch.core.rollout.ledger import Phase, Rollout
+from podpatch.core.rollout.permits import describe_failures
+from podpatch.core.rollout.revisions import Revision, Sources
 from podpatch.core.terminal import one_line, table, timestamp
 from podpatch.errors import Refusal
 from podpatch.patch.document import load_patches
-from podpatch.patch.summary import Difference, patch_set_differences
-
-MAX_CHANGES = 10  # of one revision, in the table
-
-
-class DaemonSetRevision(NamedTuple):
-    number: int
-    created: datetime | None
-    sources: Sources
-    image: str  # the agent's
-    strategy: Strategy
+from podpatch.patch.summary import Difference
 
 
 class HistoryEntry(NamedTuple):
-    revision: DaemonSetRevision
+    revision: Revision
     changes: tuple[Difference, ...]
     note: str  # what `changes` can't tell
     result: str  # passed, failed, rolled-back, in-progress, unfinished, invalid or unknown
     detail: str
 
 
-def history(revisions: Sequence[DaemonSetRevision], lease: LeaseView) -> Iterator[HistoryEntry]:
-    """`revisions` are oldest first."""
+def history(rollout: RolloutView) -> Iterator[HistoryEntry]:
+    revisions = [revision for revision in rollout.revisions if revision.number]
     last_valid: Sources = ()  # what the nodes kept running while the DaemonSet's patches were invalid
     for before, revision in zip([None, *revisions], revisions, strict=False):
         try:
@@ -51,36 +39,34 @@ def history(revisions: Sequence[DaemonSetRevision], lease: LeaseView) -> Iterato
             notes.append("no earlier revision is left, so all of its settings are listed")
         if before and before.image != revision.image:
             notes.append(f"agent image: {before.image} -> {revision.image}")
-        note = "; ".join(notes) or ("" if changes else "no change to the patches")
-        yield HistoryEntry(revision, changes, note, *_result(revision, lease, revision is revisions[-1]))
+        note = "; ".join(notes) or ("" if changes else "no change to what the patches do")
+        yield HistoryEntry(revision, changes, note, *_result(revision, rollout))
 
 
-def changes_between(before: Sources, after: Sources) -> tuple[Difference, ...]:
-    """Empty if either is invalid."""
-    old, new = parse_revision(before), parse_revision(after)
-    return patch_set_differences(old.patches, new.patches) if old and new else ()
-
-
-def change_text(change: Difference) -> str:
-    """Without values that may be secret, since this is often pasted into a ticket."""
-    what = f"{change.field} changed" if change.sensitive else str(change)
-    return one_line(f'{change.pod} {what} (patch "{change.patch}")')
-
-
-def _result(revision: DaemonSetRevision, lease: LeaseView, current: bool) -> tuple[str, str]:
-    digest = sources_digest(revision.sources)
-    state = rollout_state(lease, digest, revision.strategy)
-    statuses = {it.status for it in (lease.verdicts or {}).values() if it.patches == digest}
-    if state.rollback:
-        return "rolled-back", f"rolled back{who_and_when(state.rollback)}: {state.rollback.reason}".rstrip(": ")
-    if state.failures:
-        return "failed", describe_failures(state.failures)
-    unfinished = "in-progress" if current else "unfinished"
-    if digest in lease.rollouts and state.stage < revision.strategy.last_stage:
-        return unfinished, f"reached {revision.strategy.stage_name(state.stage)}"
-    if not statuses:  # no node has tried it, it needed no canary, or the Lease no longer has its verdict
+def _result(revision: Revision, view: RolloutView) -> tuple[str, str]:
+    """Revisions whose patches do the same share one record."""
+    rollout, is_desired = view.ledger.rollout(revision.digest), revision.digest == view.orders.desired
+    if rollout.phase is Phase.ROLLED_BACK and rollout.rollback:
+        return "rolled-back", f"rolled back{who_and_when(rollout.rollback)}: {rollout.rollback.reason}".rstrip(": ")
+    if rollout.is_bad:
+        return "failed", _how_it_failed(rollout)
+    if rollout.completed_everywhere:
+        return "passed", ""
+    if rollout not in view.ledger.rollouts and not is_desired:
         return "unknown", ""
-    return "passed" if statuses == {ChangeStatus.PASSED} else unfinished, ""
+    strategy = revision.strategy
+    reached = f"reached {strategy.stage_name(min(rollout.stage, strategy.last_stage))}" if strategy.stages else ""
+    if rollout.phase is Phase.COMPLETE:
+        reached = "a stage was skipped, and has not run it"
+    return "in-progress" if is_desired else "unfinished", reached
+
+
+def _how_it_failed(rollout: Rollout) -> str:
+    failures = rollout.counted_failures
+    what = describe_failures(failures) if failures else "halted"
+    at = next((failure.at for failure in failures if failure.at), rollout.since)
+    undone = "; the fleet was rolled back" if rollout.phase is Phase.ROLLED_BACK else ""
+    return (f"{what} at {timestamp(at)}" if at else what) + undone
 
 
 def history_table(entries: Sequence[HistoryEntry]) -> list[str]:

@@ -1,87 +1,59 @@
-"""What holds a rollout back other than a failure: a pause, a freeze, a rollback or a canary, with who, when and why."""
+"""What an operator should know of a rollout besides a failure: who has stopped it and why, and what it waits for."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Switch
-from podpatch.core.fleet.advice import after_a_failed_change
-from podpatch.core.fleet.node_status import UP_TO_DATE, DerivedState, NodeStatus
+from podpatch.core.fleet.advice import after_a_failed_change, to_resume, to_unblock
+from podpatch.core.fleet.node_status import NodeStatus
 from podpatch.core.fleet.status import Fleet
 from podpatch.core.fleet.suggestions import Suggestions
-from podpatch.core.fleet.summary import SWITCH_WORDS
-from podpatch.core.report import State
-from podpatch.core.rollout.operator_annotations import Freeze, OperatorAction, OperatorState
-from podpatch.core.rollout.state import describe_patches
-from podpatch.core.rollout.verdicts import AttemptResult
-from podpatch.core.terminal import counted, duration, some_of, time_left, timestamp
+from podpatch.core.fleet.summary import SWITCH_WORDS, destination, time_and_age
+from podpatch.core.rollout.ledger import Blocked
+from podpatch.core.rollout.stops import Freeze, OperatorAction, Stops
+from podpatch.core.terminal import ago, counted, duration, natural_key, some_of, timestamp
+
+RESTORE_SHOWN_FOR = timedelta(days=1)
 
 
 class Notice(Struct, frozen=True):
     headline: str
-    reason: str = ""  # the operator's own text
+    reason: str = ""  # the operator's own text, or a node's
     commands: tuple[str, ...] = ()
 
 
 def notices(fleet: Fleet, suggest: Suggestions, *, count_nodes: bool = True) -> Iterator[Notice]:
     """`count_nodes` is False where only one node was read."""
-    if fleet.state.rolled_back:
-        yield from _rollback(fleet, suggest, count_nodes)
-    if canary := fleet.state.canary:
-        doing = "is trying" if canary.attempt.result == AttemptResult.TRYING else "is rolling back"
-        what = f"{describe_patches(canary.verdict.names)} on {canary.verdict.pod}"
-        yield Notice(f"Canary: {canary.attempt.node} {doing} {what}{time_left(canary.attempt.until, fleet.now)}.")
-    yield from _pause_and_freeze("all nodes", fleet.operator, fleet.now, suggest.podpatch("resume", "--all"))
-    for state, names in _by_pause_and_freeze(fleet.nodes).items():
-        resume = suggest.podpatch("resume", *(names if len(names) <= 3 else ["NODE..."]))
-        yield from _pause_and_freeze(some_of(names, 3), state, fleet.now, resume)
-    frozen = [node for node in fleet.nodes if fleet.operator.freeze or node.observed.operator.freeze]
-    if warning := old_agents_warning(frozen, "a freeze"):
-        yield Notice(f"Warning: {warning}")
+    rollout = fleet.rollout
+    if rollout.is_rolled_back:
+        yield _rollback(fleet, suggest, count_nodes)
+    if fleet.blocked:
+        yield Notice(f"Blocked: {why_blocked(fleet.blocked)}.", commands=(to_unblock(fleet.blocked, suggest),))
+    yield from _canary(fleet)
+    yield from _pause_and_freeze("all nodes", rollout.stops, fleet.now, to_resume([], rollout.stops, suggest))
+    yield from _restored_ledger(fleet)
+    for stops, names in by_own_stops(fleet.nodes).items():
+        yield from _pause_and_freeze(some_of(names, 3), stops, fleet.now, to_resume(names, stops, suggest))
+    if opens := rollout.window_opens:
+        left = duration((opens - fleet.now).total_seconds())
+        yield Notice(f"The next maintenance window opens at {timestamp(opens)}, in {left}. No change starts before.")
+    yield from _failing_checks(fleet.nodes)
+    yield from _restarts(fleet.nodes)
 
 
-def _by_pause_and_freeze(nodes: Sequence[NodeStatus]) -> dict[OperatorState, list[str]]:
-    """The nodes of one command stay together, although each has its own record of earlier resumes."""
-    groups: dict[OperatorState, list[str]] = {}
-    for node in nodes:
-        state = node.observed.operator
-        if state.switch != Switch.RUN or state.freeze:
-            shared = replace(state, resume=None, pause=state.pause and replace(state.pause, scope=""))
-            groups.setdefault(shared, []).append(node.name)
+def by_own_stops(nodes: Sequence[NodeStatus]) -> dict[Stops, list[str]]:
+    """The nodes that one command has stopped stay together."""
+    groups: dict[Stops, list[str]] = {}
+    for node in sorted((node for node in nodes if node.observed.stops != Stops()), key=lambda it: natural_key(it.name)):
+        groups.setdefault(node.observed.stops, []).append(node.name)
     return groups
 
 
-def _rollback(fleet: Fleet, suggest: Suggestions, count_nodes: bool) -> Iterator[Notice]:
-    rollback, nodes = fleet.state.rollback, fleet.everywhere
-    back = sum(_is_back(node, rollback.to if rollback else None) for node in nodes)
-    cause = who_and_when(rollback) if rollback else " after failures during the bake"
-    progress = f": {back:,} of {counted(len(nodes), 'node')} on the previous patches" if count_nodes else ""
-    headline = f"Rolled back{cause}{progress}."
-    yield Notice(headline, rollback.reason if rollback else "", after_a_failed_change(fleet, suggest))
-    if warning := old_agents_warning(fleet.updated, "a rollback"):
-        yield Notice(f"Warning: {warning}")
-
-
-def _is_back(node: NodeStatus, target: str | None) -> bool:
-    """An agent that the rollout never replaced may still have the previous patches as its own."""
-    if not (annotation := node.observed.annotation) or node.state == DerivedState.UNKNOWN:
-        return False
-    done = UP_TO_DATE | {State.SKIPPED}
-    if annotation.report.rolled_back:
-        done |= {State.HELD}
-    elif annotation.patches != target:
-        return False
-    return annotation.report.settled and all(pod.state in done and pod.healthy is not False for pod in node.pods)
-
-
-def old_agents_warning(nodes: Sequence[NodeStatus], ignored: str) -> str:
-    names = [node.name for node in nodes if node.observed.has_old_agent]
-    if not names:
-        return ""
-    where = f"{counted(len(names), 'node')} ({some_of(names, 3)})"
-    return f"the agent on {where} is too old to know {ignored}, and ignores it. Upgrade it, or use `pause`."
+def why_blocked(blocked: Blocked) -> str:
+    why = "is paused or frozen" if blocked.stopped else "can't take the change"
+    return f"{blocked.node} {why}, and no other node of its stage can try it"
 
 
 def who_and_when(action: OperatorAction | None) -> str:
@@ -96,11 +68,57 @@ def freeze_end(freeze: Freeze, now: datetime) -> str:
     return f"until {timestamp(freeze.until)} ({duration((freeze.until - now).total_seconds())} left)"
 
 
-def _pause_and_freeze(nodes: str, state: OperatorState, now: datetime, resume: str) -> Iterator[Notice]:
-    if state.switch != Switch.RUN:
-        record = f",{who_and_when(state.pause)}" if state.pause else ""
-        headline = f"{SWITCH_WORDS[state.switch].capitalize()}: {nodes}{record}."
-        yield Notice(headline, state.pause.reason if state.pause else "", (resume,))
-    if freeze := state.freeze:
+def _rollback(fleet: Fleet, suggest: Suggestions, count_nodes: bool) -> Notice:
+    rollout, nodes = fleet.rollout.desired, fleet.everywhere
+    when = f" at {timestamp(rollout.since)}" if rollout.since else ""
+    cause = who_and_when(rollout.rollback) if rollout.rollback else f"{when} after failures on nodes that had passed"
+    headline = f"Rolled back{cause}: from {fleet.rollout.name_of(rollout.digest)} to {destination(fleet)}."
+    if count_nodes:
+        headline += f" {sum(node.is_back for node in nodes):,} of {counted(len(nodes), 'node')} back."
+    return Notice(headline, rollout.rollback.reason if rollout.rollback else "", after_a_failed_change(fleet, suggest))
+
+
+def _canary(fleet: Fleet) -> Iterator[Notice]:
+    if canary := fleet.rollout.ledger.canary:
+        digest = canary.moves[0].digest
+        has_failed = any(failure.node == canary.node for failure in fleet.rollout.ledger.rollout(digest).failures)
+        doing = f"{'is undoing' if has_failed else 'is trying'} {fleet.rollout.name_of(digest)}"
+        yield Notice(f"Canary: {canary.node} {doing}, chosen {ago(min(canary.opened, fleet.now), fleet.now)}.")
+
+
+def _pause_and_freeze(nodes: str, stops: Stops, now: datetime, resume: str) -> Iterator[Notice]:
+    if stops.switch != Switch.RUN:
+        record = f",{who_and_when(stops.pause)}" if who_and_when(stops.pause) else ""
+        headline = f"{SWITCH_WORDS[stops.switch].capitalize()}: {nodes}{record}."
+        yield Notice(headline, stops.pause.reason if stops.pause else "", (resume,))
+    if freeze := stops.freeze:
         headline = f"Frozen: {nodes},{who_and_when(freeze)} {freeze_end(freeze, now)}."
         yield Notice(headline, freeze.reason, (resume,))
+
+
+def _restored_ledger(fleet: Fleet) -> Iterator[Notice]:
+    restored_at, inherited = fleet.rollout.ledger.restored_at, fleet.rollout.inherited_stops
+    if fleet.ledger_is_lost:
+        yield Notice("The Lease has lost its ledger. Agents obey the last one that they saw, and are putting it back.")
+    elif restored_at and (inherited != Stops() or fleet.now < restored_at + RESTORE_SHOWN_FOR):
+        headline = f"The Lease was lost, and agents restored its ledger at {time_and_age(restored_at, fleet.now)}."
+        kinds = ["pause"] * (inherited.switch != Switch.RUN) + ["freeze"] * bool(inherited.freeze)
+        if kinds:
+            headline += f" It has inherited the {' and the '.join(kinds)} of all nodes, until `resume --all`."
+        yield Notice(headline)
+
+
+def _failing_checks(nodes: Sequence[NodeStatus]) -> Iterator[Notice]:
+    failing = {node.name: pod for node in nodes for pod in node.pods if pod.failing_check}
+    if failing:
+        pod, where = next(iter(failing.values())), f"{counted(len(failing), 'node')} ({some_of(list(failing), 3)})"
+        headline = f"Warning: a patch's own check fails on {where}. The change had passed, so it stays."
+        yield Notice(headline, f"{pod.pod}: {pod.failing_check}")
+
+
+def _restarts(nodes: Sequence[NodeStatus]) -> Iterator[Notice]:
+    pods = sorted(
+        ((node.name, pod) for node in nodes for pod in node.pods if pod.restarts), key=lambda it: -it[1].restarts
+    )
+    if counts := [f"{pod.restarts:,} of {pod.pod} on {node}" for node, pod in pods]:
+        yield Notice(f"Restarts: {some_of(counts, 3)}.")

@@ -1,16 +1,15 @@
 """The decisions of `uninstall`: which agents to wait for, which nodes need a revert pod, and what that pod is."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from podpatch.core.cluster_view import Switch
-from podpatch.core.fleet.daemonset import agent_container, agent_option
+from podpatch.core.fleet.daemonset import agent_container, agent_option, strategy_of
 from podpatch.core.fleet.node_status import ObservedNode
 from podpatch.core.report import FAILURES, NodeReport, State
-from podpatch.core.rollout.spread import UNINSTALL_WIDTH
-from podpatch.core.rollout.views import JsonView
+from podpatch.core.rollout.annotations import JsonView
 from podpatch.names import NAME, NAME_LABEL
-from podpatch.programs.durations import parse_duration
 
 REVERT_POD = f"{NAME}-revert"
 REVERT_SECONDS = 300  # for a node to restore its manifests and see the pods work
@@ -18,10 +17,10 @@ _CANNOT_START = ("ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "C
 
 
 def agent_timeout(pod_spec: JsonView, nodes: Sequence[ObservedNode]) -> float:
-    """Control-plane nodes revert one after another, and all others side by side."""
-    spread = parse_duration(agent_option(pod_spec, "--spread"))
-    turns = max(1, sum(map(_is_control_plane, nodes)))
-    return UNINSTALL_WIDTH * (30 if spread is None else spread) + turns * REVERT_SECONDS
+    """Control-plane nodes revert one after another, and all others in waves of --max-unavailable."""
+    control_plane = sum(map(_is_control_plane, nodes))
+    waves = math.ceil((len(nodes) - control_plane) / strategy_of(pod_spec).budget(len(nodes)))
+    return max(1, control_plane + waves) * REVERT_SECONDS
 
 
 def control_plane_order(nodes: Sequence[ObservedNode], lock_holder: str) -> list[str]:

@@ -2,19 +2,23 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from itertools import groupby, islice
 from typing import NamedTuple
 
+from podpatch.core.digest import NO_PATCHES
 from podpatch.core.fleet.advice import next_commands, to_promote
-from podpatch.core.fleet.node_status import FAILURES, UP_TO_DATE, DerivedState, DisplayState, NodeStatus, group_similar
+from podpatch.core.fleet.node_status import UP_TO_DATE, DerivedState, NodeStatus, Tone, group_similar
 from podpatch.core.fleet.notices import Notice, notices
+from podpatch.core.fleet.rollout import RolloutView
 from podpatch.core.fleet.stages import stages
 from podpatch.core.fleet.status import Fleet
 from podpatch.core.fleet.suggestions import Suggestions
-from podpatch.core.fleet.summary import halts, summary
+from podpatch.core.fleet.summary import destination, halts, revision_summary, runs_and_target, summary
 from podpatch.core.report import State
-from podpatch.core.terminal import counted, natural_key, one_line, printable, table, time_left
+from podpatch.core.terminal import ago, counted, natural_key, one_line, printable, table, time_left, timestamp
 
+COLOURS: dict[Tone, str] = {"bad": "red", "busy": "yellow", "idle": "yellow", "good": "green"}
 MAX_NOTICES = 6
 DETAILED_GROUPS = 5  # after these, a state gets only its count and its most common reason
 DETAILED_GROUPS_PER_STATE = 2
@@ -34,31 +38,46 @@ def screen(fleet: Fleet, suggest: Suggestions) -> list[Line]:
     for line in [*_rollout(fleet, suggest), *_states(fleet, suggest)]:  # each log line and command is shown once
         if not line.text.startswith((f"{INDENT}| ", f"{INDENT}$ ")) or line not in lines:
             lines.append(line)
-    return [*lines, Line(""), Line(summary(fleet), "green" if fleet.ok else None)]
+    last = Line(printable(summary(fleet)), "green" if fleet.ok else None)
+    return [*lines, Line(""), *_revisions(fleet), last]
 
 
 def tally(fleet: Fleet) -> str:
-    """The progress in one line, with the canary or the stage that the rollout is waiting for."""
+    """The progress in one line, with what the rollout is waiting for."""
+    rollout = fleet.rollout
     parts = [", ".join(f"{count:,} {state}" for state, count in fleet.counts.items()) or "no nodes"]
-    if canary := fleet.state.canary:
-        parts.append(f"canary {canary.attempt.node}{time_left(canary.attempt.until, fleet.now)}")
+    if rollout.is_rolled_back:
+        parts = [f"{fleet.arrived:,} of {counted(len(fleet.selected), 'node')} back on {destination(fleet)}"]
+    elif fleet.blocked:
+        parts.append(f"blocked by {fleet.blocked.node}")
+    elif canary := rollout.ledger.canary:
+        parts.append(f"canary {canary.node}")
+    elif opens := rollout.window_opens:
+        parts.append(f"the next window opens at {timestamp(opens)}")
     elif all_stages := stages(fleet):
-        stage = all_stages[fleet.state.stage]
+        stage = all_stages[rollout.open_stage]
         parts.append(f"{stage.name} is {stage.state.replace('-', ' ')}{time_left(stage.bake_until, fleet.now)}")
-    if fleet.operator.freeze:
-        parts.append(f"all nodes are frozen{time_left(fleet.operator.freeze.until, fleet.now)}")
+    if freeze := rollout.stops.freeze:
+        parts.append(f"all nodes are frozen{time_left(freeze.until, fleet.now)}")
     return printable("; ".join(parts))
+
+
+def _revisions(fleet: Fleet) -> Iterator[Line]:
+    if revisions := revision_summary(fleet):
+        yield Line(revisions.sentence)
+        if revisions.changes:
+            yield from details(f"{revisions.heading}: {'; '.join(revisions.changes)}")
 
 
 def _rollout(fleet: Fleet, suggest: Suggestions) -> Iterator[Line]:
     for halt in islice(halts(fleet, suggest), DETAILED_GROUPS_PER_STATE):
-        yield Line(one_line(halt.headline) + ".", "red")
+        yield Line(one_line(halt.headline, 1000) + ".", "red")
         yield from details(f"Change: {'; '.join(halt.change_summary)}" if halt.change_summary else "")
         if halt.cause and not any(halt.cause in node.reason for node in fleet.nodes):  # else it is shown below
             yield from details(f"Cause: {halt.cause}")
         yield from details("", halt.log_tail, halt.commands)
     yield from notice_lines(list(notices(fleet, suggest)))
-    for stage in [] if fleet.ok else stages(fleet):
+    for stage in [] if fleet.ok or fleet.rollout.is_rolled_back else stages(fleet):
         yield Line(printable(f"{stage.title}: {stage.progress}"), "green" if stage.state == "done" else None)
         if stage.state == "baking":
             yield from details("", "", [to_promote(suggest)])
@@ -74,15 +93,19 @@ def notice_lines(found: Sequence[Notice]) -> Iterator[Line]:
 
 def _states(fleet: Fleet, suggest: Suggestions) -> Iterator[Line]:
     room = DETAILED_GROUPS
-    for state, of_state in groupby(group_similar(fleet.nodes), key=lambda group: group[0].state):
-        groups = list(of_state)
-        colour = colour_of(state)
-        count_is_enough = state in UP_TO_DATE or state == DerivedState.OUTDATED
+    for (state, tone), of_state in groupby(
+        group_similar(fleet.nodes), key=lambda group: (group[0].state, group[0].tone)
+    ):
+        groups, colour = list(of_state), COLOURS[tone]
+        count_is_enough = tone == "good" or state in UP_TO_DATE or state == DerivedState.OUTDATED
         detailed = 0 if count_is_enough else min(room, DETAILED_GROUPS_PER_STATE, len(groups))
         room -= detailed
         for group in groups[:detailed]:
-            yield Line(f"{state}: {counted(len(group), 'node')} ({_names(group)})", colour)
-            yield from details(group[0].pod_and_reason)
+            runs = runs_and_target(group[0], fleet.rollout)
+            heading = f"{state}: {counted(len(group), 'node')} ({_names(group)})"
+            yield Line(f"{heading}. {runs}." if runs else heading, colour)
+            age = report_age(group[0], fleet.now)
+            yield from details(group[0].pod_and_reason + (f" (reported {age})" if age else ""))
             if state != DerivedState.GATED and (tainted := sum(node.observed.tainted for node in group)):
                 yield from details(f"{tainted:,} still with the startup taint")
             log_tail = next((node.log_tail for node in group if node.log_tail), "")
@@ -92,6 +115,12 @@ def _states(fleet: Fleet, suggest: Suggestions) -> Iterator[Line]:
             others = f", and {counted(len(rest) - 1, 'other case')}" if rest[1:] else ""
             reason = one_line(rest[0][0].pod_and_reason, WIDTH - len(f"{count} ({others})"))
             yield Line(f"{count} ({reason}{others})" if reason else count, colour)
+
+
+def report_age(node: NodeStatus, now: datetime) -> str:
+    """Only where it matters: a step of a restart may be over by now, while the ledger tells what a node waits for."""
+    at = node.observed.reported_at
+    return ago(min(at, now), now) if at and node.state in (State.APPLYING, State.UNVERIFIED) else ""
 
 
 def _names(group: Sequence[NodeStatus]) -> str:
@@ -118,23 +147,26 @@ def indented_text(line: str) -> Line:
 def wide(fleet: Fleet) -> list[Line]:
     """One line for each node, by name."""
     nodes = sorted(fleet.nodes, key=lambda node: natural_key(node.name))
-    cells = [("NODE", "STAGE", "STATE", "HEALTHY", "PATCHES", "SINCE", "REASON"), *map(_wide_row, nodes)]
+    headings = ("NODE", "STAGE", "STATE", "REVISION", "HEALTHY", "RESTARTS", "PATCHES", "SINCE", "REASON")
+    cells = [headings, *(_wide_row(node, fleet.rollout) for node in nodes)]
     heading, *rows = table(cells if fleet.rollout.strategy.stages else ((row[0], *row[2:]) for row in cells))
-    return [Line(heading), *(Line(row, colour_of(node.state)) for row, node in zip(rows, nodes, strict=True))]
+    return [Line(heading), *(Line(row, COLOURS[node.tone]) for row, node in zip(rows, nodes, strict=True))]
 
 
-def _wide_row(node: NodeStatus) -> tuple[str, ...]:
+def _wide_row(node: NodeStatus, rollout: RolloutView) -> tuple[str, ...]:
+    def number(digest: str) -> str:
+        return str(rollout.number_of(digest) or ("none" if digest == NO_PATCHES else "?"))
+
     health = {pod.healthy for pod in node.pods}
+    moves_to = f"->{number(node.target)}" if node.runs and node.runs != (node.target,) else ""
     return (
         node.name,
         str(node.observed.stage + 1),
         node.state,
+        ",".join(map(number, node.runs)) + moves_to or "-",
         "no" if False in health else "yes" if health == {True} else "-",
+        str(sum(pod.restarts for pod in node.pods)) if node.pods else "-",
         one_line(",".join(dict.fromkeys(name for pod in node.pods for name in pod.patches)), 60) or "-",
         one_line(max((pod.since for pod in node.pods), default=""), 25) or "-",
         "" if node.state == State.PATCHED else one_line(node.pod_and_reason),
     )
-
-
-def colour_of(state: DisplayState) -> str:
-    return "red" if state in FAILURES else "green" if state in UP_TO_DATE else "yellow"

@@ -6,7 +6,9 @@ from msgspec import Struct
 
 from podpatch.core.fleet.node_status import UP_TO_DATE
 from podpatch.core.fleet.status import Fleet
-from podpatch.core.terminal import counted, time_left
+from podpatch.core.fleet.waits import bake_until
+from podpatch.core.rollout.ledger import Phase
+from podpatch.core.terminal import counted, duration, time_left
 
 
 class Stage(Struct, frozen=True, kw_only=True):
@@ -30,26 +32,28 @@ def stages(fleet: Fleet) -> list[Stage]:
 
 
 def _stage(fleet: Fleet, index: int) -> Stage:
-    strategy, rollout = fleet.rollout.strategy, fleet.state
+    rollout, strategy, open_stage = fleet.rollout.desired, fleet.rollout.strategy, fleet.rollout.open_stage
     nodes = [node for node in fleet.everywhere if node.observed.stage == index]
     up_to_date = sum(node.state in UP_TO_DATE for node in nodes)
-    if index > rollout.stage:
+    if index > open_stage:
         state = "waiting"
-    elif rollout.rolled_back or (rollout.halted and index == rollout.stage):
+    elif fleet.rollout.is_rolled_back or (rollout.is_bad and index == open_stage):
         state = "halted"
-    elif index == rollout.stage and rollout.baking:
+    elif index == open_stage and rollout.phase is Phase.BAKING:
         state = "baking"
     else:  # an earlier stage may still have work, after `promote` or when a node joins
-        is_over = index < rollout.stage or index == strategy.last_stage
+        is_over = index < open_stage or index == strategy.last_stage
         state = "done" if is_over and up_to_date == len(nodes) else "in-progress"
-    bake_until = rollout.bake_until if state == "baking" else None
-    words = state.replace("-", " ") + time_left(bake_until, fleet.now)
+    until = bake_until(rollout) if state == "baking" else None
+    words = state.replace("-", " ") + time_left(until, fleet.now)
+    if state == "baking" and rollout.bake_stopped:
+        words = f"baking, with {duration(rollout.bake_left)} to go once a node runs the patches again"
     return Stage(
         name=strategy.stage_name(index),
         selector=strategy.stages[index].text if index < strategy.last_stage else "",
         nodes=len(nodes),
         up_to_date=up_to_date,
         state=state,
-        bake_until=bake_until,
+        bake_until=until,
         progress=f"{words}; {up_to_date:,} of {counted(len(nodes), 'node')} up to date",
     )

@@ -1,4 +1,4 @@
-"""Whether the fleet as a whole is up to date, from the state of each node and the Lease."""
+"""Whether the fleet as a whole is up to date, from the state of each node and the ledger."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -19,27 +19,28 @@ from podpatch.core.fleet.node_status import (
     ObservedNode,
     node_status,
 )
-from podpatch.core.fleet.waits import Waits
+from podpatch.core.fleet.rollout import RolloutView
 from podpatch.core.report import State
-from podpatch.core.rollout.operator_annotations import OperatorState, read_operator_state
-from podpatch.core.rollout.state import RolloutState, entries, rollout_state
-from podpatch.core.rollout.verdicts import Verdict
-from podpatch.core.rollout.views import LeaseView
+from podpatch.core.rollout.ledger import Blocked, Failure, Phase
+from podpatch.core.rollout.stops import Stops
 from podpatch.core.terminal import natural_key
 
 
 class Fleet(Struct, frozen=True, kw_only=True):
-    rollout: DaemonSetStatus
+    daemonset: DaemonSetStatus
+    rollout: RolloutView
     nodes: tuple[NodeStatus, ...]  # the worst first, then by name
     filtered_out: tuple[NodeStatus, ...]  # by `status -l`; they still count toward a halt and the stages
-    operator: OperatorState  # for all nodes
-    state: RolloutState
-    failed_on: frozenset[str]  # the nodes on which a current change has failed since the last `retry`
-    now: datetime
+    failures: tuple[Failure, ...]  # those that halt the DaemonSet's patches, or what they do on some node's image
+    ledger_is_lost: bool  # agents remember a ledger that the Lease no longer has
+
+    @property
+    def now(self) -> datetime:
+        return self.rollout.now
 
     @property
     def switch(self) -> Switch:
-        return self.operator.switch
+        return self.rollout.stops.switch
 
     @property
     def everywhere(self) -> list[NodeStatus]:
@@ -47,55 +48,74 @@ class Fleet(Struct, frozen=True, kw_only=True):
         return [node for node in (*self.nodes, *self.filtered_out) if node.state != DerivedState.EXCLUDED]
 
     @property
-    def updated(self) -> list[NodeStatus]:
-        """The nodes whose agent has the DaemonSet's current patches."""
-        return [
-            it for it in self.nodes if (report := it.observed.annotation) and report.patches == self.rollout.patches
-        ]
+    def selected(self) -> list[NodeStatus]:
+        return [node for node in self.nodes if node.state != DerivedState.EXCLUDED]
 
     @property
-    def refusals(self) -> list[NodeStatus]:
-        return [node for node in self.updated if _refuses(node, self.rollout.patch_files)]
+    def stages_with_nodes(self) -> list[int]:
+        return sorted({node.observed.stage for node in self.everywhere}) or [self.rollout.strategy.last_stage]
 
-    @property
-    def stopped(self) -> bool:
-        """Whether the rollout can't finish until somebody acts."""
-        # One failure is not a halt, but there may be no second node to try the change.
-        has_failed = any(map(self._has_failed, self.nodes))
-        all_are_done = len(self.updated) >= len(self.selected) and self.counts.keys() <= UP_TO_DATE | FAILURES
-        return self.state.halted or bool(self.refusals) or (has_failed and all_are_done) or self.stalled
-
-    @property
-    def stalled(self) -> bool:
-        """Whether the DaemonSet replaces no more agents, because those on failed nodes use up its maxUnavailable."""
-        unready = [it for it in self.everywhere if not (it.observed.agent and it.observed.agent.ready)]
-        is_used_up = 0 < self.rollout.max_unavailable <= len(unready) and all(map(self._has_failed, unready))
-        return is_used_up and self.rollout.observed and self.rollout.updated < self.rollout.agents
-
-    def _has_failed(self, node: NodeStatus) -> bool:
-        return node.state in FAILURES and node.name in self.failed_on
-
-    @property
-    def failed_changes(self) -> tuple[Verdict, ...]:
-        return tuple({it.key: it.verdict for it in self.state.failures}.values())
+    def node(self, name: str) -> NodeStatus | None:
+        return next((node for node in self.everywhere if node.name == name), None)
 
     @property
     def counts(self) -> dict[DisplayState, int]:
         return dict(Counter(node.state for node in self.nodes))
 
     @property
-    def selected(self) -> list[NodeStatus]:
-        return [node for node in self.nodes if node.state != DerivedState.EXCLUDED]
-
-    @property
     def up_to_date(self) -> int:
         return sum(node.state in UP_TO_DATE for node in self.selected)
 
     @property
+    def arrived(self) -> int:
+        """How many nodes are where the fleet is going, which in a rollback is not the DaemonSet's patches."""
+        return sum(node.is_back for node in self.selected) if self.rollout.is_rolled_back else self.up_to_date
+
+    @property
+    def is_back(self) -> bool:
+        """Whether a rollback has finished."""
+        return self.rollout.is_rolled_back and 0 < len(self.selected) == self.arrived
+
+    @property
+    def halted(self) -> bool:
+        return self.rollout.desired.is_bad or bool(self.failures)
+
+    @property
+    def blocked(self) -> Blocked | None:
+        """The ledger's, unless the node has been resumed since."""
+        blocked = self.rollout.desired.blocked
+        node = self.node(blocked.node) if blocked and blocked.stopped else None
+        is_resumed = node and node.observed.stops == Stops() and node.state not in (State.PAUSED, State.REVERTED)
+        return None if is_resumed else blocked
+
+    @property
+    def refusals(self) -> list[NodeStatus]:
+        return [node for node in self.nodes if _refuses(node, self)]
+
+    @property
     def ok(self) -> bool:
-        rolled_out = self.rollout.observed and (self.rollout.updated >= self.rollout.agents or bool(self.filtered_out))
+        daemonset = self.daemonset
+        rolled_out = daemonset.observed and (daemonset.updated >= daemonset.agents or bool(self.filtered_out))
         up_to_date = bool(self.selected) and self.counts.keys() <= UP_TO_DATE
-        return rolled_out and up_to_date and self.switch == Switch.RUN and not self.state.halted
+        return rolled_out and up_to_date and self.switch == Switch.RUN and not (self.halted or self.ledger_is_lost)
+
+    @property
+    def is_worth_waiting(self) -> bool:
+        """Whether `status --wait` goes on."""
+        desired = self.rollout.desired
+        is_moving = any(node.is_moving for node in self.nodes)
+        if self.rollout.is_rolled_back:
+            return is_moving
+        if self.ok:
+            # Patches that are replaced before the ledger has them as complete are no target for a rollback.
+            is_recorded = desired.phase not in (Phase.PENDING, Phase.PROGRESSING) or not self.rollout.ledger.serial
+            return not (is_recorded or self.filtered_out or self.daemonset.relay_only)
+        if self.halted or self.refusals:
+            return False
+        # A node's own fault does not halt a rollout. After `retry` the ledger forgets it sooner than the node does.
+        failed_on = {failure.node for failure in desired.failures}
+        has_failed = any(node.state in FAILURES and node.name in failed_on for node in self.nodes)
+        return is_moving or not has_failed
 
     def staying_since(self, start: "Fleet") -> "Fleet":
         """Without the nodes that have joined since `start` or are leaving, unless no selected node would be left."""
@@ -103,35 +123,33 @@ class Fleet(Struct, frozen=True, kw_only=True):
         staying = [node for node in self.nodes if not node.observed.leaving]
         original = [node for node in staying if node.observed.uid in uids]
         choices = (replace(self, nodes=tuple(nodes)) for nodes in (original, staying))
-        return next((it for it in choices if it.selected), self)
+        return next((fleet for fleet in choices if fleet.selected), self)
 
 
-def fleet_status(rollout: DaemonSetStatus, nodes: Iterable[ObservedNode], lease: LeaseView, now: datetime) -> Fleet:
-    nodes = list(nodes)
-    reports = [node.annotation for node in nodes if node.annotation]
-    changes = {pod.change for it in reports if it.patches == rollout.patches for pod in it.report.pods}
-    images = {pod.image for it in reports for pod in it.report.pods}
-    state = rollout_state(lease, rollout.patches, rollout.strategy, changes)
-    operator = read_operator_state(lease.annotations, lease.annotations, now)
-    waits = Waits(rollout.strategy, state, operator.freeze, now)
-    statuses = [node_status(it, rollout, waits) for it in nodes]
-    statuses.sort(key=lambda it: (RANK[it.state], natural_key(it.name)))
-    # A failure on an image that no node runs any more is not shown, unless it still holds a node back.
-    current = any(it.key in changes or it.verdict.image in images for it in state.failures)
-    if not (current or state.rolled_back or any(node.state == State.HELD for node in statuses)):
-        state = replace(state, failures=())
-    attempts = entries(lease.verdicts or {})
-    failed_on = frozenset(it.attempt.node for it in attempts if it.attempt.failed and it.key in changes)
-    shown, hidden = (tuple(it for it in statuses if it.observed.filtered_out is out) for out in (False, True))
+def fleet_status(daemonset: DaemonSetStatus, rollout: RolloutView, nodes: Iterable[ObservedNode]) -> Fleet:
+    statuses = [node_status(node, daemonset, rollout) for node in nodes]
+    statuses.sort(key=lambda node: (RANK[node.state], natural_key(node.name)))
+    desired = rollout.desired
+    # A failure on an image that no node runs any more halts nothing.
+    changes = sorted({pod.change for node in statuses if node.is_informed for pod in node.pods})
+    on_some_image = tuple(failure for change in changes for failure in desired.failures_that_halt(change))
+    remember = any(
+        node.observed.annotation.has_seen_ledger for node in statuses if node.pods and node.observed.annotation
+    )
     return Fleet(
-        rollout=rollout, nodes=shown, filtered_out=hidden, operator=operator, state=state, failed_on=failed_on, now=now
+        daemonset=daemonset,
+        rollout=rollout,
+        nodes=tuple(node for node in statuses if not node.observed.filtered_out),
+        filtered_out=tuple(node for node in statuses if node.observed.filtered_out),
+        failures=desired.counted_failures if desired.is_bad else on_some_image,
+        ledger_is_lost=remember and not rollout.ledger.serial,
     )
 
 
-def _refuses(node: NodeStatus, patch_files: Iterable[str]) -> bool:
+def _refuses(node: NodeStatus, fleet: Fleet) -> bool:
     current = node.observed.current_report
-    if not current or node.state == DerivedState.UNKNOWN or current.switch != node.observed.switch:
+    if not current or not node.is_informed or current.switch != node.stops.switch:
         return False  # such as the refusal of a revert that `resume` has called off
     # An agent that can't read its first patches knows of no pod, and has only its error, which names the file.
-    unreadable = current.problem.startswith(tuple(f"{name}:" for name in patch_files))
+    unreadable = current.problem.startswith(tuple(f"{name}:" for name in fleet.daemonset.patch_files))
     return unreadable or any(pod.state == State.REFUSED for pod in node.pods)

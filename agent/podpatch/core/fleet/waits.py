@@ -1,67 +1,53 @@
-"""What a waiting pod waits for right now, and for how long.
+"""What a waiting pod waits for right now. The ledger is current, while a node's report may be a minute old."""
 
-To spare the API server, an agent's reason has no countdown, and may be a minute old. The time left comes from the
-Lease, which is current, or from the report for a wait that only the node knows.
-"""
+from datetime import datetime, timedelta
 
-from datetime import datetime
-
-from msgspec import Struct
 from msgspec.structs import replace
 
-from podpatch.core import wait_reasons
-from podpatch.core.report import PodReport, State
-from podpatch.core.rollout.operator_annotations import Freeze
-from podpatch.core.rollout.state import RolloutState, describe_patches
-from podpatch.core.rollout.strategy import Strategy
-from podpatch.core.terminal import time_left
-
-_KNOWN_FROM_THE_LEASE = (wait_reasons.FROZEN, wait_reasons.CLOSED_STAGE, wait_reasons.THE_CANARY)
-_UNTIL_A_CANARY_STARTS = (wait_reasons.ANY_CANARY, wait_reasons.STARTING_STAGE, wait_reasons.READING_THE_LEASE)
+from podpatch.core.fleet.rollout import RolloutView
+from podpatch.core.report import REVERT, PodReport, State
+from podpatch.core.rollout import permits
+from podpatch.core.rollout.assignment import Assignment
+from podpatch.core.rollout.ledger import Phase, Rollout
+from podpatch.core.rollout.permits import Permit
+from podpatch.core.terminal import duration, time_left
 
 
-class Waits(Struct, frozen=True):
-    strategy: Strategy
-    rollout: RolloutState
-    freeze: Freeze | None  # of all nodes
-    now: datetime
+def with_current_reason(pod: PodReport, node: str, assigned: Assignment, rollout: RolloutView) -> PodReport:
+    """For a report that is about the node's present target."""
+    if pod.state is State.APPLYING:
+        # Its `until` is a time limit, which most attempts come nowhere near.
+        failures = rollout.ledger.rollout(assigned.target).failures
+        if any((failure.node, failure.change) == (node, pod.trying) for failure in failures):
+            return replace(pod, reason=f"{rollout.name_of(assigned.target)} failed here, so it is rolling back")
+        return pod
+    if pod.state is State.HELD and not pod.blocker and rollout.is_rolled_back and pod.healthy is not False:
+        return replace(pod, reason=f"back on {rollout.name_of(assigned.target)}")
+    waits_for_rollout = pod.wait is not None or (pod.state is State.HELD and pod.blocker == "halted")
+    change = pod.asks or pod.change or REVERT
+    permit = next((permit for move, permit in assigned.permits.items() if move.change == change), None)
+    if waits_for_rollout and permit is not None and pod.healthy is not False:
+        state = State.HELD if isinstance(permit, permits.Halted) else State.WAITING
+        return replace(pod, state=state, reason=_reason(permit, node, rollout))
+    if pod.until and pod.until > rollout.now:
+        return replace(pod, reason=f"{pod.reason}, at most {duration((pod.until - rollout.now).total_seconds())} more")
+    return pod
 
-    def update(self, pod: PodReport, node: str, stage: int, own_freeze: Freeze | None) -> PodReport:
-        """The pod's report, with its reason brought up to date."""
-        if pod.state == State.APPLYING and self._has_failed(pod, node):
-            return replace(pod, reason=f"{describe_patches(pod.attempted_patches)} failed here, so it is rolling back")
-        if pod.until:
-            return replace(pod, reason=pod.reason + time_left(pod.until, self.now))
-        if pod.state != State.WAITING or pod.healthy is False:
-            return pod
-        if pod.blocker == "not-approved" and self.rollout.canary and pod.reason.startswith(_UNTIL_A_CANARY_STARTS):
-            return replace(pod, reason=self._canary(node))
-        if not pod.reason.startswith(_KNOWN_FROM_THE_LEASE):
-            return pod
-        reason = self._freeze(own_freeze) or self._stage(stage) or self._canary(node)
-        return replace(pod, reason=reason or "its wait has ended, and the agent has not reported since")
 
-    def _has_failed(self, pod: PodReport, node: str) -> bool:
-        """Whether the Lease shows a failure of the very change that this report still says the node is trying."""
-        return any((it.attempt.node, it.key) == (node, pod.trying) for it in self.rollout.failures)
+def bake_until(rollout: Rollout) -> datetime | None:
+    is_running = rollout.phase is Phase.BAKING and not rollout.bake_stopped
+    return rollout.since + timedelta(seconds=rollout.bake_left) if is_running and rollout.since else None
 
-    def _freeze(self, own: Freeze | None) -> str:
-        if not (ends := [it.until for it in (own, self.freeze) if it]):
-            return ""
-        if None in ends:
-            return "frozen until `podpatch resume`"
-        return f"frozen{time_left(max(filter(None, ends)), self.now)}"
 
-    def _stage(self, stage: int) -> str:
-        if stage <= self.rollout.stage:
-            return ""
-        is_next = stage == self.rollout.stage + 1 and not self.rollout.halted
-        left = time_left(self.rollout.bake_until, self.now) if is_next else ""
-        return f"waiting for {self.strategy.stage_name(stage)} to open{left}"
-
-    def _canary(self, node: str) -> str:
-        canary = self.rollout.canary
-        if canary is None:
-            return ""
-        what = "it is the canary" if canary.attempt.node == node else f"waiting for the canary ({canary.attempt.node})"
-        return what + time_left(canary.attempt.until, self.now)
+def _reason(permit: Permit, node: str, rollout: RolloutView) -> str:
+    words, canary = permits.approval_for(permit, rollout.strategy).reason, rollout.ledger.canary
+    match permit:
+        case permits.Granted():
+            return "its turn has come, so it is restarting the pod"
+        case permits.Frozen(freeze):
+            return f"frozen{time_left(freeze.until, rollout.now)}" if freeze.until else "frozen until it is resumed"
+        case permits.StageClosed(stage) if stage == rollout.open_stage + 1:
+            return words + time_left(bake_until(rollout.desired), rollout.now)
+        case permits.WaitingForCanary() if canary:
+            return "it is the canary" if canary.node == node else f"waiting for the canary ({canary.node})"
+    return words
