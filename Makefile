@@ -6,13 +6,22 @@ LOCK := $(BIN)/uv pip compile --quiet --universal --generate-hashes --python-ver
 	--custom-compile-command "make lock"
 BENCHMARKS ?= $(filter-out _%,$(basename $(notdir $(sort $(wildcard benchmarks/*.py)))))
 
-.PHONY: help demo test lint e2e chaos bench generate lock
+# The end-to-end tests in each SET, by the markers of tests/e2e/conftest.py.
+SET ?= all
+MARKERS.all := chosen or not chosen
+MARKERS.chosen := chosen
+MARKERS.rest := not chosen
+MARKERS = $(or $(MARKERS.$(SET)),$(error SET must be all, chosen or rest))
+E2E = K8S=$(K8S) $(BIN)/pytest tests/e2e
+
+.PHONY: help demo test lint e2e e2e-on-cluster e2e-off-cluster chaos bench generate lock
 
 help:
 	@echo 'make demo      watch the agent at work in a temporary folder'
 	@echo 'make test      the quick tests'
 	@echo 'make lint      ruff, mypy and import-linter'
 	@echo 'make e2e       tests on a real cluster; needs root, Debian and micromamba. K8S=1.30 picks its version'
+	@echo '               SET=chosen runs those in tests/e2e/chosen.txt, as CI does, and SET=rest the others'
 	@echo 'make chaos     changes and faults at random on a real cluster; needs the same. SEED=1 MINUTES=30'
 	@echo 'make bench     the benchmarks; needs the same. BENCHMARKS=handover picks some'
 	@echo 'make generate  write the install files and the command reference anew'
@@ -31,8 +40,21 @@ lint: .venv/dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The tests on the cluster mostly wait, so the others run meanwhile. With ARGS there is one pytest, as --pdb needs.
 e2e: .venv/dev-installed
-	K8S=$(K8S) $(BIN)/pytest tests/e2e $(ARGS)
+ifeq ($(ARGS),)
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going e2e-on-cluster e2e-off-cluster
+else
+	$(E2E) -m '$(MARKERS)' $(ARGS)
+endif
+
+e2e-on-cluster: .venv/dev-installed
+	$(E2E) -m '($(MARKERS)) and on_cluster' --durations=10
+
+# Its output is held until its end, so that the two don't mix. pytest exits with 5 if the set has no such test.
+e2e-off-cluster: .venv/dev-installed
+	@output=$$($(E2E) -m '($(MARKERS)) and not on_cluster' 2>&1); status=$$?; \
+	printf '\n%s\n' "$$output"; [ $$status = 0 ] || [ $$status = 5 ]
 
 chaos: .venv/dev-installed
 	K8S=$(K8S) $(BIN)/python -m tests.chaos $(if $(SEED),--seed=$(SEED)) $(if $(MINUTES),--minutes=$(MINUTES))

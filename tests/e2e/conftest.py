@@ -5,8 +5,28 @@ import re
 
 import pytest
 
+from tests.e2e.harness.chosen import chosen_lines, names
 from tests.e2e.harness.cluster import running_cluster
+from tests.e2e.harness.side_by_side import is_side_by_side, run_in_company
 from tests.e2e.harness.tools import CACHE, CannotRun, Tools
+
+LOG_TAILS = pytest.StashKey[dict]()
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "chosen: chosen.txt names it")
+    config.addinivalue_line("markers", "on_cluster: it needs the control plane")
+    config.addinivalue_line("markers", "side_by_side: it runs at the same time as others; see harness/side_by_side.py")
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    lines = chosen_lines()
+    for test in items:
+        if any(names(line, test.nodeid) for line in lines):
+            test.add_marker("chosen")
+        if "control_plane" in test.fixturenames:
+            test.add_marker("on_cluster")
 
 
 @pytest.fixture(scope="session")
@@ -45,9 +65,17 @@ def cluster(control_plane):
 
 
 @pytest.fixture
-def node(cluster):
-    """A Ready node whose stock kube-proxy has synced."""
-    return cluster.add_node()
+def node(request, cluster):
+    """A Ready node whose stock kube-proxy has synced. A side_by_side test boots its own in its thread."""
+    return None if is_side_by_side(request.node) else cluster.add_node()
+
+
+def pytest_pyfunc_call(pyfuncitem):
+    __tracebackhide__ = True
+    if not is_side_by_side(pyfuncitem):
+        return None
+    run_in_company(pyfuncitem, pyfuncitem.funcargs["cluster"], _keep_logs)
+    return True
 
 
 @pytest.hookimpl(wrapper=True)
@@ -56,6 +84,11 @@ def pytest_runtest_makereport(item, call):
     if call.excinfo and call.excinfo.errisinstance(CannotRun):
         pytest.exit(str(call.excinfo.value), returncode=1)
     if report.failed and call.when != "teardown" and (cluster := item.funcargs.get("control_plane")):
-        keep_in = CACHE / "failures" / re.sub(r"\W", "_", item.name)[:100]
-        report.sections += cluster.log_tail(keep_in).items()
+        if LOG_TAILS not in item.stash:
+            _keep_logs(item, cluster)
+        report.sections += item.stash[LOG_TAILS].items()
     return report
+
+
+def _keep_logs(test, cluster):
+    test.stash[LOG_TAILS] = cluster.log_tail(CACHE / "failures" / re.sub(r"\W", "_", test.name)[:100])

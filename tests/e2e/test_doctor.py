@@ -192,6 +192,7 @@ def test_a_config_map_volume_is_found_from_the_node_and_from_kubectl_debug_and_t
     assert by_id(local(node))["kubeconfig-file"]["evidence"][-1] == "CIS: 0600 or tighter PASS, root:root PASS"
 
 
+@pytest.mark.side_by_side
 def test_doctor_agrees_with_the_kubelet_on_its_folder(cluster):
     node = cluster.add_node()
     kubeconfig = by_id(local(node))["kubeconfig-file"]

@@ -40,6 +40,7 @@ def test_a_reboot_renews_etc_and_the_boot_id_and_keeps_var(cluster, node):
         node.get("http://10.77.0.254:6443", timeout=0.3)
 
 
+@pytest.mark.side_by_side
 def test_the_kubelet_waits_for_a_runtime_that_is_slow_to_recover(cluster):
     node = cluster.add_node(kubelet=False)
     node.power_off()

@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from podpatch.names import CONDITION
 from tests.e2e.harness.agent import patch, sync_every
 from tests.e2e.harness.shell import eventually, throughout
@@ -36,10 +38,12 @@ def assert_rolled_back(node, change, cause):
     assert node.kube_proxy.works_with("10s")
 
 
+@pytest.mark.side_by_side
 def test_a_sync_of_ipv6_does_not_hide_that_ipv4_fails(node):
     assert_rolled_back(node, with_iptables_restore(node, "exit 1", timeout="8s"), "has not synced its")
 
 
+@pytest.mark.side_by_side
 def test_an_unknown_version_that_never_syncs_is_not_called_patched(cluster, node):
     cluster.kubectl("create", "serviceaccount", "reader")
     cluster.kubectl("create", "clusterrole", "reader", "--verb=get,list,watch", "--resource=nodes")

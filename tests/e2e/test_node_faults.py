@@ -11,6 +11,7 @@ def wait_for_first_write(node):
     eventually(lambda: node.manifest.read_bytes() != node.stock, "the agent's first write", every=0.005)
 
 
+@pytest.mark.side_by_side
 def test_an_agent_that_starts_with_the_kubelet_does_not_block_the_pod(cluster):
     node = cluster.add_node(kubelet=False)
     node.start_agent(sync_every("2s", timeout="60s"))
@@ -22,6 +23,7 @@ def test_an_agent_that_starts_with_the_kubelet_does_not_block_the_pod(cluster):
     assert node.kube_proxy.works_with("2s")
 
 
+@pytest.mark.side_by_side
 def test_a_stopped_kubelet_is_no_success_and_no_failure(node):
     node.stop_kubelet()
 
@@ -57,6 +59,7 @@ def test_the_old_instance_is_not_taken_for_the_new_one(cluster, node):
     assert node.kube_proxy.works_with("2s")
 
 
+@pytest.mark.side_by_side
 @pytest.mark.parametrize(
     ("change", "end", "period"),
     [(sync_every("2s", soak="3s"), "patched", "2s"), (crashing(), "rolled-back", "10s")],
@@ -75,6 +78,7 @@ def test_the_successor_of_an_agent_killed_in_mid_attempt(node, change, end, peri
     assert "podpatch/nudge" not in node.manifest.read_text()
 
 
+@pytest.mark.side_by_side
 @pytest.mark.parametrize("etc_lasts", [False, True], ids=["as on GKE", "as with kubeadm"])
 def test_a_reboot_in_mid_attempt_is_not_taken_for_a_crash(node, etc_lasts):
     agent = node.start_agent(sync_every("2s", soak="1h", canary_soak="1h"))
@@ -107,16 +111,19 @@ def test_drift_is_repaired_with_the_api_server_stopped(cluster, node):
     assert node.kube_proxy.works_with("2s")
 
 
-@pytest.mark.parametrize("away", [f"rm -r {MANIFESTS}", f"mv {MANIFESTS} {MANIFESTS}.old"], ids=["deleted", "moved"])
-def test_a_replaced_folder_does_not_blind_the_daemonsets_agent(cluster, node, away):
+def test_a_deleted_or_moved_folder_does_not_blind_the_daemonsets_agent(cluster):
     """The agent's container still has the old folder mounted."""
-    cluster.install(sync_every("2s"))
-    node.wait_for("patched")
+    nodes = cluster.add_nodes(2)
+    cluster.install(sync_every("2s"), "--max-unavailable=100%")
+    for node in nodes:
+        node.wait_for("patched")
 
-    node.sh(f"{away}; mkdir {MANIFESTS}; cat > {MANIFEST}", input=node.stock.decode())
-    node.stop_kubelet()  # Its own watch is lost too, which would cost 20 s at each step.
-    node.start_kubelet()
+    for node, away in zip(nodes, (f"rm -r {MANIFESTS}", f"mv {MANIFESTS} {MANIFESTS}.old"), strict=True):
+        node.sh(f"{away}; mkdir {MANIFESTS}; cat > {MANIFEST}", input=node.stock.decode())
+        node.stop_kubelet()  # Its own watch is lost too, which would cost 20 s at each step.
+        node.start_kubelet()
 
-    eventually(lambda: node.manifest.read_bytes() != node.stock, "a repair in the new folder")
-    node.wait_for("patched", timeout=120)
-    assert node.kube_proxy.works_with("2s")
+    for node in nodes:
+        eventually(lambda node=node: node.manifest.read_bytes() != node.stock, f"a repair on {node.name}")
+        node.wait_for("patched", timeout=120)
+        assert node.kube_proxy.works_with("2s")

@@ -3,11 +3,15 @@
 import base64
 import re
 
+import pytest
+
 from tests.e2e.harness.agent import crashing, patch, sync_every
 from tests.e2e.harness.node import MANIFESTS, stock_manifest
 from tests.e2e.harness.outages import Outages
 from tests.e2e.harness.shell import PODPATCH, eventually
 from tests.e2e.harness.workloads import web_service
+
+pytestmark = pytest.mark.side_by_side
 
 # Not a goal for speed, which benchmarks/ measures: a gap this long means that the kubelet backed off.
 KUBELET_BACK_OFF = 10

@@ -9,6 +9,8 @@ from tests.e2e.harness.control_plane import ADDRESS
 from tests.e2e.harness.node import MANIFESTS
 from tests.e2e.harness.shell import eventually
 
+pytestmark = pytest.mark.side_by_side
+
 TOO_MANY_CPUS = str(max(64, 2 * os.cpu_count()))
 
 

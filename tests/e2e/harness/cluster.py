@@ -1,11 +1,13 @@
 """The cluster as a test sees it: an operator's tools pointed at it, and nodes that come and go."""
 
+import copy
 import json
 import os
+import re
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count, cycle
 from pathlib import Path
 from tempfile import mkdtemp
@@ -83,10 +85,14 @@ class Cluster:
         return self.kubectl("apply", "--filename=-", input="\n".join(f"---\n{it}" for it in documents))
 
     def install(self, patches, *options, wait=False):
-        """Applies, and returns, what `podpatch daemonset` prints for a patch's text, a Path, or a list of those."""
+        """Applies, and returns, what `podpatch daemonset` prints for a patch's text, a Path, or a list of those.
+
+        But the kubelet asks every second whether an agent has started and is ready, which spares a wait at each pod.
+        """
         __tracebackhide__ = True
         defaults = ["--image", self.images.agent, "--spread", "0s"]
         text = self.podpatch("daemonset", *patch_options(patches, self._home), *defaults, *options).stdout
+        text = re.sub(r"((?:startup|readiness)Probe:\n(?:.*\n)*? *periodSeconds: )\d+", r"\g<1>1", text)
         self.apply(text)
         if wait:
             self.rollout()
@@ -147,11 +153,27 @@ class Cluster:
     def power_off_nodes(self):
         _side_by_side(Node.power_off, self.nodes)
 
-    def reset(self):
-        """Back to a control plane with no nodes and no objects. A new node is ready sooner than a cleaned one."""
+    @contextmanager
+    def with_own_nodes(self):
+        """The same cluster for one of several threads. Its `nodes` are those that it adds, and go when it ends."""
+        ours = copy.copy(self)
+        ours.nodes = []
+        try:
+            yield ours
+        finally:
+            for node in ours.nodes:
+                with suppress(control_plane.ApiError):  # Not every node has registered.
+                    self.remove_node(node)
+            ours._discard_nodes()
+
+    def _discard_nodes(self):
         self.power_off_nodes()
         while self.nodes:
             shutil.rmtree(self.nodes.pop().folder)
+
+    def reset(self):
+        """Back to a control plane with no nodes and no objects. A new node is ready sooner than a cleaned one."""
+        self._discard_nodes()
         self._numbers = count(1)
         self.control.reset()
 
