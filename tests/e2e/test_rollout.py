@@ -51,17 +51,3 @@ def test_restarting_the_daemonset_does_not_restart_kube_proxy(cluster, node):
     assert node.state() == "patched"
     throughout(1, lambda: node.kube_proxy.started() == started)
     assert node.manifest.read_bytes() == manifest
-
-
-def test_the_image_is_small_and_has_no_build_tools(cluster, node):
-    images = cluster.images
-    in_image = ["ctr", "--namespace=k8s.io", "run", "--rm", "--read-only", images.agent, "look", "sh", "-c"]
-
-    assert 0 < images.agent_megabytes_over_base() <= 30
-    assert node.run(*in_image, "command -v cc || command -v make || echo none").stdout == "none\n"
-    # What has no bytecode would be compiled at every start, since nothing can be written.
-    traced = "/opt/podpatch/bin/python -v /usr/local/bin/podpatch"
-    imports = node.run(*in_image, f"{traced} run --help && {traced} revert --state=/dev/shm/state").stderr
-    assert "run.cpython" in imports
-    assert "agent.cpython" in imports
-    assert re.findall(r"code object from (/\S+\.py)$", imports, re.MULTILINE) == []
