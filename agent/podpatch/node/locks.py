@@ -32,11 +32,8 @@ class StateLocks:
             self.close()
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._descriptor = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
-        with suppress(BlockingIOError):
-            # Release 0.1 knows no owners, and takes this lock exclusively.
-            fcntl.flock(self._descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            if self._take(_OWNER_BYTES[owner]):
-                return True
+        if self._take(_OWNER_BYTES[owner]):
+            return True
         self.close()
         return False
 
@@ -44,10 +41,9 @@ class StateLocks:
         """Whether another process works for the owner. Changes nothing."""
         try:
             self._descriptor = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
-            fcntl.flock(self._descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
             return self._others_hold(_OWNER_BYTES[owner])
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
+        except OSError:
+            return False
         finally:
             self.close()
 
