@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from podpatch.cli import main
 from podpatch.cluster.operator.node_manifests import PodFiles, node_manifests
-from podpatch.cluster.transport.api import DAEMONSET, connect
+from podpatch.cluster.transport.api import DAEMONSET, connect, node_path
 from podpatch.errors import Refusal
 from tests.cluster.fake_api import failure
 from tests.cluster.fake_fleet import MANIFEST, fleet_fixture  # noqa: F401
@@ -144,3 +144,19 @@ def test_a_damaged_snapshot_is_refused(check, tmp_path, old, new):
 @pytest.mark.parametrize(("version", "warns"), [("1.34", False), ("1.99", True)])
 def test_an_upgrade_beyond_the_flag_table_draws_a_warning(check, version, warns):
     assert ("can't see a dropped flag" in check(SYNC, "--kubernetes", version).stderr) is warns
+
+
+def test_check_and_diff_say_which_nodes_would_refuse_a_flag(fleet, tmp_path, check):
+    for name, address in (("a", "10.1.0.5"), ("b", "10.2.0.5"), ("c", "10.2.0.6")):
+        fleet.node(name)
+        fleet.merge(node_path(name), {"status": {"addresses": [{"type": "InternalIP", "address": address}]}})
+    fleet.podpatch("snapshot", tmp_path / "out")
+    flags = "flags: {nodeport-addresses: 10.1.0.0/16}"
+    result = check(flags, folder=tmp_path / "out")
+    assert (result.exit_code, "kube-proxy on 2 nodes (b, c): FAILS" in result.stdout) == (1, True)
+    assert "on b, --nodeport-addresses=10.1.0.0/16 holds no address of this node (10.2.0.5)" in result.stdout
+
+    fits, refuses = (fleet.podpatch("diff", "-p", tmp_path / "new.yaml", "--node", node) for node in "ab")
+    assert (fits.exit_code, refuses.exit_code, "skip: [nodeports]" in refuses.stderr) == (1, 2, True)
+    assert check(f"{flags}\nhealth: {{skip: nodeports}}", folder=tmp_path / "out").exit_code == 0
+    assert check(f"{flags}\nmode: '0600'", folder=tmp_path / "out", against=flags).exit_code == 0

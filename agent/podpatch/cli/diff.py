@@ -133,11 +133,14 @@ def _diff_node(
     summary: bool,
 ) -> Iterator[str]:
     from podpatch.cluster.operator.node_manifests import node_manifests
-    from podpatch.cluster.transport.api import connect
+    from podpatch.cluster.transport.api import connect, node_path
     from podpatch.core.fleet.snapshot import MIRROR_NOTE
+    from podpatch.core.network import NodeNetwork
+    from podpatch.core.pod.network_flags import network_problem
 
     with connect(kubeconfig, context) as api:
         node_labels, pods, from_mirror_pods = node_manifests(api, node)
+        network = NodeNetwork.of(api.get(node_path(node.removeprefix("node/"))))
     if from_mirror_pods:
         say(f"Note: no agent manages manifests in this cluster, so they are {MIRROR_NOTE}")
     results = []
@@ -145,6 +148,8 @@ def _diff_node(
         base, current = (read_manifest(data, f"{node}:{files.file}") for data in (files.base, files.current))
         own = [patch for patch in patches if patch.pod == name]
         results.append(rendered := offline.render_and_warn(base, own, {**node_labels, **(labels or {})}))
+        if problem := network_problem(rendered.manifest, (base, current), network, rendered.health.skip):
+            raise Refusal(f"the node {node} would refuse this: {problem}.")
         if rendered.mode is not None:
             say(f"Note: {base.file}: the file's mode on the node is not compared")
         if summary:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from podpatch.cli import say, warn
 from podpatch.cli.unified import echo_diff, unified_diff
-from podpatch.core.cluster_view import ClusterView, Switch
+from podpatch.core.cluster_view import Switch
 from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.changes import load
 from podpatch.core.pod.control_plane import is_one_node_at_a_time
@@ -17,13 +17,13 @@ from podpatch.core.pod.preview import Preview, preview
 from podpatch.core.pod.state import NodeState
 from podpatch.core.report import State
 from podpatch.core.terminal import printable
-from podpatch.node import boot
 from podpatch.node.control_plane import wait_for_etcd_status
 from podpatch.node.folder import Folder
 from podpatch.node.store import Store
 from podpatch.patch.document import selects
 from podpatch.patch.lint import patch_warnings
 from podpatch.patch.source import Source
+from podpatch.runtime.agent import local_view
 from podpatch.runtime.node_state import reading_state
 from podpatch.runtime.scan import scan_pods
 from podpatch.runtime.settings import AgentSettings
@@ -49,12 +49,11 @@ def read_state(settings: AgentSettings) -> NodeState:
 def preview_node(settings: AgentSettings, sources: tuple[Source, ...], switch: Switch) -> NodePreview:
     """Works out what would happen to each pod, and writes nothing. Exits 2 if the input is bad for any of them."""
     state = read_state(settings)
-    cluster = ClusterView(allocatable=boot.capacity())
     config = NodeConfig(
         owner=settings.owner,
         sources=sources,
         labels=settings.labels,
-        cluster=cluster,
+        cluster=local_view(),
         switch=switch,
         force=settings.force,
         verify=settings.verify,

@@ -11,6 +11,7 @@ from podpatch.cluster.transport.errors import NotFound
 from podpatch.cluster.transport.objects import Node
 from podpatch.core.fleet.daemonset import pod_spec_of
 from podpatch.core.fleet.snapshot import SnapshotBuilder
+from podpatch.core.network import NodeNetwork
 from podpatch.core.placement import belongs_on
 from podpatch.core.rollout.views import JsonView
 from podpatch.errors import Refusal
@@ -30,13 +31,14 @@ def collect(api: Api) -> tuple[SnapshotBuilder, dict[str, list[str]]]:
         for it in api.list(NODES, Node)
         if belongs_on(placement, it.metadata.name, it.metadata.labels, it.spec.taints)
     }
+    networks = {network.name: network for network in map(NodeNetwork.of, api.list(NODES))}
     builder = SnapshotBuilder(from_mirror_pods=pod_spec is None)
     unread: dict[str, list[str]] = {}
     for name, bases in _from_agents(api, nodes) if pod_spec else _from_mirror_pods(api, nodes):
         if isinstance(bases, Refusal):
             unread.setdefault(str(bases), []).append(name)
         else:
-            builder.add(name, nodes[name].metadata.labels, bases)
+            builder.add(name, nodes[name].metadata.labels, bases, networks.get(name))
     return builder, unread
 
 

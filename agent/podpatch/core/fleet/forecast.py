@@ -1,13 +1,16 @@
 """What patches would do to the nodes of a snapshot. Nodes with the same base and patches are rendered once."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from podpatch.core.fleet.snapshot import SnapshotIndex
+from podpatch.core.network import NodeNetwork
+from podpatch.core.pod.network_flags import network_problem
 from podpatch.errors import Refusal, did_you_mean
 from podpatch.manifest.pod import Manifest
 from podpatch.manifest.stamp import revision
 from podpatch.patch.document import Patch, selects
+from podpatch.patch.health import combined_health
 from podpatch.patch.render import render
 from podpatch.patch.summary import Difference, mode_difference, pending_differences
 from podpatch.patch.versions import Version
@@ -76,13 +79,23 @@ def forecast(
                 key = (pod, group.pods.get(pod), now, before)
                 if key not in cases:
                     cases[key] = _case(pod, base, list(group.pods), now, before, labels, upgrade)
-                cases[key].nodes.append(node)
-    return sorted(cases.values(), key=lambda case: (not case.fails, -len(case.nodes)))
+                case = cases[key]
+                if problem := _refusal(case, index.networks.get(node, NodeNetwork())):
+                    refused = replace(case, new=RenderResult(problem=f"on {node}, {problem}."), upgraded=None, nodes=[])
+                    case = cases.setdefault((key, "refused"), refused)
+                case.nodes.append(node)
+    return sorted((case for case in cases.values() if case.nodes), key=lambda case: (not case.fails, -len(case.nodes)))
 
 
 def unused_patches(index: SnapshotIndex, patches: Sequence[Patch]) -> list[Patch]:
     every_label_set = [labels for group in index.groups for _, labels in group.nodes()]
     return [patch for patch in patches if not any(selects(patch, labels) for labels in every_label_set)]
+
+
+def _refusal(case: PodForecast, network: NodeNetwork) -> str:
+    if not (case.base and case.before and case.new.manifest):
+        return ""
+    return network_problem(case.new.manifest, (case.base, case.before), network, combined_health(case.new.applied).skip)
 
 
 def _case(

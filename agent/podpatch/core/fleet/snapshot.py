@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from podpatch.core.network import NodeNetwork
 from podpatch.errors import Refusal
 
 INDEX = "snapshot.json"
@@ -32,6 +33,7 @@ class SnapshotIndex(Struct, frozen=True, omit_defaults=True):
     version: Literal[1]
     groups: list[SnapshotGroup]
     from_mirror_pods: bool = False
+    networks: dict[str, NodeNetwork] = {}  # by hostname
 
     @property
     def bases(self) -> set[str]:
@@ -44,9 +46,14 @@ class SnapshotBuilder:
     def __init__(self, *, from_mirror_pods: bool = False) -> None:
         self.from_mirror_pods = from_mirror_pods
         self.bases: dict[str, bytes] = {}
+        self._networks: dict[str, NodeNetwork] = {}
         self._groups: dict[bytes, SnapshotGroup] = {}
 
-    def add(self, node: str, labels: Mapping[str, str], bases: Mapping[str, bytes]) -> None:
+    def add(
+        self, node: str, labels: Mapping[str, str], bases: Mapping[str, bytes], network: NodeNetwork | None = None
+    ) -> None:
+        if network:
+            self._networks[labels.get(HOSTNAME, node)] = network
         pods = {pod: _base_name(pod, node, data) for pod, data in bases.items()}
         for pod, data in bases.items():
             self.bases.setdefault(pods[pod], data)
@@ -55,7 +62,8 @@ class SnapshotBuilder:
         self._groups.setdefault(key, SnapshotGroup(shared, pods, [])).hostnames.append(labels.get(HOSTNAME, node))
 
     def index(self) -> SnapshotIndex:
-        return SnapshotIndex(1, [self._groups[key] for key in sorted(self._groups)], self.from_mirror_pods)
+        groups = [self._groups[key] for key in sorted(self._groups)]
+        return SnapshotIndex(1, groups, self.from_mirror_pods, self._networks)
 
 
 def _base_name(pod: str, node: str, data: bytes) -> str:
