@@ -5,6 +5,7 @@ NAME_LABEL = "app.kubernetes.io/name"
 CONTROL_PLANE_LEASE = "podpatch-control-plane"  # the lock under which etcd and the API server restart
 PORT = 19249
 PATCHES_VARIABLE = "PODPATCH_PATCHES"
+LISTENING_VARIABLE = "PODPATCH_LISTENING_FILE"  # names a file that exists only once the agent has its port
 RELAY_ONLY = "--relay-only"  # among its args, marks an agent that patches nothing
 
 MANIFESTS_FOLDER = "/etc/kubernetes/manifests"

@@ -95,3 +95,19 @@ def test_ipv6_is_served():
         pytest.skip("this machine has no IPv6 loopback")
     with serving(host="::1") as server:
         assert get(server.port, "/livez", host="::1")[0] == 200
+
+
+def test_the_file_for_the_startup_probe_exists_only_once_this_server_has_the_port(tmp_path, monkeypatch):
+    marker = tmp_path / "listening"
+    marker.touch()  # from before the container restarted
+    monkeypatch.setenv("PODPATCH_LISTENING_FILE", str(marker))
+    monkeypatch.setattr(limits, "RETRY_SECONDS", 0.01)
+    with capture_logs() as logs, socket.create_server(("127.0.0.1", 0)) as other:
+        server = Server(other.getsockname(), {})
+        server.start()
+        deadline = time.monotonic() + PATIENCE
+        while not logs and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert not marker.exists()
+    assert (server.listening.wait(PATIENCE), marker.exists()) == (True, True)
+    server.stop()

@@ -6,6 +6,7 @@ use: connections, bytes and time. It runs on asyncio, which structlog loads anyw
 """
 
 import asyncio
+import os
 import re
 import socket
 import threading
@@ -13,9 +14,12 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from http import HTTPStatus
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import structlog
+
+from podpatch.names import LISTENING_VARIABLE
 
 log = structlog.get_logger()
 
@@ -84,6 +88,10 @@ class Server:
         await asyncio.wait(tasks)
 
     async def _listen(self) -> socket.socket:
+        # On the host's network, a probe may be answered by whoever else has the port, such as a second agent.
+        marker = os.environ.get(LISTENING_VARIABLE)
+        if marker:
+            Path(marker).unlink(missing_ok=True)
         last_error = ""
         while True:
             try:
@@ -96,6 +104,8 @@ class Server:
             else:
                 self.port = listener.getsockname()[1]
                 log.info("Listening", host=self._host, port=self.port)
+                if marker:
+                    Path(marker).touch()
                 self.listening.set()
                 return listener
 
