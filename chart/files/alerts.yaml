@@ -15,6 +15,15 @@ groups:
           description: "Run podpatch status. If a patch is the cause: podpatch pause {{ $labels.node }} --revert"
           runbook_url: docs/runbook.md#podpatchpodunhealthy
 
+      - alert: PodpatchCheckFailing
+        expr: podpatch_check_failing == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A patch's own check fails on {{ $labels.node }}, though {{ $labels.static_pod }} works."
+          description: Run podpatch status. If what it checks is gone for good, remove the check from the patch.
+          runbook_url: docs/runbook.md#podpatchcheckfailing
+
       - alert: PodpatchRollbackFailed
         expr: podpatch_state{state="failed"} == 1
         for: 2m

@@ -65,6 +65,7 @@ def test_every_state_that_is_not_up_to_date_fires_one_alert_and_none_at_once(too
     ("alert", "series"),
     [
         ("PodpatchPodUnhealthy", scraped(healthy=False)),
+        ("PodpatchCheckFailing", scraped(healthy=True, failing_check="no answer")),
         ("PodpatchFrequentDrift", scraped(repairs=1)),
         ("PodpatchAgentProblem", scraped(problem="the lock is taken")),
         ("PodpatchAgentDown", {'up{job="podpatch",node="a"}': "0x60"}),
