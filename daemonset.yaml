@@ -235,16 +235,18 @@ spec:
           valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
         - name: NODE_IP
           valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+        - {name: PODPATCH_LISTENING_FILE, value: /dev/shm/podpatch-listening}
         args:
         - run
         - --node-name=$(NODE_NAME)
         - --listen=$(NODE_IP):19249
         - --spread=30s
         # The agent must run even if its port is taken. So no port is declared, which would keep the pod off that
-        # node, and the startup probe never gives up: it delays the liveness probe until the agent has its port.
+        # node, and the startup probe never gives up: it delays the other probes until this very agent has its port.
         startupProbe:
-          httpGet: {path: /livez, port: 19249}
+          exec: {command: [python3, -I, -S, -c, "open('/dev/shm/podpatch-listening')"]}
           periodSeconds: 2
+          timeoutSeconds: 10
           failureThreshold: 1000000000
         # The kubelet resets its back-off after ten minutes, so even a flooded port can't cause a crash loop.
         livenessProbe:

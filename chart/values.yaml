@@ -34,6 +34,8 @@ canaryNodes: ""
 port: 19249
 # Where agents reach the API server. Default: kube-proxy's --master, else the Service address.
 apiServer: ""
+# The kubelet's podLogsDir on the nodes, if it is not /var/log/pods.
+podLogs: ""
 # The key of the taint that an agent removes from its node once the node is patched.
 startupTaint: startup-taint.cluster-autoscaler.kubernetes.io/podpatch
 # For hosts whose SELinux or file owners keep the agent out.

@@ -51,7 +51,7 @@ def failed_http_check():
 @pytest.fixture
 def reports(world, monkeypatch):  # noqa: F811
     """A node's reports: patched, rolled back after a crash, and then failing an HTTP check."""
-    monkeypatch.setattr(world.kubelet, "log_tail", lambda *_: LogTail(last_error=f"log{ODD}{FORGED_LINE}"))
+    monkeypatch.setattr(world.kubelet, "log_tail", lambda *_: LogTail(exit_line=f"log{ODD}{FORGED_LINE}"))
     found = []
     for sources, state in ((GOOD, "patched"), (CRASHING, "rolled-back")):
         assert world.settle(sources) == state

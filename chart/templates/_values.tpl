@@ -33,7 +33,7 @@ After `helm upgrade --reuse-values` from an older chart, any newer value may be 
   {{- $_ = set . "podMonitorings" (eq (.monitor.kind | default "") "PodMonitoring" | ternary $jobs list) -}}
   {{- $_ = set . "monitorLabels" (merge (dict "app.kubernetes.io/name" "podpatch") (.monitor.labels | default dict)) -}}
 
-  {{- range $name := list "patches" "stages" "bake" "canaryNodes" "apiServer" "privileged" -}}
+  {{- range $name := list "patches" "stages" "bake" "canaryNodes" "apiServer" "podLogs" "privileged" -}}
     {{- if and $.relay.only (get $ $name) -}}
       {{- fail (printf "relay.only patches nothing, so it takes no %s. To patch and relay, use relay.enabled." $name) -}}
     {{- end -}}

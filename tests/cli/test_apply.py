@@ -2,12 +2,17 @@ import base64
 import errno
 import json
 import os
+import threading
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
-from podpatch.cli import main
+from podpatch.cli import local_pass, main
+from podpatch.runtime.agent import Agent
+from podpatch.runtime.patches import Patches
+from podpatch.runtime.settings import AgentSettings
 
 ROOT = Path(__file__).parents[2]
 STOCK = (ROOT / "tests/fixtures/kube-proxy.manifest").read_bytes()
@@ -55,6 +60,7 @@ def test_revert_forgets_only_what_it_could_give_back(manifest):
     apply()
     state = Path("state/state.json").read_bytes()
     Path("state/state.json").write_text("{")
+    Path("state/kube-proxy.base.json").unlink()
     assert podpatch("revert", *FOLDERS, "--no-verify", "--forget").exit_code == 1
     assert Path("state/kube-proxy.base").read_bytes() == STOCK
     Path("state/state.json").write_bytes(state)
@@ -111,3 +117,50 @@ def test_bases_shows_the_providers_file_beside_the_current_one(manifest):
     apply()
     pod = json.loads(podpatch("bases", *FOLDERS).stdout)["pods"]["kube-proxy"]
     assert [base64.b64decode(pod[key]) for key in ("base", "current")] == [STOCK, manifest.read_bytes()]
+
+
+DAMAGE = {
+    "none": lambda: None,
+    "a truncated copy": lambda: Path("state/kube-proxy.base").write_bytes(STOCK[:-20]),
+    "another base": lambda: Path("state/kube-proxy.base").write_bytes(STOCK.replace(b"--v=2", b"--v=5")),
+    "no record": lambda: Path("state/kube-proxy.base.json").write_text(""),
+    "a hand edit": lambda: (it := Path("manifests/kube-proxy.manifest")).write_text(
+        it.read_text().replace("v=2", "v=5")
+    ),
+}
+
+
+@pytest.mark.parametrize("with_agent", [False, True])
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_with_the_state_lost_revert_restores_a_copy_that_is_provably_the_base(
+    manifest, monkeypatch, damage, with_agent
+):
+    monkeypatch.setattr(local_pass, "ANSWER_SECONDS", 30 if damage == "none" else 0)
+    manifest.chmod(0o640)
+    Path("patch.yaml").write_text(PATCH + "mode: '0600'\n")
+    apply()
+    Path("state/state.json").write_text("{")
+    DAMAGE[damage]()
+    patched = manifest.read_bytes()
+    with running_agent() if with_agent else nullcontext():
+        result = podpatch("revert", *FOLDERS, "--no-verify")
+    if damage == "none":
+        assert (result.exit_code, manifest.read_bytes(), manifest.stat().st_mode & 0o777) == (0, STOCK, 0o640)
+        assert result.stdout.startswith("kube-proxy: reverted")
+    else:
+        assert (result.exit_code, manifest.read_bytes()) == (1, patched)
+        assert "Put the provider's file back" in result.stdout
+
+
+@contextmanager
+def running_agent():
+    settings = AgentSettings(manifests=Path("manifests"), state=Path("state"), logs=Path("logs"), verify=False)
+    agent, has_run = Agent(settings, Patches([Path("patch.yaml")])), threading.Event()
+    thread = threading.Thread(target=agent.run, args=(has_run.set,))
+    thread.start()
+    try:
+        assert has_run.wait(30)
+        yield
+    finally:
+        agent.stop()
+        thread.join()

@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 from podpatch.manifest.pod import read_manifest
 from podpatch.node.pod_logs import PodLogs
 
@@ -44,3 +46,32 @@ def test_log_tail_follows_the_commands_redirection_but_skips_earlier_instances(t
     start = logs.own_log_size(MANIFEST)
     own.write_bytes(own.read_bytes() + b"E1225 waiting \xff\nI1225 synced\n")
     assert logs.log_tail(MANIFEST, "u", start) == ("E1225 waiting \ufffd", "")
+
+
+def test_the_pods_folder_can_be_elsewhere(tmp_path):
+    log(tmp_path / "disk", "kube-system_kube-proxy-n_u/kube-proxy/0.log")
+    assert [it.uid for it in PodLogs(tmp_path, tmp_path / "disk/pods").instances(MANIFEST)] == ["u"]
+
+
+STARTUP = [
+    'E0101 server.go:256] "Kube-proxy configuration may be incomplete or incorrect" err="nodePortAddresses is unset"',
+    'E0101 reflector.go:205] "Failed to watch" err="connection refused"',
+    'I0101 shared_informer.go:356] "Caches are synced"',
+]
+
+
+@pytest.mark.parametrize(
+    ("lines", "quoted"),
+    [
+        (STARTUP, None),
+        (STARTUP[:1], None),
+        (["serving"], None),
+        ([*STARTUP, 'E0101 run.go:72] "command failed" err="no such file"', *STARTUP], 3),
+        ([*STARTUP, "panic: nil map", "", "goroutine 1 [running]:", "\tmain.go:1"], 3),
+        (["/bin/sh: exec: line 0: kube-prxy: not found"], 0),
+        (["serving", "cannot open /etc/app.conf"], 1),
+    ],
+)
+def test_only_a_line_that_explains_the_exit_is_quoted_for_it(tmp_path, lines, quoted):
+    (tmp_path / "kube-proxy.log").write_text("\n".join(lines))
+    assert PodLogs(tmp_path).log_tail(MANIFEST, "u", 0).exit_line == ("" if quoted is None else lines[quoted])

@@ -68,7 +68,7 @@ class ControlPlaneWorld(World):
             own_log_size=self.kubelet.own_log_size,
             log_tail=self.kubelet.log_tail,
         )
-        monkeypatch.setattr(monitor, "PodLogs", lambda path: logs)
+        monkeypatch.setattr(monitor, "PodLogs", lambda *paths: logs)
         monkeypatch.setattr(monitor, "run_check", self._probe)
         monkeypatch.setattr(control_plane, "run_check", self._probe)
         monkeypatch.setattr(control_plane, "threading", SimpleNamespace(Thread=_at_once))

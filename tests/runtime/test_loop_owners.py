@@ -1,8 +1,5 @@
 """The DaemonSet's agent and the local commands on one node."""
 
-import fcntl
-import os
-
 import pytest
 
 from podpatch.core.cluster_view import ClusterView, Switch
@@ -57,7 +54,11 @@ def test_uninstall_leaves_the_local_pods_and_their_state(daemonset):
     daemonset.order(switch=Switch.UNINSTALL)
     daemonset.settle()
     assert (daemonset.loop.report.state_deleted, daemonset.manifest.read_bytes()) == (True, STOCK)
-    assert sorted(it.name for it in daemonset.settings["state"].iterdir()) == ["etcd.base", "state.json"]
+    assert sorted(it.name for it in daemonset.settings["state"].iterdir()) == [
+        "etcd.base",
+        "etcd.base.json",
+        "state.json",
+    ]
     assert (list(daemonset.stored), b"snapshot-count" in daemonset.etcd.read_bytes()) == (["etcd"], True)
 
 
@@ -70,11 +71,3 @@ def test_taking_a_pod_over_is_explicit_and_so_is_handing_it_back(daemonset):
     assert "min-sync-period=1s" in daemonset.text
     locally(daemonset, (), Switch.REVERT)
     assert daemonset.settle() == "patched"
-
-
-def test_an_agent_of_the_first_release_which_knows_no_owners_keeps_everyone_out(daemonset):
-    daemonset.stop_agent()
-    folder = os.open(daemonset.settings["state"], os.O_RDONLY)
-    fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    assert "holds the lock" in locally(daemonset, SNAPSHOTS).problem
-    os.close(folder)

@@ -111,7 +111,7 @@ class World:
         monkeypatch.setattr(boot, "uptime", lambda: self.now)
         monkeypatch.setattr(boot, "booted_at", lambda: BOOTED_AT)
         monkeypatch.setattr(boot, "boot_id", lambda: f"boot-{self.boots}")
-        monkeypatch.setattr(monitor, "PodLogs", lambda path: self.kubelet)
+        monkeypatch.setattr(monitor, "PodLogs", lambda *paths: self.kubelet)
         monkeypatch.setattr(monitor, "run_check", self.kubelet.probe)
         monkeypatch.setattr(monitor, "answers_healthz", self.kubelet.answers_healthz)
         monkeypatch.setattr(monitor, "open_ports", self.kubelet.open_services)

@@ -21,6 +21,7 @@ _KUBERNETES_PORTS = range(10248, 10260)
 _NOT_WITH_RELAY_ONLY = {
     "patch_paths",
     "spread",
+    "pod_logs",
     "stages",
     "bake",
     "canary_nodes",
@@ -155,6 +156,12 @@ def _networks(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]
     metavar="URL",
     type=_matching(r"https://[\w.:\[\]-]+/?", "a URL such as https://10.0.0.2:443"),
     help="Where agents reach the API server. Default: kube-proxy's --master, else the Service address.",
+)
+@click.option(
+    "--pod-logs",
+    metavar="PATH",
+    type=_matching(r"(/[-\w.]+)+/?", "an absolute path, as in /mnt/disk/pods"),
+    help="The kubelet's podLogsDir on the nodes, if it is not /var/log/pods.",
 )
 @agent_options.startup_taint(type=_startup_taint)
 @click.option("--privileged", is_flag=True, help="For hosts whose SELinux or file owners keep the agent out.")

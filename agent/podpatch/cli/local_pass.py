@@ -1,8 +1,10 @@
 """What `apply` and `revert` do: run the agent's reconcile loop in this process until each pod is done."""
 
 import logging
+import os
 import sys
 import time
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,23 +14,29 @@ import click
 
 from podpatch.cli import local_preview, say, warn
 from podpatch.core.cluster_view import ClusterView, Switch
+from podpatch.core.pod.base import update_base
+from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.changes import load
 from podpatch.core.pod.kept_patches import with_kept_patches
+from podpatch.core.pod.listing import ManifestFile
 from podpatch.core.pod.state import NodeState, Owner
 from podpatch.core.report import FAILURES, IN_PROGRESS, PodReport, State
 from podpatch.core.terminal import printable, time_left
 from podpatch.errors import Refusal
+from podpatch.node.folder import Folder
 from podpatch.node.locks import StateLocks
 from podpatch.node.patch_files import read_sources
 from podpatch.node.store import REVERTED, Store
 from podpatch.runtime import logs
-from podpatch.runtime.agent import Agent
+from podpatch.runtime.agent import Agent, on_stop_signals
 from podpatch.runtime.node_state import writing
 from podpatch.runtime.patches import Patches
 from podpatch.runtime.settings import AgentSettings
 
 # Longer than any pod's grace period, start and default health timeout together.
 REVERT_SECONDS = 300
+# A running agent that knows a pod's base saves it at once when it is asked to revert.
+ANSWER_SECONDS = 5
 COUNTDOWN_SECONDS = 10  # how often a wait is printed again, with the time that is left
 
 
@@ -97,11 +105,17 @@ def _run_until_done(agent: Agent) -> tuple[PodReport, ...]:
     last: dict[str, PodReport] = {}  # a pod leaves the report once it has the provider's file back
     shown: dict[str, tuple[str, float]] = {}  # for each pod, the last reason that was printed, and when
 
+    signals: list[int] = []
+
+    def stop(number: int) -> None:
+        signals.append(number)
+        agent.stop(finish_seconds=0)
+
     def has_ended() -> bool:
         report, now = agent.loop.report, time.monotonic()
         for pod in report.pods:
             if pod.warning and (pod.pod not in last or last[pod.pod].warning != pod.warning):
-                warn(pod.warning)
+                _say_if_possible(f"Warning: {pod.warning}")
         last.update({pod.pod: pod for pod in report.pods})
         in_progress = [pod for pod in report.pods if pod.state in IN_PROGRESS]
         for pod in in_progress:
@@ -109,16 +123,35 @@ def _run_until_done(agent: Agent) -> tuple[PodReport, ...]:
             if reason != pod.reason or now >= at + COUNTDOWN_SECONDS:
                 shown[pod.pod] = pod.reason, now
                 left = time_left(pod.until, datetime.now(UTC)) if reason == pod.reason else ""
-                say(f"{now - began:5.1f}s {pod.pod}: {pod.reason}{left}")
+                _say_if_possible(f"{now - began:5.1f}s {pod.pod}: {pod.reason}{left}")
         return agent.loop.has_run and not in_progress
 
-    agent.run(until=has_ended)
+    with on_stop_signals(stop):
+        agent.run(until=has_ended)
+    if signals:
+        for pod in last.values():
+            _say_if_possible(f"Interrupted: {_what_is_left(pod)}")
+        sys.exit(128 + signals[0])
     if problem := agent.loop.report.problem:
         if not any(pod.state in FAILURES for pod in last.values()):
             raise Refusal(problem)
         if all(pod.reason != problem for pod in last.values()):
             warn(problem)
     return tuple(last.values())
+
+
+def _say_if_possible(text: str) -> None:
+    """A terminal or a pipe that is gone must not end the command in the middle of an attempt."""
+    try:
+        say(text)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+
+def _what_is_left(pod: PodReport) -> str:
+    runs = f"the patches {', '.join(pod.patches)}" if pod.patches else "no patch"
+    works = "it works" if pod.stable else "it has not been seen to work yet"
+    return f"{pod.pod} is left with {runs}, and {works}."
 
 
 def _show_outcomes(pods: tuple[PodReport, ...]) -> int:
@@ -140,15 +173,35 @@ def _show_outcomes(pods: tuple[PodReport, ...]) -> int:
 def _revert_through_agent(settings: AgentSettings) -> int:
     """Asks the agent that runs on this node to revert, and waits for it. Returns the exit code."""
     store, locks, owner = Store(settings.state), StateLocks(settings.state), settings.owner
-    pods = left = sorted(local_preview.read_state(settings).pods_of(owner))
+    orphans, known = _pods_to_revert(settings)
+    pods = sorted({*orphans, *known})
     with writing("state", str(store.path)):
         store.request_revert(owner, force=settings.force)
     say("An agent is running here, and was asked to restore the provider's files.")
-    deadline = time.monotonic() + REVERT_SECONDS
-    while left and time.monotonic() < deadline and locks.is_taken(owner):
+    began = time.monotonic()
+    while (orphans or known) and locks.is_taken(owner):
+        if time.monotonic() > began + (REVERT_SECONDS if known else ANSWER_SECONDS):
+            break
         time.sleep(0.1)
-        left = sorted(local_preview.read_state(settings).pods_of(owner))
+        orphans, known = _pods_to_revert(settings)
+    left = dict.fromkeys(known, "not seen to work: see the agent's log") | orphans
     for pod in pods:
-        click.echo(printable(f"{pod}: not seen to work: see the agent's log" if pod in left else f"{pod}: reverted"))
+        click.echo(printable(f"{pod}: {left.get(pod, 'reverted')}"))
     click.echo(f"The agent is paused until `podpatch resume NODE`, or until you delete {store.path / REVERTED}.")
     return 1 if left else 0
+
+
+def _pods_to_revert(settings: AgentSettings) -> tuple[dict[str, str], set[str]]:
+    """The patched pods that the state does not know, each with what to do about it, and the owner's pods in the state.
+
+    The agent saves its state before it writes a manifest, so reading them in the other order misses no pod.
+    """
+    files: list[ManifestFile] = []
+    with suppress(OSError):
+        files = [it for it in Folder(settings.manifests).scan().values() if isinstance(it, ManifestFile)]
+    state = local_preview.read_state(settings)
+    unknown = {
+        it.manifest.name: update_base(None, it, settings.owner) for it in files if it.manifest.name not in state.pods
+    }
+    orphans = {pod: f"{it.state}: {it.reason}" for pod, it in unknown.items() if isinstance(it, Blocker)}
+    return orphans, set(state.pods_of(settings.owner))

@@ -21,10 +21,11 @@ retry = click.option("--retry", is_flag=True, help="Forget the failures, and try
 
 
 def node(command: Command) -> Command:
-    """Adds --manifests, --state, --logs and --no-verify."""
+    """Adds --manifests, --state, --logs, --pod-logs and --no-verify."""
     logs = click.option(
         "--logs", type=_FOLDER, default=names.LOGS_FOLDER, show_default=True, help="Holds the kubelet's folder `pods`."
     )
+    pod_logs = click.option("--pod-logs", type=_FOLDER, help="The kubelet's podLogsDir, if it is not `pods` in --logs.")
     verify = click.option(
         "--no-verify",
         "verify",
@@ -32,7 +33,7 @@ def node(command: Command) -> Command:
         default=True,
         help="For a folder with no kubelet behind it: one write, no handover, no check.",
     )
-    return manifests(state(logs(verify(command))))
+    return manifests(state(logs(pod_logs(verify(command)))))
 
 
 def require_linux() -> None:

@@ -48,6 +48,7 @@ def _values(sources: Sequence[Source], settings: InstallSettings) -> dict[str, A
         "canaryNodes": settings.canary_nodes,
         "port": settings.port,
         "apiServer": settings.api_server,
+        "podLogs": settings.pod_logs,
         "startupTaint": settings.startup_taint,
         "customStartupTaint": settings.startup_taint != STARTUP_TAINT,
         "privileged": settings.privileged,

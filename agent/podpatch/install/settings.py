@@ -22,6 +22,7 @@ class InstallSettings:
     bake: str = ""
     canary_nodes: str = ""
     api_server: str = ""
+    pod_logs: str = ""
     startup_taint: str = STARTUP_TAINT
     privileged: bool = False
     relay: bool = False

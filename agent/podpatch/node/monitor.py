@@ -32,8 +32,8 @@ MISS_SECONDS = 1.0
 
 
 class Monitor:
-    def __init__(self, logs: Path, wake: Callable[[], None]) -> None:
-        self._logs = PodLogs(logs)
+    def __init__(self, logs: Path, pod_logs: Path | None, wake: Callable[[], None]) -> None:
+        self._logs = PodLogs(logs, pod_logs)
         self._wake = wake
         self._probing = False
         self._result: ProbeResult | None = None

@@ -40,9 +40,9 @@ class _ContainerLog(NamedTuple):
 
 
 class PodLogs:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, pods: Path | None = None) -> None:
         self.path = path
-        self._pods = str(path / "pods")
+        self._pods = str(pods or path / "pods")
 
     def instances(self, manifest: Manifest) -> tuple[PodInstance, ...]:
         instances = []

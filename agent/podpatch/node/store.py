@@ -1,16 +1,15 @@
 """The state folder: one file that is replaced whole, a plain copy of each base, and the request to revert."""
 
 from pathlib import Path
-from urllib.parse import quote
 
 import msgspec
 import structlog
 
-from podpatch.core.pod.changes import revert_target
 from podpatch.core.pod.migration import migrate
 from podpatch.core.pod.state import FORMAT_VERSION, NodeState, Owner
 from podpatch.errors import Refusal
 from podpatch.node.atomic import TEMPORARY, replace_file
+from podpatch.node.base_copies import PATTERNS, BaseCopies
 
 log = structlog.get_logger()
 
@@ -29,6 +28,7 @@ class _StateHeader(msgspec.Struct):
 class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.bases = BaseCopies(path)
         self.saved = NodeState()
         self._saved_data: bytes | None = None
 
@@ -55,16 +55,16 @@ class Store:
         if state == self.saved:
             return
         for name, pod in state.pods.items():
-            if name not in self.saved.pods or revert_target(pod) != revert_target(self.saved.pods[name]):
-                replace_file(self._copy_of_base(name), revert_target(pod), 0o600)
+            self.bases.save(name, pod, self.saved.pods.get(name))
         data = msgspec.json.encode(state)
         replace_file(self.path / STATE, data, 0o600)
         for name in self.saved.pods.keys() - state.pods.keys():
-            self._copy_of_base(name).unlink(missing_ok=True)
+            self.bases.delete(name)
         self.saved, self._saved_data = state, data
 
     def delete(self) -> None:
-        for path in (*self.path.glob("*.base"), *(self.path / name for name in (STATE, CORRUPT, REVERTED, TEMPORARY))):
+        copies = [path for pattern in PATTERNS for path in self.path.glob(pattern)]
+        for path in (*copies, *(self.path / name for name in (STATE, CORRUPT, REVERTED, TEMPORARY))):
             path.unlink(missing_ok=True)
         self.saved, self._saved_data = NodeState(), None
 
@@ -105,7 +105,3 @@ class Store:
             return msgspec.convert(migrate(msgspec.json.decode(data)), NodeState)
         except (AttributeError, KeyError, TypeError, Refusal) as error:
             raise ValueError(f"it does not have the expected shape: {error!r}") from None
-
-    def _copy_of_base(self, pod: str) -> Path:
-        """For a person who has to recover the node with nothing but `cp`."""
-        return self.path / f"{quote(pod, safe='')[:240]}.base"

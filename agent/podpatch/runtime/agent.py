@@ -3,6 +3,7 @@
 import signal
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -36,10 +37,13 @@ def local_view() -> ClusterView:
     return ClusterView(allocatable=boot.capacity(), network=NodeNetwork(addresses=addresses.not_loopback()))
 
 
-def on_stop_signals(handler: Callable[[int], None]) -> None:
+def on_stop_signals(handler: Callable[[int], None]) -> ExitStack:
+    """Sets the handler at once. In a `with` block, the earlier handlers come back at its end."""
+    earlier = ExitStack()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-            signal.signal(number, lambda received, _: handler(received))
+            earlier.callback(signal.signal, number, signal.signal(number, lambda received, _: handler(received)))
+    return earlier
 
 
 class Agent:

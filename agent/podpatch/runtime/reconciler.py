@@ -49,7 +49,7 @@ class PodReconciler:
         self._pod = pod
         self._folder = folder
         self._shared = shared
-        self._monitor = Monitor(settings.logs, wake)
+        self._monitor = Monitor(settings.logs, settings.pod_logs, wake)
         self._boot = boot.boot_id()
         self._repairs = self._rollbacks = 0
         self._repair_cause = ""
@@ -89,7 +89,8 @@ class PodReconciler:
         return blocked_report(self._pod, blocker, config)
 
     def _act(self, file: ManifestFile, config: NodeConfig, etcd: Mapping[str, EtcdStatus | None]) -> PodReport:
-        state = base.refresh(self._state, file, config, self._boot)
+        known = self._state or (self._shared.store.bases.recover(file, config.owner) if config.reverting else None)
+        state = base.refresh(known, file, config, self._boot)
         if isinstance(state, Blocker):
             return self._blocked(state, config)
         desired = desired_for(state, config)

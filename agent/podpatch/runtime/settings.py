@@ -12,6 +12,7 @@ class AgentSettings:
     manifests: Path
     state: Path
     logs: Path
+    pod_logs: Path | None = None  # the kubelet's podLogsDir, unless it is `pods` in `logs`
     owner: Owner = Owner.LOCAL
     labels: Mapping[str, str] | None = None
     verify: bool = True

@@ -280,3 +280,11 @@ def test_a_container_that_may_not_be_entered_is_not_seen_and_the_rest_is(node, m
 def test_k3s_has_no_process_of_either_name(node):
     node.start(20, "/usr/local/bin/k3s server")
     assert (list(node.findings()), node.doctor().exit_code) == (["k3s"], 0)
+
+
+def test_a_moved_log_folder_is_named_with_the_option_that_follows_it(node):
+    write(node.host, "/var/lib/kubelet/config.yaml", "podLogsDir: /var/log/pods/\n")
+    assert "pod-logs-dir" not in node.findings()
+    write(node.host, "/var/lib/kubelet/config.yaml", "podLogsDir: /mnt/ssd/pod logs\n")
+    commands = steps(node.findings()["pod-logs-dir"], "command")
+    assert commands == [f"podpatch {it} -p PATCHES --pod-logs '/mnt/ssd/pod logs'" for it in ("daemonset", "apply")]

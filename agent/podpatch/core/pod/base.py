@@ -14,6 +14,7 @@ from podpatch.errors import Refusal
 from podpatch.patch.rebase import rebase
 
 RESTORE_BY_HAND = "Put the provider's file back, or reboot a node whose /etc is recreated at boot."
+_RECOVER = "A revert restores POD.base from the state folder, if that is intact and the file has no hand edit. If not:"
 _OWNED_BY = {
     Owner.LOCAL: "`podpatch apply` or `podpatch run` on this node. To hand it over, run `podpatch revert` there.",
     Owner.DAEMONSET: "the podpatch DaemonSet. Change its patches there, or take the pod over with `apply --force`.",
@@ -45,7 +46,7 @@ def update_base(state: PodState | None, file: ManifestFile, owner: Owner) -> Pod
     if state is None:
         if file.stamped_revision or is_nudged(file.manifest):
             cause = f"{file.name} was written by podpatch, but the state that held the provider's file is gone"
-            return Blocker(State.ORPHANED, f"{cause}, so it is left alone. {RESTORE_BY_HAND}")
+            return Blocker(State.ORPHANED, f"{cause}, so it is left alone. {_RECOVER} {RESTORE_BY_HAND}")
         return PodState(owner=owner, file=file.name, provider=data, base=data, mode=file.mode)
 
     state = replace(state, file=file.name)

@@ -17,6 +17,11 @@ from podpatch.core.pod.state import Failure, PodState
 # Misses in a row, so that one slow answer does not pass for an outage.
 DOWN_MISSES = 3
 
+_NO_LOG = (
+    "the kubelet has no container log for it "
+    "(if its podLogsDir was moved, give --pod-logs; for a folder with no kubelet, use --no-verify)"
+)
+
 
 class PodInstance(NamedTuple):
     """One run of a pod, as its folder under /var/log/pods shows it."""
@@ -108,7 +113,7 @@ class Observed(Struct, frozen=True, kw_only=True):
         if self.probe is None:
             return None
         if not any(instance.started for instance in self.instances):
-            return "the kubelet has no container log for it (for a folder with no kubelet, use --no-verify)"
+            return _NO_LOG
         return "" if self.probe.works else self.probe.detail
 
     @property

@@ -14,7 +14,7 @@ from podpatch.manifest import fields
 from podpatch.manifest.pod import Manifest, read_manifest
 from podpatch.manifest.shape import Problem
 from podpatch.manifest.validate import problems
-from podpatch.names import MANIFESTS_FOLDER
+from podpatch.names import LOGS_FOLDER, MANIFESTS_FOLDER
 from podpatch.patch.kubeadm import CONTROL_PLANE
 
 SENSITIVE_FIELDS = ("env", "command", "args", "annotations", "httpHeaders")
@@ -23,6 +23,8 @@ MAX_PROBLEMS_SHOWN = 5
 
 def kubelet_findings(kubelet: KubeletInfo) -> Iterator[Finding]:
     yield _static_pod_path(kubelet)
+    if kubelet.pod_logs_dir and PurePosixPath(kubelet.pod_logs_dir) != PurePosixPath(LOGS_FOLDER, "pods"):
+        yield _moved_pod_logs(kubelet)
     by_pod: dict[tuple[str, str], list[FileInfo]] = defaultdict(list)
     for file, data in kubelet.manifests.items():
         try:
@@ -62,6 +64,18 @@ def _static_pod_path(kubelet: KubeletInfo) -> Finding:
         command = f"podpatch run -p PATCHES --manifests {shlex.quote(folder)}"
         steps.append(NextStep("On this node, name the folder:", command))
     return note("static-pod-path", f"The kubelet reads static pods from {path}", evidence, meaning, *steps)
+
+
+def _moved_pod_logs(kubelet: KubeletInfo) -> Finding:
+    option = f"--pod-logs {shlex.quote(kubelet.pod_logs_dir)}"
+    return note(
+        "pod-logs-dir",
+        f"The kubelet keeps pods' logs in {kubelet.pod_logs_dir}",
+        [f"process {kubelet.pid}: podLogsDir in its configuration"],
+        f"podpatch reads starts and crashes there, but looks in {LOGS_FOLDER}/pods unless it is told otherwise.",
+        NextStep("For the DaemonSet (the chart's value is podLogs):", f"podpatch daemonset -p PATCHES {option}"),
+        NextStep("On this node:", f"podpatch apply -p PATCHES {option}"),
+    )
 
 
 def _invalid_names(manifest: Manifest) -> Iterator[Problem]:

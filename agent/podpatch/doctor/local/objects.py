@@ -42,6 +42,7 @@ class KubeletInfo(NamedTuple):
     static_pod_path: str  # empty if it has none
     set_by: str  # the flag or the config file that sets static_pod_path, in words
     manifests: dict[FileInfo, bytes]  # in name order
+    pod_logs_dir: str = ""  # empty if its configuration does not set one
 
 
 class NodeSurvey(NamedTuple):

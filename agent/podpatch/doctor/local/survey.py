@@ -155,7 +155,9 @@ class _NodeReader:
         if drop_ins := last(flags, "config-dir"):
             files += _drop_ins(root, PurePosixPath(process.absolute(drop_ins)))
         path, set_by = "", "neither staticPodPath nor --pod-manifest-path is set"
+        pod_logs_dir = ""
         for file in files:
+            pod_logs_dir = _setting(root, file, "podLogsDir") or pod_logs_dir
             if (value := _setting(root, file, "staticPodPath")) is not None:
                 path, set_by = value and str(file.parent / value), f"staticPodPath in {file}"
         if "pod-manifest-path" in flags:
@@ -165,7 +167,7 @@ class _NodeReader:
         if path:
             with self.reading(f"The manifests in {path}"), suppress(FileNotFoundError):
                 manifests.update(self.manifests(root, PurePosixPath(path)))
-        return KubeletInfo(process.pid, path, set_by, manifests)
+        return KubeletInfo(process.pid, path, set_by, manifests, pod_logs_dir)
 
     def manifests(self, root: ProcessRoot, path: PurePosixPath) -> Iterator[tuple[FileInfo, bytes]]:
         """Reads the manifests that the kubelet would. Symlinks are resolved inside `root`."""

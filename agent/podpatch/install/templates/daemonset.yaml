@@ -32,6 +32,7 @@ spec:
         {{- end }}
         - name: NODE_IP
           valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+        - {name: PODPATCH_LISTENING_FILE, value: /dev/shm/podpatch-listening}
         args:
         - run
         {{- if $values.relay.only }}
@@ -53,6 +54,9 @@ spec:
         {{- if $values.apiServer }}
         - "--api-server={{ $values.apiServer }}"
         {{- end }}
+        {{- if $values.podLogs }}
+        - --pod-logs=/pod-logs
+        {{- end }}
         {{- if $values.customStartupTaint }}
         - --startup-taint={{ $values.startupTaint }}
         {{- end }}
@@ -64,10 +68,11 @@ spec:
         - "--relay-allow={{ . }}"
         {{- end }}
         # The agent must run even if its port is taken. So no port is declared, which would keep the pod off that
-        # node, and the startup probe never gives up: it delays the liveness probe until the agent has its port.
+        # node, and the startup probe never gives up: it delays the other probes until this very agent has its port.
         startupProbe:
-          httpGet: {path: /livez, port: {{ $values.port }}}
+          exec: {command: [python3, -I, -S, -c, "open('/dev/shm/podpatch-listening')"]}
           periodSeconds: 2
+          timeoutSeconds: 10
           failureThreshold: 1000000000
         # The kubelet resets its back-off after ten minutes, so even a flooded port can't cause a crash loop.
         livenessProbe:
@@ -111,6 +116,9 @@ spec:
         - {name: manifests, mountPath: /etc/kubernetes/manifests}
         - {name: state, mountPath: /var/lib/podpatch}
         - {name: logs, mountPath: /var/log, readOnly: true}
+        {{- if $values.podLogs }}
+        - {name: pod-logs, mountPath: /pod-logs, readOnly: true}
+        {{- end }}
       volumes:
       - name: manifests
         hostPath: {path: /etc/kubernetes/manifests, type: DirectoryOrCreate}
@@ -118,6 +126,10 @@ spec:
         hostPath: {path: /var/lib/podpatch, type: DirectoryOrCreate}
       - name: logs
         hostPath: {path: /var/log, type: Directory}
+      {{- if $values.podLogs }}
+      - name: pod-logs
+        hostPath: {path: {{ toJson $values.podLogs }}, type: Directory}
+      {{- end }}
       serviceAccountName: podpatch
       {{- end }}
       {{- if $values.priorityClassName }}
