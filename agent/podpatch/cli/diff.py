@@ -42,7 +42,8 @@ def diff(
     """Show what the patches would change, and write nothing.
 
     MANIFEST is a static pod's file, a folder of them, a pod as `kubectl get pod -o yaml` prints it, or - for standard
-    input. --node reads the node's agent or, before podpatch is installed, its mirror pods.
+    input. --node reads the node's files by exec into its agent. Without that right, or before podpatch is installed, it
+    reads the node's mirror pods and its report.
 
     Exits 0 if nothing would change, 1 if something would, and 2 on an error.
 
@@ -133,16 +134,14 @@ def _diff_node(
     summary: bool,
 ) -> Iterator[str]:
     from podpatch.cluster.operator.node_manifests import node_manifests
-    from podpatch.cluster.transport.api import connect, node_path
+    from podpatch.cluster.transport.api import connect
     from podpatch.core.fleet.snapshot import MIRROR_NOTE
-    from podpatch.core.network import NodeNetwork
     from podpatch.core.pod.network_flags import network_problem
 
     with connect(kubeconfig, context) as api:
-        node_labels, pods, from_mirror_pods = node_manifests(api, node)
-        network = NodeNetwork.of(api.get(node_path(node.removeprefix("node/"))))
-    if from_mirror_pods:
-        say(f"Note: no agent manages manifests in this cluster, so they are {MIRROR_NOTE}")
+        node_labels, pods, why_mirror_pods, network = node_manifests(api, node)
+    if why_mirror_pods:
+        say(f"Note: {why_mirror_pods}, so the manifests are {MIRROR_NOTE}")
     results = []
     for name, files in sorted(pods.items()):
         base, current = (read_manifest(data, f"{node}:{files.file}") for data in (files.base, files.current))
