@@ -6,13 +6,13 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict
 
 from podpatch.core.pod.checks import ProbeTarget
 from podpatch.core.pod.observed import LogTail
 from podpatch.core.report import NodeReport
 from podpatch.core.rollout.annotations import sources_digest
 from podpatch.core.rollout.condition import condition_of, events_between
-from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict
 from podpatch.hub.pods import ProxyTarget
 from podpatch.node import monitor, probes
 from tests.cli.test_fleet_rollout import add_revision
@@ -51,7 +51,7 @@ def failed_http_check():
 @pytest.fixture
 def reports(world, monkeypatch):  # noqa: F811
     """A node's reports: patched, rolled back after a crash, and then failing an HTTP check."""
-    monkeypatch.setattr(world.kubelet, "log_tail", lambda *_: LogTail(last_error=f"log{ODD}{FORGED_LINE}"))
+    monkeypatch.setattr(world.kubelet, "log_tail", lambda *_: LogTail(exit_line=f"log{ODD}{FORGED_LINE}"))
     found = []
     for sources, state in ((GOOD, "patched"), (CRASHING, "rolled-back")):
         assert world.settle(sources) == state

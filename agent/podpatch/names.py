@@ -6,6 +6,7 @@ CONTROL_PLANE_LEASE = "podpatch-control-plane"  # the lock under which etcd and 
 COORDINATOR_LEASE = "podpatch-coordinator"  # its holder is the agent that writes the ledger
 PORT = 19249
 PATCHES_VARIABLE = "PODPATCH_PATCHES"
+LISTENING_VARIABLE = "PODPATCH_LISTENING_FILE"  # names a file that exists only once the agent has its port
 RELAY_ONLY = "--relay-only"  # among its args, marks an agent that patches nothing
 
 MANIFESTS_FOLDER = "/etc/kubernetes/manifests"

@@ -15,6 +15,15 @@ groups:
           description: "Run podpatch status. If a patch is the cause: podpatch pause {{ $labels.node }} --revert"
           runbook_url: docs/runbook.md#podpatchpodunhealthy
 
+      - alert: PodpatchCheckFailing
+        expr: podpatch_check_failing == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A patch's own check fails on {{ $labels.node }}, though {{ $labels.static_pod }} works."
+          description: Run podpatch status. If what it checks is gone for good, remove the check from the patch.
+          runbook_url: docs/runbook.md#podpatchcheckfailing
+
       - alert: PodpatchRollbackFailed
         expr: podpatch_state{state="failed"} == 1
         for: 2m
@@ -32,6 +41,15 @@ groups:
           summary: "A change to {{ $labels.static_pod }} has failed or was rolled back, and {{ $value }} node(s) run without it."
           description: Run podpatch status, then fix the patch, undo the rollout, or run podpatch retry.
           runbook_url: docs/runbook.md#podpatchrollouthalted
+
+      - alert: PodpatchRolloutBlocked
+        expr: max by (by_node) (podpatch_rollout_blocked)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The rollout can't go on, since no node of its stage can take the change. One of them is {{ $labels.by_node }}."
+          description: podpatch status says why, and gives the command that lets it go on.
+          runbook_url: docs/runbook.md#podpatchrolloutblocked
 
       # Any other state that is not up to date, so that one which a later release adds is covered too.
       - alert: PodpatchNotPatched

@@ -3,8 +3,8 @@
 from itertools import islice
 
 import pytest
-
 from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict
+
 from tests.chaos import invariants, plan
 from tests.chaos.invariants import KubeProxyFacts
 

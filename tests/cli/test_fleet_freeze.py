@@ -5,11 +5,11 @@ import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from podpatch.core.rollout.operator_annotations import FREEZE_ANNOTATION, Freeze, freeze_patch, read_freeze
+from podpatch.core.rollout.switch import read_switch
 
 from podpatch.cluster.operator.switches import SELF_SUBJECT_REVIEWS
 from podpatch.cluster.transport.api import LEASE, node_path
-from podpatch.core.rollout.operator_annotations import FREEZE_ANNOTATION, Freeze, freeze_patch, read_freeze
-from podpatch.core.rollout.switch import read_switch
 from tests.cluster.fake_api import failure
 from tests.cluster.fake_fleet import fleet_fixture  # noqa: F401
 

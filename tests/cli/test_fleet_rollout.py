@@ -7,13 +7,13 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from msgspec.structs import replace
+from podpatch.core.rollout.operator_annotations import read_promotion, read_rollback
+from podpatch.core.rollout.stage_progress import StageProgress, write_rollouts
+from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict
 
 from podpatch.cluster.transport.api import DAEMONSET, LEASE, PODS, REVISIONS, node_path
 from podpatch.core.report import State
 from podpatch.core.rollout.annotations import sources_digest
-from podpatch.core.rollout.operator_annotations import read_promotion, read_rollback
-from podpatch.core.rollout.stage_progress import StageProgress, write_rollouts
-from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict
 from podpatch.install.objects import InstallSettings, install_objects
 from podpatch.names import REPORT_ANNOTATION, ROLLOUTS_ANNOTATION
 from podpatch.patch.source import Source

@@ -4,11 +4,11 @@ import copy
 import json
 
 import pytest
+from podpatch.core.rollout.operator_annotations import is_forced
 
 from podpatch.cluster.transport.api import DAEMONSET, LEASE, NODES, node_path
 from podpatch.core.cluster_view import Switch
 from podpatch.core.report import State
-from podpatch.core.rollout.operator_annotations import is_forced
 from tests.cli.test_uninstall import CLEAN, agents_answer, revert_pods_end
 from tests.cluster.fake_api import failure
 from tests.cluster.fake_fleet import IMAGE, TAINT, fleet_fixture, report_of  # noqa: F401

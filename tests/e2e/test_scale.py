@@ -1,7 +1,8 @@
 """What a staged rollout costs the API server at 5,000 nodes. It is a simulation, but too slow for the quick tests."""
 
-from podpatch.core.report import Outcome, State
 from tests.core.rollout.simulation import Fleet
+
+from podpatch.core.report import Outcome, State
 
 
 def roll_out(size):

@@ -1,8 +1,9 @@
 """Staged rollouts over two pools, with real Service traffic."""
 
-from podpatch.cluster.transport.api import LEASE
 from podpatch.core.rollout.stage_progress import read_rollouts
 from podpatch.core.rollout.verdicts import read_verdicts
+
+from podpatch.cluster.transport.api import LEASE
 from podpatch.names import CONDITION
 from tests.e2e.harness.agent import patch, sync_every
 from tests.e2e.harness.shell import eventually

@@ -1,10 +1,10 @@
 """Agents of an earlier release and of this one share a cluster."""
 
 import pytest
+from podpatch.core.rollout.verdicts import read_verdicts
 
 from podpatch.cluster.transport.api import LEASE
 from podpatch.core.rollout.report_annotation import read_report
-from podpatch.core.rollout.verdicts import read_verdicts
 from tests.e2e.harness import release
 from tests.e2e.harness.agent import crashing, patch_options, sync_every
 from tests.e2e.harness.images import Images

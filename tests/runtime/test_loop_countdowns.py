@@ -1,10 +1,10 @@
 """A wait whose end the node knows is reported with that end. It stands still, since a new report is a Node write."""
 
 import pytest
+from tests.runtime.test_loop_canary import Cluster
 
 from podpatch.names import SWITCH_ANNOTATION
 from podpatch.node import boot
-from tests.runtime.test_loop_canary import Cluster
 from tests.runtime.world import BOOTED_AT, FASTER, NO_SYNC, STOCK
 
 

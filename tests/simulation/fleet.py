@@ -165,12 +165,19 @@ class Fleet:
         return self.now - began
 
     def describe(self):
-        nodes = (f"{name} runs {it.runs}: {it.pod and (it.pod.state.value, it.pod.reason)}" for name, it in self.nodes.items())
+        nodes = (
+            f"{name} runs {it.runs}: {it.pod and (it.pod.state.value, it.pod.reason)}"
+            for name, it in self.nodes.items()
+        )
         return "\n".join([*nodes, repr(self.ledger)])
 
     def _show_kubelet(self, machine):
         path = node_path(machine.name)
-        ready = {"type": "Ready", "status": "Unknown" if machine.is_cut_off else "True", "lastTransitionTime": str(self.now)}
+        ready = {
+            "type": "Ready",
+            "status": "Unknown" if machine.is_cut_off else "True",
+            "lastTransitionTime": str(self.now),
+        }
         others = [it for it in self.api.objects[path]["status"].get("conditions", ()) if it["type"] != "Ready"]
         status = {"nodeInfo": {"bootID": f"boot-{machine.boots}"}, "conditions": [ready, *others]}
         self.api.merge(path, {"status": status})
@@ -189,10 +196,12 @@ class Fleet:
         for module in (agent, *_modules_in(podpatch.cluster.agent)):
             for name in modules.keys() & vars(module).keys():
                 monkeypatch.setattr(module, name, modules[name])
-        for module in _modules_in(podpatch.cluster.agent):  #TMP
+        for module in _modules_in(podpatch.cluster.agent):  # TMP
             if getattr(module, "datetime", None) is datetime:
                 monkeypatch.setattr(module, "datetime", scheduler.datetime_class())
-        monkeypatch.setattr("podpatch.cluster.operator.polling.time", SimpleNamespace(monotonic=scheduler.monotonic, sleep=self._wait))
+        monkeypatch.setattr(
+            "podpatch.cluster.operator.polling.time", SimpleNamespace(monotonic=scheduler.monotonic, sleep=self._wait)
+        )
         for module in (client, connection):
             monkeypatch.setattr(module, "connect_in_cluster", lambda *_: AgentApi(self.api, machine()))
 

@@ -23,7 +23,9 @@ class Machine:
     def __init__(self, name, root, scheduler, is_control_plane=False):
         self.name, self._scheduler = name, scheduler
         self.boots, self.is_cut_off, self.clock_error = 0, False, 0
-        self.settings = AgentSettings(manifests=root / "manifests", state=root / "state", logs=root, owner=Owner.DAEMONSET)
+        self.settings = AgentSettings(
+            manifests=root / "manifests", state=root / "state", logs=root, owner=Owner.DAEMONSET
+        )
         self.manifest = root / "manifests/kube-proxy.manifest"
         self.manifest.parent.mkdir(parents=True)
         self.manifest.write_bytes(STOCK)

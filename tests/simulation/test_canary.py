@@ -33,7 +33,9 @@ def test_another_writer_that_edits_faster_than_the_soak_meets_the_back_off(fleet
     (machine,) = fleet.with_nodes(1)
     fleet.apply(A)
     for _ in range(11):
-        fleet.until(lambda: machine.pod and ("must keep running" in machine.pod.reason or machine.pod.state == "contested"))
+        fleet.until(
+            lambda: machine.pod and ("must keep running" in machine.pod.reason or machine.pod.state == "contested")
+        )
         machine.overwrite(machine.manifest.read_bytes().replace(b"--v=3", b"--v=8"))
         fleet.run(0.5)
     fleet.until(lambda: machine.pod.state == "contested" and machine.kubelet.works, limit=60)
@@ -95,23 +97,23 @@ def test_a_long_soak_of_patches_that_are_no_longer_desired_is_given_up(fleet, ne
 
 
 def test_a_node_that_cannot_write_says_so_and_stops_no_other(fleet, monkeypatch):
-    full, *others = fleet.with_nodes(3)
-    replace = type(full.manifest).replace
+    immutable, *others = fleet.with_nodes(3)
+    replace = type(immutable.manifest).replace
 
-    def replace_unless_full(source, target):
-        if source.parent == full.manifest.parent:
-            raise OSError(28, "No space left on device")
+    def replace_unless_immutable(source, target):
+        if source.parent == immutable.manifest.parent:
+            raise OSError(1, "Operation not permitted")  # as after `chattr +i`
         return replace(source, target)
 
-    monkeypatch.setattr(type(full.manifest), "replace", replace_unless_full)
-    fleet.apply(A, canary_nodes=f"kubernetes.io/hostname={full.name}")
+    monkeypatch.setattr(type(immutable.manifest), "replace", replace_unless_immutable)
+    fleet.apply(A, canary_nodes=f"kubernetes.io/hostname={immutable.name}")
     fleet.until(lambda: all(machine.runs == "A" for machine in others), limit=200)
-    assert ("No space left" in full.pod.reason, fleet.rollout(A).failures) == (True, ())
-    monkeypatch.setattr(type(full.manifest), "replace", replace)
-    fleet.until(lambda: fleet.all_run("A"), limit=60)
+    assert ("not permitted" in immutable.pod.reason, fleet.rollout(A).failures) == (True, ())
+    monkeypatch.setattr(type(immutable.manifest), "replace", replace)
+    fleet.until(lambda: fleet.all_run("A"), limit=70)
 
 
-def test_an_idle_fleet_makes_no_request_and_an_agent_that_restarts_writes_nothing(fleet):
+def test_an_idle_fleet_makes_no_request_and_an_agent_that_restarts_sends_no_event(fleet):
     machines = fleet.with_nodes(2)
     fleet.roll_out(A)
     fleet.run(620)
@@ -120,7 +122,8 @@ def test_an_idle_fleet_makes_no_request_and_an_agent_that_restarts_writes_nothin
     assert fleet.api.agent_requests == []
     machines[0].kill_agent()
     fleet.run(30)
-    assert (machines[0].pod.state, writes(fleet)) == ("patched", [])
+    assert machines[0].pod.state == "patched"
+    assert {request[3] for request in writes(fleet)} <= {f"{node_path(machines[0].name)}/status"}
 
 
 def test_a_report_is_written_again_after_a_reboot_or_if_it_is_deleted(fleet):

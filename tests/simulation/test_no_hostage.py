@@ -68,7 +68,9 @@ def test_a_node_that_waits_for_the_control_plane_lock_is_not_the_canary(fleet):
     master = fleet.add("master", is_control_plane=True)
     fleet.cut_off(fleet.add("holder"))
     fleet.api.put(LOCK_LEASE, {"spec": {"holderIdentity": "holder"}})
-    for_api_server = control_plane_world.patch(control_plane_world.API, "nodes: kubernetes.io/hostname=master\nflags: {v: 3}")
+    for_api_server = control_plane_world.patch(
+        control_plane_world.API, "nodes: kubernetes.io/hostname=master\nflags: {v: 3}"
+    )
     fleet.apply(patch(3, more="nodes: pool=workers") + for_api_server)
     fleet.run(30)
     assert [pod.blocker for pod in master.report.pods] == ["control-plane-lock"]
@@ -80,7 +82,9 @@ def test_a_node_that_waits_for_the_control_plane_lock_is_not_the_canary(fleet):
 
 def test_control_plane_nodes_take_turns_and_a_canary_node_goes_first(fleet):
     masters = [fleet.add(f"master-{number}", is_control_plane=True, number=str(number)) for number in range(3)]
-    fleet.apply(control_plane_world.patch(control_plane_world.API, "flags: {v: 3}"), canary_nodes="number=2", max_unavailable=3)
+    fleet.apply(
+        control_plane_world.patch(control_plane_world.API, "flags: {v: 3}"), canary_nodes="number=2", max_unavailable=3
+    )
     api_servers = [master.kubelets[control_plane_world.API] for master in masters]
     while not all("--v=3" in server.command and server.works for server in api_servers):
         assert (sum(not server.works for server in api_servers) <= 1 or fleet.now < 1002) and fleet.now < 1200

@@ -15,10 +15,11 @@ def pools(fleet):
     return [*fleet.with_nodes(2, "first", pool="first"), fleet.add("second", pool="second"), fleet.add("rest")]
 
 
-def crash_twice(fleet, machine):
+def crash_twice(fleet, *machines):
     for _ in range(2):
-        machine.kubelet.kill()
-        fleet.run(3)
+        for machine in machines:
+            machine.kubelet.kill()
+        fleet.run(11)  # the kubelet's back-off
 
 
 def test_stages_go_in_order_and_each_but_the_last_bakes(fleet, pools):
@@ -60,8 +61,7 @@ def test_two_failures_in_a_bake_take_every_stage_back_and_retry_goes_through_the
     fleet.roll_out(A, **TWO_STAGES)
     fleet.apply(B)
     fleet.until(lambda: (fleet.rollout(B).phase, fleet.rollout(B).stage) == ("Baking", 1))
-    crash_twice(fleet, pools[0])
-    crash_twice(fleet, pools[2])
+    crash_twice(fleet, pools[0], pools[2])
     fleet.until(lambda: fleet.all_run("A"), limit=30)
     assert (fleet.rollout(B).phase, pools[3].started) == ("RolledBack", ["A"])
     fleet.podpatch("retry")
@@ -80,7 +80,7 @@ def test_a_failure_of_a_stages_only_node_in_the_last_seconds_keeps_the_next_stag
     first, rest = fleet.add("first", pool="first"), fleet.add("rest")
     fleet.apply(A, **TWO_STAGES)
     fleet.until(lambda: fleet.rollout(A).phase == "Baking")
-    fleet.run(53)
+    fleet.run(37)
     crash_twice(fleet, first)
     fleet.run(400)
     assert (rest.started, fleet.rollout(A).phase) == ([], "Halted")
@@ -90,8 +90,7 @@ def test_patches_that_fail_on_two_nodes_soon_after_a_rollout_are_rolled_back_eve
     machines = fleet.with_nodes(3)
     fleet.roll_out(A, spread="0s")
     fleet.roll_out(B)
-    for machine in machines[:2]:
-        crash_twice(fleet, machine)
+    crash_twice(fleet, *machines[:2])
     fleet.until(lambda: fleet.all_run("A"), limit=30)
     fleet.podpatch("status", expect=1)
 
@@ -122,7 +121,7 @@ def test_only_a_canary_node_goes_first_even_if_its_agent_is_replaced_last(fleet)
     canary = fleet.add("z", first="yes")
     fleet.roll_out(A, canary_nodes="first=yes", spread="0s")
     fleet.apply(B)
-    fleet.until(lambda: "B" in fleet.running)
+    fleet.until(lambda: fleet.starts_of("B"))
     assert fleet.starts_of("B") == [canary.name]
     fleet.until(lambda: fleet.all_run("B"))
     assert len(fleet.starts_of("B")) == 4

@@ -42,7 +42,8 @@ def diff(
     """Show what the patches would change, and write nothing.
 
     MANIFEST is a static pod's file, a folder of them, a pod as `kubectl get pod -o yaml` prints it, or - for standard
-    input. --node reads the node's agent or, before podpatch is installed, its mirror pods.
+    input. --node reads the node's files by exec into its agent. Without that right, or before podpatch is installed, it
+    reads the node's mirror pods and its report.
 
     Exits 0 if nothing would change, 1 if something would, and 2 on an error.
 
@@ -135,16 +136,19 @@ def _diff_node(
     from podpatch.cluster.operator.node_manifests import node_manifests
     from podpatch.cluster.transport.api import connect
     from podpatch.core.fleet.snapshot import MIRROR_NOTE
+    from podpatch.core.pod.network_flags import network_problem
 
     with connect(kubeconfig, context) as api:
-        node_labels, pods, from_mirror_pods = node_manifests(api, node)
-    if from_mirror_pods:
-        say(f"Note: no agent manages manifests in this cluster, so they are {MIRROR_NOTE}")
+        node_labels, pods, why_mirror_pods, network = node_manifests(api, node)
+    if why_mirror_pods:
+        say(f"Note: {why_mirror_pods}, so the manifests are {MIRROR_NOTE}")
     results = []
     for name, files in sorted(pods.items()):
         base, current = (read_manifest(data, f"{node}:{files.file}") for data in (files.base, files.current))
         own = [patch for patch in patches if patch.pod == name]
         results.append(rendered := offline.render_and_warn(base, own, {**node_labels, **(labels or {})}))
+        if problem := network_problem(rendered.manifest, (base, current), network, rendered.health.skip):
+            raise Refusal(f"the node {node} would refuse this: {problem}.")
         if rendered.mode is not None:
             say(f"Note: {base.file}: the file's mode on the node is not compared")
         if summary:

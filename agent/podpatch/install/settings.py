@@ -23,6 +23,7 @@ class InstallSettings:
     windows: tuple[str, ...] = ()
     canary_nodes: str = ""
     api_server: str = ""
+    pod_logs: str = ""
     startup_taint: str = STARTUP_TAINT
     privileged: bool = False
     relay: bool = False

@@ -39,6 +39,8 @@ REQUEUE_IDLE = 10.0
 # this time, which takes 0.1 s. A rollback that is written during those 0.1 s ends one second sooner, since the kubelet
 # looks at its containers once a second.
 FIRST_RESTART_SECONDS = 1.5
+# After a write has failed, the node asks for no wave for this long, so that the rollout can end without it.
+FAILED_WRITE_SECONDS = 60
 
 
 class PodReconciler:
@@ -49,13 +51,14 @@ class PodReconciler:
         self._pod = pod
         self._folder = folder
         self._shared = shared
-        self._monitor = Monitor(settings.logs, wake)
+        self._monitor = Monitor(settings.logs, settings.pod_logs, wake)
         self._boot = boot.boot_id()
         self._repairs = self._rollbacks = 0
         self._repair_cause = ""
         self._warning = ""
         self._gap: float | None = None  # how long the last handover took
         self._writable_for = ""  # the change for which _check_writable has passed
+        self._failed_write, self._failed_write_at = "", 0.0
 
     def reconcile(
         self, file: ManifestFile | Blocker, config: NodeConfig, etcd: Mapping[str, EtcdStatus | None]
@@ -89,7 +92,8 @@ class PodReconciler:
         return blocked_report(self._pod, blocker, config)
 
     def _act(self, file: ManifestFile, config: NodeConfig, etcd: Mapping[str, EtcdStatus | None]) -> PodReport:
-        state = base.refresh(self._state, file, config, self._boot)
+        known = self._state or (self._shared.store.bases.recover(file, config.owner) if config.reverting else None)
+        state = base.refresh(known, file, config, self._boot)
         if isinstance(state, Blocker):
             return self._blocked(state, config)
         desired = desired_for(state, config)
@@ -103,6 +107,10 @@ class PodReconciler:
         self._warn_of_outage(action, observed)
         report = pod_report(observed, desired, action)
         report = replace(report, one_node_at_a_time=is_one_node_at_a_time(file.manifest), warning=self._warning)
+        if failure:
+            self._failed_write, self._failed_write_at = failure, observed.now
+        elif report.asks and observed.now < self._failed_write_at + FAILED_WRITE_SECONDS:
+            failure = self._failed_write
         # Before the node asks for a change's approval, it makes sure once that it could write the change.
         if not failure and report.asks not in ("", REVERT, self._writable_for):
             failure = write_error(lambda: self._check_writable(file))

@@ -100,23 +100,22 @@ spec:
     expression: |-
       oldObject == null ? dyn({'labels': {'app.kubernetes.io/name': 'podpatch'}}) : dyn(oldObject.metadata)
   - {name: after, expression: dyn(object.metadata)}
-  - {name: writable, expression: "['podpatch/verdicts', 'podpatch/rollouts']"}
   validations:
-  - message: A podpatch agent may write only the Leases podpatch and podpatch-control-plane.
+  - message: A podpatch agent may write only the Leases podpatch, podpatch-coordinator and podpatch-control-plane.
     reason: Forbidden
-    expression: object.metadata.name in ['podpatch', 'podpatch-control-plane']
+    expression: object.metadata.name in ['podpatch', 'podpatch-coordinator', 'podpatch-control-plane']
   # An owner reference would have the garbage collector delete the Lease, and the operator's annotations with it.
-  - message: A podpatch agent may change no metadata but the annotations podpatch/verdicts and podpatch/rollouts.
+  - message: A podpatch agent may change no metadata but the annotation podpatch/ledger.
     reason: Forbidden
     expression: |-
       ['labels', 'finalizers', 'ownerReferences'].all(key, variables.before[?key] == variables.after[?key]) &&
       [variables.before, variables.after].all(metadata,
-        metadata.?annotations.orValue({}).all(key, key in variables.writable ||
+        metadata.?annotations.orValue({}).all(key, key == 'podpatch/ledger' ||
           variables.before.?annotations[?key] == variables.after.?annotations[?key]))
   - message: A podpatch agent must leave room for the operator's annotations.
     reason: Forbidden
     expression: |-
-      variables.writable.all(key, size(bytes(variables.after.?annotations[?key].orValue(''))) <= 100000)
+      size(bytes(variables.after.?annotations[?'podpatch/ledger'].orValue(''))) <= 150000
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -140,7 +139,7 @@ metadata:
   name: podpatch
   labels: {app.kubernetes.io/name: podpatch}
 rules:
-# Reading its Node's labels and annotations, and removing the startup taint.
+# Reading its own Node, and every Node's report while it is the coordinator. Removing the startup taint.
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
 # Its condition and its report.
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
@@ -163,13 +162,16 @@ metadata:
   namespace: podpatch
   labels: {app.kubernetes.io/name: podpatch}
 rules:
-# The canary's Lease. RBAC can't hold `create` to a name; the policy does.
+# The Lease that holds the ledger. RBAC can't hold `create` to a name; the policy does.
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [podpatch], verbs: [get, list, watch, patch]}
-# The lock under which etcd and the API server restart.
-- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [podpatch-control-plane], verbs: [get, patch]}
-# The last good patches, for a node that joins during a halted rollout.
-- {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
+# The election of the coordinator, and the lock under which etcd and the API server restart.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [podpatch-coordinator, podpatch-control-plane]
+  verbs: [get, patch]
+# The DaemonSet's newest patches, and the earlier ones to go back to.
+- {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -235,16 +237,19 @@ spec:
           valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
         - name: NODE_IP
           valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+        - {name: PODPATCH_LISTENING_FILE, value: /dev/shm/podpatch-listening}
         args:
         - run
         - --node-name=$(NODE_NAME)
         - --listen=$(NODE_IP):19249
+        - --max-unavailable=10%
         - --spread=30s
         # The agent must run even if its port is taken. So no port is declared, which would keep the pod off that
-        # node, and the startup probe never gives up: it delays the liveness probe until the agent has its port.
+        # node, and the startup probe never gives up: it delays the other probes until this very agent has its port.
         startupProbe:
-          httpGet: {path: /livez, port: 19249}
+          exec: {command: [python3, -I, -S, -c, "open('/dev/shm/podpatch-listening')"]}
           periodSeconds: 2
+          timeoutSeconds: 10
           failureThreshold: 1000000000
         # The kubelet resets its back-off after ten minutes, so even a flooded port can't cause a crash loop.
         livenessProbe:

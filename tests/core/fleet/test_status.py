@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
+from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict
 
 from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet.node_status import (
@@ -20,7 +21,6 @@ from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.placement import Taint, belongs_on
 from podpatch.core.report import NodeReport, State
 from podpatch.core.rollout.report_annotation import ReportAnnotation
-from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict
 from podpatch.core.rollout.views import LeaseView
 from tests.cluster.fake_fleet import PATCHED, report_of
 

@@ -2,11 +2,6 @@ import json
 from pathlib import Path
 
 import pytest
-
-from podpatch.core.cluster_view import Switch
-from podpatch.core.report import NodeReport, Outcome, Override, PodReport, State
-from podpatch.core.rollout.annotations import sources_digest
-from podpatch.core.rollout.report_annotation import MAX_REPORT_BYTES, ReportAnnotation, read_report, write_report
 from podpatch.core.rollout.stage_progress import MAX_ROLLOUTS_BYTES, StageProgress, read_rollouts, write_rollouts
 from podpatch.core.rollout.switch import switch_for
 from podpatch.core.rollout.verdicts import (
@@ -18,6 +13,11 @@ from podpatch.core.rollout.verdicts import (
     read_verdicts,
     write_verdicts,
 )
+
+from podpatch.core.cluster_view import Switch
+from podpatch.core.report import NodeReport, Outcome, Override, PodReport, State
+from podpatch.core.rollout.annotations import sources_digest
+from podpatch.core.rollout.report_annotation import MAX_REPORT_BYTES, ReportAnnotation, read_report, write_report
 from podpatch.names import (
     REPORT_ANNOTATION,
     RETRIES_ANNOTATION,
