@@ -3,13 +3,20 @@
 import pytest
 from msgspec.structs import replace
 
-from podpatch.core.cluster_view import Approval, ApprovalStatus, ClusterView, Switch
+from podpatch.core.cluster_view import Approval, ApprovalStatus, ClusterView, Switch, Target
+from podpatch.core.digest import digest_of
 from podpatch.core.report import Override
 from podpatch.core.rollout.condition import events_between
 from tests.runtime.world import CRASH, FASTER, FASTEST, STOCK, container_patch, patch
 
 TWO = "--iptables-min-sync-period=2s"
 POOL = patch("nodes: pool=web\nflags: {iptables-min-sync-period: 2s}")
+
+
+def roll_back(node, to):
+    bad, target = digest_of(node.sources), Target(digest_of(to), to, rolled_back=True)
+    node.order(target=target, previous_patches=to, rolled_back=(bad,), approvals={})
+    node.grant(ApprovalStatus.APPROVED)
 
 
 def test_an_untried_change_waits_for_approval(node):
@@ -130,7 +137,7 @@ def test_a_freeze_also_holds_back_patches_that_once_passed_here(node):
 def test_a_rollback_of_the_rollout_replaces_the_agents_own_patches_and_is_not_called_up_to_date(node):
     node.grant(ApprovalStatus.APPROVED, FASTER)
     node.grant(ApprovalStatus.APPROVED, FASTEST)
-    node.order(rollback_patches=FASTER)
+    roll_back(node, to=FASTER)
     assert (node.settle(), node.runs(TWO), node.loop.report.rolled_back) == ("held", True, True)
     node.cluster = ClusterView(approvals={})
     node.reboot(new_etc=STOCK)
@@ -169,7 +176,6 @@ def test_a_quick_rollback_of_an_edited_patch_makes_an_event_with_its_flags(node)
     node.grant(ApprovalStatus.CANARY, FASTER)
     node.grant(ApprovalStatus.CANARY, patch("flags: {iptables-min-sync-period: 3s}"))
     before = node.loop.report
-    node.order(rollback_patches=FASTER)
-    node.settle()
+    roll_back(node, to=FASTER)
     (event,) = events_between(before, node.loop.report, "node-1")
     assert (event.reason, "Change: iptables-min-sync-period: 3s -> 2s" in event.message) == ("Restored", True)

@@ -1,9 +1,8 @@
 """A wait whose end the node knows is reported with that end. It stands still, since a new report is a Node write."""
 
 import pytest
-from tests.runtime.test_loop_canary import Cluster
 
-from podpatch.names import SWITCH_ANNOTATION
+from podpatch.core.cluster_view import ApprovalStatus
 from podpatch.node import boot
 from tests.runtime.world import BOOTED_AT, FASTER, NO_SYNC, STOCK
 
@@ -21,21 +20,11 @@ def assert_ends_as_reported(world, words):
 
 
 @pytest.mark.parametrize(("sources", "words"), [(FASTER, "must keep running"), (NO_SYNC, "for up to")])
-def test_an_attempt_reports_when_its_phase_ends(world, sources, words):
-    Cluster(world).deploy(sources)
-    assert_ends_as_reported(world, words)
-    world.settle()
-    assert world.pod.until is None
-
-
-def test_a_node_reports_when_its_turn_in_the_spread_comes(world):
-    cluster = Cluster(world)
-    cluster.deploy(FASTER)
-    world.settle()
-    world.write(STOCK)
-    world.lose_state()  # like another node, on which the change has not passed
-    cluster.deploy(FASTER, spread=120)
-    assert_ends_as_reported(world, "turn in the spread")
+def test_an_attempt_reports_when_its_phase_ends(node, sources, words):
+    node.approve(ApprovalStatus.CANARY, sources)
+    assert_ends_as_reported(node, words)
+    node.settle()
+    assert node.pod.until is None
 
 
 def test_the_wait_for_a_pod_that_does_not_work_reports_its_end(world):
@@ -70,14 +59,3 @@ def test_the_wait_for_the_first_start_of_a_pod_reports_its_end(patched):
     patched.reboot(new_etc=STOCK)
     patched.tick()
     assert_ends_as_reported(patched, "first start")
-
-
-def test_a_node_reports_when_its_turn_to_revert_comes(world):
-    cluster = Cluster(world)
-    cluster.deploy(FASTER, spread=2.5)
-    world.settle()
-    cluster.annotations = {SWITCH_ANNOTATION: "revert"}
-    world.until(lambda: world.pod.asks)
-    world.tick()  # the cluster answers a request in the next pass
-    assert_ends_as_reported(world, "turn in the spread")
-    assert world.settle() == "reverted"

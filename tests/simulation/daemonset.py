@@ -59,17 +59,17 @@ class DaemonSet:
         self._stopping &= {machine.name for machine in machines if machine.process}
         unavailable = sum(not _is_ready(machine) or machine.name in self._stopping for machine in machines)
         for machine in machines:
+            is_old = machine.template != self.template and machine.name not in self._stopping
             if machine.is_cut_off or machine.name in self.broken_on:
                 pass
             elif machine.process is None:
                 if now >= self._start_at.setdefault(machine.name, now + START_SECONDS):
                     del self._start_at[machine.name]
                     machine.start_agent(self.template)
-            elif machine.template != self.template and machine.name not in self._stopping:
-                if not _is_ready(machine) or unavailable < budget:
-                    unavailable += _is_ready(machine)
-                    self._stopping.add(machine.name)
-                    machine.stop_agent()
+            elif is_old and (not _is_ready(machine) or unavailable < budget):
+                unavailable += _is_ready(machine)
+                self._stopping.add(machine.name)
+                machine.stop_agent()
             self._show_pod(machine)
 
     def _show_pod(self, machine):

@@ -86,9 +86,11 @@ def test_control_plane_nodes_take_turns_and_a_canary_node_goes_first(fleet):
         control_plane_world.patch(control_plane_world.API, "flags: {v: 3}"), canary_nodes="number=2", max_unavailable=3
     )
     api_servers = [master.kubelets[control_plane_world.API] for master in masters]
-    while not all("--v=3" in server.command and server.works for server in api_servers):
-        assert (sum(not server.works for server in api_servers) <= 1 or fleet.now < 1002) and fleet.now < 1200
-        fleet.run(0.5)
+    down = []
+    fleet.run(1)
+    fleet.after_tick = lambda: down.append(sum(not server.works for server in api_servers))
+    fleet.until(lambda: all("--v=3" in server.command and server.works for server in api_servers), limit=200)
+    assert max(down) == 1
     assert min(api_servers, key=lambda server: server.running.started) is api_servers[2]
 
 

@@ -2,40 +2,20 @@ import json
 from pathlib import Path
 
 import pytest
-from podpatch.core.rollout.stage_progress import MAX_ROLLOUTS_BYTES, StageProgress, read_rollouts, write_rollouts
-from podpatch.core.rollout.switch import switch_for
-from podpatch.core.rollout.verdicts import (
-    MAX_VERDICTS_BYTES,
-    CanaryAttempt,
-    ChangeStatus,
-    Verdict,
-    after_retry,
-    read_verdicts,
-    write_verdicts,
-)
 
-from podpatch.core.cluster_view import Switch
+from podpatch.core.digest import NO_PATCHES, digest_of, is_valid
 from podpatch.core.report import NodeReport, Outcome, Override, PodReport, State
 from podpatch.core.rollout.annotations import sources_digest
+from podpatch.core.rollout.ledger import Ledger, Rollout, read_ledger, write_ledger
 from podpatch.core.rollout.report_annotation import MAX_REPORT_BYTES, ReportAnnotation, read_report, write_report
-from podpatch.names import (
-    REPORT_ANNOTATION,
-    RETRIES_ANNOTATION,
-    ROLLOUTS_ANNOTATION,
-    SWITCH_ANNOTATION,
-    VERDICTS_ANNOTATION,
-)
+from podpatch.errors import Refusal
+from podpatch.names import LEDGER_ANNOTATION, REPORT_ANNOTATION
 from podpatch.patch.source import Source
 
 SAMPLES = Path(__file__).parents[2] / "fixtures" / "annotations-v1"
 REPORT = (SAMPLES / "report-v1.json").read_text().strip()
-VERDICTS = (SAMPLES / "verdicts-v1.json").read_text().strip()
 GARBAGE = ["", "{", "null", "[]", "7", "{}", '{"version":"1"}', "[" * 100_000, "\ud800", '{"version":1,"report":[]}']
 GARBAGE += ['{"version":1,"report":{"pods":[7]},"changes":7}', '{"version":1,"report":{"switch":7},"changes":{"a":7}}']
-
-
-def verdict(*results):
-    return Verdict(attempts=tuple(CanaryAttempt(node=f"n{index}", result=it) for index, it in enumerate(results)))
 
 
 def test_first_report_format_is_still_read_and_written():
@@ -45,16 +25,6 @@ def test_first_report_format_is_still_read_and_written():
     assert json.loads(write_report(annotation)) == json.loads(REPORT)
 
 
-def test_first_verdicts_format_is_still_read_and_written():
-    verdicts = read_verdicts({VERDICTS_ANNOTATION: VERDICTS})
-    assert [it.status for it in verdicts.values()] == [
-        ChangeStatus.PASSED,
-        ChangeStatus.FAILED,
-        ChangeStatus.IN_PROGRESS,
-    ]
-    assert write_verdicts(verdicts) == VERDICTS
-
-
 def test_digest_of_patch_files_never_changes():
     assert sources_digest([Source("a.yaml", "pod: x\n")]) == "fddf6f21362e"
 
@@ -62,13 +32,31 @@ def test_digest_of_patch_files_never_changes():
 @pytest.mark.parametrize("text", GARBAGE, ids=lambda text: ascii(text[:30]))
 def test_garbage_reads_as_nothing(text):
     assert read_report({REPORT_ANNOTATION: text}) is None
-    assert read_verdicts({VERDICTS_ANNOTATION: text}) == {}
+    assert read_ledger({LEDGER_ANNOTATION: text}) in (None, Ledger())
 
 
 def test_unknown_fields_are_ignored():
-    report, verdicts = (text.replace('"pod":', '"colour":[1],"pod":') for text in (REPORT, VERDICTS))
+    report = REPORT.replace('"pod":', '"colour":[1],"pod":')
     assert read_report({REPORT_ANNOTATION: report}) == read_report({REPORT_ANNOTATION: REPORT})
-    assert write_verdicts(read_verdicts({VERDICTS_ANNOTATION: verdicts})) == VERDICTS
+    ledger = Ledger(rollouts=(Rollout(digest="a"),))
+    assert read_ledger({LEDGER_ANNOTATION: write_ledger(ledger).replace('"digest"', '"colour":1,"digest"')}) == ledger
+
+
+def test_the_ledger_of_a_newer_release_is_told_from_none():
+    with pytest.raises(Refusal, match="newer podpatch"):
+        read_ledger({LEDGER_ANNOTATION: '{"version":2}'})
+
+
+def test_the_digest_in_the_ledger_never_changes_and_counts_only_what_patches_do():
+    def patch(body, name="a.yaml"):
+        return Source(name, f"apiVersion: podpatch/v1\npod: kube-proxy\n{body}\n")
+
+    level, period = "flags: {v: 3}", "flags: {iptables-min-sync-period: 2s}"
+    assert digest_of((patch(level),)) == "5f2a6ca09292"
+    renamed = (patch(period), patch(f"# why\n{level}", "z.yaml"))
+    assert digest_of((patch(level), patch(period, "b.yaml"))) == digest_of(renamed)
+    assert digest_of((patch(f"{level}\nnodes: pool=a"),)) not in (digest_of((patch(level),)), NO_PATCHES)
+    assert (digest_of(()), is_valid(digest_of((patch("flags: ["),)))) == (NO_PATCHES, False)
 
 
 @pytest.mark.parametrize(("old", "new"), [("rolled-back", "levitating"), ('"version":1', '"version":2')])
@@ -81,10 +69,6 @@ def test_report_of_a_newer_release_is_a_problem_and_never_a_success(old, new):
 def test_unknown_outcome_keeps_the_rest_of_the_report():
     (pod,) = read_report({REPORT_ANNOTATION: REPORT.replace('"crashed"', '"melted"')}).report.pods
     assert (pod.state, pod.outcome) == (State.ROLLED_BACK, None)
-
-
-def test_verdicts_of_a_newer_release_are_told_from_none():
-    assert read_verdicts({VERDICTS_ANNOTATION: '{"version":2}'}) is None
 
 
 @pytest.mark.parametrize("pods", [1, 10, 60])
@@ -107,65 +91,3 @@ def test_overrides_are_clipped_after_all_other_text_and_say_how_many_are_missing
     assert len(text.encode()) <= MAX_REPORT_BYTES
     assert pod.overrides == many or pod.overrides[kept:] == (Override(field="... and 480 more"),)
     assert (pod.overrides == many) == (overrides == kept)
-
-
-def test_stages_are_bounded_and_garbage_starts_at_the_first():
-    text = write_rollouts({f"{number:012}": StageProgress(stage=1) for number in range(999)})
-    assert len(text) <= MAX_ROLLOUTS_BYTES
-    assert read_rollouts({ROLLOUTS_ANNOTATION: text})["000000000998"].stage == 1
-    for garbage in [*GARBAGE, '{"version":1,"rollouts":{"a":{"stage":-1}}}']:
-        assert read_rollouts({ROLLOUTS_ANNOTATION: garbage}) == {}
-
-
-def test_oldest_verdicts_make_room():
-    text = write_verdicts({f"{number:012}": verdict("passed") for number in range(1000)})
-    kept = [int(key) for key in read_verdicts({VERDICTS_ANNOTATION: text})]
-    assert len(text) <= MAX_VERDICTS_BYTES
-    assert len(kept) > 50
-    assert kept == list(range(1000 - len(kept), 1000))
-
-
-@pytest.mark.parametrize(
-    ("results", "status"),
-    [
-        ("", "untried"),
-        ("trying", "in-progress"),
-        ("rolling-back", "in-progress"),
-        ("passed", "passed"),
-        ("crashed", "failed"),
-        ("broke-check", "failed"),
-        ("not-recovered", "failed"),
-        ("unhealthy", "untried"),
-        ("lost trying", "in-progress"),
-        ("lost lost", "failed"),
-        ("not-started melted", "failed"),
-        ("unhealthy passed", "passed"),
-        ("unhealthy passed crashed", "passed"),
-        ("passed crashed unhealthy", "failed"),
-        ("crashed passed", "failed"),
-    ],
-)
-def test_status(results, status):
-    assert verdict(*results.split()).status == status
-
-
-def test_retry_deletes_failures_and_overturned_passes_and_raises_the_counter():
-    before = {"a": "crashed", "b": "passed crashed", "c": "passed crashed crashed", "d": "lost trying"}
-    text = write_verdicts({key: verdict(*results.split()) for key, results in before.items()})
-    after = after_retry({VERDICTS_ANNOTATION: text, RETRIES_ANNOTATION: "4"})
-    results = {key: [attempt.result for attempt in it.attempts] for key, it in read_verdicts(after).items()}
-    assert (results, after[RETRIES_ANNOTATION]) == ({"b": ["passed"], "d": ["trying"]}, "5")
-
-
-@pytest.mark.parametrize(
-    ("node", "lease", "switch"),
-    [
-        ("", "", Switch.RUN),
-        ("run", "pause", Switch.PAUSE),
-        (" Revert\n", "pause", Switch.REVERT),
-        ("pause", "uninstall", Switch.UNINSTALL),
-        ("stop", "", Switch.PAUSE),
-    ],
-)
-def test_stronger_switch_wins_and_an_unknown_one_pauses(node, lease, switch):
-    assert switch_for({SWITCH_ANNOTATION: node}, {SWITCH_ANNOTATION: lease}) == switch
