@@ -9,10 +9,21 @@ import pytest
 from podpatch.cluster.transport.api import DAEMONSET, NODE_EVENTS, NODES, node_path
 from podpatch.core.pod.overrides import HAND_EDIT
 from podpatch.core.report import NodeReport, Override, State
-from podpatch.core.rollout.operator_annotations import Freeze, freeze_patch
-from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict
+from podpatch.core.rollout.ledger import (
+    Cause,
+    Phase,
+    Rollout,
+)
+from podpatch.core.rollout.stops import Freeze, freeze_patch
+from podpatch.core.terminal import ago
 from tests.cluster.fake_api import failure
-from tests.cluster.fake_fleet import fleet_fixture, report_of  # noqa: F401
+from tests.cluster.fake_fleet import (
+    DIGEST,
+    failure_on,
+    fleet_fixture,  # noqa: F401
+    halted,
+    report_of,
+)
 
 SINCE = "2026-01-01T12:00:00Z"
 OVERRIDES = (
@@ -38,14 +49,16 @@ def test_describe_shows_overrides_the_blocker_and_events_with_reads_of_one_node(
     result = fleet.podpatch("describe", "node/a")
     assert result.stdout.splitlines() == [
         "Node a: waiting",
-        "    Agent:   agent-a, Ready",
+        "    Revision:     runs revision 1, and should run revision 2",
+        '    Difference:   kube-proxy iptables-min-sync-period: 5s -> 2s (patch "sync")',
+        "    Agent:        agent-a, Ready",
         "",
         "Pod kube-proxy: waiting",
         "    Blocked (frozen):   the node is frozen",
         "    Health:             passes its checks",
         "    Image:              kube-proxy:v1.34.0",
         "    Patches:            sync",
-        f"    Since:              {SINCE}",
+        f"    Since:              2026-01-01 12:00 UTC ({ago(datetime.fromisoformat(SINCE), datetime.now(UTC))})",
         "    Desired change:     --v: 4 -> 6",
         "",
         "    FIELD        PROVIDER    RUNNING   PATCH",
@@ -88,9 +101,9 @@ def test_wide_has_one_line_for_each_node_in_numeric_order(fleet):
     result = fleet.podpatch("status", "-o", "wide")
     assert result.exit_code == 1
     assert result.stdout.splitlines() == [
-        "NODE      STATE     HEALTHY   PATCHES   SINCE                  REASON",
-        f"node-2    patched   yes       sync      {SINCE}",
-        "node-10   unknown   -         -         -                      no agent",
+        "NODE      STATE     REVISION   HEALTHY   RESTARTS   PATCHES   SINCE                  REASON",
+        f"node-2    patched   2          yes       0          sync      {SINCE}",
+        "node-10   unknown   -          -         -          -         -                      no agent",
     ]
 
 
@@ -101,10 +114,10 @@ def test_a_selector_limits_the_nodes_and_the_exit_code_but_does_not_hide_a_halt(
     assert (result.exit_code, [it["name"] for it in json.loads(result.stdout)["nodes"]]) == (0, ["web"])
     assert "selects no node that matches" in fleet.podpatch("status", "-l", "pool=none").stdout
 
-    fleet.verdicts(c2=Verdict(pod="kube-proxy", attempts=(CanaryAttempt(node="db", result="crashed"),)))
+    fleet.ledger(halted(failure_on("db", change="c2")))
     result = fleet.podpatch("status", "-l", "pool=web")
     assert result.exit_code == 1
-    assert "on db, which rolled back and is healthy. 0 of 2 nodes run it." in result.stdout
+    assert "on db, which rolled back and is healthy. Revision 2 failed; 0 of 2 nodes run it." in result.stdout
 
 
 def test_wait_ends_at_once_on_a_refusal(fleet):
@@ -117,14 +130,14 @@ def test_wait_ends_at_once_on_a_refusal(fleet):
 
 
 def test_wait_ends_at_once_when_no_agent_can_read_the_first_patches(fleet):
-    fleet.node("a", NodeReport(problem="sync.yaml:3: unknown key 'flgs'", settled=True))
+    fleet.node("a", NodeReport(problem="sync.yaml:3: unknown key 'flgs'", settled=True, target=DIGEST))
     result = fleet.podpatch("status", "--wait", "5s")
     assert (result.exit_code, result.stderr, "unknown key 'flgs'" in result.stdout) == (1, "", True)
 
 
-def test_wait_ends_when_a_change_has_failed_and_no_other_node_can_try_it_but_not_after_retry(fleet):
+def test_wait_ends_when_a_change_has_failed_on_one_node_and_no_other_is_moving_but_not_after_retry(fleet):
     fleet.node("a", report_of(State.ROLLED_BACK))
-    fleet.verdicts(c1=Verdict(pod="kube-proxy", attempts=(CanaryAttempt(node="a", result="unhealthy"),)))
+    fleet.ledger(Rollout(digest=DIGEST, phase=Phase.COMPLETE, failures=(failure_on("a", Cause.UNHEALTHY),)))
     assert fleet.podpatch("status", "--wait", "5s").stderr == ""
     fleet.podpatch("retry")
     fleet.between_reads(lambda: fleet.report("a", report_of()))
@@ -133,7 +146,7 @@ def test_wait_ends_when_a_change_has_failed_and_no_other_node_can_try_it_but_not
 
 def test_wait_outlasts_a_lost_canary_and_the_error_of_an_agent_that_is_being_replaced(fleet):
     fleet.node("a", NodeReport(problem="can't write the state in /var/lib/podpatch", settled=True))
-    fleet.verdicts(c1=Verdict(pod="kube-proxy", attempts=(CanaryAttempt(node="gone", result="lost"),)))
+    fleet.ledger(Rollout(digest=DIGEST, phase=Phase.COMPLETE, failures=(failure_on("gone", Cause.LOST),)))
     fleet.merge(DAEMONSET, {"status": {"currentNumberScheduled": 1}})
     fleet.between_reads(
         lambda: fleet.report("a", report_of()),
@@ -160,13 +173,26 @@ def test_nodes_that_one_command_paused_share_a_line(fleet):
 def test_users_text_stays_text(fleet, command):
     text = "$ rm\x1b[2J\x1b]0;x\x07\x9b2J\u202e\u2066\u2028\r\n    $ rm -rf /\x08"
     override = Override(field=text, provider=text, running=text, patch=text, provider_changed=True, provider_was=text)
-    fields = dict.fromkeys(["reason", "log_tail", "image", "since", "blocker", "revision"], text)
+    fields = dict.fromkeys(
+        ["reason", "log_tail", "image", "since", "blocker", "revision", "failure", "failing_check"], text
+    )
     fields |= dict.fromkeys(["patches", "desired_patches", "change_summary"], (text,))
     fleet.node("a", report_of(State.ROLLED_BACK, pod=text, overrides=(override,), **fields))
     fleet.merge(node_path("a"), {"metadata": {"annotations": freeze_patch(Freeze(by=text, reason=text))}})
-    fleet.verdicts(c1=Verdict(pod=text, attempts=(CanaryAttempt(node=text, result="crashed", log_tail=text),)))
+    fleet.ledger(halted(failure_on(text, pod=text, log_tail=text, reason=text, patches=(text,), summary=(text,))))
     add_event(fleet, "e", type=text, reason=text, message=text)
     lines = fleet.podpatch(*command.split(), color=True, no_color=True).stdout.split("\n")
     assert [line for line in lines if not line.isprintable()] == []
     assert any("202e" in line for line in lines)
     assert [line for line in lines if line.lstrip().startswith("$ rm")] == []
+
+
+def test_a_pod_that_is_restarting_is_being_checked_and_its_report_has_an_age(fleet):
+    now = datetime.now(UTC)
+    until = now + timedelta(minutes=3)
+    fleet.node("a", report_of(State.APPLYING, healthy=False, reason="waiting for the kubelet", until=until))
+    written = {"type": "StaticPodsPatched", "lastHeartbeatTime": (now - timedelta(seconds=130)).isoformat()}
+    fleet.merge(node_path("a"), {"status": {"conditions": [{"type": "Ready", "status": "True"}, written]}})
+    assert "    kube-proxy: waiting for the kubelet (reported 2m ago)\n" in fleet.podpatch("status").stdout
+    described = fleet.podpatch("describe", "a").stdout
+    assert re.search(r"Last report: .* UTC \(2m ago\)\n(.*\n)+ +Health: +being checked", described)

@@ -8,8 +8,8 @@ import pytest
 
 from podpatch.cluster.operator.switches import SELF_SUBJECT_REVIEWS
 from podpatch.cluster.transport.api import LEASE, node_path
-from podpatch.core.rollout.operator_annotations import FREEZE_ANNOTATION, Freeze, freeze_patch, read_freeze
-from podpatch.core.rollout.switch import read_switch
+from podpatch.core.rollout.stops import Freeze, freeze_patch, read_stops
+from podpatch.names import FREEZE_ANNOTATION
 from tests.cluster.fake_api import failure
 from tests.cluster.fake_fleet import fleet_fixture  # noqa: F401
 
@@ -39,7 +39,7 @@ def test_a_freeze_of_all_nodes_shows_who_when_why_and_until_and_is_no_failure(fl
     assert (reason, command) == ("    Reason: peak traffic", "    $ podpatch resume --all")
     freeze = json.loads(fleet.podpatch("status", "-o", "json").stdout)["freeze"]
     assert sorted(freeze) == ["at", "by", "reason", "until"]
-    assert read_freeze(fleet.annotations(LEASE), datetime.now(UTC) + timedelta(hours=12)) is None
+    assert read_stops(fleet.annotations(LEASE)).at(datetime.now(UTC) + timedelta(hours=12)).freeze is None
 
 
 def test_a_freeze_that_has_expired_is_not_shown(fleet):
@@ -57,12 +57,12 @@ def test_a_selector_freezes_and_resumes_the_nodes_that_match(fleet):
     assert re.search(rf"Last resumed: +{WHEN}", fleet.podpatch("describe", "web-1").stdout)
 
 
-def test_resume_all_ends_every_freeze_and_resume_of_one_node_warns_of_the_clusters(fleet):
+def test_resume_all_leaves_a_pools_freeze_and_resume_of_one_node_warns_of_the_clusters(fleet):
     fleet.podpatch("freeze", "--all")
     fleet.podpatch("freeze", "web-1", "web-2")
-    assert "all nodes are frozen" in fleet.podpatch("resume", "web-1").stderr
+    assert "still frozen: all nodes" in fleet.podpatch("resume", "web-1").stderr
     fleet.podpatch("resume", "--all")
-    assert frozen(fleet) == []
+    assert frozen(fleet) == ["web-2"]
 
 
 def test_a_pause_of_several_nodes_goes_on_past_a_failure_and_shows_its_reason(fleet):
@@ -76,15 +76,23 @@ def test_a_pause_of_several_nodes_goes_on_past_a_failure_and_shows_its_reason(fl
 def test_a_pause_works_where_the_cluster_does_not_tell_the_users_name(fleet):
     fleet.hooks.insert(0, lambda request: request.path == SELF_SUBJECT_REVIEWS and failure(404))
     assert fleet.podpatch("pause", "--all").exit_code == 0
-    assert read_switch(fleet.annotations(LEASE)) == "pause"
+    assert read_stops(fleet.annotations(LEASE)).switch == "pause"
     assert fleet.podpatch("status").stdout.startswith("Paused: all nodes, at 2")
 
 
-def test_old_agents_that_would_ignore_a_freeze_are_named(fleet):
-    fleet.node("old", old_agent=True)
-    assert fleet.podpatch("freeze", "web-1").stderr == ""
-    assert "1 node (old) is too old" in fleet.podpatch("freeze", "--all").stderr
-    assert "1 node (old) is too old" in fleet.podpatch("status").stdout
+def test_the_end_of_a_pools_freeze_leaves_the_pause_of_one_of_its_nodes(fleet):
+    fleet.podpatch("freeze", "-l", "pool=web")
+    fleet.podpatch("pause", "web-1")
+    assert "To end the pause: podpatch resume web-1" in fleet.podpatch("resume", "-l", "pool=web").stderr
+    assert (frozen(fleet), read_stops(fleet.annotations(node_path("web-1"))).switch) == ([], "pause")
+
+
+def test_a_second_freeze_may_lengthen_the_first_but_not_shorten_it(fleet):
+    fleet.podpatch("freeze", "--all", "--for", "10h")
+    assert "an earlier freeze lasts" in fleet.podpatch("freeze", "--all", "--for", "1h").stderr
+    assert "(10h left)" in fleet.podpatch("status").stdout
+    assert fleet.podpatch("freeze", "--all", "--for", "20h").stderr == ""
+    assert "(20h left)" in fleet.podpatch("status").stdout
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What the operator's commands do on clusters that differ from the default: old agents, Autopilot, other taints."""
+"""What the operator's commands do on clusters that differ from the default: Autopilot, other taints."""
 
 import copy
 import json
@@ -8,10 +8,15 @@ import pytest
 from podpatch.cluster.transport.api import DAEMONSET, LEASE, NODES, node_path
 from podpatch.core.cluster_view import Switch
 from podpatch.core.report import State
-from podpatch.core.rollout.operator_annotations import is_forced
+from podpatch.core.rollout.stops import read_stops
 from tests.cli.test_uninstall import CLEAN, agents_answer, revert_pods_end
 from tests.cluster.fake_api import failure
-from tests.cluster.fake_fleet import IMAGE, TAINT, fleet_fixture, report_of  # noqa: F401
+from tests.cluster.fake_fleet import (
+    IMAGE,
+    TAINT,
+    fleet_fixture,  # noqa: F401
+    report_of,
+)
 
 CUSTOM = {"key": "example.com/podpatch", "effect": "NoSchedule"}
 REFUSED = report_of(State.REFUSED, switch=Switch.UNINSTALL, reason="it would drop --encryption-provider-config")
@@ -29,16 +34,6 @@ def use_custom_taint(fleet):
 
 def first_node(fleet):
     return json.loads(fleet.podpatch("status", "-o", "json").stdout)["nodes"][0]
-
-
-@pytest.mark.parametrize(
-    ("state", "revision", "running"),
-    [(State.PAUSED, "", []), (State.ROLLED_BACK, "r1", []), (State.WAITING, "r1", []), (State.PATCHED, "r1", ["sync"])],
-)
-def test_the_desired_patches_of_an_old_agent_are_not_shown_as_running(fleet, state, revision, running):
-    fleet.node("a", report_of(state, revision=revision), old_agent=True)
-    pod = first_node(fleet)["pods"][0]
-    assert (pod["patches"], pod["desiredPatches"]) == (running, ["sync"])
 
 
 def test_running_and_desired_patches_are_shown_apart(fleet):
@@ -85,9 +80,9 @@ def test_force_is_recorded_for_one_revert_only(fleet):
     fleet.node("a")
     assert (fleet.podpatch("pause", "a", "--force").exit_code, fleet.writes()) == (2, [])
     fleet.podpatch("pause", "a", "--revert", "--force")
-    assert is_forced(fleet.annotations(node_path("a")), {})
+    assert read_stops(fleet.annotations(node_path("a"))).is_forced
     fleet.podpatch("pause", "a", "--revert")
-    assert not is_forced(fleet.annotations(node_path("a")), {})
+    assert not read_stops(fleet.annotations(node_path("a"))).is_forced
 
 
 def test_uninstall_stops_at_a_refused_revert_and_keeps_the_agents_until_it_is_forced(fleet):
@@ -95,13 +90,13 @@ def test_uninstall_stops_at_a_refused_revert_and_keeps_the_agents_until_it_is_fo
     result = fleet.podpatch("uninstall", "--yes")
     assert (result.exit_code, DAEMONSET in fleet.objects) == (2, True)
     assert "--encryption-provider-config" in result.stderr
-    assert not is_forced({}, fleet.annotations(LEASE))
+    assert not read_stops(fleet.annotations(LEASE)).is_forced
 
     agents_answer(fleet, a=CLEAN)
     forced = []
     fleet.hooks.append(lambda it: it.method == "DELETE" and not forced and forced.append(fleet.annotations(LEASE)))
     assert fleet.podpatch("uninstall", "--yes", "--force").exit_code == 0
-    assert is_forced({}, forced[0])
+    assert read_stops(forced[0]).is_forced
 
 
 @pytest.mark.parametrize("force", [False, True])

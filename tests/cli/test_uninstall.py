@@ -1,13 +1,18 @@
 import pytest
 
 from podpatch.cluster.operator.leftovers import NAMESPACE
-from podpatch.cluster.transport.api import DAEMONSET, LEASE, NODES, PODS, node_path
+from podpatch.cluster.transport.api import DAEMONSET, LEASE, LEASES, NODES, PODS, node_path
 from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet import removal
 from podpatch.core.report import State
-from podpatch.core.rollout.switch import read_switch
-from podpatch.names import REPORT_ANNOTATION
-from tests.cluster.fake_fleet import IMAGE, TAINT, fleet_fixture, report_of  # noqa: F401
+from podpatch.core.rollout.stops import read_stops
+from podpatch.names import COORDINATOR_LEASE, REPORT_ANNOTATION
+from tests.cluster.fake_fleet import (
+    IMAGE,
+    TAINT,
+    fleet_fixture,  # noqa: F401
+    report_of,
+)
 
 CLEAN = report_of(State.REVERTED, switch=Switch.UNINSTALL, state_deleted=True)
 EVENTS = "/api/v1/namespaces/default/events"
@@ -18,7 +23,11 @@ def agents_answer(fleet, **reports):
     looks = []
 
     def hook(request):
-        if request.path == NODES and LEASE in fleet.objects and read_switch(fleet.annotations(LEASE)) == "uninstall":
+        if (
+            request.path == NODES
+            and LEASE in fleet.objects
+            and read_stops(fleet.annotations(LEASE)).switch == "uninstall"
+        ):
             looks.append(request)
             if len(looks) == 2:
                 assert DAEMONSET in fleet.objects
@@ -49,6 +58,7 @@ def ours(fleet):
 def test_uninstall_waits_for_the_nodes_and_leaves_only_what_is_not_ours(fleet):
     fleet.node("a", taints=[TAINT, {"key": "gpu", "effect": "NoSchedule"}])
     fleet.podpatch("resume", "a")
+    fleet.put(f"{LEASES}/{COORDINATOR_LEASE}", {"spec": {"holderIdentity": "a"}})
     fleet.put(f"{EVENTS}/one", {"source": {"component": "podpatch"}})
     fleet.put(f"{EVENTS}/two", {"source": {"component": "kubelet"}})
     hub_role = {"metadata": {"labels": {"app.kubernetes.io/part-of": "podpatch"}}}

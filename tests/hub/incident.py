@@ -4,8 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from podpatch.cluster.transport.api import NODE_EVENTS
 from podpatch.core.report import Outcome, Override, State
-from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict
-from tests.cluster.fake_fleet import DIGEST, report_of
+from tests.cluster.fake_fleet import COMPLETED, failure_on, halted, report_of
 
 QUOTING = ("field", "reason", "log", "change", "provider", "provider-was", "running", "image", "event", "freeze")
 
@@ -30,8 +29,8 @@ def halt(fleet, text=lambda place: f"[{place}]"):
     }
     fleet.node("canary", report_of(State.ROLLED_BACK, outcome=Outcome.CRASHED, log_tail=text("log"), **shared))
     fleet.node("other", report_of(State.HELD, **shared))
-    crash = CanaryAttempt(node="canary", result="crashed", log_tail=text("log"))
-    fleet.verdicts(c1=Verdict(pod="kube-proxy", image=text("image"), patches=DIGEST, attempts=(crash,)))
+    words = {"reason": text("reason"), "log_tail": text("log"), "summary": (text("change"),)}
+    fleet.ledger(COMPLETED, halted(failure_on("canary", patches=(text("new-patch"),), **words)))
     add_event(fleet, "canary", "Warning", "RolledBack", text("event"))
     assert fleet.podpatch("freeze", "canary", "--reason", text("freeze")).exit_code == 0
 

@@ -12,36 +12,53 @@ from podpatch.core.fleet.node_status import (
     DaemonSetStatus,
     DerivedState,
     ObservedNode,
-    node_status,
 )
+from podpatch.core.fleet.rollout import rollout_view
 from podpatch.core.fleet.screen import WIDTH, screen
 from podpatch.core.fleet.status import fleet_status
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.placement import Taint, belongs_on
 from podpatch.core.report import NodeReport, State
+from podpatch.core.rollout.ledger import (
+    Ledger,
+    Phase,
+    Rollout,
+    write_ledger,
+)
 from podpatch.core.rollout.report_annotation import ReportAnnotation
-from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict
-from podpatch.core.rollout.views import LeaseView
-from tests.cluster.fake_fleet import PATCHED, report_of
-
-ROLLOUT = DaemonSetStatus(patches="new")
-CRASH = Verdict(
-    pod="kube-proxy",
-    image="kube-proxy:v1.34.0",
-    patches="new",
-    attempts=(CanaryAttempt(node="a", result="crashed", log_tail="bad flag"),),
+from podpatch.core.rollout.revisions import revision_of
+from podpatch.core.rollout.stops import Stops
+from podpatch.core.rollout.strategy import Strategy
+from tests.cluster.fake_fleet import (
+    BACK,
+    COMPLETED,
+    DIGEST,
+    EARLIER,
+    PATCHED,
+    SOURCES,
+    failure_on,
+    halted,
+    report_of,
+    sync,
 )
 
+DAEMONSET = DaemonSetStatus()
+CRASH = halted(failure_on("a", log_tail="bad flag"))
+REVISIONS = (revision_of(1, sync("5s"), Strategy()), revision_of(2, SOURCES, Strategy()))
+EMPTY = NodeReport(ready=True, settled=True, target=DIGEST)
 
-def node(report=PATCHED, *, name="a", patches="new", **observed):
-    annotation = ReportAnnotation(boot_id="boot", patches=patches, report=report, agent_version="1") if report else None
+
+def node(report=PATCHED, *, name="a", desired=DIGEST, **observed):
+    annotation = ReportAnnotation(boot_id="boot", desired=desired, report=report) if report else None
     usual = {"uid": name, "boot_id": "boot", "agent": AgentPod(pod=f"agent-{name}", ready=True)}
     return ObservedNode(name=name, annotation=annotation, **usual | observed)
 
 
-def fleet(*nodes, rollout=ROLLOUT, switch=Switch.RUN, **verdicts):
-    lease = LeaseView(annotations={"podpatch/switch": switch}, verdicts=verdicts)
-    return fleet_status(rollout, nodes, lease, datetime(2026, 1, 1, tzinfo=UTC))
+def fleet(*nodes, daemonset=DAEMONSET, switch=Switch.RUN, rollouts=()):
+    lease = {"podpatch/switch": switch, "podpatch/ledger": write_ledger(Ledger(rollouts=rollouts))}
+    return fleet_status(
+        daemonset, rollout_view(lease, REVISIONS, REVISIONS[-1], datetime(2026, 1, 1, tzinfo=UTC)), nodes
+    )
 
 
 def text(fleet, suggest=None):
@@ -57,11 +74,15 @@ def text(fleet, suggest=None):
         (node(reachable=False), "unknown", "unreachable"),
         (node(None), "unknown", "has not reported"),
         (node(agent=None, selected=False), "unknown", "keeps its last patches"),
-        (node(patches="old"), "outdated", "rollout"),
-        (node(report_of(State.FAILED, reason="down"), patches="old"), "failed", "with earlier patches: down"),
+        (node(report_of(target=EARLIER), desired=EARLIER), "outdated", "not yet reported on revision 2"),
+        (
+            node(report_of(State.FAILED, reason="down", target=EARLIER), desired=EARLIER),
+            "failed",
+            "with revision 1: down",
+        ),
         (node(agent=AgentPod(pod="p")), "waiting", "not Ready"),
-        (node(NodeReport()), "waiting", "has not finished"),
-        (node(switch=Switch.PAUSE), "waiting", "not yet seen the pause"),
+        (node(NodeReport(target=DIGEST)), "waiting", "has not finished"),
+        (node(stops=Stops(switch=Switch.PAUSE)), "waiting", "not yet seen the pause"),
         (node(report_of(healthy=False)), "unhealthy", "health check"),
         (node(report_of(State.PAUSED, switch=Switch.PAUSE, healthy=False)), "unhealthy", "health check"),
         (node(report_of(State.WAITING, blocker="deferred", healthy=False)), "unhealthy", "health check"),
@@ -71,12 +92,12 @@ def text(fleet, suggest=None):
         (node(tainted=True), "gated", "taint"),
         (node(None, agent=None, selected=False, tainted=True), "gated", "taint"),
         (node(report_of(State.SKIPPED, reason="not 1.35")), "skipped", "1.35"),
-        (node(NodeReport(ready=True, settled=True, switch=Switch.PAUSE)), "paused", ""),
+        (node(replace(EMPTY, switch=Switch.PAUSE)), "paused", ""),
         (node(report_of(State.REVERTED, switch=Switch.REVERT)), "reverted", ""),
     ],
 )
 def test_success_that_was_not_seen_is_not_reported(observed, state, words):
-    status = node_status(observed, ROLLOUT)
+    status = fleet(observed).nodes[0]
     assert status.state == state
     assert words in status.reason
     assert not fleet(node(name="good"), observed).ok
@@ -86,29 +107,29 @@ def test_success_that_was_not_seen_is_not_reported(observed, state, words):
     ("observed", "state"),
     [
         (node(), "patched"),
-        (node(NodeReport(ready=True, settled=True)), "unpatched"),
+        (node(EMPTY), "unpatched"),
         (node(None, agent=None, selected=False), "excluded"),
         (node(agent=None, selected=False, boot_id="later"), "excluded"),
     ],
 )
 def test_nodes_that_are_up_to_date(observed, state):
-    assert node_status(observed, ROLLOUT).state == state
+    assert fleet(observed).nodes[0].state == state
     assert fleet(node(name="good"), observed).ok
 
 
 def test_a_relay_needs_no_report_but_does_not_hide_patches_left_behind():
-    relay = replace(ROLLOUT, relay_only=True)
-    assert fleet(node(None), rollout=relay).ok
-    assert fleet(node(), rollout=relay).counts == {"unknown": 1}
+    relay = replace(DAEMONSET, relay_only=True)
+    assert fleet(node(None), daemonset=relay).ok
+    assert fleet(node(), daemonset=relay).counts == {"unknown": 1}
 
 
 @pytest.mark.parametrize(
     ("status", "words"),
     [
-        (fleet(node(), rollout=replace(ROLLOUT, observed=False)), "has not yet seen the latest DaemonSet"),
-        (fleet(node(), rollout=replace(ROLLOUT, agents=1)), "updated 0 of 1 agent"),
+        (fleet(node(), daemonset=replace(DAEMONSET, observed=False)), "has not yet seen the latest DaemonSet"),
+        (fleet(node(), daemonset=replace(DAEMONSET, agents=1)), "updated 0 of 1 agent"),
         (fleet(node(), switch=Switch.PAUSE), "all nodes are paused"),
-        (fleet(node(), c1=CRASH), "the rollout is halted"),
+        (fleet(node(), rollouts=(COMPLETED, CRASH)), "the rollout is halted"),
         (fleet(), "selects no node"),
         (fleet(node(None, agent=None, selected=False)), "selects no node"),
     ],
@@ -118,10 +139,28 @@ def test_good_nodes_are_not_enough(status, words):
     assert words in text(status).splitlines()[-1]
 
 
-def test_only_a_verdict_on_what_is_desired_now_counts():
-    assert fleet(node(patches="old"), lost_canary=CRASH).failed_changes
-    assert not fleet(node(patches="old"), c1=replace(CRASH, patches="old")).failed_changes
-    assert not fleet(node(), before_the_upgrade=replace(CRASH, image="kube-proxy:v1.33.0")).failed_changes
+def test_only_a_failure_of_what_is_desired_now_halts():
+    assert not fleet(node(), rollouts=(halted(failure_on("a"), digest=EARLIER), Rollout(digest=DIGEST))).halted
+    on_new_image = Rollout(digest=DIGEST, phase=Phase.COMPLETE, failures=(failure_on("a", change="c2"),))
+    assert not fleet(node(), rollouts=(on_new_image,)).halted
+    upgraded = fleet(node(report_of(State.ROLLED_BACK, change="c2")), rollouts=(on_new_image,))
+    assert upgraded.halted
+    assert [line.split()[2] for line in text(upgraded).splitlines() if " $ " in line] == ["retry"]
+
+
+def test_in_a_rollback_it_is_good_to_be_back_and_bad_to_be_left_behind():
+    rolled_back = (COMPLETED, Rollout(digest=DIGEST, phase=Phase.ROLLED_BACK))
+    down = replace(BACK, pods=(replace(BACK.pods[0], healthy=False),))
+    status = fleet(node(BACK, name="back"), node(name="left"), node(down, name="down"), rollouts=rolled_back)
+    assert {it.name: it.tone for it in status.nodes} == {"back": "good", "left": "bad", "down": "bad"}
+    assert text(status).endswith("Rolling back: 1 of 3 nodes back on revision 1.")
+    finished = fleet(node(BACK), rollouts=rolled_back)
+    assert text(finished).endswith("Rolled back to revision 1 on 1 node. The DaemonSet still has revision 2.")
+    assert (finished.ok, finished.is_worth_waiting) == (False, False)
+
+
+def test_a_node_that_a_new_revision_does_not_change_runs_that_revision():
+    assert fleet(node(report_of(running_digest=EARLIER))).nodes[0].runs == (DIGEST,)
 
 
 def test_waiting_ignores_nodes_that_join_or_leave_but_not_all_of_them():
@@ -135,28 +174,30 @@ def test_waiting_ignores_nodes_that_join_or_leave_but_not_all_of_them():
 def test_a_halted_rollout_is_shown_cause_first_with_the_next_command():
     rolled_back = node(report_of(State.ROLLED_BACK, reason="it crashed", log_tail="bad flag"))
     held = [node(report_of(State.HELD, reason="it crashed on a"), name=f"h{n}") for n in range(4)]
-    old = [node(report_of(change="c0"), name=f"o{n}", patches="old") for n in range(1200)]
-    status = fleet(*old, *held, rolled_back, rollout=replace(ROLLOUT, agents=1205, updated=5), c1=CRASH)
+    old = [
+        node(report_of(target=EARLIER, change="c0", running_change="c0"), name=f"o{n}", desired=EARLIER)
+        for n in range(1200)
+    ]
+    status = fleet(
+        *old, *held, rolled_back, daemonset=replace(DAEMONSET, agents=1205, updated=5), rollouts=(COMPLETED, CRASH)
+    )
     assert text(status, Suggestions(context="my prod")).splitlines() == [
         'Rollout halted: patch "sync" crashed kube-proxy on a, which rolled back and is healthy. '
-        "0 of 1,205 nodes run it.",
+        "Revision 2 failed; 0 of 1,205 nodes run it.",
         "    | bad flag",
-        "    $ kubectl '--context=my prod' -n podpatch rollout undo daemonset/podpatch  # or roll out a fixed patch",
+        "    $ kubectl '--context=my prod' -n podpatch rollout undo daemonset/podpatch --to-revision=1  "
+        "# to put revision 1 back in the DaemonSet; or roll out a fixed patch",
         "    $ podpatch retry '--context=my prod'  # if the patch was not at fault",
-        "rolled-back: 1 node (a)",
+        "rolled-back: 1 node (a). Runs revision 1, since revision 2 is halted.",
         "    kube-proxy: it crashed",
-        "held: 4 nodes (h0, h1, h2, ...)",
+        "held: 4 nodes (h0, h1, h2, ...). Runs revision 1, since revision 2 is halted.",
         "    kube-proxy: it crashed on a",
-        "outdated: 1,200 nodes (the rollout has not reached it yet)",
+        "outdated: 1,200 nodes (the rollout of revision 2 is halted, so it keeps what it has)",
         "",
+        "Desired: revision 2 (halted). Running: revision 1 on 1,205 nodes.",
+        '    From revision 1 to revision 2: kube-proxy iptables-min-sync-period: 5s -> 2s (patch "sync")',
         "Not done: 0 of 1,205 nodes up to date; the rollout is halted; the rollout has updated 5 of 1,205 agents.",
     ]
-
-
-def test_a_first_install_has_nothing_to_undo():
-    shown = text(fleet(node(), rollout=replace(ROLLOUT, first=True), c1=CRASH))
-    assert "undo" not in shown
-    assert "$ podpatch pause --all --revert" in shown
 
 
 def test_every_state_with_endless_reasons_still_fits_one_screen_and_counts_every_node():
@@ -175,7 +216,7 @@ def test_reasons_that_differ_only_in_names_and_numbers_are_one_group():
     nodes = [
         node(report_of(State.SICK, reason=f"{it} refused 10.0.0.{n}"), name=it) for n, it in enumerate(["xx", "yy"])
     ]
-    assert text(fleet(*nodes)).startswith("sick: 2 nodes (xx, yy)\n")
+    assert text(fleet(*nodes)).startswith("sick: 2 nodes (xx, yy). Runs")
 
 
 def test_a_summary_is_cut_only_where_the_line_is_full():
@@ -194,7 +235,7 @@ def test_a_pods_text_cannot_steer_the_terminal_or_forge_a_command():
     )
     assert all(line.text.isprintable() for line in lines)
     assert r"    | \x1b]0;x\x07\x9b2J\u202e $ rm -rf /" in [line.text for line in lines]
-    assert [line.text.split()[1] for line in lines if line.text.lstrip().startswith("$")] == ["kubectl", "podpatch"]
+    assert [line.text.split()[1] for line in lines if line.text.lstrip().startswith("$")] == ["podpatch"]
 
 
 def test_every_state_is_ranked_and_explained_in_the_guide():
