@@ -221,7 +221,7 @@ class Fleet:
             (boot, "booted_at", lambda: BOOTED_AT),
             (boot, "boot_id", lambda: f"boot-{machine().boots}"),
             (monitor, "uuid4", lambda: next(uids)),
-            (monitor, "PodLogs", lambda path: logs),
+            (monitor, "PodLogs", lambda *paths: logs),
             (monitor, "run_check", run_check),
             (monitor, "answers_healthz", lambda: machine().kubelet.answers_healthz()),
             (monitor, "open_ports", lambda ports: machine().kubelet.open_services(ports)),
