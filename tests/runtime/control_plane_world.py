@@ -40,6 +40,13 @@ def etcd_metrics(active, probes, leader=1):
     return "\n".join(lines) + "\n"
 
 
+def _preflight_log(command):
+    routine = "W0101 00:00:00 1 logging.go:55] failed to connect. Err: connection error"
+    if "--exits=true" in command:
+        return [routine, 'E0101 00:00:00 1 run.go:72] "command failed" err="no such plugin \\"x\\""', routine]
+    return [routine, "I0101 00:00:00 1 instance.go:239] Using reconciler: lease"]
+
+
 class ControlPlanePod(Kubelet):
     is_ready = staticmethod(lambda command: "--never-ready" not in " ".join(command))
 
@@ -59,6 +66,8 @@ class ControlPlaneWorld(World):
         self.database_bytes = 1 << 20
         self.alarm = False  # NOSPACE, which stays until a test disarms it
         self.has_leader = True
+        self.preflights = []  # the pod of each run
+        self.preflight_log = _preflight_log
         self.files = {pod: self.manifest.with_name(f"{pod}.json") for pod in (ETCD, API)}
         self.pods = {pod: ControlPlanePod(file, lambda: self.now) for pod, file in self.files.items()}
         for pod, file in self.files.items():
@@ -95,6 +104,7 @@ class ControlPlaneWorld(World):
         super().tick(seconds)
         for pod in self.pods.values():
             pod.tick()
+        self._run_preflights()
         if self.pods[ETCD].works:
             flags = dict(word.partition("=")[::2] for word in self.pods[ETCD].command)
             self.alarm |= self.database_bytes > int(flags.get("--quota-backend-bytes", 2 << 30))
@@ -105,6 +115,22 @@ class ControlPlaneWorld(World):
     @property
     def restarts(self):
         return {name: len(pod.starts) - 1 for name, pod in self.pods.items()}
+
+    @property
+    def preflight_files(self):
+        return sorted(self.manifest.parent.glob("podpatch-preflight-*"))
+
+    def _run_preflights(self):
+        for pod in (json.loads(file.read_text()) for file in self.preflight_files):
+            if pod not in self.preflights:
+                self.preflights.append(pod)
+                names, (container,) = pod["metadata"], pod["spec"]["containers"]
+                folder = (
+                    self.settings["logs"] / "pods/{namespace}_{name}-node_{uid}".format(**names) / container["name"]
+                )
+                folder.mkdir(parents=True)
+                lines = self.preflight_log(container["command"])
+                (folder / "0.log").write_text("".join(f"2026-01-01T00:00:00Z stderr F {it}\n" for it in lines))
 
     def _answer(self):
         asked = {pod.asks: Approval(self.approves) for pod in self.loop.report.pods if pod.asks and self.approves}

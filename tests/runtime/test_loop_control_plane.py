@@ -48,7 +48,7 @@ def test_the_lock_is_needed_from_before_the_write_until_the_pod_is_verified(node
     assert node.files[pod].read_bytes() == manifest(pod)
 
     node.grant_lock()
-    node.tick()
+    node.until(lambda: node.files[pod].read_bytes() != manifest(pod))
     node.grant_lock(False)  # the API server is away, and the next agent knows nothing of the lock
     node.restart_agent()
     node.tick()

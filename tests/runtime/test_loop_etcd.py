@@ -1,4 +1,4 @@
-"""etcd's quota, alarm and leader in the loop. tests/e2e/test_etcd.py runs a real member."""
+"""etcd's quota, alarm and leader in the loop. tests/e2e/test_control_plane.py runs a real member."""
 
 import pytest
 

@@ -7,6 +7,7 @@ no such lock.
 import fcntl
 import os
 import subprocess
+import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -15,7 +16,12 @@ from podpatch.names import PREFLIGHT_PREFIX
 from podpatch.node.atomic import TEMPORARY
 
 # It reads a pipe that closes when podpatch ends.
-_JANITOR = ("/bin/sh", "-c", 'trap "" HUP INT TERM; read -r _; rm -f -- "$0"')
+_JANITOR = """
+import os, sys
+sys.stdin.read()
+if os.path.lexists(sys.argv[1]):
+    os.unlink(sys.argv[1])
+"""
 
 
 class PreflightFiles:
@@ -28,7 +34,8 @@ class PreflightFiles:
         path, temporary = self._folder / pod.file, self._folder / TEMPORARY
         with ExitStack() as stack:
             if with_janitor:
-                stack.enter_context(subprocess.Popen([*_JANITOR, path], stdin=subprocess.PIPE, start_new_session=True))
+                command = [sys.executable, "-I", "-S", "-c", _JANITOR, str(path)]
+                stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True))
             temporary.unlink(missing_ok=True)
             try:
                 file = stack.enter_context(open(temporary, "xb", 0, opener=lambda it, how: os.open(it, how, 0o600)))

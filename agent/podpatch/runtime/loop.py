@@ -104,6 +104,8 @@ class Loop:
 
     def _reconcile(self, config: NodeConfig) -> float:
         files = scan_pods(self.folder, self.shared.current, config)
+        for pod in self._reconcilers.keys() - files.keys():
+            self._reconcilers[pod].preflight.stop()
         self._reconcilers = {
             pod: self._reconcilers.get(pod) or PodReconciler(pod, self.settings, self.folder, self.shared, self._wake)
             for pod in files
@@ -111,6 +113,7 @@ class Loop:
         control_plane = self._control_plane
         control_plane.set_manifests(self.folder.manifests if config.verify else ())
         pods = tuple(self._reconcilers[pod].reconcile(file, config, control_plane.etcd) for pod, file in files.items())
+        self.folder.preflights.remove_orphans()
         if control_plane.manifests:
             control_plane.probe()
             self.lock_need = lock_need(pods, self.shared.current.pods, works=control_plane.works)

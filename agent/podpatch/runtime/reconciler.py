@@ -18,13 +18,16 @@ from podpatch.core.pod.listing import ManifestFile
 from podpatch.core.pod.observed import Observed
 from podpatch.core.pod.phases import Checking, Purpose, Soaking
 from podpatch.core.pod.pod_report import blocked_report, pod_report
+from podpatch.core.pod.preflight import PREFLIGHT_BLOCKER
 from podpatch.core.pod.state import PodState
 from podpatch.core.report import IN_PROGRESS, REVERT, PodReport, State
 from podpatch.errors import Refusal
 from podpatch.node import boot
 from podpatch.node.folder import Folder
 from podpatch.node.monitor import Monitor
+from podpatch.node.pod_logs import PodLogs
 from podpatch.runtime.node_state import SharedState, write_error, writing
+from podpatch.runtime.preflight import PreflightRunner
 from podpatch.runtime.settings import AgentSettings
 
 log = structlog.get_logger()
@@ -32,6 +35,7 @@ log = structlog.get_logger()
 # Seconds until the next pass, unless something wakes the loop.
 REQUEUE_AT_ONCE = 0.01
 REQUEUE_IN_ATTEMPT = 0.05
+REQUEUE_IN_PREFLIGHT = 0.1
 REQUEUE_IN_SOAK = 0.25
 REQUEUE_SOON = 1.0
 REQUEUE_IDLE = 10.0
@@ -52,6 +56,7 @@ class PodReconciler:
         self._folder = folder
         self._shared = shared
         self._monitor = Monitor(settings.logs, settings.pod_logs, wake)
+        self.preflight = PreflightRunner(folder.preflights, PodLogs(settings.logs, settings.pod_logs), settings.owner)
         self._boot = boot.boot_id()
         self._repairs = self._rollbacks = 0
         self._repair_cause = ""
@@ -75,6 +80,8 @@ class PodReconciler:
             if isinstance(file, ManifestFile) and (state := self._state) and state.owner is config.owner:
                 rollback = after_internal_error(state, file, reason)
                 report = _with_write_error(write_error(lambda: self._apply(rollback, file)), report)
+        if report.blocker != PREFLIGHT_BLOCKER:
+            self.preflight.stop()
         counters = {"repairs": self._repairs, "rollbacks": self._rollbacks, "gap_seconds": self._gap}
         return replace(report, repair_cause=self._repair_cause, **counters)
 
@@ -96,15 +103,18 @@ class PodReconciler:
         state = base.refresh(known, file, config, self._boot)
         if isinstance(state, Blocker):
             return self._blocked(state, config)
+        state = self.preflight.advance(state)
         desired = desired_for(state, config)
         check = check_in_force(file, state, desired) + etcd_check(file.manifest, state.attempt)
         other_pods = self._shared.with_pod(self._pod, None).pods
-        observed = replace(self._monitor.observe(file, state, check), other_pods=other_pods, etcd=etcd)
+        observed = self._monitor.observe(file, state, check)
+        observed = replace(observed, other_pods=other_pods, etcd=etcd, preflight_done=self.preflight.done)
         action = next_action(observed, desired)
         # The write comes first, so that working out the report does not delay a repair.
         failure = write_error(lambda: self._apply(action, file))
         desired = desired_for(action.state, config) if action.state else desired
-        self._warn_of_outage(action, observed)
+        self._set_warning(action, observed)
+        self.preflight.follow(action, desired, file.manifest)
         report = pod_report(observed, desired, action)
         report = replace(report, one_node_at_a_time=is_one_node_at_a_time(file.manifest), warning=self._warning)
         if failure:
@@ -125,14 +135,15 @@ class PodReconciler:
             )
         return _with_write_error(failure, report)
 
-    def _warn_of_outage(self, action: Action, observed: Observed) -> None:
+    def _set_warning(self, action: Action, observed: Observed) -> None:
         """The warning is worked out at the write, since etcd says nothing of its members while it restarts."""
         if not (self._state and self._state.attempt):
             self._warning = ""
         elif action.write and action.begins and not self._warning:
-            self._warning = outage_warning(observed.file.manifest, observed.etcd, observed.problem)
-            if self._warning:
-                log.warning("Possible outage", pod=self._pod, reason=self._warning)
+            if outage := outage_warning(observed.file.manifest, observed.etcd, observed.problem):
+                log.warning("Possible outage", pod=self._pod, reason=outage)
+            skipped = self.preflight.warning if action.begins is Purpose.CHANGE else ""
+            self._warning = "; ".join(filter(None, (skipped, outage)))
 
     def _apply(self, action: Action, file: ManifestFile) -> None:
         if action.write:
@@ -184,6 +195,8 @@ def _requeue_after(action: Action, observed: Observed, report: PodReport) -> flo
         return REQUEUE_AT_ONCE
     if action.write or (action.state and action.state.attempt):
         return REQUEUE_IN_ATTEMPT
+    if report.blocker == PREFLIGHT_BLOCKER:
+        return REQUEUE_IN_PREFLIGHT
     # A healthy pod has failed a probe. The next few tell whether it is down.
     missed = observed.probe is not None and not observed.probe.passes and report.healthy and not report.failing_check
     on_probation = report.healthy is False and action.state is not None and action.state.probation is not None

@@ -53,6 +53,7 @@ class Observed(Struct, frozen=True, kw_only=True):
     unhealthy_since: float = 0  # when it last passed its checks, or its manifest last changed
     other_pods: Mapping[str, PodState] = {}  # on this node, of either owner
     etcd: Mapping[str, EtcdStatus | None] = {}  # of each member here; None until it is read
+    preflight_done: CandidateKey | None = None  # its preflight has just passed, or was skipped
 
     # The file on disk.
 

@@ -230,6 +230,8 @@ def _after_failure(failure: Failure, target: Candidate, observed: Observed, desi
         return Blocker(State.UNVERIFIED, f"{failure.reason}; the change is tried again once the pod works")
     why = f"with {_listed(_changed_patches(target, desired) or target.names)}, {failure.reason}"
     where = _named(fallback)
+    if failure.in_preflight and not unhealthy:
+        return Blocker(State.ROLLED_BACK, f"{why}; nothing was restarted, and the pod still runs {where}")
     if not desired.config.verify or observed.is_verified(fallback):
         return Blocker(State.ROLLED_BACK, f"{why}; rolled back to {where}{_POD_WORKS}")
     if unhealthy or observed.failure_of(fallback):

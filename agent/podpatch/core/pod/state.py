@@ -61,6 +61,7 @@ class Failure(Struct, frozen=True, kw_only=True):
     lost_services: tuple[ServicePort, ...] = ()
     restarts: int = 0
     crash_loop: bool = False  # it began long after the pass, so it is forgotten if the earlier patches fail too
+    in_preflight: bool = False  # so nothing was restarted
 
 
 class Probation(Struct, frozen=True, kw_only=True):
