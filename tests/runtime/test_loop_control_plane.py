@@ -4,8 +4,9 @@ import pytest
 from click.testing import CliRunner
 
 from podpatch.cli import main
-from podpatch.core.cluster_view import ApprovalStatus, Switch
+from podpatch.core.cluster_view import ApprovalStatus, Switch, Target
 from podpatch.core.control_plane_lock import LockNeed
+from podpatch.core.digest import digest_of
 from podpatch.core.pod.transitions import START_SECONDS
 from podpatch.node import control_plane
 from tests.runtime.control_plane_world import API, ETCD, METRICS_FLAG, ControlPlaneWorld, manifest, patch
@@ -14,6 +15,7 @@ from tests.runtime.world import TIMEOUT
 SNAPSHOTS = patch(ETCD, "flags: {snapshot-count: 5000}")
 VERBOSE = patch(API, "flags: {v: 2}")
 NEVER_READY = patch(API, "flags: {never-ready: true}")
+ROLLBACK = {"target": Target(digest_of(()), (), rolled_back=True)}
 NONE = {ETCD: 0, API: 0}
 
 
@@ -59,13 +61,14 @@ def test_the_lock_is_needed_from_before_the_write_until_the_pod_is_verified(node
 
 
 @pytest.mark.parametrize(
-    ("status", "blocker"),
-    [(ApprovalStatus.WAIT, "not-approved"), (ApprovalStatus.DEFERRED, "deferred"), (ApprovalStatus.HALTED, "halted")],
+    ("status", "blocker"), [(ApprovalStatus.DEFERRED, "deferred"), (ApprovalStatus.HALTED, "halted")]
 )
 def test_a_node_that_the_rollout_holds_back_gives_the_lock_up(node, status, blocker):
-    """Or it could keep the lock from the canary, or from the open stage, that it waits for."""
-    node.sources = VERBOSE
-    node.until(lambda: node.loop.lock_need is LockNeed.ACQUIRE)
+    """Or it could keep the lock from the open stage that it waits for. It keeps it only to wait for a wave."""
+    node.sources, node.approves = VERBOSE, ApprovalStatus.WAIT
+    node.grant_lock()
+    node.run(5)
+    assert (node.report(API).blocker, node.loop.lock_need) == ("not-approved", LockNeed.ACQUIRE)
     node.approves = status
     node.run(5)
     assert (node.report(API).blocker, node.loop.lock_need) == (blocker, LockNeed.RELEASE)
@@ -86,7 +89,7 @@ def test_a_worker_has_no_use_for_the_lock(world):
     assert world.loop.lock_need is LockNeed.ABSENT
 
 
-@pytest.mark.parametrize("order", [{"switch": Switch.REVERT}, {"switch": Switch.UNINSTALL}, {"rollback_patches": ()}])
+@pytest.mark.parametrize("order", [{"switch": Switch.REVERT}, {"switch": Switch.UNINSTALL}, ROLLBACK])
 @pytest.mark.parametrize("force", [False, True])
 def test_going_back_waits_for_the_lock_too(patched, order, force):
     patched.order(**order, force=force)

@@ -6,7 +6,7 @@ from podpatch.core.cluster_view import Switch
 from podpatch.core.pod.etcd_quota import DEFAULT_QUOTA, quota_of
 from tests.patch.samples import as_manifest, control_plane
 from tests.runtime.control_plane_world import ETCD, ControlPlaneWorld, manifest, patch
-from tests.runtime.test_loop_control_plane import SNAPSHOTS, command
+from tests.runtime.test_loop_control_plane import ROLLBACK, SNAPSHOTS, command
 
 GIB = 1 << 30
 LARGE = patch(ETCD, f"flags: {{quota-backend-bytes: {8 * GIB}}}")
@@ -41,7 +41,7 @@ def grown(local):
     [
         (LARGE, {"switch": Switch.REVERT}),
         (LARGE, {"switch": Switch.UNINSTALL}),
-        (LARGE, {"rollback_patches": ()}),
+        (LARGE, ROLLBACK),
         ((), {}),
         (SNAPSHOTS, {}),
         (TOO_SMALL, {}),

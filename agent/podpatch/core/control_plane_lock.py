@@ -27,10 +27,11 @@ class LockNeed(Enum):
     ACQUIRE = auto()  # a restart is under way, or waits for the lock or for a blocker that comes after it
 
 
-def lock_need(pods: Iterable[PodReport], states: Mapping[str, PodState], *, works: bool) -> LockNeed:
+def lock_need(pods: Iterable[PodReport], states: Mapping[str, PodState], *, works: bool, granted: bool) -> LockNeed:
     """For a control-plane node. A restart that does not wait for the lock, such as a rollback, takes it if free."""
     blockers = list(rules())
-    under_the_lock = blockers[blockers.index(LOCK_BLOCKER) + 1 :]
+    # A change that restarts nothing gets to these blockers without the lock, and has no need of it.
+    under_the_lock = blockers[blockers.index(LOCK_BLOCKER) + 1 :] if granted else []
     for pod in pods:
         needs_lock = pod.blocker == LOCK_BLOCKER or (pod.one_node_at_a_time and pod.blocker in under_the_lock)
         if pod.state is State.WAITING and needs_lock:

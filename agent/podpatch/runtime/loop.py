@@ -116,7 +116,8 @@ class Loop:
         self.folder.preflights.remove_orphans()
         if control_plane.manifests:
             control_plane.probe()
-            self.lock_need = lock_need(pods, self.shared.current.pods, works=control_plane.works)
+            states, granted = self.shared.current.pods, config.cluster.lock.granted
+            self.lock_need = lock_need(pods, states, works=control_plane.works, granted=granted)
         else:
             self.lock_need = LockNeed.ABSENT
         uninstalled = config.switch is Switch.UNINSTALL and all(it.state is State.REVERTED for it in pods)

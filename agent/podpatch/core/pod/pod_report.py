@@ -17,6 +17,8 @@ from podpatch.core.pod.late_failures import is_on_probation
 from podpatch.core.pod.observed import Observed
 from podpatch.core.pod.overrides import change_summary, overrides_of
 from podpatch.core.pod.phases import ActivePhase, Checking, Idle, Purpose, Soaking, Starting
+from podpatch.core.pod.preflight import RUN_SECONDS
+from podpatch.core.pod.preflight_pod import program_to_try
 from podpatch.core.pod.state import Failure, PatchSet
 from podpatch.core.pod.transitions import START_SECONDS, deadline_of, grace_seconds
 from podpatch.core.report import IN_PROGRESS, LEFT_ALONE, UP_TO_DATE, NodeReport, Outcome, PodReport, State
@@ -55,6 +57,7 @@ def pod_report(observed: Observed, desired: Desired, action: Action) -> PodRepor
     tried = [it for it in patched if it.change in (status.asks, trying)] or patched
     longest = max((it.health.timeout + it.health.canary_soak for it in tried), default=0)
     longest *= 2 if attempt and attempt.restarts else 1  # a restart has begun the soak again
+    longest += 2 * RUN_SECONDS if program_to_try(observed.file.manifest) else 0  # both runs of a preflight
     report = PodReport(
         pod=observed.file.manifest.name,
         state=status.state,
