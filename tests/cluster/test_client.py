@@ -6,28 +6,33 @@ from functools import partial
 
 import pytest
 from msgspec.structs import replace
-from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict, read_verdicts, write_verdicts
 from structlog.testing import capture_logs
 
 from podpatch.cluster.agent import backoff, connection, watch
 from podpatch.cluster.agent.client import ClusterClient
 from podpatch.cluster.transport import api
-from podpatch.cluster.transport.api import LEASE, LEASES, NODE_EVENTS, NODES, REVISIONS
+from podpatch.cluster.transport.api import LEASE, LEASES, NODE_EVENTS, NODES
 from podpatch.cluster.transport.errors import Busy
 from podpatch.core.cluster_view import ApprovalStatus, Switch
+from podpatch.core.digest import digest_of
+from podpatch.core.pod.state import NodeState
 from podpatch.core.report import NodeReport, Outcome, PodReport, State
-from podpatch.core.rollout import canary
+from podpatch.core.rollout.ledger import Ledger, Pass, Phase, Rollout, read_ledger, write_ledger
 from podpatch.core.rollout.report_annotation import read_report
 from podpatch.core.rollout.views import AgentConfig
-from podpatch.install.packing import pack
-from podpatch.names import PATCHES_VARIABLE, STARTUP_TAINT, SWITCH_ANNOTATION, VERDICTS_ANNOTATION
+from podpatch.names import LEDGER_ANNOTATION, STARTUP_TAINT, SWITCH_ANNOTATION
 from podpatch.patch.source import Source
 from tests.cluster.fake_api import DROP, Answer, FakeApi, failure
 
 NODE = f"{NODES}/a"
+SOURCES = (Source("p.yaml", "apiVersion: podpatch/v1\npod: kube-proxy\nflags: {v: 3}\n"),)
+DIGEST = digest_of(SOURCES)
+COMPLETE = Rollout(digest=DIGEST, phase=Phase.COMPLETE, settled=True, completed_everywhere=True, passes=(Pass("k", 0),))
 POD = PodReport(pod="kube-proxy", state=State.WAITING, change="k", asks="k", trial_seconds=60)
-ASKING = NodeReport(pods=(POD,))
-PATCHED = NodeReport(pods=(replace(POD, state=State.PATCHED, asks="", outcome=Outcome.PASSED),), settled=True)
+ASKING = NodeReport(pods=(POD,), target=DIGEST)
+PATCHED = NodeReport(
+    pods=(replace(POD, state=State.PATCHED, asks="", outcome=Outcome.PASSED),), settled=True, target=DIGEST
+)
 OURS, THEIRS = {"key": STARTUP_TAINT, "effect": "NoSchedule"}, {"key": "theirs", "effect": "NoSchedule"}
 
 
@@ -43,9 +48,14 @@ def until(condition):
 def fake(monkeypatch):
     monkeypatch.setattr(backoff, "FIRST_SECONDS", 0.01)
     monkeypatch.setattr(backoff, "LONGEST_SECONDS", 0.05)
-    monkeypatch.setattr(canary, "VOLUNTEER_SECONDS", 0)
     with FakeApi() as fake:
-        fake.put(NODE, {"metadata": {"labels": {"pool": "web"}}, "status": {"nodeInfo": {"bootID": "boot"}}})
+        fake.put(
+            NODE,
+            {
+                "metadata": {"labels": {"pool": "web"}},
+                "status": {"nodeInfo": {"bootID": "boot"}, "conditions": [{"type": "Ready", "status": "True"}]},
+            },
+        )
         yield fake
 
 
@@ -53,18 +63,24 @@ def fake(monkeypatch):
 def start(fake, tmp_path):
     clients = []
 
-    def start(report=None, name="a", server=fake.url, wake=lambda: None, sources=(), **options):
-        config = AgentConfig(name, sources, spread=0, **options)
+    def start(report=None, name="a", server=fake.url, wake=lambda: None, **options):
+        config = AgentConfig(name, SOURCES, **options)
         client = ClusterClient(config, server, wake, fake.service_account(tmp_path))
         clients.append(client)
         client.start()
         if report:
-            client.publish(report)
+            client.publish(report, NodeState())
         return client
 
     yield start
     for client in clients:
         client.stop()
+
+
+def put_ledger(fake, rollout):
+    fake.put(
+        LEASE, {"metadata": {"annotations": {LEDGER_ANNOTATION: write_ledger(Ledger(serial=1, rollouts=(rollout,)))}}}
+    )
 
 
 def approval_of(client):
@@ -93,51 +109,31 @@ def relabel(fake, client, pool):
 
 def test_view_follows_labels_and_the_switch_and_wake_the_loop(fake, start):
     woken = threading.Event()
-    client = start(wake=woken.set)
+    put_ledger(fake, COMPLETE)
+    client = start(PATCHED, wake=woken.set)
     until(lambda: client.view().switch == Switch.RUN and client.view().api_reachable)
     woken.clear()
     relabel(fake, client, "api")
     until(woken.is_set)
-    fake.put(LEASE, {"metadata": {"annotations": {SWITCH_ANNOTATION: "pause"}}})
+    fake.merge(LEASE, {"metadata": {"annotations": {SWITCH_ANNOTATION: "pause"}}})
     until(lambda: client.view().switch == Switch.PAUSE)
-    fake.remove(LEASE)
+    fake.merge(LEASE, {"metadata": {"annotations": {SWITCH_ANNOTATION: None}}})
     until(lambda: client.view().switch == Switch.RUN)
 
 
-def test_one_of_several_goes_first_and_the_rest_follow_its_pass(fake, start):
-    for name in "bcd":
-        fake.put(f"{NODES}/{name}", {})
-    clients = {name: start(ASKING, name) for name in "abcd"}
-    until(
-        lambda: (
-            ApprovalStatus.CANARY in map(approval_of, clients.values())
-            and None not in map(approval_of, clients.values())
-        )
-    )
-    first = clients.pop(fake.objects[LEASE]["spec"]["holderIdentity"])
-    assert (approval_of(first), [approval_of(it) for it in clients.values()]) == (
-        ApprovalStatus.CANARY,
-        [ApprovalStatus.WAIT] * 3,
-    )
-    first.publish(PATCHED)
-    until(lambda: all(approval_of(it) == ApprovalStatus.APPROVED for it in clients.values()))
-    assert len(read_verdicts(fake.objects[LEASE]["metadata"]["annotations"])["k"].attempts) == 1
-    assert not fake.objects[LEASE]["spec"].get("holderIdentity")
-
-
-def test_idle_agent_has_made_one_report_and_only_resumes_its_two_watches(fake, start):
+def test_an_idle_agent_has_made_one_report_and_only_resumes_its_three_watches(fake, start):
+    put_ledger(fake, COMPLETE)
     client = start(PATCHED)
-    until(lambda: len(watches(fake)) == 2 and len(fake.writes()) == 2)
+    until(lambda: len(watches(fake)) == 3 and len(fake.writes()) == 2)
     assert [it.path for it in fake.writes()] == [f"{NODE}/status", NODE_EVENTS]
     assert (stored_report(fake).boot_id, stored_report(fake).report) == ("boot", PATCHED)
-    assert sorted(it.query["fieldSelector"] for it in watches(fake)) == ["metadata.name=a", "metadata.name=podpatch"]
-    fake.put(LEASE, {"metadata": {"annotations": {SWITCH_ANNOTATION: "pause"}}})
-    until(lambda: client.view().switch == Switch.PAUSE)
+    selectors = {it.query.get("fieldSelector") or it.query["labelSelector"] for it in watches(fake)}
+    assert selectors == {"metadata.name=a", "metadata.name=podpatch", "app.kubernetes.io/name=podpatch"}
     relabel(fake, client, "api")
 
     fake.requests.clear()
     fake.end_watches()
-    until(lambda: client.publish(PATCHED) or len(watches(fake)) == 2)
+    until(lambda: len(watches(fake)) == 3)
     relabel(fake, client, "db")
     assert fake.requests == watches(fake)
     assert all(int(it.query["resourceVersion"]) > 0 for it in fake.requests)
@@ -169,7 +165,7 @@ def test_broken_watch_is_begun_anew_and_the_api_server_stays_reachable(fake, sta
     once(fake, lambda request: answer, when=lambda request: request.path == NODES and "watch" in request.query)
     reachable = set()
     client = start()
-    until(lambda: reachable.add(client.view().api_reachable) or len(watches(fake)) >= 3)
+    until(lambda: reachable.add(client.view().api_reachable) or len(watches(fake)) >= 4)
     relabel(fake, client, "api")
     assert False not in reachable
 
@@ -192,16 +188,15 @@ def test_silent_server_is_noticed_and_so_is_its_return(fake, start, monkeypatch)
 def test_hang_is_noticed_long_before_a_request_times_out(fake, start, monkeypatch, pod):
     monkeypatch.setattr(connection, "HANG_SECONDS", 0.2)
     monkeypatch.setattr(connection, "connect_in_cluster", partial(api.connect_in_cluster, answer_seconds=600))
-    verdicts = write_verdicts({"k": Verdict(attempts=(CanaryAttempt(node="b", result="passed"),))})
-    fake.put(LEASE, {"metadata": {"annotations": {VERDICTS_ANNOTATION: verdicts}}})
+    put_ledger(fake, COMPLETE)
     client, back = start(), threading.Event()
-    until(lambda: len(watches(fake)) == 2)
+    until(lambda: len(watches(fake)) == 3)
     fake.hooks.append(lambda request: back.wait(60) and None)
-    client.publish(NodeReport(pods=(pod,)))
+    client.publish(NodeReport(pods=(pod,), target=DIGEST), NodeState())
     until(lambda: client.view().api_reachable is False)
     assert pod.trying or approval_of(client) == ApprovalStatus.WAIT
     back.set()
-    until(lambda: client.view().api_reachable and approval_of(client) == ApprovalStatus.APPROVED)
+    until(lambda: client.view().api_reachable and (pod.trying or approval_of(client) == ApprovalStatus.APPROVED))
 
 
 def test_request_that_hangs_holds_up_neither_the_loop_nor_its_view(fake, start):
@@ -209,7 +204,7 @@ def test_request_that_hangs_holds_up_neither_the_loop_nor_its_view(fake, start):
     once(fake, lambda request: released.wait(30) and None, when=lambda request: request.method == "PATCH")
     client = start(PATCHED)
     until(fake.writes)
-    client.publish(ASKING)
+    client.publish(ASKING, NodeState())
     relabel(fake, client, "api")
     assert stored_report(fake) is None
     released.set()
@@ -221,7 +216,7 @@ def test_failed_writes_are_made_again(fake, start, answer):
     once(fake, lambda request: answer, when=lambda request: request.path.endswith("/status"))
     client = start(ASKING)
     until(lambda: approval_of(client) == ApprovalStatus.CANARY)
-    client.publish(PATCHED)
+    client.publish(PATCHED, NodeState())
     until(lambda: stored_report(fake) and stored_report(fake).report == PATCHED)
 
 
@@ -229,27 +224,30 @@ def test_lost_race_is_noticed_though_the_watch_is_silent(fake, start):
     ended = threading.Event()
     fake.hooks.append(lambda request: "watch" in request.query and ended.wait(60) and DROP)
     client = start()
-    until(lambda: len(watches(fake)) == 2)
-    verdicts = write_verdicts({"k": Verdict(attempts=(CanaryAttempt(node="b", result="crashed"),))})
-    fake.put(LEASE, {"metadata": {"annotations": {VERDICTS_ANNOTATION: verdicts}}})
-    client.publish(ASKING)
+    until(lambda: len(watches(fake)) == 3)
+    put_ledger(fake, Rollout(digest=DIGEST, phase=Phase.HALTED))
+    client.publish(ASKING, NodeState())
     until(lambda: approval_of(client) == ApprovalStatus.HALTED)
     ended.set()
 
 
-def test_claim_whose_answer_was_lost_counts_once(fake, start):
-    once(fake, lambda request: fake.serve(request) and DROP, when=lambda request: request.method == "POST")
+def test_a_wave_whose_write_got_no_answer_is_opened_once(fake, start):
+    once(
+        fake,
+        lambda request: fake.serve(request) and DROP,
+        when=lambda request: "canary" in str(request.body) and request.path == LEASE,
+    )
     client = start(ASKING)
     until(lambda: approval_of(client) == ApprovalStatus.CANARY)
-    assert len(read_verdicts(fake.objects[LEASE]["metadata"]["annotations"])["k"].attempts) == 1
+    assert read_ledger(fake.objects[LEASE]["metadata"]["annotations"]).waves == 1
 
 
 def test_retry_after_is_kept_and_a_refused_report_does_not_hold_the_taint(fake, start):
     fake.merge(NODE, {"spec": {"taints": [OURS]}})
     fake.hooks.append(lambda request: request.path.endswith("/status") and failure(429, Retry_After=60))
     client = start()
-    until(lambda: client.view().switch)
-    client.publish(PATCHED)
+    until(lambda: client.tainted)
+    client.publish(PATCHED, NodeState())
     until(lambda: fake.objects[NODE]["spec"]["taints"] == [])
     for pool in "xyz":
         relabel(fake, client, pool)
@@ -268,10 +266,10 @@ def test_back_off_grows_to_a_limit_with_jitter_and_never_undercuts_retry_after()
 
 def test_rotated_token_is_picked_up(fake, start, tmp_path):
     client = start()
-    until(lambda: len(watches(fake)) == 2)
+    until(lambda: len(watches(fake)) == 3)
     fake.token = "rotated"
     fake.service_account(tmp_path)
-    client.publish(PATCHED)
+    client.publish(PATCHED, NodeState())
     until(lambda: stored_report(fake))
 
 
@@ -281,7 +279,7 @@ def test_taint_is_lifted_alone_though_the_list_shifts_and_again_when_it_returns(
     once(fake, lambda request: shift() and None, when=lambda request: (request.method, request.path) == ("PATCH", NODE))
     client = start(ASKING)
     until(lambda: client.tainted)
-    client.publish(PATCHED)
+    client.publish(PATCHED, NodeState())
     until(lambda: fake.objects[NODE]["spec"]["taints"] == [THEIRS] and not client.tainted)
     shift()
     until(lambda: fake.objects[NODE]["spec"]["taints"] == [THEIRS])
@@ -291,25 +289,6 @@ def test_only_the_configured_startup_taint_is_removed(fake, start):
     fake.merge(NODE, {"spec": {"taints": [OURS, THEIRS]}})
     start(PATCHED, startup_taint=THEIRS["key"])
     until(lambda: fake.objects[NODE]["spec"]["taints"] == [OURS])
-
-
-def test_new_node_learns_of_a_failed_change_and_the_earlier_patches_together(fake, start):
-    good, bad = ((Source("p.yaml", f"apiVersion: podpatch/v1\npod: kube-proxy\nflags: {{v: {v}}}\n"),) for v in (1, 2))
-    for number, sources in enumerate([good, bad]):
-        container = {"name": "podpatch", "env": [{"name": PATCHES_VARIABLE, "value": pack(sources)}]}
-        metadata = {
-            "labels": {"app.kubernetes.io/name": "podpatch"},
-            "ownerReferences": [{"kind": "DaemonSet", "name": "podpatch"}],
-        }
-        data = {"spec": {"template": {"spec": {"containers": [container]}}}}
-        fake.put(f"{REVISIONS}/r{number}", {"metadata": metadata, "revision": number, "data": data})
-    verdicts = write_verdicts({"k": Verdict(attempts=(CanaryAttempt(node="b", result="crashed"),))})
-    fake.put(LEASE, {"metadata": {"annotations": {VERDICTS_ANNOTATION: verdicts}}})
-    fake.merge(NODE, {"spec": {"taints": [OURS]}})
-    client = start(ASKING, sources=bad)
-    until(lambda: approval_of(client) == ApprovalStatus.HALTED)
-    assert client.view().previous_patches == good
-    assert sum(it.path == REVISIONS for it in fake.requests) == 1
 
 
 def test_log_says_why_the_api_server_is_out_of_reach_and_another_address_fixes_it(fake, start, monkeypatch):

@@ -196,7 +196,7 @@ class Fleet:
         for module in (agent, *_modules_in(podpatch.cluster.agent)):
             for name in modules.keys() & vars(module).keys():
                 monkeypatch.setattr(module, name, modules[name])
-        for module in _modules_in(podpatch.cluster.agent):  # TMP
+        for module in _modules_in(podpatch.cluster.agent, podpatch.cluster.operator, podpatch.cli):
             if getattr(module, "datetime", None) is datetime:
                 monkeypatch.setattr(module, "datetime", scheduler.datetime_class())
         monkeypatch.setattr(

@@ -102,7 +102,9 @@ class History:
         fleet = self.fleet
         for name, sources in PATCHES.items():
             rollout = fleet.rollout(sources)
-            is_retried = self.steps and any(step[1] == "retry" and fleet.now < 1000 + step[0] + 45 for step in self.steps)
+            is_retried = self.steps and any(
+                step[1] == "retry" and fleet.now < 1000 + step[0] + 45 for step in self.steps
+            )
             if rollout.is_bad and not is_retried:
                 self.bad.setdefault(name, (rollout.phase, fleet.now))
         for machine in fleet.nodes.values():
@@ -157,7 +159,9 @@ class History:
         def has_settled():
             rollout, ledger = fleet.rollout(PATCHES[self.desired]), fleet.ledger
             is_idle = all(it.report and it.report.settled and it.kubelet.works for it in fleet.nodes.values())
-            left = not any(fleet.rollout(PATCHES[name]).phase == "RolledBack" for name in set(fleet.running) - {PROVIDERS})
+            left = not any(
+                fleet.rollout(PATCHES[name]).phase == "RolledBack" for name in set(fleet.running) - {PROVIDERS}
+            )
             return is_idle and left and not ledger.open_waves and (rollout.is_bad or rollout.phase == "Complete")
 
         fleet.run(LAG + 30)

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Switch
+from podpatch.core.digest import digest_of
 from podpatch.core.pod import actions, base, handover, late_failures, restore
 from podpatch.core.pod.actions import Action, FileWrite
 from podpatch.core.pod.changes import Candidate, parse, revert_target, revision_of
@@ -155,7 +156,7 @@ def _converge(observed: Observed, desired: Desired, previous: bytes) -> Action:
         # An interrupted attempt has left the right manifest on disk, but it needs a new instance to be verified.
         starts_over = unverified and not observed.failure_of(restart.candidate)
         if starts_over or not observed.is_on_disk(restart.candidate):
-            return replace(actions.write(restart, previous), blocker=blocker)
+            return replace(actions.write(_without_rolled_back_pass(restart), previous), blocker=blocker)
         return replace(_when_on_disk(restart._replace(observed=_idle(observed))), blocker=blocker)
 
     # podpatch's own uid keeps the kubelet from running a hand edit, so even a paused agent replaces that uid.
@@ -169,6 +170,17 @@ def _converge(observed: Observed, desired: Desired, previous: bytes) -> Action:
             return replace(actions.restart_for_edit(observed, desired), blocker=blocker)
         blocker = waits
     return Action(observed.state, blocker=blocker)
+
+
+def _without_rolled_back_pass(restart: Restart) -> Restart:
+    """Patches that the node leaves for a rollback must prove themselves again after `retry`."""
+    left, state = restart.desired.applied, restart.observed.state
+    if left is None or left.change == restart.candidate.change:
+        return restart
+    if digest_of(left.patch_set.sources) not in restart.config.rolled_back:
+        return restart
+    passed = tuple(key for key in state.passed if key not in (left.key, left.change))
+    return restart._replace(observed=replace(restart.observed, state=replace(state, passed=passed)))
 
 
 def _when_on_disk(restart: Restart) -> Action:

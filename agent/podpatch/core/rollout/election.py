@@ -1,7 +1,7 @@
 """Which agent is the coordinator: the holder of an ordinary leader Lease, for as long as there is something to decide.
 
 Two coordinators at once would waste writes and do no harm, since each write of the ledger names the version that it
-was decided on. So a wrong clock can at worst change the holder early.
+was decided on.
 """
 
 import math
@@ -57,7 +57,11 @@ class Candidate:
             self._seen, self._seen_since = holder, now
         if holder.node in ("", self._node) or holder.renewed is None:
             return True
-        is_old = wall_time > holder.renewed + timedelta(seconds=TERM_SECONDS)
-        is_unchanged = now >= self._seen_since + TERM_SECONDS
-        knows_more = self._need is Need.RESTORE and now >= self._needed_since + RESTORE_SECONDS
-        return is_old or is_unchanged or knows_more
+        if self._need is Need.RESTORE and now >= self._needed_since + RESTORE_SECONDS:
+            return True
+        # The holder's time alone is no proof, since this node's clock may be ahead. It only shortens the wait.
+        looks_expired = wall_time > holder.renewed + timedelta(seconds=TERM_SECONDS)
+        expires_at = self._seen_since + (RENEW_SECONDS + 2 if looks_expired else TERM_SECONDS)
+        if looks_expired:
+            self.check_at = min(self.check_at, max(expires_at, now + 1))
+        return now >= expires_at
