@@ -6,17 +6,16 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from podpatch.core.rollout.verdicts import CanaryAttempt, Verdict
+from msgspec.structs import replace
 
+from podpatch.core.digest import digest_of
 from podpatch.core.pod.checks import ProbeTarget
 from podpatch.core.pod.observed import LogTail
 from podpatch.core.report import NodeReport
-from podpatch.core.rollout.annotations import sources_digest
 from podpatch.core.rollout.condition import condition_of, events_between
 from podpatch.hub.pods import ProxyTarget
 from podpatch.node import monitor, probes
-from tests.cli.test_fleet_rollout import add_revision
-from tests.cluster.fake_fleet import SOURCES, fleet_fixture  # noqa: F401
+from tests.cluster.fake_fleet import COMPLETED, SOURCES, failure_on, fleet_fixture, halted  # noqa: F401
 from tests.hub.incident import add_event
 from tests.hub.serving import ask, serving
 from tests.runtime.conftest import world  # noqa: F401
@@ -74,13 +73,12 @@ def events_of(reports):
 @pytest.fixture
 def incident(fleet, reports):
     (pod,) = reports[-1].pods
-    fleet.node("a", reports[-1])
-    add_revision(fleet, 1, GOOD)
-    add_revision(fleet, 2, CRASHING)
-    add_revision(fleet, 3, SOURCES)
-    crash = CanaryAttempt(node="a", result="crashed", log_tail=pod.log_tail, reason=reports[1].pods[0].reason)
-    about = {"pod": pod.pod, "names": pod.desired_patches, "summary": reports[0].pods[0].change_summary}
-    fleet.verdicts(**{pod.change: Verdict(patches=sources_digest(CRASHING), attempts=(crash,), **about)})
+    fleet.node("a", replace(reports[-1], target=digest_of(SOURCES)))
+    for number, sources in enumerate([GOOD, CRASHING, SOURCES], 1):
+        fleet.revision(number, sources)
+    about = {"change": pod.change, "patches": pod.desired_patches, "summary": reports[0].pods[0].change_summary}
+    crash = failure_on("a", log_tail=pod.log_tail, reason=reports[1].pods[0].reason, **about)
+    fleet.ledger(replace(COMPLETED, digest=digest_of(GOOD)), halted(crash))
     for event in events_of(reports):
         add_event(fleet, "a", *event)
     assert fleet.podpatch("freeze", "a", "--reason", f"reason{ODD}{FORGED_LINE}").exit_code == 0

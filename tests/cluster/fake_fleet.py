@@ -77,6 +77,7 @@ class FakeFleet(FakeApi):
         super().__init__()
         self.config = self.kubeconfig(folder)
         self.bases = {}  # by node, if not MANIFEST
+        self.desired = DIGEST
         self.on_exec = self._print_bases
         review = Answer(201, {"status": {"userInfo": {"username": "alice"}}})
         self.hooks.append(lambda request: request.path == SELF_SUBJECT_REVIEWS and review)
@@ -120,6 +121,12 @@ class FakeFleet(FakeApi):
         data = next(obj for obj in objects if obj["kind"] == "DaemonSet")
         self.put(f"{REVISIONS}/r{number}", {"metadata": metadata, "revision": number, "data": data})
 
+    def apply(self, number, sources):
+        """The DaemonSet gets these patches. Reports that are written from now on have seen them."""
+        self.revision(number, sources)
+        self.merge(DAEMONSET, {"spec": self.objects[f"{REVISIONS}/r{number}"]["data"]["spec"]})
+        self.desired = digest_of(sources)
+
     def agent_args(self, *args):
         """Adds them to the DaemonSet, and to its revision."""
         daemonset = copy.deepcopy(self.objects[DAEMONSET])
@@ -149,7 +156,12 @@ class FakeFleet(FakeApi):
         self.hooks.append(lambda request: due.pop(0)() if due and request.path == DAEMONSET else None)
 
     def _annotation(self, report, **fields):
-        usual = {"boot_id": "boot", "patches": sources_digest(SOURCES), "agent_version": __version__, "desired": DIGEST}
+        usual = {
+            "boot_id": "boot",
+            "patches": sources_digest(SOURCES),
+            "agent_version": __version__,
+            "desired": self.desired,
+        }
         annotation = ReportAnnotation(report=report, **usual | fields)
         return {REPORT_ANNOTATION: write_report(annotation)}
 

@@ -7,13 +7,14 @@ import pytest
 
 from podpatch.cluster.transport.api import NODE_EVENTS
 from podpatch.core.report import State
+from podpatch.core.rollout.ledger import Phase, Rollout
 from podpatch.hub import server
 from podpatch.hub.markup import tag
 from podpatch.hub.pods import ProxyTarget
 from tests.cluster.fake_api import failure
-from tests.cluster.fake_fleet import fleet_fixture, report_of  # noqa: F401
-from tests.hub.incident import QUOTING, halt
-from tests.hub.serving import ask, serving
+from tests.cluster.fake_fleet import BACK, COMPLETED, DIGEST, fleet_fixture, report_of  # noqa: F401
+from tests.hub.incident import QUOTING, add_event, halt
+from tests.hub.serving import add_pod, ask, serving
 
 
 @pytest.fixture
@@ -79,11 +80,53 @@ def test_the_node_page_needs_neither_the_agent_nor_the_events(fleet, hub):
 
 
 @pytest.mark.parametrize("name", ["gone", "../../secrets", "%3Cb%3E%1b", "%ff"])
-def test_an_unknown_node_has_a_404_with_a_link_back(fleet, hub, name):
+def test_an_unknown_node_has_a_404_that_lists_the_real_ones(fleet, hub, name):
+    fleet.node("node-1")
     reply = ask(hub.url, f"/?node={name}", Accept="text/html")
-    assert (reply.status, "has no node" in reply.text, '<a href="./">← All nodes' in reply.text) == (404, True, True)
-    assert not any(it in reply.text for it in ("<b>", "\x1b", "Metrics"))
+    assert (reply.status, "has no node" in reply.text, 'href="./?node=node-1"' in reply.text) == (404, True, True)
+    assert not any(it in reply.text for it in ("'<b>", "&#x27;<b>", "\x1b", "Metrics"))
+    assert ask(hub.url, f"/?node={name}").text.endswith("podpatch/podpatch:\nnode-1\n")
     assert not any("secrets" in request.path for request in fleet.requests)
+
+
+def test_a_nodes_name_alone_leads_to_its_page(fleet, hub):
+    assert ask(hub.url, "/node-1").headers["Location"] == "./?node=node-1"
+
+
+def test_a_rollback_shows_progress_toward_the_earlier_revision(fleet, hub):
+    fleet.node("safe", BACK)
+    fleet.node("left")
+    fleet.ledger(COMPLETED, Rollout(digest=DIGEST, phase=Phase.ROLLED_BACK))
+    page = ask(hub.url).text
+    assert '<progress value="1" max="2"' in page
+    assert re.findall(r'class="card group (\w+)".*?\?node=(\w+)', page) == [("good", "safe"), ("bad", "left")]
+    assert "Runs revision 2, and should run revision 1" in page
+    fleet.report("left", BACK)
+    assert '<section class="card banner good"><h2>Rolled back to revision 1 on 2 nodes.' in ask(hub.url).text
+
+
+def test_a_canary_that_is_restarting_is_not_red(fleet, hub):
+    fleet.node("a", report_of(State.APPLYING, healthy=False))
+    page = ask(hub.url, "/?node=a").text.partition("<main")[2].partition("</main>")[0]
+    assert ("being checked" in page, "fails its checks" in page, "bad" in page) == (True, False, False)
+
+
+@pytest.mark.parametrize("path", ["/", "/?node=a"])
+def test_no_backtick_and_no_raw_time_reaches_a_page(fleet, hub, path):
+    reason = "locked since 2026-01-02T03:04:05Z; see `podpatch status`"
+    fleet.node("a", report_of(State.WAITING, reason=reason, since="2026-01-01T12:00:00Z"))
+    add_event(fleet, "a", "Warning", "Blocked", reason)
+    fleet.podpatch("freeze", "--all")
+    page = text_of(hub, path)
+    assert "locked since 2026-01-02 03:04 UTC; see podpatch status" in page
+    assert not re.search(r"`|\dT\d", page)
+
+
+def test_a_proxy_that_the_api_server_refuses_is_a_sentence_in_a_browser(fleet, hub):
+    add_pod(fleet, ProxyTarget(), "a")
+    fleet.hooks.append(lambda request: failure(403, "pods/proxy is forbidden") if "/proxy/" in request.path else None)
+    reply = ask(hub.url, "/a/metrics", Accept="text/html")
+    assert reply[::2] == (403, "The API server did not pass this on to a: pods/proxy is forbidden\n")
 
 
 def test_only_tags_are_markup():

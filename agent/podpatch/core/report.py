@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 from podpatch.core.cluster_view import Switch, WaitKind
+from podpatch.core.digest import NO_PATCHES
 
 
 class State(StrEnum):
@@ -129,3 +130,10 @@ class NodeReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     target: str = ""  # the digest of the patches that the pods' `change` is about. Empty until the ledger is read
     rolled_back: bool = False  # those stand in for the DaemonSet's patches, which were rolled back
     state_deleted: bool = False  # under Switch.UNINSTALL: nothing of podpatch is left on the node
+
+    def digest_in(self, pod: PodReport) -> str:
+        """Of the patches that the pod runs, or "" if unknown. If the target would leave it as it is, it runs that."""
+        is_done = pod.state in UP_TO_DATE | {State.SKIPPED} or (pod.state is State.HELD and not pod.blocker)
+        if pod.running_change == pod.change and (pod.change or is_done):
+            return self.target
+        return pod.running_digest or ("" if pod.patches else NO_PATCHES)

@@ -9,12 +9,12 @@ from podpatch.core.fleet.node_status import FAILURES, Tone
 from podpatch.core.fleet.notices import notices
 from podpatch.core.fleet.stages import Stage, stages
 from podpatch.core.fleet.status import Fleet
-from podpatch.core.fleet.summary import Halt, halts, summary
+from podpatch.core.fleet.summary import Halt, halts, revision_summary, summary
 from podpatch.core.terminal import counted
 from podpatch.hub.groups import NodeGroup, NodeLink
 from podpatch.hub.markup import Content, Html, tag
 from podpatch.hub.overview import Overview
-from podpatch.hub.page import Body, Viewer, chips, commands, fields, log_tail, node_url, notice_card, pod_url
+from podpatch.hub.page import Body, Viewer, chips, commands, fields, log_tail, node_url, notice_card, pod_url, prose
 from podpatch.hub.pods import ProxyTarget
 from podpatch.manifest.stamp import short_hash
 
@@ -35,18 +35,23 @@ def front_page(overview: Overview, target: ProxyTarget, viewer: Viewer, root: st
     if fleet:
         failures = list(halts(fleet, viewer.suggest))
         reminders = list(notices(fleet, viewer.suggest))
-        title = "Rollout halted" if failures else summary(fleet).removesuffix(".")
+        is_rolled_back = fleet.rollout.is_rolled_back
+        title = (
+            "Rollout halted" if failures and not is_rolled_back else summary(fleet).partition(". ")[0].removesuffix(".")
+        )
         top = [
-            [_halt(halt, viewer, root) for halt in failures] or _summary(fleet),
+            _summary(fleet) if is_rolled_back or not failures else None,
+            [_halt(halt, viewer, root) for halt in failures],
             [notice_card(notice, viewer) for notice in reminders],
-            _stages(stages(fleet), viewer),
+            _revisions(fleet, viewer),
+            None if is_rolled_back else _stages(stages(fleet), viewer),
         ]
         shown_above = {text for halt in failures for text in (halt.log_tail, *halt.commands)}
         shown_above |= {command for notice in reminders for command in notice.commands}
     elif overview.missing_right:
         title = "No node states"
         heading = tag("h2", "Node states can't be read. This lists only which agents are Ready.")
-        top = tag("section", heading, tag("p", overview.missing_right), class_="card banner busy")
+        top = tag("section", heading, tag("p", prose(overview.missing_right)), class_="card banner busy")
     blocks = [
         top,
         tag("nav", _totals(groups), class_="totals", aria_label="States"),
@@ -58,9 +63,17 @@ def front_page(overview: Overview, target: ProxyTarget, viewer: Viewer, root: st
 
 
 def _summary(fleet: Fleet) -> Html:
-    tone = "good" if fleet.ok else "bad" if fleet.counts.keys() & FAILURES else "busy"
-    progress = None if fleet.ok else _progress(fleet.up_to_date, len(fleet.selected), "All nodes")
+    has_failure = any(node.state in FAILURES and not node.is_back for node in fleet.nodes)
+    tone = "good" if fleet.ok or fleet.is_back else "bad" if has_failure else "busy"
+    progress = None if fleet.ok else _progress(fleet.arrived, len(fleet.selected), "All nodes")
     return tag("section", tag("h2", summary(fleet)), progress, class_=f"card banner {tone}")
+
+
+def _revisions(fleet: Fleet, viewer: Viewer) -> Html | None:
+    if (revisions := revision_summary(fleet)) is None:
+        return None
+    changes = [tag("div", chips([change])) for change in revisions.changes if viewer.on_loopback]
+    return tag("section", tag("p", revisions.sentence), fields((revisions.heading, changes)), class_="card revisions")
 
 
 def _stages(all_stages: Sequence[Stage], viewer: Viewer) -> Html | None:
@@ -87,7 +100,7 @@ def _halt(halt: Halt, viewer: Viewer, root: str) -> Html:
     details = fields(
         ("Failed on", [[tag("a", name, href=node_url(name, root)), " "] for name in halt.nodes]),
         ("Change", chips(halt.change_summary) if viewer.on_loopback else None),
-        ("Cause", viewer.if_loopback(halt.cause)),
+        ("Cause", prose(viewer.if_loopback(halt.cause))),
         ("Log tail", log_tail(viewer.if_loopback(halt.log_tail))),
         ("Next", commands(halt.commands)),
     )
@@ -96,30 +109,33 @@ def _halt(halt: Halt, viewer: Viewer, root: str) -> Html:
 
 def _totals(groups: Sequence[NodeGroup]) -> Content:
     """A node count for each state, linked to its first group. It lets the keyboard skip thousands of node links."""
-    totals = Counter[str]()
-    first: dict[str, NodeGroup] = {}
+    totals = Counter[tuple[str, Tone]]()
+    first: dict[tuple[str, Tone], NodeGroup] = {}
     for group in groups:
-        first.setdefault(group.state, group)
-        totals[group.state] += len(group.nodes)
+        first.setdefault((group.state, group.tone), group)
+        totals[group.state, group.tone] += len(group.nodes)
     return [
-        tag("a", tag("b", f"{totals[state]:,}"), f" {state}", href=f"#{_group_id(group)}", class_=group.tone)
-        for state, group in first.items()
+        tag("a", tag("b", f"{totals[key]:,}"), f" {group.state}", href=f"#{_group_id(group)}", class_=group.tone)
+        for key, group in first.items()
     ]
 
 
 def _group_id(group: NodeGroup) -> str:
     """Stable across refreshes, even while the reason counts down, so that a closed group stays closed."""
-    return f"group-{short_hash([group.state, re.sub(r'[0-9]+', '0', group.reason), repr(group.patches)])}"
+    reason = re.sub(r"[0-9]+", "0", group.reason)
+    return f"group-{short_hash([group.state, group.tone, reason, group.revision, repr(group.patches)])}"
 
 
 def _group(group: NodeGroup, target: ProxyTarget, root: str, shown_above: Collection[str]) -> Html:
-    names = " ".join([group.state, *(name for pod, patches in group.patches for name in (pod, *patches))])
+    patches = (name for pod, patches in group.patches for name in (pod, *patches))
+    names = " ".join([group.state, *patches, *group.desired_patches])
     about = " · ".join(filter(None, [counted(len(group.nodes), "node"), group.meaning]))
     return tag(
         "details",
         tag("summary", tag("h2", group.state, class_="state"), " ", tag("span", about, class_="quiet")),
         fields(
-            ("Reason", group.reason),
+            ("Reason", prose(group.reason)),
+            ("Revision", group.revision),
             ("Patches", [tag("div", chips(it) or "none ", tag("small", f"on {pod}")) for pod, it in group.patches]),
             ("Log tail", None if group.log_tail in shown_above else log_tail(group.log_tail)),
             ("Next", commands(it for it in group.commands if it not in shown_above)),

@@ -16,6 +16,7 @@ from podpatch.core.fleet.node_status import (
     group_similar,
 )
 from podpatch.core.fleet.status import Fleet
+from podpatch.core.fleet.summary import report_age, runs_and_target
 from podpatch.core.report import State
 from podpatch.core.terminal import natural_key
 from podpatch.hub.page import Viewer
@@ -38,7 +39,9 @@ class NodeGroup(NamedTuple):
     meaning: str = ""
     keywords: str = ""  # other words by which the filter finds the group
     reason: str = ""
+    revision: str = ""  # which one its nodes run, and which they should
     patches: PatchesByPod = ()
+    desired_patches: tuple[str, ...] = ()  # their names, for the filter
     log_tail: str = ""
     commands: Sequence[str] = ()
     closed: bool = False  # whether its list of nodes starts collapsed
@@ -49,7 +52,7 @@ _MEANINGS = {
     State.UNPATCHED: "up to date, with no patches",
     State.ROLLED_BACK: "the change failed here and was undone",
     State.FAILED: "the change failed here, and the pod has not been seen to work since",
-    State.HELD: "the rollout is halted or rolled back, so it runs the previous patches",
+    State.HELD: "the rollout is halted, so it keeps what it has",
     State.SICK: "already unhealthy before any change",
     State.CONTESTED: "another writer keeps overwriting the manifest",
     DerivedState.GATED: "still has the startup taint",
@@ -90,14 +93,19 @@ def _group(nodes: Sequence[NodeStatus], fleet: Fleet, viewer: Viewer) -> NodeGro
     reason = _reason(first, viewer)
     if reason and any(node.reason != first.reason for node in nodes):
         reason += f" (on {first.name}, and similar on the others)"
+    if reason and (age := report_age(first, fleet.now)):
+        reason += f" (reported {age})"
     return NodeGroup(
         state=first.state,
         tone=first.tone,
         nodes=tuple(NodeLink(node.name, has_pod=bool(node.observed.agent)) for node in nodes),
-        meaning=_MEANINGS.get(first.state, ""),
-        keywords=_keywords(first),
+        meaning=_meaning(first),
+        keywords=_keywords(first)
+        + (" rolled back rolled-back rollback" if fleet.rollout.is_rolled_back and first.runs else ""),
         reason=reason,
+        revision=runs_and_target(first, fleet.rollout),
         patches=_patches(first),
+        desired_patches=_desired_patches(first, fleet),
         log_tail=viewer.if_loopback(next((node.log_tail for node in nodes if node.log_tail), "")),
         commands=next_commands(nodes, fleet, viewer.suggest),
         closed=first.state == DerivedState.EXCLUDED,
@@ -115,7 +123,21 @@ def _patches(node: NodeStatus) -> PatchesByPod:
     return tuple((pod.pod, pod.patches) for pod in node.pods)
 
 
+def _desired_patches(node: NodeStatus, fleet: Fleet) -> tuple[str, ...]:
+    """With those that have failed, which after a rollback no report names."""
+    failed = (name for failure in fleet.failures for name in failure.patches) if node.runs else ()
+    return tuple(dict.fromkeys([*(name for pod in node.pods for name in pod.desired_patches), *failed]))
+
+
+def _meaning(node: NodeStatus) -> str:
+    if node.is_back:
+        return "safely back, after the rollback"
+    return "still on patches that were rolled back" if node.runs_rolled_back else _MEANINGS.get(node.state, "")
+
+
 def _keywords(node: NodeStatus) -> str:
+    if node.is_back:
+        return ""
     if node.state == DerivedState.EXCLUDED:
         return "not selected unselected"
     if node.state in FAILURES:

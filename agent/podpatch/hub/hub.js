@@ -74,11 +74,15 @@ let title = document.title;
 let pending = null; // the refresh under way
 let last = { endedAt: Date.now(), took: 0 };
 
+const commandsThatRead = (text) => [...main.querySelectorAll("kbd")].filter((kbd) => kbd.textContent === text);
+
 // Blocks that did not change stay in place, which keeps the reader's selection, focus and filter text.
 function update(fresh) {
   const identity = (element) => element.getAttribute("href") ?? element.parentElement.id;
   const focused = document.activeElement.closest("main a, main summary");
   const wanted = focused && identity(focused);
+  const command = getSelection().toString().trim();
+  const commandAt = commandsThatRead(command).findIndex((kbd) => getSelection().containsNode(kbd, true));
   const unchanged = new Map([...main.children].map((block) => [served.get(block), block]));
   const blocks = [...fresh.children].map((block) => {
     const html = block.outerHTML;
@@ -90,6 +94,9 @@ function update(fresh) {
   for (const block of [...main.children]) if (!blocks.includes(block)) block.remove();
   blocks.forEach((block, index) => main.children[index] === block || main.insertBefore(block, main.children[index] ?? null));
   applyFilter();
+  // The block around a selected command changes with each age or count that it shows.
+  const selected = commandsThatRead(command)[commandAt];
+  if (selected && getSelection().toString().trim() !== command) getSelection().selectAllChildren(selected);
   if (focused && document.activeElement !== focused) {
     [...main.querySelectorAll("a, summary")].findLast((it) => identity(it) === wanted)?.focus({ preventScroll: true });
   }
@@ -111,7 +118,7 @@ async function refresh() {
       error = (isPlainText && text.trim().slice(0, 500)) || `the answer (HTTP ${response.status}) is not the hub's page`;
     }
   } catch {
-    error = "the hub does not answer. Is `podpatch hub` still running?";
+    error = "the hub does not answer. Is podpatch hub still running?";
   }
   last = { endedAt: Date.now(), took: Date.now() - pending.startedAt };
   pending = null;
@@ -133,7 +140,7 @@ function problem() {
 function showFreshness() {
   const why = problem();
   const label = readAt === null ? "No data" : "Out of date";
-  setText(byId("warning"), why && `${label}: ${why}`);
+  setText(byId("warning"), why && `${label}: ${why.replace(/`([^`]+)`/g, "$1")}`);
   setText(byId("age"), readAt === null ? "" : `Updated ${duration(Date.now() - readAt)} ago`);
   byId("warning").hidden = !why;
   document.body.classList.toggle("stale", Boolean(why));

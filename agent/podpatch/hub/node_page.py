@@ -8,7 +8,7 @@ from podpatch.core.fleet.description_text import node_fields, override_row, pod_
 from podpatch.core.report import PodReport
 from podpatch.core.terminal import ago
 from podpatch.hub.markup import Content, Html, tag
-from podpatch.hub.page import Body, Viewer, chips, commands, fields, log_tail, notice_card, pod_url
+from podpatch.hub.page import Body, Viewer, chips, commands, fields, log_tail, notice_card, pod_url, prose
 
 # The rows that can't quote a manifest or a log. Any other, a new one included, is shown only on loopback.
 _PUBLIC_ROWS = {
@@ -34,7 +34,7 @@ def node_page(description: NodeDescription, viewer: Viewer, read_at: datetime) -
         tag(
             "section",
             tag("h2", f"Node {title}"),
-            fields(*rows.items(), ("Next", commands(description.commands))),
+            fields(*((label, prose(value)) for label, value in rows.items()), ("Next", commands(description.commands))),
             class_=f"card banner {node.tone}",
         ),
         [notice_card(notice, viewer) for notice in description.notices],
@@ -67,7 +67,7 @@ def _pod(pod: PodReport, description: NodeDescription, viewer: Viewer) -> Html:
         "section",
         tag("h2", f"Pod {pod.pod}: ", tag("span", pod.state, class_="state")),
         fields(
-            *((label, value and (chips(names.get(label, ())) or value)) for label, value in rows),
+            *((label, value and (chips(names.get(label, ())) or prose(value))) for label, value in rows),
             ("Log tail", log_tail(viewer.if_loopback(pod.log_tail))),
         ),
         overrides if viewer.on_loopback else None,
@@ -84,11 +84,11 @@ def _events(description: NodeDescription, viewer: Viewer) -> Html:
         (
             ago(event.time, description.fleet.now),
             tag("span", f"{event.type}: {event.reason}", class_="state bad" if event.type == "Warning" else None),
-            viewer.if_loopback(event.message) or "(hidden)",
+            prose(viewer.if_loopback(event.message)) or "(hidden)",
         )
         for event in reversed(description.events)
     ]
-    content = _table(("When", "Event", "Message"), rows) or tag("p", description.events_error or "None.")
+    content = _table(("When", "Event", "Message"), rows) or tag("p", prose(description.events_error) or "None.")
     return tag("section", tag("h2", "Recent Events"), content, class_="card events")
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from importlib.resources import files
@@ -14,6 +15,7 @@ from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.hub.markup import Content, Html, render, tag
 
 _STYLE, _SCRIPT = ((files(__package__) / name).read_text("utf-8") for name in ("hub.css", "hub.js"))
+_RFC_3339 = re.compile(r"(\d{4}-\d\d-\d\d)T(\d\d:\d\d):\d\d(?:\.\d+)?(?:Z|\+00:00)")
 _LOOPBACK_ONLY = "Reasons, values and log tails may quote a manifest, so the hub shows them only on loopback."
 # The reasons for these states come from Kubernetes objects and not from an agent, so they can't quote a manifest.
 _PUBLIC_REASONS = {DerivedState.UNKNOWN, DerivedState.GATED, DerivedState.OUTDATED, DerivedState.EXCLUDED}
@@ -72,7 +74,9 @@ def page(body: Body, *, heading: str, cluster: str, root: str, refresh_url: str,
             class_="needs-script",
         ),
     )
-    warning = tag("p", body.error and f"No data: {body.error}", id="warning", role="alert", hidden=not body.error)
+    warning = tag(
+        "p", prose(body.error and f"No data: {body.error}"), id="warning", role="alert", hidden=not body.error
+    )
     main = tag("main", body.blocks, data_source=refresh_url, data_age=age, data_error=body.error)
     return f"""<!doctype html>
 <html lang="en">
@@ -101,6 +105,12 @@ def fields(*rows: tuple[str, Content]) -> Html:
     return tag("dl", ([tag("dt", label), tag("dd", value)] for label, value in rows if value))
 
 
+def prose(text: str) -> Content:
+    """A sentence that was written for a terminal, with its `commands` as code and its times as people write them."""
+    parts = re.split(r"`([^`]+)`", _RFC_3339.sub(r"\1 \2 UTC", text))
+    return [tag("code", part) if index % 2 else part for index, part in enumerate(parts) if part]
+
+
 def chips(names: Iterable[str]) -> Content:
     """Boxes around names that a user chose, so that a patch called `good` is not mistaken for a status."""
     return [[tag("code", name, class_="chip"), " "] for name in names]
@@ -112,8 +122,8 @@ def log_tail(text: str) -> Html | None:
 
 
 def notice_card(notice: Notice, viewer: Viewer) -> Html:
-    details = fields(("Reason", viewer.if_loopback(notice.reason)), ("Next", commands(notice.commands)))
-    return tag("section", tag("p", tag("b", notice.headline)), details, class_="card busy")
+    details = fields(("Reason", prose(viewer.if_loopback(notice.reason))), ("Next", commands(notice.commands)))
+    return tag("section", tag("p", tag("b", prose(notice.headline))), details, class_="card busy")
 
 
 def commands(lines: Iterable[str]) -> list[Html]:

@@ -12,13 +12,16 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from itertools import chain
 from typing import Any
+from urllib.parse import unquote
+
+import msgspec
 
 from podpatch.cluster.operator.description import read_description
 from podpatch.cluster.operator.fleet import NodeNotFound
 from podpatch.cluster.transport.api import Api
 from podpatch.cluster.transport.errors import NoRights
 from podpatch.core.fleet.suggestions import Suggestions
-from podpatch.core.terminal import natural_key
+from podpatch.core.terminal import natural_key, one_line
 from podpatch.errors import Refusal
 from podpatch.hub.addresses import Route, is_allowed_host, parse_route, rewrite_links
 from podpatch.hub.front_page import front_page
@@ -38,7 +41,7 @@ RESPONSE_HEADERS = ("Content-Type", "Content-Disposition", "Content-Encoding", "
 # A pod's page is served from the hub's origin. This Content-Security-Policy gives it an origin of its own, and stops
 # its scripts and forms, so that it can't make requests with the user's rights.
 SANDBOX = "sandbox; default-src 'self' 'unsafe-inline' data:"
-_STATUS_OF = {NoRights: HTTPStatus.FORBIDDEN, NodeNotFound: HTTPStatus.NOT_FOUND}
+MAX_STATUS_BYTES = 64 * 1024
 
 
 class Hub(socketserver.ThreadingTCPServer):
@@ -144,17 +147,27 @@ class _HubHandler(BaseHTTPRequestHandler):
     def _serve(self, route: Route) -> None:
         hub = self.server
         if node := self._described_node(route):
-            read_at = datetime.now(UTC)
-            description = read_description(hub.api, node, hub.viewer.suggest)
-            self._send_page(HTTPStatus.OK, route, node_page(description, hub.viewer, read_at))
+            self._describe(node, route)
         elif not route.node:
             self._send_page(HTTPStatus.OK, route, front_page(hub.overview(), hub.target, hub.viewer))
+        elif hub.target.is_podpatch and not route.path:
+            self._send_text(HTTPStatus.FOUND, f"See ?node={route.node}", {"Location": node_url(unquote(route.node))})
         elif (pod := pod_on(hub.api, hub.target, route.node)) is None:
-            self._list_known_nodes(route)
+            self._list_known_nodes(route, f"No node '{route.node}' has a pod of {hub.target}.", "These do:")
         elif not route.path:
             self._send_text(HTTPStatus.FOUND, f"See {route.node}/", {"Location": f"./{route.node}/{route.query}"})
         else:
             self._proxy_to_pod(proxy_path(hub.target, pod), route)
+
+    def _describe(self, node: str, route: Route) -> None:
+        hub, read_at = self.server, datetime.now(UTC)
+        try:
+            description = read_description(hub.api, node, hub.viewer.suggest)
+        except NodeNotFound:
+            notice = f"The cluster has no node '{one_line(node)}'."
+            self._list_known_nodes(route._replace(query=""), notice, f"These have a pod of {hub.target}:")
+        else:
+            self._send_page(HTTPStatus.OK, route, node_page(description, hub.viewer, read_at))
 
     def _described_node(self, route: Route) -> str:
         return route.described_node if self.server.target.is_podpatch else ""
@@ -163,25 +176,24 @@ class _HubHandler(BaseHTTPRequestHandler):
     def _wants_html(self) -> bool:
         return "text/html" in self.headers.get("Accept", "")
 
-    def _list_known_nodes(self, route: Route) -> None:
+    def _list_known_nodes(self, route: Route, notice: str, heading: str) -> None:
         hub = self.server
         overview = hub.overview()
-        notice = f"No node '{route.node}' has a pod of {hub.target}."
         if self._wants_html:
             body = front_page(overview, hub.target, hub.viewer, route.front_page_url)
             self._send_page(HTTPStatus.NOT_FOUND, route, body, notice)
         else:
             known = sorted((it.name for group in overview.groups for it in group.nodes if it.has_pod), key=natural_key)
-            self._send_text(HTTPStatus.NOT_FOUND, "\n".join([f"{notice} These do:", *known]) if known else notice)
+            self._send_text(HTTPStatus.NOT_FOUND, "\n".join([f"{notice} {heading}", *known]) if known else notice)
 
     def _send_failure(self, route: Route, refusal: Refusal) -> None:
         """A browser that asked for one of the hub's own pages gets the error in a page, whose script keeps retrying."""
-        status = _STATUS_OF.get(type(refusal), HTTPStatus.BAD_GATEWAY)
+        status = HTTPStatus.FORBIDDEN if isinstance(refusal, NoRights) else HTTPStatus.BAD_GATEWAY
         if route.node or not self._wants_html:
             self._send_text(status, str(refusal))
         else:
             node = self._described_node(route)
-            links = node_links(node, agent_runs=not isinstance(refusal, NodeNotFound)) if node else None
+            links = node_links(node) if node else None
             self._send_page(status, route, Body("No data", links, error=str(refusal)))
 
     def _proxy_to_pod(self, proxy: str, route: Route) -> None:
@@ -193,6 +205,14 @@ class _HubHandler(BaseHTTPRequestHandler):
             if location := response.headers.get("Location"):
                 headers["Location"] = rewrite_links(location.encode(), proxy, route).decode("latin-1")
             body = response.iter_raw()
+            if response.status_code >= HTTPStatus.BAD_REQUEST and self._wants_html:
+                start = _read_ahead(body, MAX_STATUS_BYTES)
+                if message := _api_servers_message(start):
+                    self._send_text(
+                        response.status_code, f"The API server did not pass this on to {route.node}: {message}"
+                    )
+                    return
+                body = chain([start], body)
             if headers.get("Content-Type", "").startswith("text/html") and "Content-Encoding" not in headers:
                 start = _read_ahead(body, MAX_REWRITTEN_BYTES)
                 body = chain([rewrite_links(start, proxy, route)], body)
@@ -231,6 +251,17 @@ class _HubHandler(BaseHTTPRequestHandler):
 
 def _forwarded(header: Callable[[str], str | None], names: Iterable[str]) -> dict[str, str]:
     return {name: value for name in names if (value := header(name)) and value.isascii() and value.isprintable()}
+
+
+def _api_servers_message(body: bytes) -> str:
+    """Empty unless the body is a Status, which is how the API server refuses to proxy."""
+    try:
+        status = msgspec.json.decode(body)
+    except (ValueError, RecursionError):
+        return ""
+    return (
+        one_line(str(status.get("message", ""))) if isinstance(status, dict) and status.get("kind") == "Status" else ""
+    )
 
 
 def _read_ahead(chunks: Iterator[bytes], limit: int) -> bytes:

@@ -100,3 +100,9 @@ def test_repair_names_its_cause(cause, start):
     fields = {"patches": ("a",), "repairs": 1, "repair_cause": cause, "healthy": True}
     (message,) = messages(State.PATCHED, report(State.PATCHED), **fields)
     assert message == f'{start}; patch "a" was applied again, and the pod works'
+
+
+def test_an_event_says_which_revision_runs_and_which_should():
+    failed = report(State.ROLLED_BACK, change="new", running_change="old", running_digest="good", patches=("a",))
+    (event,) = events_between(NodeReport(), replace(failed, target="bad"), "n", {"good": 2, "bad": 3})
+    assert event.message.startswith("On revision 2 instead of revision 3: pod-0 on n is rolled-back")

@@ -1,13 +1,14 @@
 """The hub's pages in a real browser, on a simulated fleet."""
 
 import threading
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from urllib.parse import quote
 
 import pytest
 
 from podpatch.cluster.transport.api import NODES
 from podpatch.core.report import State
+from podpatch.core.rollout.ledger import Phase
 from podpatch.hub import server
 from podpatch.hub.pods import ProxyTarget
 from tests.cli.test_fleet_rollout import add_stages
@@ -75,7 +76,16 @@ def test_the_filter_takes_exact_names_plain_words_and_patches_and_looks_into_clo
     browser.open(fleet.hub)
     assert browser.visible(NODE_NAMES) == ["node-20", "node-1", "node-2", "node-10", "node-3"]
     assert browser.visible(".totals a") == ["1 rolled-back", "3 patched", "1 unpatched", "1 excluded"]
-    assert browser.visible(".group.good dl")[0].split() == ["Patches", "good", "on", "kube-proxy"]
+    assert browser.visible(".group.good dl")[0].split() == [
+        "Revision",
+        "Runs",
+        "revision",
+        "2",
+        "Patches",
+        "good",
+        "on",
+        "kube-proxy",
+    ]
 
     browser.click(".group.bad summary")
     for text in ("rolled back", "rolled-back", "rollback", "fail", "Failed", "node-20"):
@@ -187,7 +197,7 @@ def test_a_halted_rollout_is_red_and_no_page_is_wider_than_a_phone(browser, flee
 
 
 def test_stages_show_their_progress_and_time_left_and_follow_a_promotion(browser, fleet):
-    add_stages(fleet, bake_left=480, bake_until=datetime.now(UTC) + timedelta(minutes=8))
+    add_stages(fleet, phase=Phase.BAKING, bake_left=480, since=datetime.now(UTC))
     browser.resize(360, 700)
     browser.open(fleet.hub)
     assert [it.split("\n") for it in browser.visible(".stages li")] == [

@@ -15,7 +15,6 @@ from msgspec.structs import replace
 
 from podpatch.core import report
 from podpatch.core.cluster_view import Switch
-from podpatch.core.digest import NO_PATCHES
 from podpatch.core.fleet.rollout import RolloutView
 from podpatch.core.fleet.waits import with_current_reason
 from podpatch.core.report import NodeReport, PodReport, State
@@ -199,16 +198,8 @@ def _facts(node: ObservedNode, now: datetime) -> NodeFacts:
 
 
 def _running_digests(node: NodeReport) -> tuple[str, ...]:
-    digests = {running_digest(pod, node) for pod in node.pods} or {"" if node.problem else node.target}
+    digests = {node.digest_in(pod) for pod in node.pods} or {"" if node.problem else node.target}
     return tuple(sorted(digests - {""}))
-
-
-def running_digest(pod: PodReport, node: NodeReport) -> str:
-    """Empty if the report does not tell. A pod that the target would leave as it is counts as running the target."""
-    is_done = pod.state in report.UP_TO_DATE | {State.SKIPPED} or (pod.state is State.HELD and not pod.blocker)
-    if pod.running_change == pod.change and (pod.change or is_done):
-        return node.target
-    return pod.running_digest or ("" if pod.patches else NO_PATCHES)
 
 
 def _are_all(states: Iterable[_StateReason], among: frozenset[DisplayState]) -> bool:
@@ -257,6 +248,10 @@ def _reported_states(node: NodeReport, needs_ready: bool = True) -> list[_StateR
         if pod.healthy is False and pod.should_work:
             reason = pod.reason or "it fails its health check"
             states.append(_StateReason(DerivedState.UNHEALTHY, reason, pod.pod, pod.log_tail))
+        elif pod.healthy is False and pod.wait:
+            states.append(
+                _StateReason(DerivedState.UNHEALTHY, "it fails its health check, with no change made", pod.pod)
+            )
     if not node.settled or (needs_ready and not node.ready and _are_all(states, UP_TO_DATE)):
         states.append(_StateReason(State.WAITING, "the agent has not finished"))
     return states or [_StateReason(State.UNPATCHED, "no patch selects the node")]

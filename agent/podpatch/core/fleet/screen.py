@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from itertools import groupby, islice
 from typing import NamedTuple
 
@@ -14,9 +13,9 @@ from podpatch.core.fleet.rollout import RolloutView
 from podpatch.core.fleet.stages import stages
 from podpatch.core.fleet.status import Fleet
 from podpatch.core.fleet.suggestions import Suggestions
-from podpatch.core.fleet.summary import destination, halts, revision_summary, runs_and_target, summary
+from podpatch.core.fleet.summary import destination, halts, report_age, revision_summary, runs_and_target, summary
 from podpatch.core.report import State
-from podpatch.core.terminal import ago, counted, natural_key, one_line, printable, table, time_left, timestamp
+from podpatch.core.terminal import counted, natural_key, one_line, printable, table, time_left, timestamp
 
 COLOURS: dict[Tone, str] = {"bad": "red", "busy": "yellow", "idle": "yellow", "good": "green"}
 MAX_NOTICES = 6
@@ -115,12 +114,6 @@ def _states(fleet: Fleet, suggest: Suggestions) -> Iterator[Line]:
             others = f", and {counted(len(rest) - 1, 'other case')}" if rest[1:] else ""
             reason = one_line(rest[0][0].pod_and_reason, WIDTH - len(f"{count} ({others})"))
             yield Line(f"{count} ({reason}{others})" if reason else count, colour)
-
-
-def report_age(node: NodeStatus, now: datetime) -> str:
-    """Only where it matters: a step of a restart may be over by now, while the ledger tells what a node waits for."""
-    at = node.observed.reported_at
-    return ago(min(at, now), now) if at and node.state in (State.APPLYING, State.UNVERIFIED) else ""
 
 
 def _names(group: Sequence[NodeStatus]) -> str:

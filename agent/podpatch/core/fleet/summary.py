@@ -100,6 +100,12 @@ def time_and_age(time: datetime, now: datetime) -> str:
     return f"{timestamp(time)} ({ago(min(time, now), now)})"
 
 
+def report_age(node: NodeStatus, now: datetime) -> str:
+    """Only where it matters: a step of a restart may be over by now, while the ledger tells what a node waits for."""
+    at = node.observed.reported_at
+    return ago(min(at, now), now) if at and node.state in (State.APPLYING, State.UNVERIFIED) else ""
+
+
 def revision_summary(fleet: Fleet) -> RevisionSummary | None:
     """None if the agents only relay."""
     if fleet.daemonset.relay_only:

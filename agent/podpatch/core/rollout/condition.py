@@ -1,8 +1,9 @@
 """A node's report as Kubernetes' own tools show it: the node condition, and Events."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from podpatch.core.digest import NO_PATCHES
 from podpatch.core.report import FAILURES, IN_PROGRESS, LEFT_ALONE, NodeReport, PodReport, State
 from podpatch.core.rollout.annotations import JsonView, clip
 from podpatch.core.rollout.permits import describe_patches
@@ -12,7 +13,11 @@ from podpatch.patch.summary import Difference
 
 # These states make no Event. A whole fleet enters them at once, and their cause has its own Event or was a command.
 _NO_EVENT = IN_PROGRESS | {State.HELD, State.PAUSED}
+_AFTER_A_FAILURE = (State.ROLLED_BACK, State.FAILED)
 _HEALTH = {True: " The pod works now.", False: " The pod does not work now.", None: ""}
+KEPT_ANNOUNCED = 8
+
+Announced = tuple[tuple[str, State], ...]  # each a change, with the state that its failure led to
 
 
 class NodeCondition(NamedTuple):
@@ -53,26 +58,61 @@ def condition_of(report: NodeReport, node: str) -> NodeCondition:
     return NodeCondition("True", "NoPatches", "no patch selects this node")
 
 
-def events_between(old: NodeReport, new: NodeReport, node: str) -> Iterator[NodeEvent]:
-    """`old` is the report stored on the Node, so an agent that restarts does not send its Events again."""
+def events_between(
+    old: NodeReport, new: NodeReport, node: str, revisions: Mapping[str, int] | None = None, announced: Announced = ()
+) -> Iterator[NodeEvent]:
+    """`old` and `announced` are stored on the Node, so an agent that restarts does not send its Events again.
+
+    `revisions` has the number of each digest.
+    """
     if new.problem and not old.problem and all(pod.reason != new.problem for pod in new.pods):
         yield NodeEvent("Warning", "AgentProblem", _problem(new, node))
     before = {pod.pod: pod for pod in old.pods}
     for pod in new.pods:
         was = before.get(pod.pod) or PodReport(pod=pod.pod, state=State.UNPATCHED, revision=pod.revision)
-        if pod.state not in _NO_EVENT and (was.state, was.revision) != (pod.state, pod.revision):
-            if pod.state in FAILURES:
-                log_tail = f". Log tail: {one_line(pod.log_tail)}" if pod.log_tail else ""
-                yield NodeEvent("Warning", _reason(pod.state), _failure(pod, node) + log_tail)
-            else:
-                kind = "Warning" if pod.state == State.SKIPPED else "Normal"
-                yield NodeEvent(kind, _reason(pod.state), _sentence(pod, node) + _flags(_changes_since(was, pod)))
-        if pod.repairs > was.repairs:
-            yield NodeEvent("Normal", "Repaired", _repair(pod, node))
-        elif new.rolled_back and pod.state == State.HELD and _has_restarted(was, pod):
-            yield NodeEvent("Normal", "Restored", _restored(was, pod, node))
-        if _is_unhealthy(pod) and not _is_unhealthy(was):
-            yield NodeEvent("Warning", "Unhealthy", _unhealthy(pod, node))
+        in_revisions = _in_revisions(new.digest_in(pod), new.target, revisions or {})
+        for event in _pod_events(was, pod, node, new.rolled_back, announced):
+            yield event._replace(message=in_revisions + event.message)
+
+
+def with_announced(announced: Announced, report: NodeReport) -> Announced:
+    """A failure outlasts a pause, a reboot and a new agent. It is news again only once the node has forgotten it."""
+    forgotten = {pod.change for pod in report.pods if not pod.failure}
+    kept = [(change, state) for change, state in announced if change not in forgotten]
+    failed = [(pod.change, pod.state) for pod in report.pods if pod.failure and pod.state in _AFTER_A_FAILURE]
+    return tuple(dict.fromkeys(kept + failed))[-KEPT_ANNOUNCED:]
+
+
+def _pod_events(
+    was: PodReport, pod: PodReport, node: str, rolled_back: bool, announced: Announced
+) -> Iterator[NodeEvent]:
+    has_moved = (was.state, was.revision) != (pod.state, pod.revision)
+    if has_moved and pod.state not in _NO_EVENT and (pod.change, pod.state) not in announced:
+        if pod.state in FAILURES:
+            log_tail = f". Log tail: {one_line(pod.log_tail)}" if pod.log_tail else ""
+            yield NodeEvent("Warning", _reason(pod.state), _failure(pod, node) + log_tail)
+        else:
+            kind = "Warning" if pod.state == State.SKIPPED else "Normal"
+            yield NodeEvent(kind, _reason(pod.state), _sentence(pod, node) + _flags(_changes_since(was, pod)))
+    if pod.repairs > was.repairs:
+        yield NodeEvent("Normal", "Repaired", _repair(pod, node))
+    elif rolled_back and pod.state == State.HELD and _has_restarted(was, pod):
+        yield NodeEvent("Normal", "Restored", _restored(was, pod, node))
+    if _is_unhealthy(pod) and not _is_unhealthy(was):
+        yield NodeEvent("Warning", "Unhealthy", _unhealthy(pod, node))
+
+
+def _in_revisions(running: str, target: str, revisions: Mapping[str, int]) -> str:
+    """Such as "On revision 2 instead of revision 3: ", since a patch usually has the same name in both."""
+
+    def name(digest: str) -> str:
+        if number := revisions.get(digest):
+            return f"revision {number}"
+        return "the provider's file" if digest == NO_PATCHES else "an earlier revision"
+
+    if not (running and (revisions.get(running) or revisions.get(target))):
+        return ""
+    return f"On {name(running)}: " if running == target else f"On {name(running)} instead of {name(target)}: "
 
 
 def _has_restarted(was: PodReport, pod: PodReport) -> bool:

@@ -108,7 +108,10 @@ class Planner:
         self.candidate.update(self._need(situation, stored, following), situation.ledger.nodes, now)
         self._reporter.note_fleet_event(_fleet_event(situation), situation.ledger.nodes)
         # Until the loop has taken up a new target, its report is about the old one.
-        update = self._reporter.next_write(annotation, node, rfc3339(wall_time)) if following.is_current else None
+        numbers = {revision.digest: revision.number for revision in situation.revisions}
+        update = (
+            self._reporter.next_write(annotation, node, rfc3339(wall_time), numbers) if following.is_current else None
+        )
         plan = RolloutPlan(
             view=self._view(view, situation, following, node),
             situation=situation,

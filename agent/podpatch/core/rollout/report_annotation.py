@@ -43,6 +43,7 @@ class ReportAnnotation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     request: Request | None = None
     claim: Claim | None = None
     has_seen_ledger: bool = False  # so the agent can restore it, if the Lease is lost
+    announced: tuple[tuple[str, State], ...] = ()  # the failed changes that have had their Event
 
 
 def write_report(annotation: ReportAnnotation) -> str:

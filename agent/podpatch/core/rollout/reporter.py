@@ -1,12 +1,14 @@
 """When to write a node's report. Much of the control plane watches every Node, so writes are kept few."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from podpatch.core.cluster_view import Switch, WaitKind
-from podpatch.core.report import FAILURES, IN_PROGRESS, NodeReport
-from podpatch.core.rollout.condition import NodeEvent, condition_of, events_between
+from podpatch.core.report import FAILURES, IN_PROGRESS, NodeReport, PodReport, State
+from podpatch.core.rollout.condition import NodeEvent, condition_of, events_between, with_announced
 from podpatch.core.rollout.report_annotation import ReportAnnotation, read_report, write_report
 from podpatch.core.rollout.spread import share
 from podpatch.core.rollout.timers import RateLimit, Timers
@@ -43,8 +45,12 @@ class Reporter:
             self._quiet_until = self._timers.now + share(self._node) * fleet_size * SECONDS_PER_NODE
         self._fleet_event = event
 
-    def next_write(self, new: ReportAnnotation, node: NodeView, stamp: str) -> StatusUpdate | None:
-        text, report = write_report(new), new.report
+    def next_write(
+        self, new: ReportAnnotation, node: NodeView, stamp: str, revisions: Mapping[str, int] | None = None
+    ) -> StatusUpdate | None:
+        """`revisions` has the number of each digest, for Events."""
+        stored, report = read_report(node.annotations) or ReportAnnotation(), new.report
+        text = write_report(replace(new, announced=with_announced(stored.announced, report)))
         stored_text = node.annotations.get(REPORT_ANNOTATION)
         condition = condition_of(report, self._node)
         uninstalling = report.switch is Switch.UNINSTALL
@@ -54,12 +60,11 @@ class Reporter:
         if self._reported_while_uninstalling and not stored_text:
             return None  # `uninstall` has removed it
 
-        stored = read_report(node.annotations) or ReportAnnotation()
         is_awaited = _for_coordinator(new) != _for_coordinator(stored)
         if not (self._is_due(new, stored, node, is_awaited) and self._timers.reached(self._limits[is_awaited].free_at)):
             return None
         before = stored.report if stored.boot_id == node.boot_id else NodeReport()
-        events = () if uninstalling else tuple(events_between(before, report, self._node))
+        events = () if uninstalling else tuple(events_between(before, report, self._node, revisions, stored.announced))
         is_new_claim = new.claim is not None and new.claim.changing and new.claim != stored.claim
         version = node.version if is_new_claim else 0
         return StatusUpdate(text, condition.replacing(node.condition, stamp), events, version, is_awaited)
@@ -91,8 +96,13 @@ def _for_coordinator(annotation: ReportAnnotation) -> Hashable:
 def _subject(annotation: ReportAnnotation) -> Hashable:
     """What a report is about. If this differs, the stored report is misleading, and not merely behind."""
     report = annotation.report
-    pods = tuple((pod.state, pod.running_change, pod.healthy, pod.wait is None) for pod in report.pods)
+    pods = tuple((pod.state, pod.running_change, pod.healthy, pod.wait is None, _step(pod)) for pod in report.pods)
     return annotation.boot_id, annotation.patches, report.target, report.settled, report.rolled_back, pods
+
+
+def _step(pod: PodReport) -> str:
+    """Whether a restart waits for the kubelet, for the pod to work, or for the end of its soak."""
+    return pod.reason if pod.state is State.APPLYING else ""
 
 
 def _is_in_progress(report: NodeReport) -> bool:
