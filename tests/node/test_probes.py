@@ -174,3 +174,21 @@ def test_a_patchs_check_is_never_sent_to_a_link_local_address_of_another_host(mo
     monkeypatch.setattr(addresses, "_interfaces", lambda: iter(["127.0.0.1"]))
     monkeypatch.setattr(probes, "_probe_at", lambda *_: pytest.fail("it was asked"))
     assert not run_check((ProbeTarget("http", "169.254.20.10", 80, from_patch=True),)).passes
+
+
+@pytest.mark.parametrize(
+    ("configz", "expected"),
+    [
+        (b'{"ClusterCIDR":"10.8.0.0/14","DetectLocalMode":""}', "10.8.0.0/14"),
+        (
+            b'{"DetectLocalMode":"ClusterCIDR","DetectLocal":{"ClusterCIDRs":["10.8.0.0/14","fd::/8"]}}',
+            "10.8.0.0/14,fd::/8",
+        ),
+        (b'{"detectLocalMode":"ClusterCIDR","clusterCIDR":"10.8.0.0/14,fd::/8"}', "10.8.0.0/14,fd::/8"),
+        (b'{"detectLocalMode":"NodeCIDR","clusterCIDR":"10.8.0.0/14"}', ""),
+        (b'{"ClusterCIDRs":null,"NodePortAddresses":["10.0.0.0/8"]}', ""),
+        (b"404 page not found", ""),
+    ],
+)
+def test_the_pod_range_is_found_in_each_form_of_configz(configz, expected):
+    assert probes.cluster_cidr_in(configz) == expected

@@ -1,6 +1,7 @@
 """A model of the kubelet and kube-proxy, for quick tests of the loop. tests/e2e holds the real ones to the same."""
 
 import math
+import re
 from dataclasses import dataclass
 
 from podpatch.core.pod.changes import parse
@@ -142,6 +143,12 @@ class Kubelet:
 
     def answers_healthz(self):
         return self.answers and NO_HEALTHZ not in self.running.command and not self.is_being_deleted
+
+    def cluster_cidr(self, check):
+        value = "".join(re.findall(r"--cluster-cidr=(\S+)", self.running.command)[-1:]).strip("'\"")
+        if not value.startswith("$"):
+            return value
+        return next(it["value"] for it in self.running.container["env"] if value == f"$({it['name']})")
 
     def open_services(self, ports):
         self.connections += ports

@@ -67,6 +67,18 @@ def test_what_the_old_instance_answered_must_be_answered_unless_skipped(node, wr
     assert (node.pod.state, node.runs(wrong)) == ("patched", True)
 
 
+@pytest.mark.parametrize("network", [NETWORK, NodeNetwork()])
+@pytest.mark.parametrize(
+    ("value", "skip", "state"),
+    [("172.20.0.0/16", "", "rolled-back"), ("172.20.0.0/16", "cluster-cidr", "patched"), ("10.0.0.0/8", "", "patched")],
+)
+def test_a_pod_range_that_no_flag_shows_is_asked_of_the_running_pod(node, network, value, skip, state):
+    node.order(network=network)
+    merge = f"merge: {{spec: {{containers: [{{name: kube-proxy, env: [{{name: PODS, value: {value}}}]}}]}}}}"
+    node.grant(CANARY, patch(f"flags: {{cluster-cidr: $(PODS)}}\n{merge}", health=f"skip: [{skip}]"))
+    assert (node.pod.state, f"--cluster-cidr={value}" in node.pod.reason) == (state, state == "rolled-back")
+
+
 def test_healthz_is_not_asked_of_a_node_that_the_autoscaler_begins_to_remove(node):
     node.approve(CANARY, FASTER)
     node.until(lambda: node.pod.trying)

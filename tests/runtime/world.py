@@ -114,6 +114,7 @@ class World:
         monkeypatch.setattr(monitor, "PodLogs", lambda *paths: self.kubelet)
         monkeypatch.setattr(monitor, "run_check", self.kubelet.probe)
         monkeypatch.setattr(monitor, "answers_healthz", self.kubelet.answers_healthz)
+        monkeypatch.setattr(monitor, "running_cluster_cidr", self.kubelet.cluster_cidr)
         monkeypatch.setattr(monitor, "open_ports", self.kubelet.open_services)
         monkeypatch.setattr(monitor, "threading", SimpleNamespace(Thread=_at_once))
         self.kubelet.tick()

@@ -225,6 +225,7 @@ class Fleet:
             (monitor, "run_check", run_check),
             (monitor, "answers_healthz", lambda: machine().kubelet.answers_healthz()),
             (monitor, "open_ports", lambda ports: machine().kubelet.open_services(ports)),
+            (monitor, "running_cluster_cidr", lambda check: machine().kubelet.cluster_cidr(check)),
             (monitor, "threading", SimpleNamespace(Thread=_at_once)),
             (control_plane, "run_check", run_check),
             (control_plane, "threading", SimpleNamespace(Thread=_at_once)),

@@ -24,7 +24,7 @@ from podpatch.core.pod.state import PodState
 from podpatch.core.pod.traffic import Traffic
 from podpatch.node import boot
 from podpatch.node.pod_logs import PodLogs
-from podpatch.node.probes import answers_healthz, run_check
+from podpatch.node.probes import answers_healthz, run_check, running_cluster_cidr
 from podpatch.node.service_ports import open_ports
 
 # Probes come faster than this during an attempt, but misses are counted no faster, so that one hiccup is one miss.
@@ -115,6 +115,9 @@ class Monitor:
         wants_healthz = attempt is None or ANSWERS_HEALTHZ in attempt.baseline
         if wants_healthz and SERVES_METRICS in result.abilities and answers_healthz():
             result = result._replace(abilities=result.abilities | {ANSWERS_HEALTHZ})
+        if result.works and SERVES_METRICS in result.abilities:
+            known = last.cluster_cidr if last and last.process_started == result.process_started else None
+            result = result._replace(cluster_cidr=running_cluster_cidr(check) if known is None else known)
         if services and result.works:
             result = result._replace(traffic=_traffic(services, result, last, in_attempt=attempt is not None))
         if attempt is None:

@@ -4,6 +4,7 @@ import http.client
 import ipaddress
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,9 @@ HEALTHZ_PORT = 10256
 
 _LAST_SYNC = re.compile(rb"\nkubeproxy_sync_proxy_rules_last_timestamp_seconds(\{[^}\n]*\})? ([0-9.e+]+)")
 _STARTED = re.compile(rb"\nprocess_start_time_seconds ([0-9.e+]+)")
+# /configz spells these in three ways, by version. In one of them the ranges are a list.
+_CLUSTER_CIDR = re.compile(rb'"clusterCIDRs?":(\[[^]]*\]|"[^"]*"|null)', re.IGNORECASE)
+_OTHER_DETECTION = re.compile(rb'"detectLocalMode":"(?!ClusterCIDR"|")', re.IGNORECASE)
 _FAMILIES = ("IPv4", "IPv6")
 
 
@@ -56,6 +60,21 @@ def run_check(check: Check, *, try_cluster_ip: bool = False) -> ProbeResult:
 def answers_healthz() -> bool:
     """Whether kube-proxy passes the probe that cloud load balancers send to every node."""
     return _probe(ProbeTarget("http", NODE_IP, HEALTHZ_PORT, "/healthz")).works
+
+
+def running_cluster_cidr(check: Check) -> str | None:
+    """As kube-proxy's /configz gives it. Empty if it goes by no such range, and None if it does not say."""
+    targets = (it for it in check if it.protocol == "sync" and addresses.is_own(it.host))
+    for target in targets:
+        for host in addresses.to_try(target.host):
+            with suppress(OSError, ValueError, http.client.HTTPException):
+                return cluster_cidr_in(connections.http_get(target._replace(host=host, path="/configz"))[1])
+    return None
+
+
+def cluster_cidr_in(configz: bytes) -> str:
+    found = None if _OTHER_DETECTION.search(configz) else _CLUSTER_CIDR.search(configz)
+    return b",".join(re.findall(rb"[0-9a-fA-F:.]+/[0-9]+", found[1])).decode() if found else ""
 
 
 def _probe_built_in(target: ProbeTarget) -> Answer | None:

@@ -21,6 +21,7 @@ from podpatch.core.pod.state import KEPT_OUTPUTS, Output, PodState
 from podpatch.core.pod.transitions import START_SECONDS, grace_seconds
 from podpatch.manifest import stamp
 from podpatch.manifest.pod import Manifest
+from podpatch.patch.health import Skip
 
 
 class FileWrite(NamedTuple):
@@ -195,6 +196,8 @@ def _attempt(restart: Restart, purpose: Purpose, previous: bytes) -> Attempt:
         baseline=_baseline(restart, on_trial),
         on_trial=on_trial,
         services=_services(restart) if purpose is Purpose.CHANGE else (),
+        cluster_cidr=_cluster_cidr_before(restart) if on_trial else None,
+        pod_cidrs=desired.config.cluster.network.pod_cidrs,
         worked_before=worked_before,
         passed_elsewhere=status is ApprovalStatus.APPROVED and not observed.has_passed(candidate),
         unhealthy_before=known_good and bool(observed.problem) and not observed.file_is_unverified,
@@ -224,6 +227,15 @@ def _services(restart: Restart) -> tuple[ServicePort, ...]:
         return interrupted.services
     compares = services_before(restart.candidate, restart.desired) and not restart.is_known_good
     return probe.traffic.working if probe and compares else ()
+
+
+def _cluster_cidr_before(restart: Restart) -> str | None:
+    probe, interrupted = restart.observed.probe, restart.observed.state.attempt
+    if Skip.CLUSTER_CIDR in restart.candidate.health.skip:
+        return None
+    if interrupted and interrupted.change == restart.candidate.change:
+        return interrupted.cluster_cidr
+    return (probe and probe.cluster_cidr) or ""
 
 
 def _checks_passed_before(restart: Restart) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from podpatch.core.network import ServicePort
 from podpatch.core.pod.changes import Candidate, parse
 from podpatch.core.pod.desired import Desired
 from podpatch.core.pod.listing import ManifestFile
+from podpatch.core.pod.network_flags import cluster_cidr_problem
 from podpatch.core.pod.phases import Attempt, Starting
 from podpatch.core.pod.state import PodState
 from podpatch.core.pod.traffic import Traffic, describe_loss, without_skipped
@@ -59,6 +60,7 @@ class ProbeResult(NamedTuple):
     misses: int = 0  # failures in a row
     upcoming: Mapping[str, bool] = {}  # whether each of upcoming_checks() passes already
     traffic: Traffic = Traffic()  # for services_to_try()
+    cluster_cidr: str | None = None  # that the running kube-proxy goes by; empty for none, and None if it does not say
 
     @property
     def passes(self) -> bool:
@@ -88,11 +90,20 @@ def compared_with_old_instance(result: ProbeResult, attempt: Attempt) -> ProbeRe
     if result.works and (lost := sorted(attempt.baseline - result.abilities)):
         hint = f". {SKIPPED_BY[lost[0]].hint}" if lost[0] in SKIPPED_BY else ""
         return result._replace(works=False, detail=f"it does not {lost[0]}, which the old instance did{hint}")
+    if result.works and (problem := _new_cluster_cidr_problem(result, attempt)):
+        return result._replace(works=False, detail=f"{problem}. {Skip.CLUSTER_CIDR.hint}")
     if result.works and attempt.services and result.traffic.tried != attempt.services:
         return result._replace(works=False, detail="its Service traffic has not been tried")
     if result.works and attempt.services and result.traffic.lost:
         return result._replace(works=False, detail=describe_loss(result.traffic.lost))
     return result
+
+
+def _new_cluster_cidr_problem(result: ProbeResult, attempt: Attempt) -> str:
+    """No connection shows a wrong range, and no flag does if it comes from a variable or a configuration file."""
+    if attempt.cluster_cidr is None or result.cluster_cidr in (None, attempt.cluster_cidr):
+        return ""
+    return cluster_cidr_problem(result.cluster_cidr or "", attempt.cluster_cidr, attempt.pod_cidrs)
 
 
 def services_to_try(state: PodState, desired: Desired) -> tuple[ServicePort, ...]:

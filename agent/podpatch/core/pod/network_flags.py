@@ -54,22 +54,26 @@ def _hostname_override(flags: Flags, _provider: Flags, node: NodeNetwork) -> str
 
 
 def _cluster_cidr(flags: Flags, provider: Flags, node: NodeNetwork) -> str:
-    value = last(flags, "cluster-cidr")
-    ranges = _ranges(value.split(","))
-    if not ranges or last(flags, "detect-local-mode") not in ("", "ClusterCIDR"):
+    if last(flags, "detect-local-mode") not in ("", "ClusterCIDR"):
+        return ""
+    return cluster_cidr_problem(last(flags, "cluster-cidr"), last(provider, "cluster-cidr"), node.pod_cidrs)
+
+
+def cluster_cidr_problem(value: str, before: str, pod_cidrs: Sequence[str]) -> str:
+    """What is wrong with `value` as the range by which kube-proxy tells its pods' traffic from any other, or ""."""
+    if not (ranges := _ranges(value.split(","))):
         return ""
     effect = "so pods' traffic to Services would be masqueraded"
-    if pods := _ranges(node.pod_cidrs):
+    if pods := _ranges(pod_cidrs):
         # An IP family that the flag leaves out is not masqueraded at all.
         held = [_holds(outer, inner) for outer in ranges for inner in pods if outer.version == inner.version]
-        cause = f"--cluster-cidr={value} does not hold this Node's pod range ({', '.join(node.pod_cidrs)}), {effect}"
+        cause = f"--cluster-cidr={value} does not hold this Node's pod range ({', '.join(pod_cidrs)}), {effect}"
         return "" if held and all(held) else cause
-    # Some network plugins give a Node no range. The provider's flag is then all that is known of the pods' addresses.
-    before = last(provider, "cluster-cidr")
+    # Some network plugins give a Node no range. The earlier value is then all that is known of the pods' addresses.
     pods = _ranges(before.split(","))
     if not pods or any(outer.overlaps(inner) for outer in ranges for inner in pods):
         return ""
-    return f"--cluster-cidr={value} holds none of the provider's pod range ({before}), {effect}"
+    return f"--cluster-cidr={value} holds none of the pod range that it replaces ({before}), {effect}"
 
 
 def _holds(outer: Network, inner: Network) -> bool:

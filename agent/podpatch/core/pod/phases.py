@@ -48,6 +48,8 @@ class Attempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     api_outage: bool = False  # the API server was unreachable at some point since `began`
     on_trial: bool = False  # the patches are new, so this attempt judges them. Otherwise only the built-in check counts
     services: tuple[ServicePort, ...] = ()  # those that took a connection through the old instance, on a canary
+    cluster_cidr: str | None = None  # the old instance's ProbeResult.cluster_cidr. None: the new one's is not checked
+    pod_cidrs: tuple[str, ...] = ()  # the Node's
     restarts: int = 0  # the instance's restart count after the one restart that is forgiven, if that has happened
 
 
