@@ -149,7 +149,7 @@ def _say_if_possible(text: str) -> None:
 
 
 def _what_is_left(pod: PodReport) -> str:
-    runs = f"the patches {', '.join(pod.patches)}" if pod.patches else "no patch"
+    runs = " and ".join(f'patch "{name}"' for name in pod.patches) or "no patch"
     works = "it works" if pod.stable else "it has not been seen to work yet"
     return f"{pod.pod} is left with {runs}, and {works}."
 
