@@ -68,11 +68,13 @@ def test_a_crash_has_one_event_through_pauses_reboots_and_new_agents_and_another
     canary = halt(fleet)
     (message,) = events(fleet, "RolledBack")
     assert message.startswith("On revision 1 instead of revision 2: ")
+    assert 'rolled back to the earlier version of patch "proxy"' in message
     cause = status(fleet)["condemned"][0]["failures"][0]["cause"]
+    assert "crashed" in cause
     for words in (["pause", canary.name], ["resume", canary.name], ["pause", "--all", "--revert"], ["resume", "--all"]):
         fleet.podpatch(*words)
         fleet.run(60)
-        assert f"{cause}" in " ".join(fleet.podpatch("status", expect=1).stdout.split())
+        assert cause in " ".join(fleet.podpatch("status", expect=1).stdout.split())
     fleet.reboot(canary)
     fleet.run(60)
     fleet.apply((CRASH[0]._replace(text=f"# again\n{CRASH[0].text}"),))

@@ -188,11 +188,12 @@ def _resume_nodes(api: Api, suggest: Suggestions, scope: _Scope, record: Resume,
 
 def _resume_all(api: Api, suggest: Suggestions, stops: Stops, record: Resume, now: datetime) -> bool:
     """`stops` are those of all nodes."""
+    left = left_after(stops, record)
     if stops != Stops() or record.force:
-        _annotate(api, _Scope({}, ()), "resume", lambda lease: resume_patch(ending(stops, record), lease))
+        what = "resume" if left == Stops() else "end the freeze"
+        _annotate(api, _Scope({}, ()), what, lambda lease: resume_patch(ending(stops, record), lease))
     else:
         click.echo(f"No pause or freeze was set with --all in {api.name}.")
-    left = left_after(stops, record)
     for ended in describe_stops(stops if left == Stops() else Stops(freeze=stops.freeze), "all nodes"):
         click.echo(f"Ended {ended}")
     if left != Stops():

@@ -18,7 +18,7 @@ from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet.rollout import RolloutView
 from podpatch.core.fleet.waits import with_current_reason
 from podpatch.core.report import NodeReport, PodReport, State
-from podpatch.core.rollout.assignment import NodeFacts, assignment
+from podpatch.core.rollout.assignment import NodeFacts
 from podpatch.core.rollout.report_annotation import ReportAnnotation
 from podpatch.core.rollout.stops import Resume, Stops
 
@@ -133,7 +133,7 @@ def tone_of(state: DisplayState) -> Tone:
 
 
 def node_status(node: ObservedNode, daemonset: DaemonSetStatus, rollout: RolloutView) -> NodeStatus:
-    assigned = assignment(rollout.ledger, rollout.orders, _facts(node, rollout.now))
+    assigned = rollout.assignment_of(_facts(node, rollout.now))
     pods: tuple[PodReport, ...] = ()
     runs: tuple[str, ...] = ()
     is_informed = False

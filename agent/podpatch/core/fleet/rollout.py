@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from podpatch.core.digest import NO_PATCHES
 from podpatch.core.rollout.annotations import Annotations
-from podpatch.core.rollout.assignment import fleet_stops
+from podpatch.core.rollout.assignment import Assignment, NodeFacts, assignment, fleet_stops
 from podpatch.core.rollout.ledger import Ledger, Phase, Rollout
 from podpatch.core.rollout.migration import ledger_on
 from podpatch.core.rollout.orders import Order, Orders
@@ -58,6 +58,10 @@ class RolloutView(Struct, frozen=True, kw_only=True):
         if self.ledger.current == self.desired and self.desired.is_under_way:
             return self.ledger.window_opens
         return next_opening(self.strategy.windows, self.now)
+
+    def assignment_of(self, node: NodeFacts) -> Assignment:
+        # The ledger has the commands already. To apply them again for each of thousands of nodes takes seconds.
+        return assignment(self.ledger, replace(self.orders, commands=()), node)
 
     def known_good(self, stage: int) -> str:
         return self.ledger.known_good(stage, self.orders.available)

@@ -231,8 +231,10 @@ def _after_failure(failure: Failure, target: Candidate, observed: Observed, desi
         if unhealthy:
             return Blocker(State.SICK, f"the pod works neither with the patches nor without them: {failure.reason}")
         return Blocker(State.UNVERIFIED, f"{failure.reason}; the change is tried again once the pod works")
-    why = f"with {_listed(_changed_patches(target, desired) or target.names)}, {failure.reason}"
-    where = _named(fallback)
+    blamed = _changed_patches(target, desired) or target.names
+    why, where = f"with {_listed(blamed)}, {failure.reason}", _named(fallback)
+    if fallback is not target and set(blamed) & set(fallback.names):  # the usual change edits one file
+        where = f"the earlier version of {where}"
     if failure.in_preflight and not unhealthy:
         return Blocker(State.ROLLED_BACK, f"{why}; nothing was restarted, and the pod still runs {where}")
     if not desired.config.verify or observed.is_verified(fallback):
