@@ -1,5 +1,6 @@
 """The kubelet's folder of manifests, which other programs write to at any moment."""
 
+import errno
 import fcntl
 import os
 import signal
@@ -17,6 +18,7 @@ from podpatch.manifest.pod import Manifest
 from podpatch.names import PREFLIGHT_PREFIX
 from podpatch.node.atomic import replace_file
 from podpatch.node.preflight_files import PreflightFiles
+from podpatch.node.spare_space import SpareSpace
 
 KUBELET_LIMIT = 10 * 1024 * 1024
 # How long to keep a replaced file open, in case a writer had opened it just before.
@@ -41,6 +43,7 @@ class Folder:
         self.entries: dict[str, FolderEntry] = {}  # as of the last scan
         self.link_folders: set[Path] = set()  # where symlinked manifests really are
         self.preflights = PreflightFiles(path)
+        self._spare = SpareSpace()
         self._replaced: list[ReplacedFile] = []
         self._refused: dict[str, tuple[bytes, UnreadableFile]] = {}  # so that an invalid file is parsed only once
 
@@ -83,6 +86,19 @@ class Folder:
             os.utime(link, follow_symlinks=False)  # the kubelet watches only its own folder
         return True
 
+    def keep_room_for(self, seen: ManifestFile) -> None:
+        """Before a change, so that `write_back` works on a disk that has filled up since."""
+        self._spare.reserve(Path(os.path.realpath(self.path / seen.name)).parent, len(seen.manifest.data))
+
+    def write_back(self, seen: ManifestFile, write: FileWrite) -> bool:
+        """As `write`, for a rollback or a revert, which may use the room that was kept."""
+        try:
+            return self.write(seen, write)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not self._spare.release():
+                raise
+        return self.write(seen, write)
+
     def check_writable(self, seen: ManifestFile) -> None:
         """Does all of a write but its rename, to raise the OSError that the write would."""
         path = Path(os.path.realpath(self.path / seen.name))
@@ -92,6 +108,7 @@ class Folder:
 
     def close(self) -> None:
         self.preflights.close()
+        self._spare.release()
         while self._replaced:
             self._replaced.pop().file.close()
 

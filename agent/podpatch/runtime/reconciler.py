@@ -148,8 +148,11 @@ class PodReconciler:
     def _apply(self, action: Action, file: ManifestFile) -> None:
         if action.write:
             self._save_before_write(action)
+            if action.begins is Purpose.CHANGE:
+                self._folder.keep_room_for(file)
+            goes_back = action.begins in (Purpose.ROLLBACK, Purpose.RESTORE)
             with writing("manifest", str(self._folder.path / file.name)):
-                if not self._folder.write(file, action.write):
+                if not (self._folder.write_back if goes_back else self._folder.write)(file, action.write):
                     return  # another writer was faster, so the decision is out of date
         self._shared.current = self._shared.with_pod(self._pod, action.state)
         if action.begins is Purpose.REPAIR and action.state:
