@@ -161,6 +161,14 @@ def test_an_agent_that_must_stop_undoes_what_it_cannot_verify(patched, sources):
     assert (patched.runs(TWO), "--v=3" in patched.text) == (True, False)
 
 
+@pytest.mark.parametrize("field", ["restartPolicy: Never", "restartPolicy: OnFailure", "activeDeadlineSeconds: 3600"])
+def test_a_patch_after_which_the_pod_may_stop_for_good_is_refused_unless_skipped(world, field):
+    merge = f"merge: {{spec: {{{field}}}}}"
+    assert (world.settle(patch(merge)), field in world.pod.reason) == ("refused", True)
+    assert world.settle(patch(merge, health="skip: restarts")) == "patched"
+    assert world.settle(patch(f"{merge}\nflags: {{v: 4}}")) == "patched"
+
+
 def test_an_agent_that_must_stop_finishes_a_short_attempt_and_starts_no_other(patched):
     patched.sources = FASTEST
     patched.until(lambda: patched.pod.trying)

@@ -136,6 +136,7 @@ def _diff_node(
     from podpatch.cluster.operator.node_manifests import node_manifests
     from podpatch.cluster.transport.api import connect
     from podpatch.core.fleet.snapshot import MIRROR_NOTE
+    from podpatch.core.pod.lifetime import lifetime_problem
     from podpatch.core.pod.network_flags import network_problem
 
     with connect(kubeconfig, context) as api:
@@ -147,7 +148,8 @@ def _diff_node(
         base, current = (read_manifest(data, f"{node}:{files.file}") for data in (files.base, files.current))
         own = [patch for patch in patches if patch.pod == name]
         results.append(rendered := offline.render_and_warn(base, own, {**node_labels, **(labels or {})}))
-        if problem := network_problem(rendered.manifest, (base, current), network, rendered.health.skip):
+        patched, accepted, skip = rendered.manifest, (base, current), rendered.health.skip
+        if problem := network_problem(patched, accepted, network, skip) or lifetime_problem(patched, accepted, skip):
             raise Refusal(f"the node {node} would refuse this: {problem}.")
         if rendered.mode is not None:
             say(f"Note: {base.file}: the file's mode on the node is not compared")

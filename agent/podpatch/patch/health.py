@@ -30,6 +30,7 @@ class Skip(StrEnum):
     HOSTNAME = "hostname"
     CLUSTER_CIDR = "cluster-cidr"
     PREFLIGHT = "preflight"
+    RESTARTS = "restarts"
 
     @property
     def hint(self) -> str:

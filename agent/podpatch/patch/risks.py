@@ -25,6 +25,7 @@ _PLACEMENT = (
     "spec.{} changes where the pod may run",
     "A node that doesn't fit stops the old pod and starts no new one. To choose nodes, use 'nodes'.",
 )
+_REFUSED_UNLESS_SKIPPED = "Nodes refuse that, unless the patch has `health: {skip: [restarts]}`."
 # For a field of the spec: which new values are risky, the cause and the fix.
 _SPEC_RISKS: dict[str, tuple[Callable[[Any], bool], str, str]] = {
     **dict.fromkeys(("nodeSelector", "nodeName", "affinity", "tolerations", "os", "runtimeClassName"), _PLACEMENT),
@@ -36,9 +37,9 @@ _SPEC_RISKS: dict[str, tuple[Callable[[Any], bool], str, str]] = {
     "restartPolicy": (
         lambda value: value not in (None, "", "Always"),
         "with this restartPolicy, the pod may stay down once it exits",
-        "podpatch detects a crash by the restart that follows, and would miss one that no probe shows.",
+        _REFUSED_UNLESS_SKIPPED,
     ),
-    "activeDeadlineSeconds": (bool, "this deadline stops the pod for good", "After the soak, nothing rolls that back."),
+    "activeDeadlineSeconds": (bool, "this deadline stops the pod for good", _REFUSED_UNLESS_SKIPPED),
 }
 
 

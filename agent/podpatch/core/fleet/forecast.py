@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from podpatch.core.fleet.snapshot import SnapshotIndex
 from podpatch.core.network import NodeNetwork
+from podpatch.core.pod.lifetime import lifetime_problem
 from podpatch.core.pod.network_flags import network_problem
 from podpatch.errors import Refusal, did_you_mean
 from podpatch.manifest.pod import Manifest
@@ -95,7 +96,8 @@ def unused_patches(index: SnapshotIndex, patches: Sequence[Patch]) -> list[Patch
 def _refusal(case: PodForecast, network: NodeNetwork) -> str:
     if not (case.base and case.before and case.new.manifest):
         return ""
-    return network_problem(case.new.manifest, (case.base, case.before), network, combined_health(case.new.applied).skip)
+    patched, accepted, skip = case.new.manifest, (case.base, case.before), combined_health(case.new.applied).skip
+    return network_problem(patched, accepted, network, skip) or lifetime_problem(patched, accepted, skip)
 
 
 def _case(
