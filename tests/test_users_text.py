@@ -51,6 +51,7 @@ def failed_http_check():
 def reports(world, monkeypatch):  # noqa: F811
     """A node's reports: patched, rolled back after a crash, and then failing an HTTP check."""
     monkeypatch.setattr(world.kubelet, "log_tail", lambda *_: LogTail(exit_line=f"log{ODD}{FORGED_LINE}"))
+    world.order(baking=True)
     found = []
     for sources, state in ((GOOD, "patched"), (CRASHING, "rolled-back")):
         assert world.settle(sources) == state

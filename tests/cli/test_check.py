@@ -82,7 +82,7 @@ def test_a_node_without_manifests_to_read_is_a_sentence(fleet):
         with pytest.raises(Refusal, match=words):
             node_manifests(api, node)
     fleet.remove(DAEMONSET)
-    assert node_manifests(api, "b").from_mirror_pods
+    assert node_manifests(api, "b").why_mirror_pods
 
 
 def test_one_diff_for_each_base_from_the_old_patches(check):

@@ -43,6 +43,7 @@ def test_it_takes_the_failure_threshold_to_fail_a_pod_late_in_its_soak(world, se
 
 
 def test_a_verified_pod_turns_unhealthy_only_at_the_threshold(world):
+    world.order(baking=True)
     world.settle(patch(FLAGS, health=OPEN))
     world.kubelet.open_ports = set()
     world.until(lambda: world.loop.step(world.sources, world.cluster) == 1)
@@ -125,6 +126,7 @@ def test_a_pod_that_the_node_cannot_admit_is_refused_before_any_write(node, sour
 @pytest.mark.parametrize("next_patches", [(), CRASH])
 def test_the_reason_names_a_check_that_fails_later_for_as_long_as_it_does(world, next_patches):
     good = patch(FLAGS, health=OPEN)
+    world.order(baking=True)
     world.settle(good)
     world.settle(next_patches or good)
     reason = world.pod.reason

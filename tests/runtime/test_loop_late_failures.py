@@ -4,6 +4,7 @@ import pytest
 
 from podpatch.core.cluster_view import ApprovalStatus
 from podpatch.core.pod.state import PROBATION_SECONDS
+from tests.runtime.kubelet import Kubelet
 from tests.runtime.world import CRASH, FASTER, FASTEST, NO_SYNC, STOCK, container_patch, patch
 
 ONE, TWO, TEN = (f"--iptables-min-sync-period={seconds}s" for seconds in (1, 2, 10))
@@ -123,7 +124,8 @@ def test_the_desired_patches_return_and_stay_on_a_node_where_nothing_runs(change
     assert (changed.settle(), changed.runs(ONE)) == ("patched", True)
 
 
-def test_a_check_that_keeps_failing_on_probation_takes_the_node_back_unless_the_api_server_is_away(node):
+def test_a_check_that_keeps_failing_in_the_rollout_takes_the_node_back_unless_the_api_server_is_away(node):
+    node.order(baking=True)
     node.grant(ApprovalStatus.CANARY, FASTER)
     node.grant(ApprovalStatus.CANARY, CHECKED)
     node.kubelet.open_ports = set()
@@ -132,6 +134,18 @@ def test_a_check_that_keeps_failing_on_probation_takes_the_node_back_unless_the_
     node.order(api_reachable=True)
     assert 20 <= node.until(lambda: node.pod.outcome != "passed") <= 26
     assert (node.settle(), node.pod.outcome, node.runs(TWO)) == ("rolled-back", "unhealthy", True)
+
+
+def test_once_the_rollout_is_complete_only_the_built_in_check_takes_the_node_back(node, monkeypatch):
+    node.grant(ApprovalStatus.CANARY, CHECKED)
+    node.kubelet.open_ports = set()
+    node.run(60)
+    node.kubelet.kill()
+    node.run(40)
+    assert (node.pod.state, node.pod.healthy, bool(node.pod.failing_check)) == ("patched", True, True)
+    monkeypatch.setattr(Kubelet, "works", property(lambda it: it.answers and ONE not in it.running.command))
+    node.until(lambda: node.pod.outcome == "unhealthy")
+    assert (node.settle(), node.runs(TEN)) == ("rolled-back", True)
 
 
 @pytest.mark.parametrize("new_etc", [STOCK, None])

@@ -126,7 +126,8 @@ class Monitor:
             self._baseline = kept | result.abilities
         else:
             result = compared_with_old_instance(result, attempt)
-        self._result = result = result._replace(misses=self._count_misses(result, last))
+        result = result._replace(misses=self._count_misses(result, last))
+        self._result = result = result._replace(built_in_misses=_built_in_misses(result, last))
         self._probing = False
         if last is None or result._replace(at=0) != last._replace(at=0):
             self._wake()
@@ -139,6 +140,14 @@ class Monitor:
             return misses
         self._last_miss = result.at
         return misses + 1
+
+
+def _built_in_misses(result: ProbeResult, last: ProbeResult | None) -> int:
+    if result.works:
+        return 0
+    if last is None or last.works or last.check != result.check:
+        return 1
+    return last.built_in_misses + result.misses - last.misses
 
 
 def _traffic(

@@ -58,6 +58,7 @@ class ProbeResult(NamedTuple):
     abilities: frozenset[str] = frozenset()
     failed_check: ProbeTarget | None = None  # the first of the patches' checks that failed
     misses: int = 0  # failures in a row
+    built_in_misses: int = 0  # likewise, leaving out the patches' checks
     upcoming: Mapping[str, bool] = {}  # whether each of upcoming_checks() passes already
     traffic: Traffic = Traffic()  # for services_to_try()
     cluster_cidr: str | None = None  # that the running kube-proxy goes by; empty for none, and None if it does not say

@@ -2,7 +2,7 @@
 
 On probation, which is for 10 minutes and for as long as the rollout bakes, a second restart or a check that keeps
 failing takes the node back to its earlier patches. After that only a crash loop does, and if the earlier patches fail
-too, the node returns to the desired ones.
+too, the node returns to the desired ones. A patch's own checks count only until its rollout is complete.
 
 Nothing counts while the API server is away or another pod of the node restarts, which can take a healthy pod down.
 """
@@ -43,7 +43,7 @@ def follow(observed: Observed, desired: Desired) -> PodState:
     if is_on_probation(state, running):
         if len(run.recent) > 1:
             return _go_back(running, observed, desired, Outcome.CRASHED, "the pod passed, and then crashed twice")
-        if _keeps_failing_checks(running, run, observed):
+        if _keeps_failing_checks(running, run, observed, desired):
             reason = f"the pod passed, and then kept failing its check: {observed.any_problem}"
             return _go_back(running, observed, desired, Outcome.UNHEALTHY, reason)
     elif len(run.recent) == LOOP_RESTARTS and run.recent[0] > observed.now - LOOP_SECONDS:
@@ -67,6 +67,11 @@ def after_failed_attempt(attempt: Attempt, observed: Observed, desired: Desired)
 
 def is_on_probation(state: PodState, running: Candidate) -> bool:
     return state.probation is not None and state.probation.key == running.key
+
+
+def own_checks_count(state: PodState, running: Candidate, desired: Desired) -> bool:
+    """Once a change has passed everywhere, a check of its own that fails more likely means that a Service is gone."""
+    return desired.config.cluster.baking and is_on_probation(state, running)
 
 
 def _running(observed: Observed, desired: Desired) -> Candidate | None:
@@ -114,13 +119,14 @@ def _is_quiet_for(seconds: float, run: Run, observed: Observed) -> bool:
     return run.quiet_since is not None and observed.now >= run.quiet_since + seconds
 
 
-def _keeps_failing_checks(running: Candidate, run: Run, observed: Observed) -> bool:
-    threshold, probe = running.health.failure_threshold, observed.probe
+def _keeps_failing_checks(running: Candidate, run: Run, observed: Observed, desired: Desired) -> bool:
+    probe, seconds = observed.probe, running.health.failure_threshold + GRACE_SECONDS
     # Until the pod is verified in this boot, it may only be starting.
-    if probe is None or probe.misses < threshold or not observed.state.verified:
+    if probe is None or not observed.state.verified or not _is_quiet_for(seconds, run, observed):
         return False
-    seconds = threshold + GRACE_SECONDS
-    return observed.is_unhealthy_for(seconds) and _is_quiet_for(seconds, run, observed)
+    if not own_checks_count(observed.state, running, desired):
+        return probe.built_in_misses >= seconds  # at most one is counted in a second
+    return probe.misses >= running.health.failure_threshold and observed.is_unhealthy_for(seconds)
 
 
 def _go_back(

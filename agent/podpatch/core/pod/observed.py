@@ -129,7 +129,7 @@ class Observed(Struct, frozen=True, kw_only=True):
 
     @property
     def is_down(self) -> bool:
-        keeps_failing = self.probe is not None and not self.probe.works and self.probe.misses >= DOWN_MISSES
+        keeps_failing = self.probe is not None and self.probe.built_in_misses >= DOWN_MISSES
         return keeps_failing or self.is_over_quota
 
     @property

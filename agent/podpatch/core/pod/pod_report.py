@@ -13,7 +13,7 @@ from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.changes import Candidate, image_of, parse
 from podpatch.core.pod.choose import best_fallback, target_failure
 from podpatch.core.pod.desired import Desired, NodeConfig
-from podpatch.core.pod.late_failures import is_on_probation
+from podpatch.core.pod.late_failures import own_checks_count
 from podpatch.core.pod.observed import Observed
 from podpatch.core.pod.overrides import change_summary, overrides_of
 from podpatch.core.pod.phases import ActivePhase, Checking, Idle, Purpose, Soaking, Starting
@@ -76,7 +76,7 @@ def pod_report(observed: Observed, desired: Desired, action: Action) -> PodRepor
         failed_changes=_other_failed_changes(observed, desired),
         overrides=overrides_of(state, observed.file, running),
         since=state.verified_at if state.verified else "",
-        healthy=_healthy(observed, running),
+        healthy=_healthy(observed, running, desired),
         restarts=_restarts(observed, desired),
         stable=not (attempt or action.write) and _is_stable(observed, desired),
     )
@@ -147,12 +147,12 @@ def _other_failed_changes(observed: Observed, desired: Desired) -> tuple[tuple[s
     return tuple((failure.change, failure.outcome) for failure in failures if failure.change not in ("", target))[-2:]
 
 
-def _healthy(observed: Observed, running: Candidate | None) -> bool | None:
+def _healthy(observed: Observed, running: Candidate | None, desired: Desired) -> bool | None:
     probe = observed.probe
     if probe is None or not probe.check:
         return None
     # Once a change has been judged, its own checks may fail for reasons that have nothing to do with the pod.
-    is_being_judged = observed.state.attempt or (running and is_on_probation(observed.state, running))
+    is_being_judged = observed.state.attempt or (running and own_checks_count(observed.state, running, desired))
     problem = observed.any_problem if is_being_judged else observed.problem
     tolerated = bool(observed.state.verified) and probe.misses > 0 and not _has_missed_enough(observed, running)
     return not problem or tolerated
