@@ -9,7 +9,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from podpatch.core.digest import is_valid
-from podpatch.core.rollout import phases, results, stages, waves
+from podpatch.core.rollout import phases, restore, results, stages, waves
 from podpatch.core.rollout.ledger import Ledger, Phase
 from podpatch.core.rollout.orders import Orders
 from podpatch.core.rollout.reports import Reports
@@ -26,7 +26,8 @@ def advance(ledger: Ledger, orders: Orders, reports: Reports, now: datetime) -> 
     new = results.with_known_failures(new, reports)
     new = waves.with_waves_ended(new, reports, now)
     new = _with_stages(new, orders, reports, now)
-    new = waves.with_waves_opened(new, orders, reports, now)
+    if not restore.is_recovering(new, reports, now):
+        new = waves.with_waves_opened(new, orders, reports, now)
     new = _with_times(new, now)
     if new == ledger:
         return ledger
@@ -56,10 +57,7 @@ def _with_desired(ledger: Ledger, orders: Orders) -> Ledger:
 
 def _with_window(ledger: Ledger, orders: Orders, now: datetime) -> Ledger:
     is_under_way = ledger.current is not None and ledger.current.is_under_way
-    opens = next_opening(orders.strategy.windows, now) if is_under_way else None
-    if ledger.window_opens and not opens:
-        ledger = replace(ledger, last_wave_ended=now)  # the nodes need a moment to hear of it, and to ask
-    return replace(ledger, window_opens=opens)
+    return replace(ledger, window_opens=next_opening(orders.strategy.windows, now) if is_under_way else None)
 
 
 def _with_stages(ledger: Ledger, orders: Orders, reports: Reports, now: datetime) -> Ledger:
@@ -76,4 +74,5 @@ def _with_times(ledger: Ledger, now: datetime) -> Ledger:
             ledger = ledger.with_rollout(replace(rollout, since=now))
     canary, wave = (it and replace(it, opened=min(it.opened, now)) for it in (ledger.canary, ledger.wave))
     ended = ledger.last_wave_ended and min(ledger.last_wave_ended, now)
-    return replace(ledger, canary=canary, wave=wave, last_wave_ended=ended)
+    restored = ledger.restored_at and min(ledger.restored_at, now)
+    return replace(ledger, canary=canary, wave=wave, last_wave_ended=ended, restored_at=restored)

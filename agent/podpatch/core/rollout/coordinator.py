@@ -10,8 +10,9 @@ from podpatch.core.rollout.advance import advance, has_work
 from podpatch.core.rollout.annotations import Annotations
 from podpatch.core.rollout.ledger import Ledger
 from podpatch.core.rollout.report_annotation import read_report
-from podpatch.core.rollout.reports import Report, Reports, report_of
+from podpatch.core.rollout.reports import Progress, Report, Reports, report_of
 from podpatch.core.rollout.situation import Situation
+from podpatch.core.rollout.stops import read_stops
 from podpatch.core.rollout.strategy import Strategy
 from podpatch.core.rollout.waves import waiting_requests
 
@@ -50,10 +51,15 @@ def node_report(node: ListedNode, strategy: Strategy, newest_files: str) -> Repo
     """`newest_files` is the sources_digest() of the newest revision."""
     stage, may_be_canary = strategy.stage_of(node.labels), strategy.may_be_canary(node.labels)
     silent = Report(node=node.name, stage=stage, may_be_canary=may_be_canary, reachable=node.reachable)
+    if (stops := read_stops(node.annotations)) != silent.stops:  # the others share one value
+        silent = replace(silent, stops=stops)
     annotation = read_report(node.annotations)
     if annotation is None:
         return silent
-    if annotation.boot_id != node.boot_id:
-        # The reboot has undone what it says, but an attempt that it interrupted begins again.
-        return replace(silent, claim=annotation.claim, has_seen_ledger=annotation.has_seen_ledger)
-    return replace(report_of(annotation, silent), agent_is_current=annotation.patches == newest_files)
+    report = replace(report_of(annotation, silent), agent_is_current=annotation.patches == newest_files)
+    return report if annotation.boot_id == node.boot_id else after_reboot(report)
+
+
+def after_reboot(report: Report) -> Report:
+    """A reboot undoes what a node ran and asked for. Its failures stand, and an interrupted attempt begins again."""
+    return replace(report, desired="", progress=Progress.WORKING, changes=(), request=None, passes=())

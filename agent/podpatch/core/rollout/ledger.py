@@ -85,6 +85,7 @@ class Rollout(Struct, frozen=True, kw_only=True, omit_defaults=True):
     first_wave: int = 0  # a failure counts only on a node that joined this wave or a later one
     bake_left: float = 0  # seconds, as of `since`
     bake_stopped: bool = False  # no node of the stage runs the patches
+    held: bool = False  # a pause, a freeze or a closed window keeps the stage from ending
     settled: bool = False  # it has been Complete for so long that single nodes can no longer roll it back
     completed: tuple[int, ...] = ()  # stages
     completed_everywhere: bool = False  # this still holds if the stages are drawn differently later
@@ -163,7 +164,7 @@ class Ledger(Struct, frozen=True, kw_only=True, omit_defaults=True):
     waves: int = 0  # how many have been opened, canaries included
     canary: Wave | None = None
     wave: Wave | None = None
-    last_wave_ended: Time | None = None
+    last_wave_ended: Time | None = None  # or the last hold. The wait for nodes that do not ask begins then
     oldest_request: int = 0  # a request counts only if its node had seen this wave. The others are made again
     window_opens: Time | None = None  # set while every maintenance window is closed
     # After the Lease was lost.

@@ -124,9 +124,8 @@ def _leave_stage(rollout: Rollout, is_last: bool = False) -> Rollout:
 
 
 def _enter(rollout: Rollout, phase: Phase) -> Rollout:
-    return replace(
-        rollout, phase=phase, since=None, started=0, bake_left=0, bake_stopped=False, settled=False, blocked=None
-    )
+    rollout = replace(rollout, started=0, bake_left=0, bake_stopped=False, held=False, settled=False, blocked=None)
+    return replace(rollout, phase=phase, since=None)
 
 
 def with_orders(ledger: Ledger, orders: Orders) -> Ledger:

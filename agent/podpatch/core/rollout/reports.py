@@ -13,6 +13,7 @@ from podpatch.core.report import IN_PROGRESS, UP_TO_DATE, NodeReport, Outcome, P
 from podpatch.core.rollout.annotations import clip
 from podpatch.core.rollout.ledger import Cause, Failure
 from podpatch.core.rollout.report_annotation import Claim, ReportAnnotation, Request
+from podpatch.core.rollout.stops import Stops
 
 
 class Progress(Enum):
@@ -29,6 +30,7 @@ class Report(Struct, frozen=True, kw_only=True):
     stage: int = 0
     may_be_canary: bool = True  # it matches --canary-nodes
     reachable: bool = True
+    stops: Stops = Stops()  # on its Node. Unlike `progress`, they end with `resume` even if the agent is gone
     agent_is_current: bool = True  # the DaemonSet is not about to replace it
     desired: str = ""  # the digest that `progress` and `changes` are about. Empty if it has not reported in this boot
     progress: Progress = Progress.WORKING

@@ -4,7 +4,7 @@ An agent may make things stricter, never looser. It can't write an operator's an
 Lease had go into the ledger as inherited, and `resume --all` ends them.
 """
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import msgspec
 from msgspec import Struct
@@ -12,10 +12,14 @@ from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Switch
 from podpatch.core.rollout.assignment import fleet_stops
+from podpatch.core.rollout.election import CHECKS_PER_SECOND
 from podpatch.core.rollout.ledger import Ledger, Phase
 from podpatch.core.rollout.orders import Orders
 from podpatch.core.rollout.phases import with_orders
+from podpatch.core.rollout.reports import Reports
 from podpatch.core.rollout.stops import Stops
+
+LOST_WAVE_WAIT = timedelta(minutes=5)  # for nodes in mid-change, whose wave a restored ledger may not have
 
 
 class Remembered(Struct, frozen=True, kw_only=True):
@@ -46,7 +50,7 @@ def is_missing(remembered: Remembered, uid: str, stored: Ledger | None) -> bool:
 
 def restored(remembered: Remembered, uid: str, stored: Ledger | None, now: datetime) -> Ledger:
     """The ledger to obey and to write, if `is_missing`. What either of the two knows to be bad is bad."""
-    ledger = stored or replace(remembered.ledger, inherited=Stops())
+    ledger = stored or _with_waves_closed(replace(remembered.ledger, inherited=Stops()))
     for rollout in reversed(remembered.ledger.rollouts):
         known = ledger.rollout(rollout.digest)
         is_stricter = rollout.phase is Phase.ROLLED_BACK or (rollout.is_bad and not known.is_bad)
@@ -62,6 +66,22 @@ def restored(remembered: Remembered, uid: str, stored: Ledger | None, now: datet
         restored_from=max(ledger.restored_from, remembered.lease_version),
         restored_at=now,
     )
+
+
+def _with_waves_closed(ledger: Ledger) -> Ledger:
+    """They may have ended since the agent saw them."""
+    canary, wave = (it and replace(it, closed_in=ledger.serial + 1) for it in (ledger.canary, ledger.wave))
+    return replace(ledger, canary=canary, wave=wave)
+
+
+def is_recovering(ledger: Ledger, reports: Reports, now: datetime) -> bool:
+    """Whether no wave may open yet. The agent that has restored the ledger may have missed its last writes."""
+    if ledger.restored_at is None or now >= ledger.restored_at + LOST_WAVE_WAIT:
+        return False
+    # The others look at the coordinator's Lease one after another, and then add what they remember.
+    others_need = timedelta(seconds=min(10 + len(reports.nodes) / CHECKS_PER_SECOND, 45))
+    is_changing = any(report.reachable and report.claim and report.claim.changing for report in reports.nodes)
+    return is_changing or now < ledger.restored_at + others_need
 
 
 def read_remembered(text: str) -> Remembered | None:

@@ -5,14 +5,14 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from podpatch.core.rollout import phases
+from podpatch.core.rollout.assignment import fleet_stops
 from podpatch.core.rollout.ledger import Blocked, Ledger, Move, Phase, Rollout
 from podpatch.core.rollout.orders import Orders
 from podpatch.core.rollout.reports import Progress, Report, Reports
+from podpatch.core.rollout.stops import Stops
 from podpatch.core.rollout.waves import waiting_requests
 
-STRAGGLER_WAIT = timedelta(
-    seconds=60
-)  # for nodes that neither ask nor finish, once others of their stage have finished
+STRAGGLER_WAIT = timedelta(seconds=60)  # for nodes that neither ask nor finish
 SKIP_WAIT = timedelta(minutes=5)  # for a stage in which no node can take the patches
 SETTLE_TIME = timedelta(minutes=10)
 
@@ -21,24 +21,32 @@ class Stage:
     """The nodes of one stage, sorted by how far they have come with a rollout."""
 
     def __init__(self, ledger: Ledger, rollout: Rollout, number: int, reports: Reports) -> None:
-        self.nodes = sorted((report for report in reports.nodes if report.stage == number), key=lambda it: it.node)
-        reachable = [report for report in self.nodes if report.reachable]
-        informed = [report for report in reachable if report.desired == rollout.digest]
-        self.done = [report for report in informed if report.progress is Progress.DONE]
-        self.stopped = [report for report in informed if report.progress is Progress.STOPPED]
-        unable = sum(report.progress is Progress.UNABLE for report in informed)
-        self.has_stragglers = len(reachable) > len(self.done) + len(self.stopped) + unable
+        self.nodes = [report for report in reports.nodes if report.stage == number]
+        self.done: list[Report] = []
+        self.unfinished: list[Report] = []
+        wanted: set[str] = set()
+        for report in self.nodes:
+            is_informed = report.reachable and report.desired == rollout.digest
+            if is_informed:
+                wanted.update(report.changes)
+            if is_informed and report.progress is Progress.DONE:
+                self.done.append(report)
+            elif report.reachable and not (is_informed and report.progress is Progress.UNABLE):
+                self.unfinished.append(report)
 
         # Nodes that the patches leave as they were prove nothing for those that they would change.
-        wanted = {change for report in informed for change in report.changes}
         is_untried = any(not ledger.has_passed(Move(rollout.digest, change, number)) for change in wanted)
-        self.has_changed = any(_has_moved(report, rollout) for report in self.done)
-        self.has_taken_patches = self.has_changed or (bool(self.done) and not is_untried)
+        has_changed = any(_has_moved(report, rollout) for report in self.done)
+        self.has_taken_patches = has_changed or (bool(self.done) and not is_untried)
 
         # A change that came with earlier patches may not have finished its bake.
         baked = {it.change for earlier in ledger.rollouts if earlier.has_completed(number) for it in earlier.passes}
         is_unbaked = any(change not in baked for report in self.done for change in report.changes)
-        self.needs_bake = not rollout.has_completed(number) and (self.has_changed or is_unbaked)
+        self.needs_bake = not rollout.has_completed(number) and (has_changed or is_unbaked)
+
+    def stopped(self, now: datetime) -> list[str]:
+        """The unfinished nodes that have a pause or a freeze of their own."""
+        return [report.node for report in self.unfinished if report.stops.at(now) != Stops()]
 
 
 def _has_moved(report: Report, rollout: Rollout) -> bool:
@@ -55,11 +63,26 @@ def with_stage_progress(ledger: Ledger, orders: Orders, reports: Reports, now: d
         return ledger.with_rollout(rollout)
     rollout = replace(rollout, stage=min(rollout.stage, orders.strategy.last_stage))  # --stage may have been edited
     stage = Stage(ledger, rollout, rollout.stage, reports)
+
+    # Going on past a stop would send the change past its first testers, or record it as complete after one node.
+    stops_all = fleet_stops(ledger, orders).at(now) != Stops() or ledger.window_opens is not None
+    is_held = bool(stage.unfinished if stops_all else not stage.has_taken_patches and stage.stopped(now))
+    if rollout.held and not is_held:
+        ledger = replace(ledger, last_wave_ended=now)  # the nodes need a moment to hear of it, and to ask
+    rollout = replace(rollout, held=is_held)
+
     if rollout.phase is Phase.BAKING:
-        return ledger.with_rollout(_while_baking(ledger, rollout, stage, orders, reports, now))
-    if _is_moving(ledger, rollout, reports):
+        rollout = _with_bake(rollout, stage, orders, now)
+        if not rollout.bake_stopped:
+            return ledger.with_rollout(rollout)
+    if _is_moving(ledger, rollout, reports) or (is_held and stops_all):
         return ledger.with_rollout(replace(rollout, blocked=None))
-    return ledger.with_rollout(_when_no_node_moves(ledger, rollout, stage, orders, reports, now))
+    if is_held:
+        return ledger.with_rollout(replace(rollout, blocked=Blocked(min(stage.stopped(now)), stopped=True)))
+    waited = now - max(time for time in (rollout.since or now, ledger.last_wave_ended, reports.since) if time)
+    if waited < STRAGGLER_WAIT and len(stage.unfinished) > len(stage.stopped(now)):
+        return ledger.with_rollout(rollout)
+    return ledger.with_rollout(_when_no_node_moves(rollout, stage, orders, waited))
 
 
 def with_settled(ledger: Ledger, now: datetime) -> Ledger:
@@ -75,58 +98,31 @@ def _is_moving(ledger: Ledger, rollout: Rollout, reports: Reports) -> bool:
     return any(move.digest == rollout.digest and move.stage <= rollout.stage for move in moves)
 
 
-def _when_no_node_moves(
-    ledger: Ledger, rollout: Rollout, stage: Stage, orders: Orders, reports: Reports, now: datetime
-) -> Rollout:
-    is_last = rollout.stage == orders.strategy.last_stage
-    waited = now - max(time for time in (rollout.since or now, ledger.last_wave_ended, reports.since) if time)
-    if stage.has_stragglers and waited < STRAGGLER_WAIT:
-        return rollout
-    if stage.has_taken_patches:
-        bake = orders.strategy.bake if stage.needs_bake else 0
-        return phases.transition(rollout, phases.StageTaken(bake, is_last))
-    return _without_the_stage(ledger, rollout, stage, orders, waited)
-
-
-def _while_baking(
-    ledger: Ledger, rollout: Rollout, stage: Stage, orders: Orders, reports: Reports, now: datetime
-) -> Rollout:
+def _with_bake(rollout: Rollout, stage: Stage, orders: Orders, now: datetime) -> Rollout:
     """The bake's clock runs only while a node of the stage runs the patches."""
-    since = rollout.since or now
     if rollout.stage == orders.strategy.last_stage:  # --stage was edited, and the last stage does not bake
-        return phases.transition(replace(rollout, phase=Phase.PROGRESSING), phases.StageTaken(0, is_last=True))
-    left = rollout.bake_left - (0 if rollout.bake_stopped else (now - since).total_seconds())
-    if stage.has_taken_patches and rollout.bake_stopped:
-        return replace(rollout, bake_stopped=False, since=now, blocked=None)
-    if stage.has_taken_patches:
-        return phases.transition(rollout, phases.BakeServed()) if left <= 0 else rollout
-    if not rollout.bake_stopped:
+        return replace(rollout, phase=Phase.PROGRESSING, bake_left=0, bake_stopped=False)
+    if rollout.bake_stopped:
+        return replace(rollout, bake_stopped=False, since=now, blocked=None) if stage.has_taken_patches else rollout
+    left = rollout.bake_left - (now - (rollout.since or now)).total_seconds()
+    if not stage.has_taken_patches:
         return replace(rollout, bake_stopped=True, bake_left=max(left, 0), since=now)
-    if _is_moving(ledger, rollout, reports):
-        return rollout
-    waited = now - max(time for time in (since, ledger.last_wave_ended, reports.since) if time)
-    if stage.has_stragglers and waited < STRAGGLER_WAIT:
-        return rollout
-    return _without_the_stage(ledger, rollout, stage, orders, waited)
+    return phases.transition(rollout, phases.BakeServed()) if left <= 0 else rollout
 
 
-def _without_the_stage(ledger: Ledger, rollout: Rollout, stage: Stage, orders: Orders, waited: timedelta) -> Rollout:
-    """No node of the stage runs the patches, and none is about to."""
+def _when_no_node_moves(rollout: Rollout, stage: Stage, orders: Orders, waited: timedelta) -> Rollout:
     is_last = rollout.stage == orders.strategy.last_stage
-    if stage.stopped:
-        # The operator holds this stage back. Going on without it would send the change past its first testers.
-        all_stops = orders.stops.and_also(ledger.inherited.after(orders.resume))
-        is_meant = all_stops.switch != "run" or all_stops.freeze or ledger.window_opens
-        return replace(rollout, blocked=None if is_meant else Blocked(stage.stopped[0].node, stopped=True))
+    if stage.has_taken_patches:
+        return phases.transition(rollout, phases.StageTaken(orders.strategy.bake if stage.needs_bake else 0, is_last))
     names = {report.node for report in stage.nodes}
     if any(failure.node in names for failure in rollout.counted_failures):
         return phases.transition(rollout, phases.Failed())
     has_run = bool(rollout.completed or rollout.completed_everywhere)
     if (has_run or not is_last) and (not stage.nodes or waited >= SKIP_WAIT):
         return phases.transition(rollout, phases.StageSkipped(is_last))
-    unable = [report for report in stage.nodes if report not in stage.done]
+    unable = names - {report.node for report in stage.done}
     is_blocked = bool(unable) and waited >= STRAGGLER_WAIT
-    return replace(rollout, blocked=Blocked(unable[0].node, stopped=False)) if is_blocked else rollout
+    return replace(rollout, blocked=Blocked(min(unable), stopped=False)) if is_blocked else rollout
 
 
 def _with_late_stages(ledger: Ledger, rollout: Rollout, orders: Orders, reports: Reports) -> Rollout:

@@ -75,6 +75,8 @@ def _follow(ledger: Ledger, wave: Wave, reports: Reports, now: datetime) -> tupl
             # Their agents are gone, and have left their requests behind. Agents that are alive ask again.
             ledger = replace(ledger, oldest_request=wave.number)
         return ledger, replace(wave, closed_in=ledger.serial + 1)
+    if wave.node and not claimed and not wave.closed_in:
+        return ledger, replace(wave, closed_in=ledger.serial + 1)  # a canary may claim even if its Node has changed
     if reports.listed_after < wave.closed_in:
         return ledger, wave
 
