@@ -14,12 +14,13 @@ MARKERS.rest := not chosen
 MARKERS = $(or $(MARKERS.$(SET)),$(error SET must be all, chosen or rest))
 E2E = K8S=$(K8S) $(BIN)/pytest tests/e2e
 
-.PHONY: help demo test lint e2e e2e-on-cluster e2e-off-cluster chaos bench generate lock
+.PHONY: help demo test lint model-check e2e e2e-on-cluster e2e-off-cluster chaos bench generate lock
 
 help:
 	@echo 'make demo      watch the agent at work in a temporary folder'
 	@echo 'make test      the quick tests'
 	@echo 'make lint      ruff, mypy and import-linter'
+	@echo 'make model-check  the invariants of rollouts, in every state of a model'
 	@echo 'make e2e       tests on a real cluster; needs root, Debian and micromamba. K8S=1.30 picks its version'
 	@echo '               SET=chosen runs those in tests/e2e/chosen.txt, as CI does, and SET=rest the others'
 	@echo 'make chaos     changes and faults at random on a real cluster; needs the same. SEED=1 MINUTES=30'
@@ -39,6 +40,9 @@ lint: .venv/dev-installed
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+model-check: .venv/dev-installed
+	$(BIN)/python -m tests.model
 
 # The tests on the cluster mostly wait, so the others run meanwhile. With ARGS there is one pytest, as --pdb needs.
 e2e: .venv/dev-installed
