@@ -18,9 +18,9 @@ Results go to stdout, and logs and errors to stderr. Bad input exits 2, with the
 ## What stays
 
 Later releases keep what is written against these working: the commands, options and exit codes on this page, the
-[patch format](patches.md), `PODPATCH_PATCHES`, the agent's [routes](safety.md#the-agents-port), the keys of `-o json`,
-the [metrics](monitoring.md) and the chart's values. They also open the node state, the annotations, the Lease and the
-snapshots that this one stores. Text for people may change, and no Python name is public.
+[patch format](patches.md), `PODPATCH_PATCHES`, the agent's [routes](security.md#the-agents-port), the keys of
+`-o json`, the [metrics](monitoring.md) and the chart's values. They also open the node state, the annotations, the
+Lease and the snapshots that this one stores. Text for people may change, and no Python name is public.
 
 ## Shell completion
 

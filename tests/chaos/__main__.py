@@ -1,4 +1,4 @@
-"""Rolls out good and bad changes on a real cluster while faults land on it. See docs/reliability.md."""
+"""Rolls out good and bad changes on a real cluster while faults land on it. See docs/contributing.md."""
 
 import os
 import random

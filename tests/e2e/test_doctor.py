@@ -141,7 +141,7 @@ def local(node):
 
 def from_kubectl_debug(cluster, node):
     """By the commands in the docs."""
-    docs = (Path(__file__).parents[2] / "docs/doctor.md").read_text()
+    docs = (Path(__file__).parents[2] / "docs/runbook.md").read_text()
     debug, logs, delete = re.search(r"^(kubectl debug .*)\n(.*)\n(.*)", docs, re.MULTILINE).groups()
 
     def run(command, *more, **blanks):

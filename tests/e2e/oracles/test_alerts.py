@@ -95,7 +95,7 @@ def test_a_deferred_pod_hides_no_other_trouble(tools, tmp_path):
 
 def test_each_alert_links_to_its_own_section_of_the_runbook():
     (group,) = YAML(typ="safe").load(RULES)["groups"]
-    sections = re.findall(r"^## (.*)", (REPOSITORY / "docs/runbook.md").read_text(), re.MULTILINE)
+    sections = re.findall(r"^### (.*)", (REPOSITORY / "docs/runbook.md").read_text(), re.MULTILINE)
     links = {rule["alert"]: rule["annotations"]["runbook_url"] for rule in group["rules"]}
     assert links == {name: f"docs/runbook.md#{name.lower()}" for name in sections}
 

@@ -1,4 +1,4 @@
-"""The phases of the state machine. docs/contributing.md has the diagram, and transitions.py the rules.
+"""The phases of the state machine. docs/concepts.md has the diagram, and transitions.py the rules.
 
 Idle, Starting, Checking and Soaking are stored in the node's state. Verified, Failed and Inconclusive end an attempt,
 and are acted on in the same pass. Times are seconds since boot, so a clock that jumps can't move a deadline.
