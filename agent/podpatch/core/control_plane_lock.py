@@ -9,7 +9,7 @@ from enum import Enum, auto
 
 from podpatch.core.cluster_view import LockView
 from podpatch.core.pod.control_plane import LOCK_BLOCKER
-from podpatch.core.pod.gate import rules
+from podpatch.core.pod.gate import RULES
 from podpatch.core.pod.phases import Purpose
 from podpatch.core.pod.state import PodState
 from podpatch.core.report import PodReport, State
@@ -29,7 +29,7 @@ class LockNeed(Enum):
 
 def lock_need(pods: Iterable[PodReport], states: Mapping[str, PodState], *, works: bool, granted: bool) -> LockNeed:
     """For a control-plane node. A restart that does not wait for the lock, such as a rollback, takes it if free."""
-    blockers = list(rules())
+    blockers = [rule.name for rule in RULES]
     # A change that restarts nothing gets to these blockers without the lock, and has no need of it.
     under_the_lock = blockers[blockers.index(LOCK_BLOCKER) + 1 :] if granted else []
     for pod in pods:

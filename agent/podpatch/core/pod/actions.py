@@ -13,10 +13,10 @@ from podpatch.core.pod.blockers.other_writer import count_repair
 from podpatch.core.pod.changes import Candidate, parse, revert_target, revision_of
 from podpatch.core.pod.checks import ANSWERS_HEALTHZ, SKIPPED_BY, check_for, services_before
 from podpatch.core.pod.desired import Desired
-from podpatch.core.pod.gate import Restart, RestartKind
 from podpatch.core.pod.ids import CandidateKey, Uid
 from podpatch.core.pod.observed import Observed
 from podpatch.core.pod.phases import ActivePhase, Attempt, Checking, FinalPhase, Idle, Purpose, Starting
+from podpatch.core.pod.restart import Restart, RestartKind
 from podpatch.core.pod.state import KEPT_OUTPUTS, Output, PodState
 from podpatch.core.pod.transitions import START_SECONDS, grace_seconds
 from podpatch.manifest import stamp

@@ -15,4 +15,4 @@ class Blocker(NamedTuple):
     brief: bool = False  # it ends within seconds, so the pod is not restarted onto its last good patches meanwhile
     until: float = 0  # when it ends at the latest, in seconds since boot, if that is known; for a countdown
     wait: WaitKind | None = None  # set if the node waits for the rollout
-    name: str = ""  # of its file in blockers/, filled in by the gate
+    name: str = ""  # of its rule, filled in by the gate

@@ -5,8 +5,9 @@ from typing import NamedTuple
 from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.changes import Candidate
 from podpatch.core.pod.desired import Desired
-from podpatch.core.pod.gate import Restart, first_blocker, must_replace_file, restart_for
+from podpatch.core.pod.gate import first_blocker
 from podpatch.core.pod.observed import Observed
+from podpatch.core.pod.restart import Restart, must_replace_file, restart_for
 from podpatch.core.pod.state import Failure
 from podpatch.core.report import State
 

@@ -9,7 +9,7 @@ from podpatch.core.pod.actions import Action, FileWrite
 from podpatch.core.pod.changes import Candidate, parse, revert_target, revision_of
 from podpatch.core.pod.choose import choose
 from podpatch.core.pod.desired import Desired, desired_for
-from podpatch.core.pod.gate import Restart, RestartKind, blockers_of
+from podpatch.core.pod.gate import blockers_of
 from podpatch.core.pod.listing import ManifestFile
 from podpatch.core.pod.observed import LogTail, Observed
 from podpatch.core.pod.phases import (
@@ -24,6 +24,7 @@ from podpatch.core.pod.phases import (
     Soaking,
     Verified,
 )
+from podpatch.core.pod.restart import Restart, RestartKind
 from podpatch.core.pod.results import record_failure, record_pass
 from podpatch.core.pod.state import PodState
 from podpatch.core.pod.transitions import deadline_of, next_phase, without_healthz

@@ -1,119 +1,61 @@
-"""The restart gate. Before podpatch puts a candidate in force, it asks every rule in blockers/.
+"""The restart gate. Before podpatch puts a candidate in force, it asks each rule here, in order.
 
-To add a blocker, add a module there that defines RULE, and a row to the table in docs/contributing.md.
+The first rule that objects is the one that the node reports. `make generate` copies this table into the manual,
+with the first line of each check's docstring.
 """
 
 from collections.abc import Callable, Iterator
-from enum import Enum, auto
-from functools import cache
-from importlib import import_module
-from pkgutil import iter_modules
 from typing import NamedTuple
 
-from podpatch.core.cluster_view import ApprovalStatus, Switch
-from podpatch.core.pod import blockers
 from podpatch.core.pod.blocker import Blocker
-from podpatch.core.pod.changes import Candidate
-from podpatch.core.pod.control_plane import is_one_node_at_a_time
-from podpatch.core.pod.desired import Desired, NodeConfig
-from podpatch.core.pod.observed import Observed
+from podpatch.core.pod.blockers import control_plane, harmful_change, old_pod, other_writer, rollout
+from podpatch.core.pod.restart import Restart, RestartKind
+
+CHANGE, IN_PLACE, REVERT = RestartKind.CHANGE, RestartKind.IN_PLACE, RestartKind.REVERT
+REPAIR, ROLLBACK, NONE = RestartKind.REPAIR, RestartKind.ROLLBACK, RestartKind.NONE
 
 
-class RestartKind(Enum):
-    CHANGE = auto()  # a new change, removing a patch included
-    IN_PLACE = auto()  # a new change that restarts nothing: other checks, a file mode, or a file that is right already
-    REVERT = auto()  # ordered by the operator
-    REPAIR = auto()  # the last verified patches again, after drift or a reboot
-    ROLLBACK = auto()  # to what worked before, after an attempt on this node failed or was interrupted
-    NONE = auto()  # the candidate is in force already
-
-
-class Restart(NamedTuple):
-    """A proposal to put one candidate in force, which each rule may block."""
-
-    kind: RestartKind
-    candidate: Candidate
-    observed: Observed
-    desired: Desired
-
-    @property
-    def config(self) -> NodeConfig:
-        return self.desired.config
-
-    @property
-    def resumes_attempt(self) -> bool:
-        """The same change had passed the gate, and was interrupted by drift, a reboot or a new agent.
-
-        Most rules let it go on, since blocking it now would roll it back, at the cost of another restart.
-        """
-        state = self.observed.state
-        if state.attempt:
-            return state.attempt.change == self.candidate.change
-        return self.observed.file_is_unverified and state.applied_change == self.candidate.change
-
-    @property
-    def is_known_good(self) -> bool:
-        """These patches have passed: on this node, perhaps before an upgrade of the image, or on the canary."""
-        was_good = self.desired.verified_change == self.candidate.change != ""
-        approved = self.config.approval_status(self.candidate) is ApprovalStatus.APPROVED
-        return was_good or approved or self.observed.has_passed(self.candidate)
-
-
-class BlockerRule(NamedTuple):
-    order: int  # the lowest that applies is the one that is reported
-    applies_to: set[RestartKind]
+class Rule(NamedTuple):
     check: Callable[[Restart], Blocker | None]
+    applies_to: set[RestartKind]
+
+    @property
+    def name(self) -> str:
+        """As in reports and metrics."""
+        return self.check.__name__.replace("_", "-")
+
+
+RULES = (
+    # NONE: a paused agent does not even verify a manifest that is up to date, or set its mode.
+    Rule(rollout.paused, {CHANGE, IN_PLACE, REPAIR, NONE}),
+    Rule(rollout.stopping, {CHANGE, IN_PLACE, REVERT}),
+    Rule(other_writer.other_writer, {CHANGE, REPAIR}),
+    Rule(rollout.halted, {CHANGE, IN_PLACE}),
+    Rule(control_plane.one_way_flag, {CHANGE, IN_PLACE, REVERT}),
+    Rule(control_plane.etcd_quota, {CHANGE, REVERT, REPAIR, ROLLBACK}),
+    Rule(harmful_change.not_admitted, {CHANGE}),
+    Rule(harmful_change.wrong_network, {CHANGE}),
+    Rule(harmful_change.stays_down, {CHANGE}),
+    Rule(rollout.deferred, {CHANGE, IN_PLACE}),
+    Rule(rollout.api_unreachable, {CHANGE}),
+    Rule(old_pod.already_unhealthy, {CHANGE, IN_PLACE}),
+    Rule(control_plane.other_pod_restarting, {CHANGE, REVERT, REPAIR}),
+    Rule(control_plane.etcd_member_down, {CHANGE, REVERT, REPAIR}),
+    Rule(old_pod.kubelet_starting, {CHANGE, REVERT, REPAIR, ROLLBACK}),
+    # From here on, a node asks for something that other nodes then wait for.
+    Rule(control_plane.control_plane_lock, {CHANGE, REVERT, REPAIR}),
+    Rule(rollout.not_approved, {CHANGE, IN_PLACE, REVERT}),
+    Rule(old_pod.checks_not_run, {CHANGE}),
+    Rule(old_pod.services_not_tried, {CHANGE}),
+    Rule(control_plane.preflight, {CHANGE}),
+)
 
 
 def blockers_of(restart: Restart) -> Iterator[Blocker]:
-    for name, rule in rules().items():
+    for rule in RULES:
         if restart.kind in rule.applies_to and (blocker := rule.check(restart)):
-            yield blocker._replace(name=name)
+            yield blocker._replace(name=rule.name)
 
 
 def first_blocker(restart: Restart) -> Blocker | None:
     return next(blockers_of(restart), None)
-
-
-@cache
-def rules() -> dict[str, BlockerRule]:
-    modules = (module.name for module in iter_modules(blockers.__path__))
-    found = {name.replace("_", "-"): import_module(f"{blockers.__name__}.{name}").RULE for name in modules}
-    return dict(sorted(found.items(), key=lambda item: item[1].order))
-
-
-def restart_for(candidate: Candidate, observed: Observed, desired: Desired) -> Restart:
-    return Restart(_kind(candidate, observed, desired), candidate, observed, desired)
-
-
-def must_replace_file(observed: Observed, config: NodeConfig) -> bool:
-    """Patches that have not passed come off the disk even in a pause. Any other failed file stays during one."""
-    return observed.file_is_unverified or (observed.file_has_failed and config.switch is not Switch.PAUSE)
-
-
-def _kind(candidate: Candidate, observed: Observed, desired: Desired) -> RestartKind:
-    state, is_target = observed.state, candidate is desired.target
-    on_disk = observed.is_on_disk(candidate) and not observed.file_is_unverified
-    if is_target and desired.config.reverting:
-        return RestartKind.NONE if on_disk else RestartKind.REVERT
-    # In force: going to this candidate is no new change, since the node has settled on it before.
-    if candidate.change:
-        in_force = observed.has_passed(candidate) and candidate.change == desired.verified_change
-    else:
-        in_force = not is_target or (on_disk and not state.applied_change)
-    if on_disk:
-        return RestartKind.NONE if in_force else RestartKind.IN_PLACE
-    if must_replace_file(observed, desired.config) and (in_force or not is_target):
-        return RestartKind.ROLLBACK
-    return RestartKind.REPAIR if in_force or _may_skip_canary(candidate, observed, desired) else RestartKind.CHANGE
-
-
-def _may_skip_canary(candidate: Candidate, observed: Observed, desired: Desired) -> bool:
-    """Whether these are the last verified patches, on the new image of an etcd or API server that is down.
-
-    That happens in a kubeadm upgrade. A new image makes them a new change, but they count as a repair.
-    They can't wait for a canary: an API server may need them to work at all, and the canary needs an API server.
-    """
-    halted = desired.config.approval_status(candidate) is ApprovalStatus.HALTED
-    was_good = candidate.change == desired.verified_change != ""
-    return was_good and not halted and observed.is_down and is_one_node_at_a_time(observed.file.manifest)

@@ -9,10 +9,11 @@ from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.changes import Candidate
 from podpatch.core.pod.desired import NodeConfig, desired_for
 from podpatch.core.pod.etcd_status import EtcdStatus
-from podpatch.core.pod.gate import blockers_of, restart_for
+from podpatch.core.pod.gate import blockers_of
 from podpatch.core.pod.ids import Uid
 from podpatch.core.pod.listing import ManifestFile
 from podpatch.core.pod.observed import Observed
+from podpatch.core.pod.restart import restart_for
 from podpatch.core.pod.state import PodState
 from podpatch.core.report import State
 

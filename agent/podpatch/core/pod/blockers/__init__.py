@@ -1,1 +1,1 @@
-"""One module for each reason to hold a restart back. See gate.py."""
+"""The reasons to hold a restart back. gate.py lists them in order."""

@@ -1,10 +1,10 @@
-"""Each repair restarts the pod, so podpatch backs off from a writer that keeps undoing the patches."""
+"""The back-off from another writer of the manifest."""
 
 from msgspec.structs import replace
 
 from podpatch.core.pod.blocker import Blocker
-from podpatch.core.pod.gate import BlockerRule, Restart, RestartKind
 from podpatch.core.pod.phases import Checking, Starting
+from podpatch.core.pod.restart import Restart
 from podpatch.core.pod.state import PodState
 from podpatch.core.report import State
 
@@ -15,7 +15,8 @@ MAX_INTERRUPTED = 2
 SHORT_BACKOFF_SECONDS = 300
 
 
-def check(restart: Restart) -> Blocker | None:
+def other_writer(restart: Restart) -> Blocker | None:
+    """Another writer keeps undoing the patches, and each repair would restart the pod."""
     observed = restart.observed
     if not (observed.is_contested and restart.candidate.change in observed.state.contested):
         return None
@@ -30,7 +31,7 @@ def count_repair(state: PodState, now: float, limit: int) -> PodState:
     """Record a repair, and back off after too many, or too many interrupted ones. A limit of 0 never backs off."""
     if not limit:
         return state
-    repairs = (*(it for it in state.repairs if it > now - REPAIR_WINDOW), now)
+    repairs = (*(began for began in state.repairs if began > now - REPAIR_WINDOW), now)
     interrupted = state.interrupted_repairs + isinstance(state.phase, Starting | Checking)
     state = replace(state, repairs=repairs, interrupted_repairs=interrupted)
     if len(repairs) < limit and interrupted < MAX_INTERRUPTED:
@@ -40,6 +41,3 @@ def count_repair(state: PodState, now: float, limit: int) -> PodState:
     if len(repairs) < limit:
         return replace(state, backoff_until=now + SHORT_BACKOFF_SECONDS, contested=contested)
     return replace(state, repairs=(), backoff_until=now + BACKOFF_SECONDS, contested=contested)
-
-
-RULE = BlockerRule(20, {RestartKind.CHANGE, RestartKind.REPAIR}, check)
