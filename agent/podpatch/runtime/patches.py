@@ -34,7 +34,7 @@ class Patches:
     @property
     def folders(self) -> set[Path]:
         """The folders to watch. For a symlink, as in a mounted ConfigMap, both its own and its target's."""
-        places = {it for path in self._paths if path != STDIN for it in (path.absolute(), path.resolve())}
+        places = {place for path in self._paths if path != STDIN for place in (path.absolute(), path.resolve())}
         return {path if path.is_dir() else path.parent for path in places}
 
     def mark_changed(self) -> None:

@@ -19,7 +19,9 @@ def scan_pods(folder: Folder, state: NodeState, config: NodeConfig) -> dict[str,
         reason = f"{folder.path} can't be listed: {error.strerror}. Give the kubelet's folder as --manifests."
         blocker = Blocker(State.MISSING if isinstance(error, FileNotFoundError) else State.UNREADABLE, reason)
         return dict.fromkeys(sorted(pods), blocker)
-    stamped = {it.manifest.name for it in entries.values() if isinstance(it, ManifestFile) and it.stamped_revision}
+    stamped = {
+        entry.manifest.name for entry in entries.values() if isinstance(entry, ManifestFile) and entry.stamped_revision
+    }
     known_files = {name: pod.file for name, pod in state.pods.items()}
     return {
         pod: find_manifest(pod, entries, str(folder.path), known_files.get(pod, ""))

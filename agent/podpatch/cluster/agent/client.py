@@ -61,7 +61,7 @@ class ClusterClient:
 
     def view(self) -> ClusterView:
         view = self._view
-        is_canary = any(it.status is ApprovalStatus.CANARY for it in (view.approvals or {}).values())
+        is_canary = any(approval.status is ApprovalStatus.CANARY for approval in (view.approvals or {}).values())
         return replace(
             view,
             lock=self._control_plane_lock.view(),

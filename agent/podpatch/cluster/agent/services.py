@@ -91,7 +91,7 @@ def sample(services: Iterable[Service]) -> tuple[ServicePort, ...]:
     node_ports, cluster_ips = [], []
     for service in services:
         name, spec = f"{service.metadata.namespace}/{service.metadata.name}", service.spec
-        port = next((it for it in spec.ports if it.protocol == "TCP"), None)
+        port = next((port for port in spec.ports if port.protocol == "TCP"), None)
         # The API server's Service has a check of its own. It leads to no pod, so here it could hide a broken route.
         if port is None or spec.cluster_ip in ("", "None") or name == "default/kubernetes":
             continue

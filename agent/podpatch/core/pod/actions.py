@@ -151,7 +151,7 @@ def _purpose(restart: Restart) -> Purpose:
 
 
 def _with_output(state: PodState, candidate: Candidate, uid: Uid, unverified: bool = False) -> PodState:
-    others = (it for it in state.outputs if it.revision != candidate.revision)
+    others = (output for output in state.outputs if output.revision != candidate.revision)
     outputs = (*others, Output(candidate.revision, uid, candidate.manifest.data, unverified))
     return replace(state, outputs=outputs[-KEPT_OUTPUTS:], applied=candidate.patch_set)
 
@@ -160,7 +160,9 @@ def _as_candidate(manifest: Manifest, desired: Desired) -> Candidate:
     """These exact bytes, with the patches and checks of the candidate that has the same content, if there is one."""
     revision = revision_of(manifest)
     # Fallbacks first: the target may be the same manifest with checks that have not passed.
-    if known := next((it for it in (*desired.fallbacks, *desired.candidates) if it.revision == revision), None):
+    if known := next(
+        (candidate for candidate in (*desired.fallbacks, *desired.candidates) if candidate.revision == revision), None
+    ):
         return replace(known, manifest=manifest)
     return Candidate(manifest=manifest, revision=revision, key=CandidateKey(""))
 

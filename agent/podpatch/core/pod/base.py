@@ -85,8 +85,8 @@ def is_edited(file: ManifestFile, state: PodState) -> bool:
 def origin_of(file: ManifestFile, state: PodState) -> Output | None:
     """The output that the file is, or was edited from."""
     if file.stamped_revision:
-        return next((it for it in state.outputs if it.revision == file.stamped_revision), None)
-    return next((it for it in state.outputs if file.uid and it.uid == file.uid), None)
+        return next((output for output in state.outputs if output.revision == file.stamped_revision), None)
+    return next((output for output in state.outputs if file.uid and output.uid == file.uid), None)
 
 
 def _with_hand_edit(state: PodState, file: ManifestFile) -> PodState:
@@ -113,4 +113,6 @@ def _with_hand_edit(state: PodState, file: ManifestFile) -> PodState:
     base = rebase(base, output, file.manifest, patches_in(state.applied))
     # The next edit is compared with this one, so that it can undo it.
     edited = replace(origin, data=file.manifest.data)
-    return replace(state, base=base.data, outputs=tuple(edited if it is origin else it for it in state.outputs))
+    return replace(
+        state, base=base.data, outputs=tuple(edited if output is origin else output for output in state.outputs)
+    )

@@ -87,7 +87,7 @@ def revert_target(state: PodState) -> bytes:
     """What a revert restores: the base, or the provider's file if a hand edit has broken the base."""
     if state.base == state.provider:
         return state.base
-    base, provider = (revision_of(parse(it, state.file)) for it in (state.base, state.provider))
+    base, provider = (revision_of(parse(data, state.file)) for data in (state.base, state.provider))
     return state.provider if state.has_failed(base) and not state.has_failed(provider) else state.base
 
 
@@ -102,7 +102,11 @@ def revision_of(manifest: Manifest) -> Revision:
 
 def image_of(manifest: Manifest) -> str:
     containers = manifest.pod["spec"]["containers"]
-    return str(next((it for it in containers if it.get("name") == manifest.name), containers[0]).get("image", ""))
+    return str(
+        next((container for container in containers if container.get("name") == manifest.name), containers[0]).get(
+            "image", ""
+        )
+    )
 
 
 @lru_cache(maxsize=8)
@@ -111,7 +115,7 @@ def profiles_in(manifest: Manifest) -> tuple[Profile, ...]:
 
 
 def patch_set_for(pod: str, sources: tuple[Source, ...], labels: Mapping[str, str] | None) -> PatchSet:
-    chosen = tuple(_position(it, sources) for it in load(sources) if it.pod == pod and selects(it, labels))
+    chosen = tuple(_position(patch, sources) for patch in load(sources) if patch.pod == pod and selects(patch, labels))
     return PatchSet(sources, chosen) if chosen else PatchSet()
 
 

@@ -81,7 +81,7 @@ def check_in_force(file: ManifestFile, state: PodState, desired: Desired) -> Che
     elif applied and applied.revision == file.revision and not state.failure_by_key(applied.key):
         checks = applied.checks
     # If the provider's flags don't tell where kube-proxy's metrics are, the patches' checks may stand in for them.
-    has_checks = any(it.checks for it in (*desired.candidates, applied) if it)
+    has_checks = any(candidate.checks for candidate in (*desired.candidates, applied) if candidate)
     optional = has_checks and not _metrics_are_certain(parse(state.base, state.file))
     return (*check_for(file.manifest, checks, optional), *probes)
 
@@ -111,8 +111,11 @@ def services_to_try(state: PodState, desired: Desired) -> tuple[ServicePort, ...
     """On a canary: before the change, after it, and after a rollback for Services that it seemed to break."""
     if state.attempt:
         return () if isinstance(state.phase, Starting) else state.attempt.services or state.lost_services
-    untried = (it for it in desired.candidates if it.change not in state.passed and not state.failure_by_key(it.key))
-    return next(filter(None, (services_before(it, desired) for it in untried)), ())
+    for candidate in desired.candidates:
+        was_tried = candidate.change in state.passed or state.failure_by_key(candidate.key)
+        if not was_tried and (services := services_before(candidate, desired)):
+            return services
+    return ()
 
 
 def services_before(candidate: Candidate, desired: Desired) -> tuple[ServicePort, ...] | None:
@@ -128,8 +131,10 @@ def upcoming_checks(state: PodState, desired: Desired) -> tuple[str, ...]:
     """The checks of a change that this node is about to try as the canary. They are run on the old pod first."""
     if state.attempt:
         return ()
-    as_canary = (it for it in desired.candidates if desired.config.approval_status(it) is ApprovalStatus.CANARY)
-    return next((it.checks for it in as_canary), ())
+    for candidate in desired.candidates:
+        if desired.config.approval_status(candidate) is ApprovalStatus.CANARY:
+            return candidate.checks
+    return ()
 
 
 @lru_cache(maxsize=8)

@@ -37,7 +37,7 @@ def etcd_setting(manifest: Manifest, flag: str) -> str:
     """The value that the pod's etcd gets, from its flags or its environment. Empty if it gets none."""
     for container, profile in zip(manifest.pod["spec"]["containers"], profiles_in(manifest), strict=True):
         if profile.program == "etcd":
-            environment = {it.get("name"): it.get("value") for it in mappings(container, "env")}
+            environment = {entry.get("name"): entry.get("value") for entry in mappings(container, "env")}
             variable = environment.get(f"ETCD_{flag.upper().replace('-', '_')}")
             if value := last(flags_of(container, profile.program) or {}, flag) or str(variable or ""):
                 return value

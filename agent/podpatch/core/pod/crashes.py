@@ -14,7 +14,7 @@ def explain_crash(reason: str, state: PodState, revision: Revision, log: LogTail
     if log.exit_line:
         return reason
     explained = f"{reason}: its process was killed, or ended with no error in its log"
-    output = next((it for it in state.outputs if it.revision == revision), None)
+    output = next((output for output in state.outputs if output.revision == revision), None)
     before = dict(_ways_to_be_killed(parse(state.base, state.file)))
     after = _ways_to_be_killed(parse(output.data, state.file)) if output else ()
     added = [words for words, value in after if before.get(words) != value]

@@ -98,7 +98,9 @@ def _is_obsolete_soak(phase: ActivePhase, observed: Observed, desired: Desired) 
     """Whether a long soak of patches that are no longer desired is holding up newer ones."""
     if not (isinstance(phase, Soaking) and phase.attempt.change and isinstance(desired.target, Candidate)):
         return False
-    if desired.config.cluster.api_reachable is False or any(it.key == phase.attempt.key for it in desired.candidates):
+    if desired.config.cluster.api_reachable is False or any(
+        candidate.key == phase.attempt.key for candidate in desired.candidates
+    ):
         return False
     return deadline_of(phase) > observed.now + OBSOLETE_SOAK_SECONDS
 
@@ -141,7 +143,7 @@ def _may_write_previous(data: bytes, observed: Observed) -> bool:
     """The previous bytes are written again only if they have not failed, and would undo no hand edit."""
     manifest, state = parse(data, observed.file.name), observed.state
     revision = revision_of(manifest)
-    unverified = any(it.revision == revision and it.unverified for it in state.outputs)
+    unverified = any(output.revision == revision and output.unverified for output in state.outputs)
     unedited = data == state.base or stamp.annotated_revision(manifest.pod) == revision
     return unedited and not unverified and not state.has_failed(revision)
 
@@ -166,7 +168,7 @@ def _converge(observed: Observed, desired: Desired, previous: bytes) -> Action:
     if edit_is_ignored and desired.config.verify and not unverified:
         restart = Restart(RestartKind.REPAIR, desired.provider, observed, desired)
         # Only a blocker that reports `waiting` holds this back. A pause or a back-off does not.
-        waits = next((it for it in blockers_of(restart) if it.state is State.WAITING), None)
+        waits = next((blocker for blocker in blockers_of(restart) if blocker.state is State.WAITING), None)
         if waits is None:
             return replace(actions.restart_for_edit(observed, desired), blocker=blocker)
         blocker = waits

@@ -106,6 +106,9 @@ class Desired:
     provider: Candidate  # the base without its hand edits
     verified_change: ChangeKey  # that of `last_good`, if this node has verified those patches itself
 
+    def is_last_verified(self, candidate: Candidate) -> bool:
+        return bool(candidate.change) and candidate.change == self.verified_change
+
     @property
     def fallbacks(self) -> tuple[Candidate, ...]:
         return self.last_good, self.base, self.provider
@@ -129,7 +132,9 @@ def desired_for(state: PodState, config: NodeConfig) -> Desired:
     if isinstance(target, Candidate) and not target.change:
         target = replace(target, restores_base=True, health=health)
 
-    edited, provider = (replace(unpatched(parse(it, state.file)), health=health) for it in (state.base, state.provider))
+    edited, provider = (
+        replace(unpatched(parse(data, state.file)), health=health) for data in (state.base, state.provider)
+    )
     last_good, is_own = _last_good(base, state, config)
     return Desired(
         config=config,

@@ -31,11 +31,14 @@ class Traffic(NamedTuple):
 def with_traffic(earlier: tuple[Traffic, ...], metrics: str, now: float, peers: int) -> tuple[Traffic, ...]:
     """The readings that span the time needed for this many peers, oldest first. Empty if etcd counts no heartbeat."""
     counts = _BYTES.findall(metrics)
-    sent, received = ({peer: float(size) for kind, peer, size in counts if kind == it} for it in ("sent", "received"))
+    sent, received = (
+        {peer: float(size) for kind, peer, size in counts if kind == direction} for direction in ("sent", "received")
+    )
     if _HEARTBEATS not in received:
         return ()
     start = now - peers * SECONDS_PER_PEER
-    old, recent = [it for it in earlier if it.at <= start], [it for it in earlier if it.at > start]
+    old = [sample for sample in earlier if sample.at <= start]
+    recent = [sample for sample in earlier if sample.at > start]
     return (*old[-1:], *recent, Traffic(now, sent, received))
 
 

@@ -74,7 +74,7 @@ def _read_members(metrics: str, now: float, last: EtcdStatus | None) -> EtcdStat
         peer: _updated_peer(before.get(peer), probes.get(peer, ""), now)
         for peer in sorted((active.keys() | probes.keys()) - connected)
     }
-    down = [peer for peer, it in disconnected.items() if now < it.since + REMOVED_SECONDS]
+    down = [peer for peer, loss in disconnected.items() if now < loss.since + REMOVED_SECONDS]
     if confirmed := [peer for peer in down if disconnected[peer].still_probed]:
         status = etcd_problem(f"etcd member {confirmed[0]} is down", now, last)._replace(lasting=True)
     elif down:

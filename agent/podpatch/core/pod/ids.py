@@ -4,7 +4,7 @@ from typing import NewType
 
 # A hash of a manifest's content, without podpatch's uid and annotations.
 Revision = NewType("Revision", str)
-# A hash of the pod's name, its image and the patches. It is the same on every node, so the canary's verdict uses it.
+# A hash of the pod's name, its image and the patches. It is the same on every node, so the ledger uses it.
 ChangeKey = NewType("ChangeKey", str)
 # A hash of a revision and its health checks: what one attempt on this node verifies.
 CandidateKey = NewType("CandidateKey", str)

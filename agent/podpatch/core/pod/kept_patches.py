@@ -14,7 +14,9 @@ def with_kept_patches(new: tuple[Source, ...], pods: Iterable[PodState]) -> tupl
     replaced = {(patch.pod, patch.name) for patch in load(new)}
     applied = (patch for pod in pods if pod.good and pod.applied_change for patch in patches_in(pod.good))
     kept = [patch for patch in applied if (patch.pod, patch.name) not in replaced]
-    files = ((source, {it.line() for it in patches}) for source, patches in groupby(kept, lambda it: it.source))
+    files = (
+        (source, {patch.line() for patch in patches}) for source, patches in groupby(kept, lambda patch: patch.source)
+    )
     return (*(_only_documents_at(source, lines) for source, lines in files), *new)
 
 

@@ -9,16 +9,16 @@ Nothing counts while the API server is away or another pod of the node restarts,
 
 from msgspec.structs import replace
 
-from podpatch.core.pod.blockers import one_way_flag
+from podpatch.core.pod.blockers.control_plane import one_way_flag
 from podpatch.core.pod.changes import Candidate
 from podpatch.core.pod.choose import best_fallback, target_failure
 from podpatch.core.pod.control_plane import is_one_node_at_a_time
 from podpatch.core.pod.crashes import explain_crash
 from podpatch.core.pod.desired import Desired, desired_for
-from podpatch.core.pod.gate import Restart, RestartKind
 from podpatch.core.pod.ids import NO_CHANGE, Revision
 from podpatch.core.pod.observed import Observed, PodInstance
 from podpatch.core.pod.phases import Attempt, Purpose
+from podpatch.core.pod.restart import Restart, RestartKind
 from podpatch.core.pod.state import KEPT_FAILURES, PROBATION_SECONDS, Failure, PodState, Run
 from podpatch.core.report import Outcome
 
@@ -61,7 +61,7 @@ def after_failed_attempt(attempt: Attempt, observed: Observed, desired: Desired)
     if attempt.purpose is not Purpose.ROLLBACK or not _is_trying_earlier_patches(observed, desired):
         return state
     return _return_to_target(
-        replace(state, failures=tuple(it for it in state.failures if it.key != attempt.key)), desired
+        replace(state, failures=tuple(failure for failure in state.failures if failure.key != attempt.key)), desired
     )
 
 
@@ -154,7 +154,7 @@ def _go_back(
     )
     # The pod has been at work with its flags, so dropping a one-way flag now could do more harm than the failure.
     fallback = best_fallback(replace(observed, state=failed), desired_for(failed, desired.config))
-    return state if one_way_flag.check(Restart(RestartKind.CHANGE, fallback, observed, desired)) else failed
+    return state if one_way_flag(Restart(RestartKind.CHANGE, fallback, observed, desired)) else failed
 
 
 def _is_trying_earlier_patches(observed: Observed, desired: Desired) -> bool:
@@ -165,5 +165,5 @@ def _is_trying_earlier_patches(observed: Observed, desired: Desired) -> bool:
 def _return_to_target(state: PodState, desired: Desired) -> PodState:
     target = desired.target
     assert isinstance(target, Candidate)  # it has a failure
-    failures = tuple(it for it in state.failures if it.key != target.key)
+    failures = tuple(failure for failure in state.failures if failure.key != target.key)
     return replace(state, failures=failures, good=target.patch_set, crashes_anyway=target.change)

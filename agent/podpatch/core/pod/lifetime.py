@@ -9,7 +9,7 @@ from podpatch.patch.health import Skip
 def lifetime_problem(patched: Manifest, accepted: Sequence[Manifest], skip: Collection[Skip]) -> str:
     """Why a node refuses `patched`, or "". What one of the `accepted` manifests has too is not held against it."""
     known = {problem for manifest in accepted for problem in _problems(manifest)}
-    problem = next((it for it in _problems(patched) if it not in known), "")
+    problem = next((found for found in _problems(patched) if found not in known), "")
     return f"{problem}. {Skip.RESTARTS.hint}" if problem and Skip.RESTARTS not in skip else ""
 
 

@@ -59,11 +59,12 @@ def find_manifest(pod: str, entries: Mapping[str, FolderEntry], folder: str, kno
         return named[0]
 
     # The pod may be in a file that can't be read: where it was last found, or one that is named after it.
-    likely = known_file if known_file in unreadable else next((it for it in unreadable if it.split(".")[0] == pod), "")
+    named_after_the_pod = next((name for name in unreadable if name.split(".")[0] == pod), "")
+    likely = known_file if known_file in unreadable else named_after_the_pod
     if likely and unreadable[likely] is BEING_WRITTEN:
         return Blocker(State.WAITING, f"{likely}: {BEING_WRITTEN.reason}")
     if likely:
         return Blocker(State.UNREADABLE, unreadable[likely].reason)
     hints = [did_you_mean(pod, [file.manifest.name for file in files])]
-    hints += [f"Left out: {it.reason}" for it in unreadable.values() if it is not BEING_WRITTEN][:3]
+    hints += [f"Left out: {file.reason}" for file in unreadable.values() if file is not BEING_WRITTEN][:3]
     return Blocker(State.MISSING, " ".join([f"no manifest in {folder} names the pod '{pod}'.", *filter(None, hints)]))

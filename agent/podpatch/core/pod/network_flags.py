@@ -35,7 +35,9 @@ def _nodeport_addresses(flags: Flags, _provider: Flags, node: NodeNetwork) -> st
     items = [item for value in flags.get("nodeport-addresses", ()) for item in value.split(",") if item]
     ranges = _ranges(item for item in items if item != "localhost")
     addresses = [address for address in map(parse_ip, node.addresses) if address]
-    if not items or ranges is None or not addresses or any(it in each for it in addresses for each in ranges):
+    if not items or ranges is None or not addresses:
+        return ""
+    if any(address in cidr for address in addresses for cidr in ranges):
         return ""
     return (
         f"--nodeport-addresses={','.join(items)} holds no address of this node ({', '.join(map(str, addresses))}), "

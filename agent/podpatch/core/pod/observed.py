@@ -103,7 +103,11 @@ class Observed(Struct, frozen=True, kw_only=True):
         return seen and self.is_on_disk(candidate) and (self.has_passed(candidate) or not candidate.change)
 
     def failure_of(self, candidate: Candidate) -> Failure | None:
-        matches = (it for it in self.state.failures if candidate.key == it.key or candidate.revision == it.revision)
+        matches = (
+            failure
+            for failure in self.state.failures
+            if candidate.key == failure.key or candidate.revision == failure.revision
+        )
         return next(matches, None)
 
     # The running pod. A problem is empty if there is none, and None until a probe has returned.
@@ -125,7 +129,9 @@ class Observed(Struct, frozen=True, kw_only=True):
     @property
     def instance(self) -> PodInstance | None:
         """That of the file on disk. If the kubelet derived its uid, the one that logged last."""
-        return next((it for it in self.instances if it.uid == self.file.uid or not self.file.uid), None)
+        return next(
+            (instance for instance in self.instances if instance.uid == self.file.uid or not self.file.uid), None
+        )
 
     @property
     def is_down(self) -> bool:

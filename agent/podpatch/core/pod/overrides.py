@@ -25,7 +25,7 @@ def overrides_of(state: PodState, file: ManifestFile, running: Candidate | None)
     current = running.manifest if running and running.revision == file.revision else file.manifest
     found = _overrides(first, provider, base, current, running.patches if running else ())
     if running and running.mode is not None and running.mode != state.mode:
-        patch = next(it.name for it in reversed(running.patches) if it.mode is not None)
+        patch = next(patch.name for patch in reversed(running.patches) if patch.mode is not None)
         return (*found, Override(field="mode", provider=f"{state.mode:04o}", running=f"{file.mode:04o}", patch=patch))
     return found
 
@@ -36,25 +36,27 @@ def change_summary(before: Candidate, after: Candidate) -> tuple[str, ...]:
 
 @lru_cache(maxsize=4)
 def _summary(before: Manifest, after: Manifest, patches: tuple[Patch, ...]) -> tuple[str, ...]:
-    return tuple(str(_redacted(it)) for it in differences(before.pod, after.pod, patches)[:MAX_SUMMARY])
+    return tuple(str(_redacted(difference)) for difference in differences(before.pod, after.pod, patches)[:MAX_SUMMARY])
 
 
 @lru_cache(maxsize=8)
 def _overrides(
     first: Manifest, provider: Manifest, base: Manifest, current: Manifest, patches: tuple[Patch, ...]
 ) -> tuple[Override, ...]:
-    authors = {it.field: it.patch for it in patch_differences(base.pod, patches)}
-    by_provider = {it.field: _redacted(it) for it in differences(first.pod, provider.pod, patches)}
+    authors = {difference.field: difference.patch for difference in patch_differences(base.pod, patches)}
+    by_provider = {
+        difference.field: _redacted(difference) for difference in differences(first.pod, provider.pod, patches)
+    }
     return tuple(
         Override(
-            field=it.field,
-            provider=it.before,
-            running=it.after,
-            patch=authors.get(it.field, HAND_EDIT),
-            provider_changed=it.field in by_provider,
-            provider_was=by_provider[it.field].before if it.field in by_provider else None,
+            field=difference.field,
+            provider=difference.before,
+            running=difference.after,
+            patch=authors.get(difference.field, HAND_EDIT),
+            provider_changed=difference.field in by_provider,
+            provider_was=by_provider[difference.field].before if difference.field in by_provider else None,
         )
-        for it in map(_redacted, differences(provider.pod, current.pod, patches))
+        for difference in map(_redacted, differences(provider.pod, current.pod, patches))
     )
 
 

@@ -94,11 +94,11 @@ def with_failure(state: PodState, candidate: Candidate, message: str) -> PodStat
         log_tail=message,
         in_preflight=True,
     )
-    others = (it for it in state.failures if it.key != candidate.key)
+    others = (failure for failure in state.failures if failure.key != candidate.key)
     return replace(state, failures=(*others, failure)[-KEPT_FAILURES:])
 
 
 def _comes_from_the_isolation(error: str, manifest: Manifest) -> bool:
     could_not_write = "read-only file system" in error and has_writable_mount(manifest)
     # The deadline is that of its wait for etcd or an API server, which an agent that was held up may get to see.
-    return could_not_write or any(it in error for it in ("address already in use", "context deadline exceeded"))
+    return could_not_write or any(words in error for words in ("address already in use", "context deadline exceeded"))

@@ -42,12 +42,12 @@ def preflight_pod(manifest: Manifest, live: Manifest, uid: str, port: int) -> Ma
         raise Refusal("the change is to other containers too, which the program may need")
     if len(commands_of(container)[0]) > 1:
         raise Refusal("the container's script runs other commands too")
-    scratch = {it.get("name") for it in mappings(spec, "volumes") if "emptyDir" in it}
+    scratch = {volume.get("name") for volume in mappings(spec, "volumes") if "emptyDir" in volume}
     if any(scratch & _volumes_of(container) & _volumes_of(other) for other in others):
         raise Refusal("the program shares a volume with another container")
 
     container = _isolated(container, program, port)
-    volumes = [it for it in mappings(spec, "volumes") if it.get("name") in _volumes_of(container)]
+    volumes = [volume for volume in mappings(spec, "volumes") if volume.get("name") in _volumes_of(container)]
     name = f"{PREFLIGHT_PREFIX}{uid[-12:]}"
     # With no labels, no Service or tool takes it for the real pod. The annotations hold the text of shipped files.
     annotations = stamp.annotations(stamp.without_identity(manifest.pod))
@@ -67,14 +67,21 @@ def preflight_pod(manifest: Manifest, live: Manifest, uid: str, port: int) -> Ma
 
 def has_writable_mount(manifest: Manifest) -> bool:
     """Whether the real pod can write somewhere that its preflight can't."""
-    return any(not _is_log(it) and not it.get("readOnly") for it in mappings(_split(manifest)[0], "volumeMounts"))
+    return any(
+        not _is_log(mount) and not mount.get("readOnly") for mount in mappings(_split(manifest)[0], "volumeMounts")
+    )
 
 
 def _split(manifest: Manifest) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The program's container, and all others."""
     programs = [profile.program for profile in profiles_in(manifest)]
     own = manifest.pod["spec"]["containers"][programs.index(program_to_try(manifest))]
-    return own, [it for kind in CONTAINER_LISTS for it in mappings(manifest.pod, "spec", kind) if it is not own]
+    return own, [
+        container
+        for kind in CONTAINER_LISTS
+        for container in mappings(manifest.pod, "spec", kind)
+        if container is not own
+    ]
 
 
 def _isolated(container: dict[str, Any], program: str, port: int) -> dict[str, Any]:
@@ -86,7 +93,7 @@ def _isolated(container: dict[str, Any], program: str, port: int) -> dict[str, A
             flags[flag] = "-"
     edited = edit_flags(container, flags, {}, program)
     kept = {key: value for key, value in edited.items() if key not in _DROPPED_FROM_CONTAINER}
-    mounts = [{**it, "readOnly": True} for it in mappings(container, "volumeMounts") if not _is_log(it)]
+    mounts = [{**mount, "readOnly": True} for mount in mappings(container, "volumeMounts") if not _is_log(mount)]
     return {**kept, "volumeMounts": mounts}
 
 

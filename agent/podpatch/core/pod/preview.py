@@ -40,7 +40,7 @@ def preview(
         return target
     observed = Observed(now=0, state=refreshed, file=file, unused_uid=Uid(""), etcd=etcd)
     blockers = blockers_of(restart_for(target, observed, desired))
-    if refusal := next((it for it in blockers if it.state is State.REFUSED), None):
+    if refusal := next((blocker for blocker in blockers if blocker.state is State.REFUSED), None):
         return refusal
     applied = desired.applied.names if desired.applied and refreshed.applied_change else ()
     removed = tuple(name for name in dict.fromkeys(applied) if name not in target.names)

@@ -45,7 +45,7 @@ class Restart(NamedTuple):
     @property
     def is_known_good(self) -> bool:
         """These patches have passed: on this node, perhaps before an upgrade of the image, or on the canary."""
-        was_good = self.desired.verified_change == self.candidate.change != ""
+        was_good = self.desired.is_last_verified(self.candidate)
         approved = self.config.approval_status(self.candidate) is ApprovalStatus.APPROVED
         return was_good or approved or self.observed.has_passed(self.candidate)
 
@@ -60,20 +60,27 @@ def must_replace_file(observed: Observed, config: NodeConfig) -> bool:
 
 
 def _kind(candidate: Candidate, observed: Observed, desired: Desired) -> RestartKind:
-    state, is_target = observed.state, candidate is desired.target
+    is_target = candidate is desired.target
     on_disk = observed.is_on_disk(candidate) and not observed.file_is_unverified
     if is_target and desired.config.reverting:
         return RestartKind.NONE if on_disk else RestartKind.REVERT
-    # In force: going to this candidate is no new change, since the node has settled on it before.
-    if candidate.change:
-        in_force = observed.has_passed(candidate) and candidate.change == desired.verified_change
-    else:
-        in_force = not is_target or (on_disk and not state.applied_change)
+    is_new = _is_new(candidate, observed, desired, on_disk)
     if on_disk:
-        return RestartKind.NONE if in_force else RestartKind.IN_PLACE
-    if must_replace_file(observed, desired.config) and (in_force or not is_target):
+        return RestartKind.IN_PLACE if is_new else RestartKind.NONE
+    if must_replace_file(observed, desired.config) and not (is_new and is_target):
         return RestartKind.ROLLBACK
-    return RestartKind.REPAIR if in_force or _may_skip_canary(candidate, observed, desired) else RestartKind.CHANGE
+    if is_new and not _may_skip_canary(candidate, observed, desired):
+        return RestartKind.CHANGE
+    return RestartKind.REPAIR
+
+
+def _is_new(candidate: Candidate, observed: Observed, desired: Desired, on_disk: bool) -> bool:
+    """Whether going to this candidate is a change, and not a return to what the node had settled on."""
+    if candidate.change:
+        return not observed.has_passed(candidate) or candidate.change != desired.verified_change
+    if candidate is not desired.target:
+        return False  # the unpatched pod, as a fallback
+    return not on_disk or bool(observed.state.applied_change)
 
 
 def _may_skip_canary(candidate: Candidate, observed: Observed, desired: Desired) -> bool:
@@ -82,6 +89,6 @@ def _may_skip_canary(candidate: Candidate, observed: Observed, desired: Desired)
     That happens in a kubeadm upgrade. A new image makes them a new change, but they count as a repair.
     They can't wait for a canary: an API server may need them to work at all, and the canary needs an API server.
     """
-    halted = desired.config.approval_status(candidate) is ApprovalStatus.HALTED
-    was_good = candidate.change == desired.verified_change != ""
-    return was_good and not halted and observed.is_down and is_one_node_at_a_time(observed.file.manifest)
+    if not desired.is_last_verified(candidate) or desired.config.approval_status(candidate) is ApprovalStatus.HALTED:
+        return False
+    return observed.is_down and is_one_node_at_a_time(observed.file.manifest)

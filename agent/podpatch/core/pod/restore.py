@@ -25,7 +25,7 @@ _DERIVED_UID = re.compile("[0-9a-f]+")  # podpatch's own have dashes
 def with_provider_uid(observed: Observed) -> PodState:
     """Note the uid of the provider's pod, just before podpatch replaces it."""
     file, state = observed.file, observed.state
-    derived = [it for it in observed.instances if it.started and _DERIVED_UID.fullmatch(it.uid)]
+    derived = [instance for instance in observed.instances if instance.started and _DERIVED_UID.fullmatch(instance.uid)]
     if base.is_output(file, state) or not derived:
         return state
     # An instance that is older than the file may belong to an earlier version of it.
@@ -48,7 +48,7 @@ def first_phase(attempt: Attempt, candidate: Candidate, observed: Observed) -> S
         return Checking(replace(attempt, began=0, logged_before=0), attempt.began)
     if file.uid == uid:
         return Checking(attempt, attempt.began)
-    logged = max((it.logged for it in observed.instances if it.uid != file.uid), default=0)
+    logged = max((instance.logged for instance in observed.instances if instance.uid != file.uid), default=0)
     return Starting(replace(attempt, logged_before=logged))
 
 

@@ -82,12 +82,15 @@ def record_failure(state: PodState, attempt: Attempt, result: Failed | Inconclus
     )
     return replace(
         state if only_new_checks else _with_output_unverified(state, attempt, bool(attempt.change)),
-        failures=(*(it for it in state.failures if it.key != attempt.key), failure)[-KEPT_FAILURES:],
+        failures=(*(failure for failure in state.failures if failure.key != attempt.key), failure)[-KEPT_FAILURES:],
         retried=attempt.key if inconclusive and attempt.change else state.retried,
         verified="",
     )
 
 
 def _with_output_unverified(state: PodState, attempt: Attempt, unverified: bool) -> PodState:
-    outputs = (replace(it, unverified=unverified) if it.revision == attempt.revision else it for it in state.outputs)
+    outputs = (
+        replace(output, unverified=unverified) if output.revision == attempt.revision else output
+        for output in state.outputs
+    )
     return replace(state, outputs=tuple(outputs))

@@ -124,14 +124,14 @@ class PodState(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return None if isinstance(self.phase, Idle) else self.phase.attempt
 
     def failure_by_key(self, key: CandidateKey) -> Failure | None:
-        return next((it for it in self.failures if it.key == key), None)
+        return next((failure for failure in self.failures if failure.key == key), None)
 
     def has_failed(self, revision: Revision) -> bool:
-        return any(it.revision == revision for it in self.failures)
+        return any(failure.revision == revision for failure in self.failures)
 
     @property
     def lost_services(self) -> tuple[ServicePort, ...]:
-        return next((it.lost_services for it in self.failures if it.lost_services), ())
+        return next((failure.lost_services for failure in self.failures if failure.lost_services), ())
 
     def after_retry(self) -> "PodState":
         # A change that failed after it had passed must prove itself again.

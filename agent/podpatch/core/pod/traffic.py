@@ -39,7 +39,10 @@ def without_skipped(ports: Sequence[ServicePort], skip: Collection[Skip]) -> tup
 
 def describe_loss(lost: Sequence[ServicePort]) -> str:
     kind = _kind(lost[0])
-    places = ", ".join(f"{it.service} at {f'{it.cluster_ip} ' if it.cluster_ip else ''}port {it.port}" for it in lost)
+    places = ", ".join(
+        f"{lost_port.service} at {f'{lost_port.cluster_ip} ' if lost_port.cluster_ip else ''}port {lost_port.port}"
+        for lost_port in lost
+    )
     return f"no {_KINDS[kind]} that took a connection before the change still does ({places}). {kind.hint}"
 
 

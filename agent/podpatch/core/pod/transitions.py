@@ -221,10 +221,12 @@ def _is_old_instance(attempt: Attempt, probe: ProbeResult) -> bool:
 def _instance_of(attempt: Attempt, observed: Observed) -> PodInstance | None:
     """The instance that the attempt is about, once the kubelet has made its log folder."""
     if attempt.purpose is not Purpose.RESTORE:
-        return next((it for it in observed.instances if it.uid == attempt.uid or not attempt.uid), None)
+        return next(
+            (instance for instance in observed.instances if instance.uid == attempt.uid or not attempt.uid), None
+        )
     # The base's uid is the kubelet's own hash, and may still have a log folder from before the patch.
     old_uid = stamp.uid(parse(attempt.previous, observed.file.name).pod)
-    others = (it for it in observed.instances if it.uid != old_uid or it.uid == attempt.uid)
+    others = (instance for instance in observed.instances if instance.uid != old_uid or instance.uid == attempt.uid)
     if attempt.logged_before is None:
-        return next((it for it in others if it.logged >= observed.file.modified), None)
-    return next((it for it in others if it.logged > attempt.logged_before), None)
+        return next((instance for instance in others if instance.logged >= observed.file.modified), None)
+    return next((instance for instance in others if instance.logged > attempt.logged_before), None)
