@@ -82,7 +82,7 @@ def selector(help_text: str) -> Callable[[Command], Command]:
 
 def seconds(text: str) -> float:
     """Parses a duration such as 30s or 1h30m."""
-    from podpatch.programs.durations import parse_duration
+    from podpatch.programs.values import parse_duration
 
     value = parse_duration(text)
     if value is None or value < 0:

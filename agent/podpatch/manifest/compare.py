@@ -33,8 +33,12 @@ def changed_keys(old: Mapping[_K, object], new: Mapping[_K, object]) -> list[_K]
 def _common_ends(old: Sequence[Any], new: Sequence[Any]) -> tuple[int, int]:
     """How many items at the start, and how many at the end, are the same in both."""
     shorter = min(len(old), len(new))
-    head = next((i for i in range(shorter) if not same(old[i], new[i])), shorter)
-    return head, next((i for i in range(shorter - head) if not same(old[~i], new[~i])), shorter - head)
+    head = tail = 0
+    while head < shorter and same(old[head], new[head]):
+        head += 1
+    while head + tail < shorter and same(old[-1 - tail], new[-1 - tail]):
+        tail += 1
+    return head, tail
 
 
 def changed_ranges(before: Sequence[Hashable], after: Sequence[Hashable]) -> list[tuple[int, int, int, int]]:
@@ -46,7 +50,11 @@ def changed_ranges(before: Sequence[Hashable], after: Sequence[Hashable]) -> lis
     import difflib  # slow to import, and most edits are in one place
 
     steps = difflib.SequenceMatcher(None, old, new).get_opcodes()
-    return [(head + a, head + b, head + c, head + d) for step, a, b, c, d in steps if step != "equal"]
+    return [
+        (head + old_start, head + old_end, head + new_start, head + new_end)
+        for step, old_start, old_end, new_start, new_end in steps
+        if step != "equal"
+    ]
 
 
 def origins(old: Sequence[Any], new: Sequence[Any]) -> list[int | None]:
@@ -68,12 +76,15 @@ def origins(old: Sequence[Any], new: Sequence[Any]) -> list[int | None]:
 
     pair_by(lambda item: json.dumps(item, sort_keys=True))
     pair_by(_name)
-    previous = -1
-    for index, item in enumerate(new):  # pair the rest by position, but never one flag with another
-        if found[index] is None and previous + 1 in free and not _is_flag(item) and not _is_flag(old[previous + 1]):
-            found[index] = previous + 1
-            free.remove(previous + 1)
-        previous = previous if (origin := found[index]) is None else origin
+    # Pair the rest by position, but never one flag with another.
+    following = 0  # the old item after the one that was paired last
+    for index, item in enumerate(new):
+        is_unpaired = found[index] is None and following in free
+        if is_unpaired and not _is_flag(item) and not _is_flag(old[following]):
+            found[index] = following
+            free.remove(following)
+        if (paired := found[index]) is not None:
+            following = paired + 1
     return found
 
 

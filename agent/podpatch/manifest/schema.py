@@ -27,10 +27,12 @@ def structs_of(minor: tuple[int, ...] | None) -> Structs:
     """The fields of one Kubernetes version. With None, those of every known version."""
     structs: Structs = {name: dict(fields) for name, fields in _SCHEMA["types"].items()}
     for version, change in _CHANGES.items():
-        if minor is None or version <= minor:
-            for name, fields in change["added"].items():
-                structs.setdefault(name, {}).update(fields)
-            for name, fields in change["removed"].items() if minor else ():
+        if minor is not None and version > minor:
+            continue
+        for name, fields in change["added"].items():
+            structs.setdefault(name, {}).update(fields)
+        if minor:
+            for name, fields in change["removed"].items():
                 structs[name] = {key: kind for key, kind in structs[name].items() if key not in fields}
     return structs
 

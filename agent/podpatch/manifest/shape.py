@@ -30,7 +30,8 @@ class _Type(NamedTuple):
 
 
 def _is_integer(value: Any, bits: int) -> bool:
-    return type(value) is int and -(1 << bits - 1) <= value < 1 << bits - 1
+    limit: int = 2 ** (bits - 1)
+    return type(value) is int and -limit <= value < limit
 
 
 _MAPPING = _Type("a mapping", lambda value: isinstance(value, dict), {})
@@ -53,7 +54,7 @@ def check_shape(pod: Any, minor: tuple[int, ...] | None = None, *, is_patch: boo
 
     def checked(value: Any, field: Field, path: FieldPath) -> Any:
         kind = _LIST if field.type.startswith("[]") else _SCALARS.get(field.type, _MAPPING)
-        if is_patch and isinstance(value, dict) and value and all(map(is_directive, value)) and kind is not _LIST:
+        if is_patch and kind is not _LIST and _has_only_directives(value):
             return kind.zero
         if value is None:
             return kind.zero
@@ -78,6 +79,10 @@ def check_shape(pod: Any, minor: tuple[int, ...] | None = None, *, is_patch: boo
         return result
 
     return checked(pod, POD, ()), found
+
+
+def _has_only_directives(value: Any) -> bool:
+    return isinstance(value, dict) and bool(value) and all(map(is_directive, value))
 
 
 def describe_value(value: Any) -> str:

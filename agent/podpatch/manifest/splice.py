@@ -4,19 +4,19 @@ No YAML library writes a file back as it found it, so the old text is copied whe
 is parsed again and compared with the pod that was asked for: a wrong edit raises a Refusal, and is never written.
 """
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 from podpatch.errors import Refusal
-from podpatch.manifest.compare import FieldPath, differing_paths, same
-from podpatch.manifest.entries import join_block, join_flow, plan
+from podpatch.manifest.compare import FieldPath, differing_paths, origins, same
 from podpatch.manifest.pod import Manifest, PodDict, check_is_pod, first_document
 from podpatch.manifest.scalars import inline_scalar
 from podpatch.manifest.style import Placement, YamlStyle, column_of, indent_before, style_of
 from podpatch.manifest.text import encode
-from podpatch.manifest.tree import Entry, YamlNode, line_end, skip_blank, walk
+from podpatch.manifest.tree import Entry, YamlNode, line_end, merged_entries, skip_blank, walk
 from podpatch.manifest.yaml import Document
 
 _ATTEMPTS = 4
@@ -72,7 +72,8 @@ class _Splicer:
         """Whether the node's text can be copied. An alias's can only if its anchor has the wanted value."""
         if node.kind == "alias":
             return node.anchor in self.anchors and same(self.anchors[node.anchor], new)
-        if place.path in self.to_rewrite or (node.entries and self.has_anchors) or not same(node.value, new):
+        may_hold_alias = bool(node.entries) and self.has_anchors
+        if may_hold_alias or place.path in self.to_rewrite or not same(node.value, new):
             return False
         self.keep_anchor(node, new)
         return True
@@ -91,7 +92,7 @@ class _Splicer:
             (origin, self.block_entry(None if origin is None else node.entries[origin], value, inner.child(step)))
             for origin, step, value in plan(node, new)
         ]
-        return join_block(self.text, node, start, written, self.style.newline + " " * column)
+        return _join_block(self.text, node, start, written, self.style.newline + " " * column)
 
     def block_entry(self, entry: Entry | None, new: Any, place: Placement) -> str:
         """The entry's text, from its key or dash to the end of its value's last line."""
@@ -178,7 +179,7 @@ class _Splicer:
             (origin, self.flow_entry(None if origin is None else node.entries[origin], value, inner.child(step)))
             for origin, step, value in plan(node, new)
         ]
-        return join_flow(self.text, node, written, self.separator(node, line_indent))
+        return _join_flow(self.text, node, written, self.separator(node, line_indent))
 
     def separator(self, node: YamlNode, line_indent: str | None) -> str:
         if line_indent is not None:
@@ -194,3 +195,106 @@ def _is_edited_inside(node: YamlNode, new: Any) -> bool:
 
 def _with_own_quote(node: YamlNode, place: Placement) -> Placement:
     return place._replace(quote=node.style) if isinstance(node.value, str) else place
+
+
+class PlannedEntry(NamedTuple):
+    origin: int | None  # the index of the old entry, if there is one
+    step: str | int  # the key, or the new index
+    value: Any
+
+
+def plan(node: YamlNode, new: Any) -> list[PlannedEntry]:
+    """The entries that make the collection read as `new`, in their new order."""
+    if node.kind == "list":
+        return [PlannedEntry(origin, index, new[index]) for index, origin in enumerate(origins(node.value, new))]
+    kept: dict[int, PlannedEntry] = {}
+    defined_by: dict[str, int] = {}  # the last entry that sets each key
+    for index, entry in enumerate(node.entries):
+        names = merged_entries(entry) if entry.is_merge else [entry.name]
+        defined_by.update(dict.fromkeys(names, index))
+        if all(name in new for name in names):  # a << entry must go if any key that it brings is removed
+            kept[index] = PlannedEntry(index, entry.name, entry.node.value)
+    added = defaultdict[int, list[PlannedEntry]](list)
+    previous = -1
+    for name, value in new.items():
+        index = defined_by.get(name, -1)
+        if index in kept and not node.entries[index].is_merge:
+            kept[index] = PlannedEntry(index, name, value)
+        elif index not in kept or not same(node.value[name], value):
+            added[max(previous, index)].append(PlannedEntry(None, name, value))
+        if name in defined_by:
+            previous = index
+    ordered = list(added[-1])
+    for index in range(len(node.entries)):
+        ordered += [kept[index], *added[index]] if index in kept else added[index]
+    return ordered
+
+
+def _join_block(text: str, node: YamlNode, start: int, written: list[tuple[int | None, str]], line: str) -> str:
+    """The text of a block collection from `start` on, with each entry below the comments that stood above it.
+
+    `written` has each entry's old index (None if it is new) and its text. `line` is the line break and indentation
+    that go before a new entry.
+    """
+    ends = [start, *(line_end(text, entry.node.end) for entry in node.entries)]
+    gaps = [text[end : entry.start] or line for end, entry in zip(ends, node.entries, strict=False)]
+    orphans = _orphaned_comments(gaps, written)
+    parts = [(line if origin is None else orphans[origin] + gaps[origin]) + entry for origin, entry in written]
+    return "".join(parts) + orphans[len(gaps)]
+
+
+def _join_flow(text: str, node: YamlNode, written: list[tuple[int | None, str]], separator: str) -> str:
+    """As join_block, for a collection in brackets. `separator` is the white space between a comma and a new entry."""
+    count = len(node.entries)
+    ends = [node.body + 1, *(entry.node.end for entry in node.entries)]
+    starts = [*(entry.start for entry in node.entries), node.end - 1]
+    gaps = [text[end:start] for end, start in zip(ends, starts, strict=True)]
+    comments, above = zip(*map(_split_gap, gaps), strict=True)  # the first belongs to the entry before the gap
+    orphans = _orphaned_comments(list(above[:count]), written)
+    trailing_comma = gaps[count].startswith(",", skip_blank(gaps[count], 0))
+    parts = [text[node.start : node.body + 1]]
+    previous: int | None = -1
+    for origin, entry in [*written, (count, text[node.end - 1])]:
+        if previous is not None and origin == previous + 1:
+            parts.append(gaps[previous + 1])
+        else:
+            is_first, is_closing_bracket = previous == -1, origin == count
+            comment = "" if previous is None else comments[previous + 1]
+            space = "" if origin is None else orphans[origin] + above[origin]
+            if not is_closing_bracket and not _last_line(space):
+                after_bracket = _last_line(above[0]) or above[0]
+                space = space.rstrip(" \t") + (after_bracket if is_first else separator)
+            if "#" in comment + space and not _last_line(space):  # a comment runs to the end of its line
+                space += next(filter(None, map(_last_line, above)))
+            needs_comma = not is_first and (trailing_comma or not is_closing_bracket)
+            comma = "," if needs_comma else ""
+            after_empty_value = " " if parts[-1].endswith(":") else ""
+            parts.append(after_empty_value + comma + comment + space)
+        parts.append(entry)
+        previous = origin
+    return "".join(parts)
+
+
+def _last_line(gap: str) -> str:
+    """The line break and indentation with which the text between two entries ends, if it does."""
+    found = re.search(r"(?:\r\n|\r|\n)[ \t]*\Z", gap)
+    return found[0] if found else ""
+
+
+def _split_gap(gap: str) -> tuple[str, str]:
+    """Drops the comma between two entries. Returns the rest of the first one's line, and all that follows it."""
+    comma = skip_blank(gap, 0)
+    if gap.startswith(",", comma):
+        gap = gap[:comma] + gap[comma + 1 :]
+    end = line_end(gap, 0)
+    return (gap[:end], gap[end:]) if end < len(gap) else ("", gap)
+
+
+def _orphaned_comments(gaps: list[str], written: list[tuple[int | None, str]]) -> defaultdict[int, str]:
+    """A comment above a removed entry may describe later ones too, so it moves to the next entry that is kept."""
+    staying = {origin for origin, _ in written}
+    orphans = defaultdict[int, str](str)
+    for index, gap in enumerate(gaps):
+        if index not in staying:
+            orphans[index + 1] = orphans.pop(index, "") + (gap.removesuffix(_last_line(gap)) if "#" in gap else "")
+    return orphans

@@ -21,14 +21,19 @@ def annotations(pod: PodDict) -> dict[str, Any]:
 def without_identity(pod: PodDict) -> PodDict:
     """The pod without its uid and our annotations: what two manifests share if they run the same thing."""
     metadata = {key: value for key, value in pod["metadata"].items() if key not in ("uid", "annotations")}
-    others = {k: v for k, v in annotations(pod).items() if k not in (REVISION_ANNOTATION, NUDGE_ANNOTATION)}
-    return {**pod, "metadata": {**metadata, "annotations": others} if others else metadata}
+    ours = (REVISION_ANNOTATION, NUDGE_ANNOTATION)
+    if others := {key: value for key, value in annotations(pod).items() if key not in ours}:
+        metadata["annotations"] = others
+    return {**pod, "metadata": metadata}
 
 
 def with_identity_of(base: PodDict, pod: PodDict) -> PodDict:
     """Put back what `without_identity` takes from a provider's file: its own uid, and an empty `annotations`."""
-    own = {k: v for k, v in base["metadata"].items() if k == "uid" or (k == "annotations" and not v)}
-    return {**pod, "metadata": pod["metadata"] | {k: v for k, v in own.items() if k not in pod["metadata"]}}
+    metadata = dict(pod["metadata"])
+    for key, value in base["metadata"].items():
+        if key == "uid" or (key == "annotations" and not value):
+            metadata.setdefault(key, value)
+    return {**pod, "metadata": metadata}
 
 
 def revision(pod: PodDict) -> str:

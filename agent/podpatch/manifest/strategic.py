@@ -56,7 +56,8 @@ def _merge_mapping(old: dict[str, Any], patch: dict[str, Any], field: Field, pat
     for key, value in patch.items():
         if is_directive(key) or _ORDER + key in patch:
             continue
-        if value is None or (isinstance(value, dict) and value.get(_PATCH) == "delete" and merged.get(key) is None):
+        is_deletion = isinstance(value, dict) and value.get(_PATCH) == "delete"
+        if value is None or (is_deletion and merged.get(key) is None):
             merged.pop(key, None)
         else:
             merged[key] = _merge(merged.get(key), value, field.child(key), (*path, key))
@@ -135,8 +136,9 @@ def _merge_list(old: list[Any], patch: list[Any], order: list[Any] | None, field
     remaining = iter(wanted)
     if wanted and not all(name in remaining for name in names.values()):
         raise BadMerge(path, f"has items that {_ORDER[:-1]} lacks, or has in another order", "Make the two agree.")
+    in_patch_order = _ordered(merged, list(names.values()), merged[:old_count], key)
     # Kubernetes edits the old list in place, so as many new items as were deleted count as old ones here.
-    return _ordered(_ordered(merged, list(names.values()), merged[:old_count], key), wanted, merged[: len(old)], key)
+    return _ordered(in_patch_order, wanted, merged[: len(old)], key)
 
 
 def _ordered(merged: list[Any], wanted: list[Hashable], old: list[Any], key: str) -> list[Any]:
@@ -158,7 +160,9 @@ def _first_indexes(names: list[Hashable]) -> dict[Hashable, int]:
 
 
 def _key_of(item: Any, key: str) -> Hashable:
-    name = item if key == BY_VALUE else item.get(key) if isinstance(item, dict) else None
+    name = item
+    if key != BY_VALUE:
+        name = item.get(key) if isinstance(item, dict) else None
     return name if isinstance(name, Hashable) else None
 
 

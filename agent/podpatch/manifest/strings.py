@@ -92,11 +92,13 @@ def _edit_tokens(
         if style == '"' or "\n" not in token.gap:
             return escaped(token.gap, style)
         *ends, start = token.gap.split("\n")
-        folded = style != "|" and not (style == ">" and start)  # there a single line break would read as a space
-        return newline.join([*ends, *[""] * folded, indentation + start])
+        keeps_line_break = style == "|" or (style == ">" and start)
+        if not keeps_line_break:
+            ends.append("")  # a single line break would read as a space
+        return newline.join([*ends, indentation + start])
 
     kept = 0
-    for start, end, new_start, new_end in [*changed_ranges(before, after), (len(before),) * 2 + (len(after),) * 2]:
+    for start, end, new_start, new_end in changed_ranges(before, after):
         done += source[kept:start]
         for index, token in zip_longest(range(start, end), after[new_start:new_end]):
             if token is not None:
@@ -105,4 +107,4 @@ def _edit_tokens(
             elif source[index].gap in folds and index + 1 < len(source) and source[index + 1].gap == " ":
                 source[index + 1] = _Token(source[index].gap, source[index + 1].text)  # it now starts the line
         kept = end
-    return done
+    return done + source[kept:]

@@ -54,16 +54,21 @@ class YamlStyle(NamedTuple):
         if not (value and isinstance(value, dict | list)):
             return " " + self.block_scalar(value, place, comment)
         under_key = isinstance(place.path[-1], str)
-        indent = 2 if not under_key else self.indent if isinstance(value, dict) else self.list_indent
+        indent = len("- ")
+        if under_key:
+            indent = self.indent if isinstance(value, dict) else self.list_indent
         inner = place._replace(column=place.column + indent)
         line = self.newline + " " * inner.column
         lines = line.join(self.block_entry(item, inner.child(key)) for key, item in _items(value))
-        return _spaced(comment) + line + lines if under_key or comment.strip() else " " + lines
+        if under_key or comment.strip():
+            return _spaced(comment) + line + lines
+        return " " + lines
 
     def block_scalar(self, value: Any, place: Placement, comment: str, *, literal_indent: int = 0) -> str:
         comment = self.comment(place, comment)
         must_quote = self.misread[place.path] > 1 or max(self.misread.values(), default=0) > 2
-        if isinstance(value, str) and can_be_literal(value) and not must_quote and (literal_indent or "\n" in value):
+        suits_literal = isinstance(value, str) and can_be_literal(value) and (literal_indent or "\n" in value)
+        if suits_literal and not must_quote:
             header, lines = literal(value, place.column, min(literal_indent or self.indent, 9), self.newline)
             return header + comment.replace("\t", " ") + lines
         return self.flow_value(value, place) + comment

@@ -17,7 +17,8 @@ def problems(pod: PodDict, minor: tuple[int, ...] | None = None) -> list[Problem
     for problem in rule_problems({"spec": {}, **well_typed}):
         path = problem.path
         limit = (*path[:-2], "limits", path[-1])
-        if not any(path[:length] in mistyped for length in range(len(path) + 1)) and limit not in mistyped:
+        is_in_mistyped = any(path[:length] in mistyped for length in range(len(path) + 1))
+        if not is_in_mistyped and limit not in mistyped:
             found.append(problem)
     return _described(pod, found)
 
@@ -28,7 +29,8 @@ def new_problems(base: PodDict, pod: PodDict, minor: tuple[int, ...] | None = No
     inherited = Counter(map(_without_indexes, problems(base, minor) if found else ()))
     fresh = []
     for problem in found:
-        inherited[key := _without_indexes(problem)] -= 1
+        key = _without_indexes(problem)
+        inherited[key] -= 1
         if inherited[key] < 0:
             fresh.append(problem)
     return fresh
@@ -49,4 +51,4 @@ def _without_indexes(problem: Problem) -> str:
 
 def _described(pod: PodDict, found: Iterable[Problem]) -> list[Problem]:
     """The problems, each with its field's path in front of its cause."""
-    return [it._replace(cause=f"{path_text(pod, it.path) or 'the pod'} {it.cause}") for it in found]
+    return [problem._replace(cause=f"{path_text(pod, problem.path) or 'the pod'} {problem.cause}") for problem in found]

@@ -87,10 +87,10 @@ def _parse(text: str, file: str) -> list[Document]:
 def _check_keys(node: YamlNode, text: str, file: str) -> None:
     seen: dict[str, Entry] = {}
     for entry in node.entries:
-        if not entry.name.isascii() and (
-            refusal := unicode_space_refusal(text, line_start(text, entry.start), entry.start + 1, file)
-        ):
-            raise refusal
+        if not entry.name.isascii():
+            refusal = unicode_space_refusal(text, line_start(text, entry.start), entry.start + 1, file)
+            if refusal:
+                raise refusal
         if entry.key and not entry.is_merge and seen.setdefault(entry.name, entry) is not entry:
             first = line_number(text, seen[entry.name].start)
             cause = f"duplicate key {entry.key.resolved.raw_text!r}: it is already on line {first}"

@@ -10,8 +10,8 @@ from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.scanner import Scanner
 
 from podpatch.errors import Refusal
-from podpatch.manifest.dialect import key_name, resolve, resolve_tagged
 from podpatch.manifest.limits import SizeBudget
+from podpatch.manifest.scalars import key_name, resolve, resolve_tagged
 from podpatch.manifest.tree import (
     Entry,
     YamlNode,
@@ -172,7 +172,12 @@ class _YamlReader:
                 end = body + len(source.removesuffix("\n").removesuffix("\r"))
             else:
                 end = line_end(self.text, body + len(source.rstrip(" \r\n")))
-        value = resolve_tagged(raw_text, event.tag) if event.tag else raw_text if style else resolve(raw_text)
+        if event.tag:
+            value = resolve_tagged(raw_text, event.tag)
+        elif style:
+            value = raw_text
+        else:
+            value = resolve(raw_text)
         return YamlNode("scalar", style, start, body, end, value, raw_text)
 
     def collection(self, event: Any, depth: int) -> YamlNode:

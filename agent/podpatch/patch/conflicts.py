@@ -94,7 +94,9 @@ def conflicts(settings: Iterable[Setting]) -> Iterator[PatchConflict]:
         for their_part in (part, "") if part else parts:  # a whole flag is also compared with its keys and items
             for their_value, earlier in parts.get(their_part, {}).items():
                 if their_part != part or their_value != value:
-                    yield from (PatchConflict(it, setting) for it in earlier if not _may_differ(it.patch, patch))
+                    yield from (
+                        PatchConflict(other, setting) for other in earlier if not _may_differ(other.patch, patch)
+                    )
         parts.setdefault(part, {}).setdefault(value, []).append(setting)
 
 
@@ -110,7 +112,8 @@ def _flag_settings(patch: Patch, container: str) -> Iterator[Setting]:
         else:
             yield Setting(FlagPart(container, name), (value,) if isinstance(value, str) else value, patch, key)
     for name, items in patch.items.items():
-        for item, is_added in (dict.fromkeys(items.add, True) | dict.fromkeys(items.remove)).items():
+        wanted = dict.fromkeys(items.add, True) | dict.fromkeys(items.remove, None)
+        for item, is_added in wanted.items():
             yield Setting(FlagPart(container, name, item), is_added, patch, patch.flag_path(name))
         for part, sign, text in (item.partition("=") for item in items.add):
             if sign:  # the item k=v is also the key k, which another patch may set by name
@@ -150,7 +153,9 @@ def _changes(step: Step, patches: Sequence[Patch]) -> Iterator[Setting]:
             yield Setting(address, after.get(address), step.patch, partial(step.path_for_field, address))
     earlier = all_containers(step.before)
     for name, container in all_containers(step.after).items():
-        if name in earlier and not all(same(earlier[name].get(it), container.get(it)) for it in COMMAND_FIELDS):
+        if name in earlier and not all(
+            same(earlier[name].get(field), container.get(field)) for field in COMMAND_FIELDS
+        ):
             program = program_for(name, patches)
             old, new = flags_of(earlier[name], program) or {}, flags_of(container, program) or {}
             for flag in changed_keys(old, new):

@@ -54,7 +54,8 @@ def _immutable_parts(pod: PodDict, name: str, program: str | None) -> dict[str, 
         is_setting = label.startswith("ETCD_") and re.fullmatch(_IMMUTABLE_FLAGS, flag)
         if is_setting or any(f"${start}{label}" in str(parts) for start in ("", "(", "{")):
             parts[label] = variable
-            folders += [str(variable.get("value"))] if is_setting and flag in _FOLDERS else []
+        if is_setting and flag in _FOLDERS:
+            folders.append(str(variable.get("value")))
     volumes = {str(volume.get("name")): volume for volume in mappings(pod, "spec", "volumes")}
     for mount in mappings(container, "volumeMounts"):
         path = str(mount.get("mountPath"))
@@ -68,5 +69,6 @@ def _immutable_parts(pod: PodDict, name: str, program: str | None) -> dict[str, 
 def _holds_data(mount: str, folders: list[str], *, writable: bool) -> bool:
     if not folders or any("$" in folder or not folder.startswith("/") for folder in folders):
         return writable  # the data folder is not known, so it may be in any writable mount
-    one, others = f"{posixpath.normpath(mount).rstrip('/')}/", [f"{posixpath.normpath(it)}/" for it in folders]
-    return any(other.startswith(one) or one.startswith(other) for other in others)
+    mounted = f"{posixpath.normpath(mount).rstrip('/')}/"
+    data_folders = [f"{posixpath.normpath(folder)}/" for folder in folders]
+    return any(folder.startswith(mounted) or mounted.startswith(folder) for folder in data_folders)

@@ -62,7 +62,9 @@ def _configuration_problems(patch: Patch, path: str, profile: Profile, flags: Fl
     if path.lower().endswith(".json") and not is_json:
         fix = "Check its quotes and commas. JSON has no comments, and no comma after the last item."
         yield patch.warning(f"{path} is not valid JSON", fix, "files", path)
-    for rule in rules if isinstance(content, dict) else ():
+    if not isinstance(content, dict):
+        return
+    for rule in rules:
         for finding in rule(content, flags):
             yield patch.warning(f"{path} {finding.cause}", finding.fix, "files", path, error=finding.error)
 

@@ -44,13 +44,13 @@ def without_files(pod: PodDict) -> tuple[PodDict, dict[str, str]]:
         for index, container in enumerate(mappings(pod, "spec", kind)):
             mounts = mappings(container, "volumeMounts")
             where = f" in {container.get('name')}" if (kind, index) != ("containers", 0) else ""
-            for mount in (it for it in mounts if it.get("name") == VOLUME):
+            for mount in (mount for mount in mounts if mount.get("name") == VOLUME):
                 label, key = f"files[{mount.get('mountPath')}{where}]", str(mount.get("subPath"))
                 files[label] = str(get(texts, f"podpatch/{key}"))
                 mode = items.get(key, {}).get("mode", get(_volume(pod), "downwardAPI", "defaultMode"))
                 if isinstance(mode, int):
                     files[f"mode of {label}"] = f"{mode:04o}"
-            if len(kept := [it for it in mounts if it.get("name") != VOLUME]) < len(mounts):
+            if len(kept := [mount for mount in mounts if mount.get("name") != VOLUME]) < len(mounts):
                 pod = with_container(pod, (kind, index), {**container, "volumeMounts": kept or None})
     others = {key: value for key, value in texts.items() if not key.startswith("podpatch/file-")}
     spec = {**pod["spec"], "volumes": [volume for volume in volumes if volume.get("name") != VOLUME] or None}

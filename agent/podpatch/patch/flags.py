@@ -46,7 +46,8 @@ def edit_flags(
     before = _values(invocation)
     # One entry for each occurrence of the flag, None to remove it; further entries are new.
     occurrences: dict[str, Sequence[str | None]] = {}
-    table = _table_for(container) if items or any(isinstance(it, Mapping) for it in flags.values()) else NO_TABLE
+    edits_items = bool(items) or any(isinstance(change, Mapping) for change in flags.values())
+    table = _table_for(container) if edits_items else NO_TABLE
     uneditable, env = _uneditable_flags(container, invocation), env_of(container)
     unquotable = _variables_with_quotes(env) if any(word.span for word in invocation.words) else set()
     for key, change in (*flags.items(), *items.items()):
@@ -122,10 +123,11 @@ def new_values(
         return [*values, *[None] * (len(current) - len(values))]
     kind, default = table.types.get(name), table.defaults.get(name)
     # Giving a list flag replaces its default, so a change of items starts from that, unless it adds all of it anyway.
-    added = {item.lower() for item in change.add} if isinstance(change, FlagItems) else None
-    if not current and default and kind == "strings" and added is not None and set(default.lower().split(",")) - added:
-        [value] = _with_items(name, [default], change, split=True)
-        return [] if value == default else [value or ""]
+    if isinstance(change, FlagItems) and kind == "strings" and default and not current:
+        added = {item.lower() for item in change.add}
+        if not added.issuperset(default.lower().split(",")):
+            [value] = _with_items(name, [default], change, split=True)
+            return [] if value == default else [value or ""]
     return _with_items(name, current, change, split=kind not in ONE_ITEM_EACH)
 
 
@@ -142,7 +144,16 @@ def _with_items(
     def key_of(item: str) -> str:
         return (item if isinstance(change, FlagItems) else item.partition("=")[0]).strip()
 
-    old = [(value.split(",") if split else [value]) if value else [] for value in current]
+    def items_of(value: str | None) -> list[str]:
+        if not value:
+            return []
+        return value.split(",") if split else [value]
+
+    def edited(items: list[str]) -> list[str]:
+        replaced = (wanted.get(key_of(item), item) for item in items)
+        return [item for item in replaced if item is not None]
+
+    old = [items_of(value) for value in current]
     keys = {key_of(item) for items in old for item in items}
     variable_may_hold_item = None in wanted.values() and any(references(key) for key in keys - wanted.keys())
     if variable_may_hold_item or any(isinstance(value, ShellText) for value in current):
@@ -150,15 +161,18 @@ def _with_items(
             f"the items of flag '{name}' come from a variable or a command, and are not known until the container runs",
             "Give the flag's whole value as text.",
         )
-    new = [[kept for item in items if (kept := wanted.get(key_of(item), item)) is not None] for items in old]
+    new = [edited(items) for items in old]
     added = [item for key, item in wanted.items() if item is not None and key not in keys]
     if not split:
         new += ([item] for item in added)
     elif added:
         last = new.pop() if new else []
         new.append([*filter(None, last), *added])
-    values = [",".join(items) or None for items in new]
-    return [current[at] if old[at : at + 1] == [new[at]] else value for at, value in enumerate(values)]
+    values: list[str | None] = []
+    for index, items in enumerate(new):
+        is_unchanged = index < len(old) and old[index] == items
+        values.append(current[index] if is_unchanged else ",".join(items) or None)
+    return values
 
 
 def _uneditable_flags(container: ContainerDict, invocation: Invocation) -> dict[str, list[tuple[bool, Refusal]]]:

@@ -80,7 +80,11 @@ def read_skip(value: Value) -> tuple[Skip, ...] | None:
 def _not_overridden(patches: Sequence[Patch], key: str) -> list[Patch]:
     setting = [patch for patch in patches if key in patch.health]
     overriding = [patch for patch in setting if patch.overrides]
-    return [it for it in setting if not any(it.name in other.overrides for other in overriding if other is not it)]
+
+    def is_overridden(patch: Patch) -> bool:
+        return any(patch.name in other.overrides for other in overriding if other is not patch)
+
+    return [patch for patch in setting if not is_overridden(patch)]
 
 
 def parse_check(url: str, *, allow_link_local: bool = False) -> CheckAddress:

@@ -15,6 +15,8 @@ Operation = dict[str, Any]
 OPERATIONS = {"add": "value", "remove": "", "replace": "value", "move": "from", "copy": "from", "test": "value"}
 POINTER = r"(/([^/~]|~[01])*)*"
 MAX_COPY = 256 * 1024  # each copy can double the pod
+# A value, by as much of it as the operations show: its parts by key or index, and its own size under the key None.
+Sketch = dict[str | None, Any]
 
 
 def json_merge(target: Any, patch: Any) -> Any:
@@ -75,8 +77,9 @@ def apply_operations(document: Any, operations: Mapping[int, Operation], *, kube
 def _check_depth(value: Any, depth: int) -> None:
     if depth < 0:
         raise RecursionError
-    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        _check_depth(child, depth - 1)
+    if isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            _check_depth(child, depth - 1)
 
 
 def follow(document: Any, pointer: str) -> tuple[tuple[str | int, ...], Any]:
@@ -125,7 +128,8 @@ def appends_already_present(base: Any, operations: Sequence[Operation]) -> set[i
 
 
 def _is_value_of(flag: Any, word: Any) -> bool:
-    return isinstance(flag, str) and isinstance(word, str) and flag[:1] == "-" and "=" not in flag and word[:1] != "-"
+    is_bare_flag = isinstance(flag, str) and flag.startswith("-") and "=" not in flag
+    return is_bare_flag and isinstance(word, str) and not word.startswith("-")
 
 
 def _parts(pointer: str) -> list[str]:
@@ -138,7 +142,8 @@ def _explain(document: Any, operation: Operation) -> Refusal:
     for member in ("from", "path") if OPERATIONS[op] == "from" else ("path",):
         parts, (path, found) = _parts(operation[member]), follow(document, operation[member])
         sets_a_key = member == "path" and op in ("add", "move", "copy") and isinstance(found, dict)
-        if len(path) >= len(parts) - sets_a_key:
+        must_exist = len(parts) - 1 if sets_a_key else len(parts)
+        if len(path) >= must_exist:
             continue
         missing = "/".join(operation[member].split("/")[: len(path) + 2])
         if isinstance(found, list):
@@ -150,3 +155,67 @@ def _explain(document: Any, operation: Operation) -> Refusal:
     if op == "test":
         return Refusal(f"the test fails: {target!r} has another value", "Check the patch against this manifest.")
     return Refusal(f"can't {op} {target!r}", "Check the path.")
+
+
+def first_refused_copy(operations: Sequence[Operation], unknown_size: int) -> int | None:
+    """The index of the copy that a node would refuse, if each of the manifest's values had `unknown_size` bytes.
+
+    This estimates how far a pod that is not at hand would grow. Each copy into its own source doubles that source.
+    """
+    if not any(operation["op"] == "copy" for operation in operations):
+        return None
+    pod: Sketch = {}
+    size = 0
+    for index, operation in enumerate(operations):
+        if operation["op"] == "copy" and size > MAX_COPY:
+            return index
+        try:
+            size += _apply_to_sketch(pod, operation, index, unknown_size)
+        except RecursionError:
+            return index
+    return None
+
+
+def _apply_to_sketch(pod: Sketch, operation: Operation, index: int, unknown_size: int) -> int:
+    """Returns how many bytes the operation writes."""
+    op = operation["op"]
+    if op == "test":
+        return 0
+    if op in ("copy", "move"):
+        parent, key = _place_in_sketch(pod, operation["from"])
+        value = parent.setdefault(key, {})
+        value.setdefault(None, unknown_size)
+        value = _copy_sketch(value) if op == "copy" else parent.pop(key)
+    else:
+        value = _sketch(operation.get("value"))
+    parent, key = _place_in_sketch(pod, operation["path"])
+    if op == "remove":
+        parent.pop(key, None)
+        return 0
+    if op != "replace" and (key == "-" or key.isdigit()) and key in parent:
+        parent[f"-{index}"] = parent[key]  # an item that is added to a list takes no other's place
+    parent[key] = value
+    return 0 if op == "move" else _sketch_size(value)
+
+
+def _place_in_sketch(pod: Sketch, pointer: str) -> tuple[Sketch, str]:
+    *parents, key = pointer.split("/")
+    for part in parents:
+        pod = pod.setdefault(part, {})
+    return pod, key
+
+
+def _sketch(value: Any) -> Sketch:
+    if isinstance(value, list):
+        value = {str(index): item for index, item in enumerate(value)}
+    if not isinstance(value, dict):
+        return {None: len(str(value))}
+    return {None: 0, **{key: _sketch(item) for key, item in value.items()}}
+
+
+def _copy_sketch(value: Sketch) -> Sketch:
+    return {key: part if key is None else _copy_sketch(part) for key, part in value.items()}
+
+
+def _sketch_size(value: Sketch) -> int:
+    return 2 + sum(part if key is None else _sketch_size(part) for key, part in value.items())

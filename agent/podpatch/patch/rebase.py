@@ -23,7 +23,7 @@ _FIX = "Run `podpatch revert`, make the edit in the provider's file, and apply t
 
 def rebase(base: Manifest, output: Manifest, edited: Manifest, patches: Sequence[Patch]) -> Manifest:
     """`patches` turned `base` into `output`, and someone turned that into `edited`. Returns the base with that edit."""
-    original, patched, changed = (without_identity(it.pod) for it in (base, output, edited))
+    original, patched, changed = (without_identity(manifest.pod) for manifest in (base, output, edited))
     try:
         pod = _ThreeWayMerge(base.pod, patches).merge((), original, patched, changed)
         if same(pod, original):
@@ -96,10 +96,10 @@ class _ThreeWayMerge:
             return edited
         if len(keyed) > 1:
             raise Refusal(f"{address_text(address)} has two items of one name")
-        old, patched, new = (dict(zip(item_keys(address, it), it, strict=True)) for it in (base, ours, edited))
-        kept = {it: self.merge((*address, it), old.get(it), patched.get(it), new.get(it)) for it in old | new}
+        old, patched, new = (dict(zip(item_keys(address, items), items, strict=True)) for items in (base, ours, edited))
+        kept = {key: self.merge((*address, key), old.get(key), patched.get(key), new.get(key)) for key in old | new}
         # The base's order, unless the edit changed it. Any other item stays behind the one that it followed.
-        reordered = [it for it in new if it in patched] != [it for it in patched if it in new]
+        reordered = [key for key in new if key in patched] != [key for key in patched if key in new]
         order, others = (list(new), list(old)) if reordered else (list(old), list(new))
         for index, key in enumerate(others):
             if key not in order:
@@ -120,17 +120,17 @@ class _ThreeWayMerge:
         if not patched and same(_command_fields(base), _command_fields(ours)):
             return edited
         program = program_for(name, self.patches)
-        was, before, after = (read_flags(it, program) for it in (base, ours, edited))
+        was, before, after = (read_flags(container, program) for container in (base, ours, edited))
         if words_around_flags(ours, program) != words_around_flags(edited, program):
             raise Refusal(f"it changes more than flags in the command of {name!r}, which a patch changes too")
         changes: dict[str, FlagValue | FlagItems] = {}
         for flag in changed_keys(before, after):
             old, new = before.get(flag, []), after.get(flag, [])
-            parts = {it.part for it in patched if it.name == flag}
+            parts = {subject.part for subject in patched if subject.name == flag}
             if "" not in parts:
                 changes[flag] = _merge_items(flag, was.get(flag, []), old, new, parts) if parts else tuple(new)
-        flags = {flag: it for flag, it in changes.items() if not isinstance(it, FlagItems)}
-        items = {flag: it for flag, it in changes.items() if isinstance(it, FlagItems)}
+        flags = {flag: change for flag, change in changes.items() if not isinstance(change, FlagItems)}
+        items = {flag: change for flag, change in changes.items() if isinstance(change, FlagItems)}
         # The edit may have added a variable that its flag refers to.
         return edit_flags({**base, "env": edited.get("env")}, flags, items, program)
 
@@ -152,9 +152,14 @@ def _merge_items(
     def is_patched(item: str) -> bool:
         return bool(patched & {item, item.partition("=")[0]})
 
-    gone, added = [it for it in ours if it not in edited], [it for it in edited if it not in ours]
-    if base and not any(map(is_patched, items(gone + added))) and {*gone} <= {*base}:
+    def only_in(these: list[str], those: list[str]) -> list[str]:
+        return [value for value in these if value not in those]
+
+    gone, added = only_in(ours, edited), only_in(edited, ours)
+    touches_patched = any(map(is_patched, items(gone + added)))
+    if base and not touches_patched and set(gone) <= set(base):
         # Whole repetitions of the flag, whose values may hold commas of their own.
-        return (*(it for it in base if it not in gone), *added)
-    old, new = ([it for it in items(values) if not is_patched(it)] for values in (ours, edited))
-    return FlagItems(tuple(it for it in new if it not in old), tuple(it for it in old if it not in new))
+        return (*only_in(base, gone), *added)
+    old = [item for item in items(ours) if not is_patched(item)]
+    new = [item for item in items(edited) if not is_patched(item)]
+    return FlagItems(add=tuple(only_in(new, old)), remove=tuple(only_in(old, new)))

@@ -39,7 +39,9 @@ def render(
 
     An unchanged pod gives `base` itself; a changed one carries its revision.
     """
-    reasons = [(it, _why_skipped(base, it, labels, version)) for it in patches if is_named(base.pod, it.pod)]
+    reasons = [
+        (patch, _why_skipped(base, patch, labels, version)) for patch in patches if is_named(base.pod, patch.pod)
+    ]
     applied = tuple(patch for patch, reason in reasons if not reason)
     try:
         manifest, warnings = _patched(base, applied, labels, version) if applied else (base, ())
@@ -56,10 +58,13 @@ def _patched(
     steps = apply_patches(base.pod, patches)
     if len(patches) > 1:
         _refuse_conflicts(patches, steps, labels)
-    pod, warnings = (steps[-1].after, validate_steps(steps, version)) if steps else (base.pod, ())
-    if (faults := _type_errors(base)) and not all(it.unknown_field for it in shape_problems(pod)):
+    pod = steps[-1].after if steps else base.pod
+    warnings = validate_steps(steps, version) if steps else ()
+    faults = _type_errors(base)
+    if faults and any(not problem.unknown_field for problem in shape_problems(pod)):  # the patches did not mend them
         warnings += tuple(str(refusal) for _, refusal in faults)
-    return base if same(pod, base.pod) else _rewritten(base, steps[-1]), warnings
+    manifest = base if same(pod, base.pod) else _rewritten(base, steps[-1])
+    return manifest, warnings
 
 
 def _type_errors(base: Manifest) -> list[tuple[FieldPath, Refusal]]:
@@ -79,12 +84,16 @@ def _likelier_cause(base: Manifest, patches: Sequence[Patch], version: Version |
 
     One is a command in the provider's file that YAML misreads. The other is a +merge patch that should be +strategic.
     """
-    for path, refusal in _type_errors(base) if any(it.flags or it.items for it in patches) else ():
-        if "command" in path or "args" in path:
-            return refusal
-    for patch in (it for it in patches if it.kubeadm == "merge" and it.source.name == file):
+    if any(patch.flags or patch.items for patch in patches):
+        for path, refusal in _type_errors(base):
+            if "command" in path or "args" in path:
+                return refusal
+    for patch in patches:
+        if patch.kubeadm != "merge" or patch.source.name != file:
+            continue
+        as_strategic = [replace(other, kubeadm="strategic") if other is patch else other for other in patches]
         with suppress(Refusal):
-            _patched(base, [replace(it, kubeadm="strategic") if it is patch else it for it in patches], {}, version)
+            _patched(base, as_strategic, {}, version)
             fix = "Name the file +strategic, which merges the items of a list by their names."
             return patch.refusal("+merge replaces each whole list, and the pod needs what that drops", fix, "merge")
     return None

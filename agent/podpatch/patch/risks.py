@@ -1,16 +1,19 @@
-"""Warnings about changes to a pod that the kubelet accepts, but that may stop the pod or evict a workload."""
+"""Warnings about changes to a pod that the kubelet accepts, but that may stop the pod or do other harm."""
 
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from podpatch.manifest.compare import FieldPath
 from podpatch.manifest.pod import PodDict
 from podpatch.manifest.quantity import parse_quantity
 from podpatch.manifest.rules import host_namespace_of
 from podpatch.patch.fields import FieldAddress, ItemKey, get, mappings
+from podpatch.patch.merges import follow
+from podpatch.patch.model import Patch
 from podpatch.patch.target import CONTAINER_LISTS, all_containers, flags_of, mount_holding, mounts_by_path
 from podpatch.patch.versions import dotted
-from podpatch.programs.command.words import PROBES
+from podpatch.programs.command.words import COMMAND_FIELDS, PROBES
 from podpatch.programs.control_plane import http_probes
 from podpatch.programs.images import image_name, image_version
 from podpatch.programs.profile import FlagFinding, Profile
@@ -41,6 +44,8 @@ _SPEC_RISKS: dict[str, tuple[Callable[[Any], bool], str, str]] = {
     ),
     "activeDeadlineSeconds": (bool, "this deadline stops the pod for good", _REFUSED_UNLESS_SKIPPED),
 }
+_COMMAND_POINTER = r"/spec/(containers|initContainers)/[0-9]+/(command|args)(?P<item>/[0-9]+)?"
+_FLAG = r"(?<!\S)--(\w[\w.-]*)"
 
 
 class PodRisk(NamedTuple):
@@ -104,8 +109,11 @@ def _unit_mistakes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk
 
 
 def _downgrade(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
-    was, now = (image_version(str(it.get("image"))) for it in (old, new))
-    if was and now and now < was[: len(now)] and image_name(str(old["image"])) == image_name(str(new["image"])):
+    was, now = (image_version(str(container.get("image"))) for container in (old, new))
+    if not was or not now:
+        return
+    is_same_image = image_name(str(old["image"])) == image_name(str(new["image"]))
+    if is_same_image and now < was[: len(now)]:
         fix = "An older version may not know the present flags, or what the newer one has stored."
         yield PodRisk(("image",), f"this downgrades {new.get('name')} from {dotted(was)} to {dotted(now)}", fix)
 
@@ -150,11 +158,12 @@ def _missing_program(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRi
 
 def _unexpanded_variables(old: dict[str, Any], new: dict[str, Any]) -> Iterator[PodRisk]:
     """The kubelet expands $(VAR) in a value only from the variables above it, and leaves other references as text."""
-    inherited = {str(it.get("name")): it.get("value") for it in mappings(old, "env")}
-    values = {str(it.get("name")): it.get("value") for it in mappings(new, "env")}
+    inherited = {str(variable.get("name")): variable.get("value") for variable in mappings(old, "env")}
+    values = {str(variable.get("name")): variable.get("value") for variable in mappings(new, "env")}
     above: set[str] = set()
     for name, value in values.items():
-        for other in references(str(value)) if value != inherited.get(name) else ():
+        referenced = references(str(value)) if value != inherited.get(name) else []
+        for other in referenced:
             if other not in above and not re.fullmatch(r"\w+_(SERVICE_HOST|PORT)(_\w+)?", other):  # set for Services
                 cause = f"$({other}) in the variable {name} stays as text, since {other} is not defined above it"
                 fix = "Write the whole value: a merge replaces the old one, and puts new variables first."
@@ -198,5 +207,61 @@ def _raised_requests(old: dict[str, Any] | None, new: dict[str, Any]) -> Iterato
 
 def _requested(container: dict[str, Any]) -> dict[str, tuple[str, Any]]:
     """For each resource, the key that sets its request, and the amount. The request defaults to the limit."""
-    sides = [(side, get(container, "resources", side)) for side in ("limits", "requests")]
-    return {key: (side, it[key]) for side, it in sides if isinstance(it, dict) for key in it if it[key] is not None}
+    requested: dict[str, tuple[str, Any]] = {}
+    for side in ("limits", "requests"):
+        amounts = get(container, "resources", side)
+        if isinstance(amounts, dict):
+            requested |= {resource: (side, amount) for resource, amount in amounts.items() if amount is not None}
+    return requested
+
+
+def replaced_command_warnings(patch: Patch, pod: PodDict | None) -> Iterator[str]:
+    """Warns where a patch replaces a whole command, which freezes the provider's flags.
+
+    `pod` is the one that the patch is applied to. Without it, the old command is taken to be like the new one.
+    """
+    for path, old, new in (*_merged_commands(patch, pod), *_operation_commands(patch, pod)):
+        if not (flags := _flags_in(old)):
+            continue
+        cause = "this replaces the whole command, and so freezes the provider's flags: it undoes later changes to them"
+        if dropped := [flag for flag in flags if flag not in _flags_in(new)]:
+            cause += f". Here it drops {', '.join(dropped)}"
+        yield patch.warning(cause, "To set a flag, use 'flags'.", *path)
+
+
+def _merged_commands(patch: Patch, pod: PodDict | None) -> Iterator[tuple[FieldPath, Any, Any]]:
+    for kind in CONTAINER_LISTS:
+        for index, container in enumerate(mappings(patch.merge, "spec", kind)):
+            name = str(container.get("name"))
+            if pod is not None:
+                old = all_containers(pod).get(name, {})
+            else:
+                is_new = "image" in container and name not in (patch.pod, patch.container)
+                old = {} if is_new else container
+            for field in COMMAND_FIELDS:
+                if container.get(field) and not has_no_program(container):  # that has a warning of its own
+                    yield ("merge", "spec", kind, index, field), old.get(field), container[field]
+
+
+def _operation_commands(patch: Patch, pod: PodDict | None) -> Iterator[tuple[FieldPath, Any, Any]]:
+    for index, operation in enumerate(patch.json_patch):
+        target = re.fullmatch(_COMMAND_POINTER, operation["path"])
+        if not target:
+            continue
+        replacing = ("replace",) if target["item"] else ("replace", "add")  # in a list, `add` inserts
+        if operation["op"] not in replacing:
+            continue
+        old = operation["value"]
+        if pod is not None:
+            found, old = follow(pod, operation["path"])
+            if len(found) < operation["path"].count("/"):
+                continue
+        is_one_flag = isinstance(old, str) and old.startswith("-")
+        if not is_one_flag:
+            yield ("jsonPatch", index), old, operation["value"]
+
+
+def _flags_in(command: Any) -> list[str]:
+    """The names of the flags in a list of words, or in a shell's script."""
+    words = command if isinstance(command, list) else [command]
+    return list(dict.fromkeys(re.findall(_FLAG, " ".join(word for word in words if isinstance(word, str)))))

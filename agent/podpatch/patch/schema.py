@@ -14,9 +14,9 @@ from podpatch.patch.selector import parse_selector
 from podpatch.patch.value import Value
 from podpatch.patch.versions import parse_range
 from podpatch.programs.command.invocation import flag_name
-from podpatch.programs.durations import parse_duration
 from podpatch.programs.flag_table import tables_of
 from podpatch.programs.profiles import profile_named
+from podpatch.programs.values import parse_duration
 
 Schema = dict[str, Any]
 
@@ -43,7 +43,7 @@ def read_keys(value: Value, keys: Mapping[str, Key], example: str = "") -> dict[
             fix = fix or f"The keys here are {', '.join(keys)}."
             raise unknown.refusal(f"unknown key {name!r}", fix)
     found = {key.attribute: given[name].read(key.read) for name, key in keys.items() if name in given}
-    return {attribute: it for attribute, it in found.items() if it is not None}
+    return {attribute: setting for attribute, setting in found.items() if setting is not None}
 
 
 def patch_schema() -> Schema:
@@ -54,7 +54,7 @@ def patch_schema() -> Schema:
 def read_operations(value: Value) -> tuple[dict[str, Any], ...]:
     if not isinstance(value.raw, list | None):
         raise Refusal("a JSON Patch must be a list", "Begin each operation with '- op: '.")
-    return tuple(operation.read(lambda it: check_operation(it.parsed)) for operation in value.items())
+    return tuple(operation.read(lambda item: check_operation(item.parsed)) for operation in value.items())
 
 
 def _misplaced_key_hint(key: str) -> str:
@@ -95,7 +95,7 @@ def _by_flag(read: Callable[[Value], FlagValue | FlagItems], example: str = "") 
             if (first := spellings.setdefault(flag_name(key), key)) != key:
                 raise child.refusal(f"{first!r} and {key!r} are the same flag", "Keep one.")
             changes[flag_name(key)] = change = child.read(read)
-            child.read(lambda it: check_flag(it.key, change))  # noqa: B023
+            child.read(lambda flag: check_flag(flag.key, change))  # noqa: B023
         return changes
 
     return read_all
@@ -104,7 +104,7 @@ def _by_flag(read: Callable[[Value], FlagValue | FlagItems], example: str = "") 
 def _flag(value: Value) -> FlagValue:
     if isinstance(value.raw, dict):
         _refuse_misplaced_mapping(value)
-        return {key: None if it.raw is None else it.text() for key, it in value.mapping().items()}
+        return {key: None if part.raw is None else part.text() for key, part in value.mapping().items()}
     return (value.texts() or None) if isinstance(value.raw, list | None) else value.text()
 
 
@@ -115,7 +115,9 @@ def _refuse_misplaced_mapping(value: Value) -> None:
     patch = value.document.raw_value
     program = profile_named(str(patch.get("program") or patch.get("container") or patch.get("pod"))).program
     known = {name for table in tables_of(program) for name in table.types}
-    for key in () if flag_name(value.key) in known else value.raw:
+    if flag_name(value.key) in known:
+        return
+    for key in value.raw:
         name = re.sub("(?<=[a-z])(?=[A-Z])", "-", f"{flag_name(value.key)}-{key}").lower()
         if name in known:
             raise Refusal(f"flags are not nested as in {program}'s configuration file", f"Did you mean '{name}'?")
@@ -259,11 +261,13 @@ PATCH_KEYS = {
         "Text sets a flag, null removes it, a list repeats it, a mapping edits k=v,k=v.",
     ),
     "flagItems": Key("items", _by_flag(_flag_items), _map_of(_object(_ITEM_KEYS)), "Items of a,b,c flags."),
-    "merge": Key("merge", lambda it: it.parsed if it.mapping() else None, {"type": "object"}, "Strategic merge patch."),
+    "merge": Key(
+        "merge", lambda value: value.parsed if value.mapping() else None, {"type": "object"}, "Strategic merge patch."
+    ),
     "jsonPatch": Key("json_patch", read_operations, {"type": "array", "items": _OPERATION}, "A JSON Patch (RFC 6902)."),
     "files": Key("files", _files, _FILES, "Text, or text and mode, by path; no secret."),
     "mode": Key("mode", _mode, {"type": ["string", "integer"], "pattern": f"^{_MODE}$"}, "The manifest's permissions."),
     "health": Key(
-        "health", lambda it: read_keys(it, HEALTH_KEYS, "timeout: 60s"), _object(HEALTH_KEYS), "How to verify it."
+        "health", lambda value: read_keys(value, HEALTH_KEYS, "timeout: 60s"), _object(HEALTH_KEYS), "How to verify it."
     ),
 }

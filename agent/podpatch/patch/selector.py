@@ -40,7 +40,7 @@ class Selector(NamedTuple):
         )
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        return all(it.holds(labels.get(it.key)) for it in self.requirements)
+        return all(requirement.holds(labels.get(requirement.key)) for requirement in self.requirements)
 
 
 def parse_selector(text: str) -> Selector:
@@ -50,11 +50,12 @@ def parse_selector(text: str) -> Selector:
 
 def can_all_hold(requirements: frozenset[Requirement]) -> bool:
     """Whether a node could have labels that meet them all."""
-    for key in {it.key for it in requirements}:
-        group = [it for it in requirements if it.key == key]
-        named = {value for it in group for value in it.values}
+    for key in {requirement.key for requirement in requirements}:
+        group = [requirement for requirement in requirements if requirement.key == key]
+        named = {value for requirement in group for value in requirement.values}
         neighbours = {str(int(value) + by) for value in named if re.fullmatch(_INTEGER, value) for by in (-1, 1)}
-        if not any(all(it.holds(value) for it in group) for value in (None, "any other", *named, *neighbours)):
+        candidates = (None, "any other", *named, *neighbours)  # these stand for every value that the label could have
+        if not any(all(requirement.holds(value) for requirement in group) for value in candidates):
             return False
     return True
 

@@ -101,7 +101,8 @@ def _usual_spelling(flags: Sequence[Flag]) -> tuple[str, str]:
     heads = [flag.head for flag in flags if flag.head not in ("-v", "-v=")]  # -v is common among --long flags
     names = "".join(head.lstrip("-") for head in heads)
     one_dash = bool(heads) and not any(head.startswith("--") for head in heads)
-    return "-" if one_dash else "--", "_" if "_" in names and "-" not in names else "-"
+    underscores = "_" in names and "-" not in names
+    return ("-" if one_dash else "--"), ("_" if underscores else "-")
 
 
 def _new_flag(name: str, value: str, dashes: str, joiner: str, usual: _FlagStyle) -> tuple[str, _FlagStyle]:

@@ -97,26 +97,31 @@ def merged(pod: PodDict, patch: Patch) -> PodDict:
 
 def _steps(base: PodDict, pod: PodDict, patch: Patch) -> Iterator[Step]:
     if patch.merge:
-        yield (step := _checked(Step(patch, ("merge",), pod, _with_name_of(pod, merged(pod, patch), patch))))
-        pod = step.after
+        after = _with_name_of(pod, merged(pod, patch), patch)
+        yield _checked(Step(patch, ("merge",), pod, after))
+        pod = after
     present = appends_already_present(base, patch.json_patch) if patch.kubeadm else set()
     if indexes := tuple(index for index in range(len(patch.json_patch)) if index not in present):
-        yield (step := _checked(Step(patch, ("jsonPatch",), pod, _with_operations(pod, patch, indexes), "", indexes)))
-        pod = step.after
+        after = _with_operations(pod, patch, indexes)
+        yield _checked(Step(patch, ("jsonPatch",), pod, after, operations=indexes))
+        pod = after
     if not (patch.files or patch.flags or patch.items or patch.container):
         return
     kind, index = at = container_at(pod, patch)
     name = str(pod["spec"][kind][index].get("name"))
     if patch.files:
-        yield (step := Step(patch, ("files",), pod, with_files(pod, at, patch.files, patch.file_modes), name))
-        pod = step.after
+        after = with_files(pod, at, patch.files, patch.file_modes)
+        yield Step(patch, ("files",), pod, after, name)
+        pod = after
     if patch.flags or patch.items:
         yield Step(patch, ("flags",), pod, with_container(pod, at, _with_flags(pod["spec"][kind][index], patch)), name)
 
 
 def _with_operations(pod: PodDict, patch: Patch, indexes: Sequence[int]) -> Any:
     try:
-        changed = apply_operations(pod, {it: patch.json_patch[it] for it in indexes}, kubeadm=bool(patch.kubeadm))
+        changed = apply_operations(
+            pod, {index: patch.json_patch[index] for index in indexes}, kubeadm=bool(patch.kubeadm)
+        )
     except BadMerge as error:
         raise patch.refusal(error.cause, error.fix, "jsonPatch", *error.path) from None
     return _with_name_of(pod, changed, patch)

@@ -14,7 +14,7 @@ from podpatch.manifest.pod import PodDict
 from podpatch.manifest.stamp import without_identity
 from podpatch.patch.fields import FieldAddress, ItemKey, address_text, is_keyed, item_keys, merge_key
 from podpatch.patch.files import without_files
-from podpatch.patch.flags import read_flags, words_around_flags
+from podpatch.patch.flags import FlagValue, read_flags, words_around_flags
 from podpatch.patch.model import Patch
 from podpatch.patch.steps import apply_patches
 from podpatch.patch.target import CONTAINER_LISTS, program_for
@@ -64,26 +64,30 @@ def differences(before: PodDict, after: PodDict, patches: Sequence[Patch] = ()) 
         name = str(other.get("name"))
         prefix = "" if name == main else f"{address_text(address)} "
         found += _command_differences(address, one, other, prefix, program_for(name, patches))
-    return tuple(sorted(found, key=lambda it: not it.field.startswith("--")))
+    return tuple(sorted(found, key=lambda difference: not difference.field.startswith("--")))
 
 
 def patch_differences(base: PodDict, applied: Sequence[Patch]) -> tuple[Difference, ...]:
     """What `Rendered.applied` changes in the base, each with the last patch that changed it."""
     steps = apply_patches(base, applied)
     patch_by_field: dict[str, str] = {}
-    for patch, group in groupby(steps if len(applied) > 1 else (), key=lambda step: step.patch):
-        own = list(group)
-        patch_by_field |= {it.field: patch.name for it in differences(own[0].before, own[-1].after, applied)}
+    if len(applied) > 1:
+        for patch, group in groupby(steps, key=lambda step: step.patch):
+            own = list(group)
+            for difference in differences(own[0].before, own[-1].after, applied):
+                patch_by_field[difference.field] = patch.name
     total = differences(base, steps[-1].after, applied) if steps else ()
-    return tuple(it._replace(patch=patch_by_field.get(it.field, steps[-1].patch.name)) for it in total)
+    return tuple(
+        difference._replace(patch=patch_by_field.get(difference.field, steps[-1].patch.name)) for difference in total
+    )
 
 
 def pending_differences(running: PodDict, base: PodDict, applied: Sequence[Patch]) -> tuple[Difference, ...]:
     """What `applied` would change in the running pod. A value that only returns to the base's names no patch."""
     steps = apply_patches(base, applied)
-    patch_by_field = {it.field: it.patch for it in patch_differences(base, applied)}
+    patch_by_field = {difference.field: difference.patch for difference in patch_differences(base, applied)}
     found = differences(running, steps[-1].after if steps else base, applied)
-    return tuple(it._replace(patch=patch_by_field.get(it.field, "")) for it in found)
+    return tuple(difference._replace(patch=patch_by_field.get(difference.field, "")) for difference in found)
 
 
 def mode_difference(before: int | None, applied: Sequence[Patch]) -> tuple[Difference, ...]:
@@ -98,9 +102,9 @@ def patch_set_differences(before: Sequence[Patch], after: Sequence[Patch]) -> tu
     """How two sets of patches differ, without a manifest. A value of None means that a patch leaves the field alone."""
     old, new = _settings_by_patch(before), _settings_by_patch(after)
     return tuple(
-        it._replace(pod=key[0], patch=key[1])
+        difference._replace(pod=key[0], patch=key[1])
         for key in old | new
-        for it in _changed(old.get(key, {}), new.get(key, {}))
+        for difference in _changed(old.get(key, {}), new.get(key, {}))
     )
 
 
@@ -162,11 +166,15 @@ def _command_differences(
     flags: list[Difference] = []
     with suppress(Refusal):  # it is unclear which words are flags
         if whole:
-            values = ({name: ", ".join(all_) for name, all_ in read_flags(it, program).items()} for it in (old, new))
-            flags = [it._replace(field=f"{prefix}--{it.field}") for it in _changed(next(values), next(values))]
+            changed = _changed(_flag_texts(old, program), _flag_texts(new, program))
+            flags = [flag._replace(field=f"{prefix}--{flag.field}") for flag in changed]
         if flags and words_around_flags(old, program) == words_around_flags(new, program):
             return flags
     return flags + whole
+
+
+def _flag_texts(container: dict[str, Any], program: str | None) -> dict[str, str]:
+    return {name: ", ".join(values) for name, values in read_flags(container, program).items()}
 
 
 def _settings_by_patch(patches: Sequence[Patch]) -> dict[tuple[str, str, int], dict[str, str]]:
@@ -181,21 +189,34 @@ def _settings_by_patch(patches: Sequence[Patch]) -> dict[tuple[str, str, int], d
 
 def _settings(patch: Patch) -> Iterator[tuple[str, str]]:
     for name, value in patch.flags.items():
-        if isinstance(value, Mapping):
-            value = ",".join(f"{key}={REMOVED if text is None else text}" for key, text in value.items())
-        yield f"--{name}", REMOVED if value is None else value if isinstance(value, str) else ", ".join(value)
+        yield f"--{name}", _flag_value_text(value)
     for name, items in patch.items.items():
-        yield f"--{name} (items)", ", ".join([*(f"+{it}" for it in items.add), *(f"-{it}" for it in items.remove)])
-    yield from _merge_settings((), patch.merge) if patch.merge else ()
-    yield from ((f"jsonPatch[{index}]", json.dumps(it, sort_keys=True)) for index, it in enumerate(patch.json_patch))
-    yield from ((f"files[{path}]", text) for path, text in patch.files.items())
-    yield from ((f"mode of files[{path}]", f"{mode:04o}") for path, mode in patch.file_modes.items())
+        signed = [f"+{item}" for item in items.add] + [f"-{item}" for item in items.remove]
+        yield f"--{name} (items)", ", ".join(signed)
+    if patch.merge:
+        yield from _merge_settings((), patch.merge)
+    for index, operation in enumerate(patch.json_patch):
+        yield f"jsonPatch[{index}]", json.dumps(operation, sort_keys=True)
+    for path, text in patch.files.items():
+        yield f"files[{path}]", text
+    for path, mode in patch.file_modes.items():
+        yield f"mode of files[{path}]", f"{mode:04o}"
     if patch.mode is not None:
         yield "mode", f"{patch.mode:04o}"
     raw = patch.document.raw_value if not patch.kubeadm else {}
     others = {key: raw.get(key) for key in ("container", "program", "nodes", "versions", "overrides")}
     others |= {f"health.{key}": value for key, value in (raw.get("health") or {}).items()}
-    yield from ((key, it if isinstance(it, str) else ", ".join(it)) for key, it in others.items() if it is not None)
+    for key, written in others.items():
+        if written is not None:
+            yield key, written if isinstance(written, str) else ", ".join(written)
+
+
+def _flag_value_text(value: FlagValue) -> str:
+    if value is None:
+        return REMOVED
+    if isinstance(value, Mapping):
+        return ",".join(f"{key}={REMOVED if text is None else text}" for key, text in value.items())
+    return value if isinstance(value, str) else ", ".join(value)
 
 
 def _merge_settings(address: FieldAddress, value: Any) -> Iterator[tuple[str, str]]:

@@ -63,7 +63,9 @@ def with_container(pod: PodDict, at: tuple[str, int], container: dict[str, Any])
 
 
 def all_containers(pod: PodDict) -> dict[str, dict[str, Any]]:
-    return {str(it.get("name")): it for kind in CONTAINER_LISTS for it in mappings(pod, "spec", kind)}
+    return {
+        str(container.get("name")): container for kind in CONTAINER_LISTS for container in mappings(pod, "spec", kind)
+    }
 
 
 def mounts_by_path(container: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -86,7 +88,7 @@ def flags_of(container: dict[str, Any] | None, program: str | None = None) -> di
 
 
 def program_for(container: str, patches: Iterable[Patch]) -> str | None:
-    return next((it.program for it in patches if it.program and it.container in ("", container)), None)
+    return next((patch.program for patch in patches if patch.program and patch.container in ("", container)), None)
 
 
 def image_for(pod: PodDict, patch: Patch) -> str:
@@ -97,5 +99,7 @@ def image_for(pod: PodDict, patch: Patch) -> str:
 
 
 def _nodes(pod: PodDict) -> list[str]:
-    owners = [it.get("name") for it in mappings(pod, "metadata", "ownerReferences") if it.get("kind") == "Node"]
+    owners = [
+        owner.get("name") for owner in mappings(pod, "metadata", "ownerReferences") if owner.get("kind") == "Node"
+    ]
     return [str(node).lower() for node in (get(pod, "spec", "nodeName"), *owners) if node]

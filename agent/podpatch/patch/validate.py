@@ -13,14 +13,13 @@ from podpatch.manifest.pod import PodDict
 from podpatch.manifest.schema import SCHEMA_VERSION
 from podpatch.manifest.shape import Problem
 from podpatch.manifest.validate import new_problems
-from podpatch.patch.commands import replaced_command_warnings
 from podpatch.patch.etcd import refuse_irreversible_changes
 from podpatch.patch.fields import FieldAddress, ItemKey, address_of, value_at
 from podpatch.patch.file_checks import file_problems
 from podpatch.patch.files import VOLUME, lost_files
 from podpatch.patch.flags import read_flags
 from podpatch.patch.lint import flag_warnings
-from podpatch.patch.risks import has_no_program, pod_risks, unmounted_paths
+from podpatch.patch.risks import has_no_program, pod_risks, replaced_command_warnings, unmounted_paths
 from podpatch.patch.steps import Step, last_to_change
 from podpatch.patch.target import (
     CONTAINER_LISTS,
@@ -85,7 +84,7 @@ def _pod_problems(steps: Sequence[Step], version: Version | None) -> Iterator[st
 def _field_state(problem: Problem, address: FieldAddress, base: PodDict, minor: Version | None, pod: PodDict) -> object:
     """Whether the field has the problem, and its value. Both count: removing a volume breaks an unchanged mount."""
     found = new_problems(base, pod, minor)
-    broken = any(address_of(pod, it.path) == address and it.fix == problem.fix for it in found)
+    broken = any(address_of(pod, other.path) == address and other.fix == problem.fix for other in found)
     return broken, (value_at(pod, address) if len(address) == len(problem.path) else None)
 
 
@@ -107,7 +106,8 @@ def _flag_problems(steps: Sequence[Step], name: str, version: Version | None) ->
         return
     program = program_for(name, (step.patch for step in steps))
     with suppress(Refusal):  # a patch's `program` may name a wrapper, whose flags are not in the table either
-        program = profile.program if program and programs_run(new, [profile.program]) else program
+        if program and programs_run(new, [profile.program]):
+            program = profile.program
     last_step = last_to_change(steps, lambda pod: _flag_inputs(all_containers(pod).get(name, {})))
     before = flags_of(old, program)
     try:
@@ -123,7 +123,8 @@ def _flag_problems(steps: Sequence[Step], name: str, version: Version | None) ->
         cause = f"this changes the container's {field}, but not {profile.program}'s flags"
         yield last_step.patch.warning(cause, "To set a flag, use 'flags'.", *last_step.path_for_flag(""))
     # `version` is that of Kubernetes, which says nothing about etcd's.
-    version = (profile.program.startswith("kube-") and version) or image_version(str(new.get("image")))
+    if not version or not profile.program.startswith("kube-"):
+        version = image_version(str(new.get("image")))
     old_container = {} if before is None else old
     before = before or {}
     found = validate_flags(profile, before, after, version, (old_container, new))

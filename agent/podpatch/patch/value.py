@@ -55,11 +55,11 @@ class Value(NamedTuple):
     def items(self) -> list["Value"]:
         """A single value counts as a list of one."""
         if isinstance(self.raw, list):
-            return [self._replace(path=(*self.path, index), raw=it) for index, it in enumerate(self.raw)]
+            return [self._replace(path=(*self.path, index), raw=item) for index, item in enumerate(self.raw)]
         return [] if self.raw is None else [self]
 
     def mapping(self, example: str = "") -> dict[str, "Value"]:
         if not isinstance(self.raw, dict | None):
             fix = f"Write lines such as '{example or 'key: value'}' below it, indented, with a space after the colon."
             raise self.refusal(f"{self.key!r} must be a mapping", fix)
-        return {key: self._replace(path=(*self.path, key), raw=it) for key, it in (self.raw or {}).items()}
+        return {key: self._replace(path=(*self.path, key), raw=child) for key, child in (self.raw or {}).items()}

@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from podpatch.programs.command.words import PROBES, ContainerDict
-from podpatch.programs.durations import parse_duration
 from podpatch.programs.profile import FlagFinding, FlagSet, Risk
 from podpatch.programs.rules import between, gains, removed, turned_off
-from podpatch.programs.values import Flags, last, parse_boolean, parse_ip
+from podpatch.programs.values import Flags, last, parse_boolean, parse_duration, parse_ip
 from podpatch.programs.variables import references
 
 _HTTP2_SUITES = ("TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256", "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256")
@@ -33,7 +32,8 @@ def http_probes(container: ContainerDict, handler: str = "httpGet") -> Iterator[
         return value if isinstance(value, dict) else {}
 
     ports = container.get("ports")
-    named = {str(it.get("name")): it.get("containerPort") for it in map(mapping, ports if type(ports) is list else ())}
+    declared = [mapping(port) for port in ports] if isinstance(ports, list) else []
+    named = {str(port.get("name")): port.get("containerPort") for port in declared}
     for name in PROBES:
         if http := mapping(mapping(container.get(name)).get(handler)):
             port = str(named.get(str(http.get("port")), http.get("port")))
@@ -59,7 +59,8 @@ def secure_listener(default_port: int) -> Callable[[Flags], list[tuple[str, str]
 def _lease_times(given: FlagSet) -> Iterator[FlagFinding]:
     names = "leader-elect-lease-duration", "leader-elect-renew-deadline"
     lease, renew = (parse_duration(given.value(name)) for name in names)
-    if lease and renew and lease <= renew and parse_boolean(given.value("leader-elect")) is not False:
+    elects_leader = parse_boolean(given.value("leader-elect")) is not False
+    if elects_leader and lease and renew and lease <= renew:
         cause = f"'{names[0]}' ({given.value(names[0])}) must be above '{names[1]}' ({given.value(names[1])})"
         yield FlagFinding((*names, "leader-elect"), cause, "Raise the first or lower the second.")
 

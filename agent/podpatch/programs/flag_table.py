@@ -36,9 +36,11 @@ NO_TABLE = FlagTable((), {}, {}, {}, {})  # for a program of which podpatch has 
 def tables_of(program: str) -> tuple[FlagTable, ...]:
     """Oldest first, and none for a program with no file."""
     file = TABLES / f"{program}.json"
+    if not file.exists():
+        return ()
     tables = []
     sections: dict[str, Any] = {name: {} for name in SECTIONS}
-    for version, changes in json.loads(file.read_bytes()).items() if file.exists() else ():
+    for version, changes in json.loads(file.read_bytes()).items():
         for name, entries in changes.items():
             sections[name] = {key: value for key, value in (sections[name] | entries).items() if value is not None}
         tables.append(FlagTable(tuple(map(int, version.split("."))), **sections))
@@ -48,4 +50,6 @@ def tables_of(program: str) -> tuple[FlagTable, ...]:
 def nearest_table(program: str, version: tuple[int, ...] | None) -> FlagTable:
     """The table for this minor version, or else the next newer one, or else the newest."""
     tables = tables_of(program) or (NO_TABLE,)
-    return next((it for it in tables if version and len(version) > 1 and it.minor >= version[:2]), tables[-1])
+    if not version or len(version) < 2:
+        return tables[-1]
+    return next((table for table in tables if table.minor >= version[:2]), tables[-1])

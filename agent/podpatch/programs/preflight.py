@@ -50,6 +50,7 @@ def exit_message(log: Sequence[str]) -> str:
         if found := _EXIT.search(line):
             message = next(group for group in found.groups() if group is not None)
             if message == "<":  # klog indents a value of several lines below it
-                return " ".join(it.strip() for it in takewhile(lambda it: it.startswith("\t"), log[number + 1 :]))
+                indented = takewhile(lambda later: later.startswith("\t"), log[number + 1 :])
+                return " ".join(map(str.strip, indented))
             return message[1:-1].replace('\\"', '"') if re.fullmatch('".*"', message) else message
     return ""

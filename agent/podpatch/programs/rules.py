@@ -26,7 +26,7 @@ def turned_on(old: Sequence[str], new: Sequence[str]) -> str:
 
 
 def turned_off(old: Sequence[str], new: Sequence[str]) -> str:
-    return "turns off" if _is_on(old) and all(parse_boolean(it) is False for it in new) else ""
+    return "turns off" if _is_on(old) and all(parse_boolean(value) is False for value in new) else ""
 
 
 def _is_on(values: Sequence[str]) -> bool:
@@ -49,7 +49,7 @@ def _only_in(these: Sequence[str], those: Sequence[str], pattern: str) -> str:
 
 def below(limit: int) -> ChangeTest:
     """Tests whether the new value is below the limit. 0 passes, since it asks for the default."""
-    return lambda old, new: "sets a very low" if any(0 < (parse_integer(it) or 0) < limit for it in new) else ""
+    return lambda old, new: "sets a very low" if any(0 < (parse_integer(value) or 0) < limit for value in new) else ""
 
 
 def between(flag: str, low: int, high: int) -> Rule:
@@ -62,7 +62,9 @@ def between(flag: str, low: int, high: int) -> Rule:
 
 def excludes(flag: str, pattern: str) -> Rule:
     def rule(given: FlagSet) -> Iterator[FlagFinding]:
-        for other in given.flags if given.value(flag) else ():
+        if not given.value(flag):
+            return
+        for other in given.flags:
             if re.fullmatch(pattern, other) and given.value(other):
                 cause = f"{given.program} refuses '{flag}' together with '{other}'"
                 fix = "Remove one of them, by setting it to null."
@@ -75,7 +77,8 @@ def required(flag: str, *, when: str = "", unless: str = "") -> Rule:
     """The program needs the flag: only if the flag `when` is set, and not if the flag `unless` is."""
 
     def rule(given: FlagSet) -> Iterator[FlagFinding]:
-        if given.complete and (not when or given.value(when)) and not given.value(unless) and not given.value(flag):
+        is_needed = (not when or given.value(when)) and not given.value(unless)
+        if given.complete and is_needed and not given.value(flag):
             cause = f"{given.program} does not start without '{flag}'" + (when and f" if it has '{when}'")
             yield FlagFinding((flag, when, unless), cause, "Set it, or keep the manifest's.", error=not given.newer)
 

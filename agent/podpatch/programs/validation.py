@@ -10,7 +10,6 @@ from functools import partial
 
 from podpatch.manifest.quantity import parse_quantity
 from podpatch.programs.command.words import ContainerDict, env_of
-from podpatch.programs.durations import parse_duration
 from podpatch.programs.flag_table import NO_TABLE, REPEATABLE, FlagTable, nearest_table, tables_of
 from podpatch.programs.hints import fuller_name_hint, same_name_hint
 from podpatch.programs.profile import FlagFinding, FlagSet, Profile, Rule
@@ -20,6 +19,7 @@ from podpatch.programs.values import (
     last,
     parse_boolean,
     parse_decimal,
+    parse_duration,
     parse_float32,
     parse_int32,
     parse_integer,
@@ -81,7 +81,7 @@ def validate_flags(
         in_effect = {name: values for name, values in flags.items() if values and name not in ignored}
         return FlagSet(profile.program, in_effect, version, table, complete, container)
 
-    old_env, env = (_env_flags(profile, table, it) for it in containers)
+    old_env, env = (_env_flags(profile, table, container) for container in containers)
     found = [
         FlagFinding((name,), f"{profile.program} refuses '{name}' both as a flag and in its env", "Set only the flag.")
         for name in env
@@ -101,11 +101,11 @@ def validate_flags(
     found += _config_file_rules(profile, before, after, changed)
     if not any(finding.error for finding in found):
         found += _risks(profile, was, now)
-    attributed = [
-        finding._replace(flags=(names[0],))
-        for finding in found
-        if (names := [name for name in (*finding.flags, profile.config_file[0]) if name in changed])
-    ]
+    attributed = []
+    for finding in found:
+        causes = [name for name in (*finding.flags, profile.config_file[0]) if name in changed]
+        if causes:
+            attributed.append(finding._replace(flags=(causes[0],)))
     return sorted(dict.fromkeys(attributed), key=lambda finding: not finding.error)
 
 
@@ -122,8 +122,10 @@ def _risks(profile: Profile, before: FlagSet, after: FlagSet) -> Iterator[FlagFi
         yield from rule(before, after)
     warned = set()
     for flag, describe, consequence, default, unless in profile.risks:
-        old, new = (it.items(flag) or ([default] if default else []) for it in (before, after))
-        if flag not in warned and old != new and not after.value(unless) and (change := describe(old, new)):
+        old, new = (given.items(flag) or ([default] if default else []) for given in (before, after))
+        if flag in warned or old == new or after.value(unless):
+            continue
+        if change := describe(old, new):
             warned.add(flag)
             where = "" if after.complete or flag not in before.flags else "on kubeadm's manifest, "
             yield FlagFinding((flag,), f"{where}this {change} '{flag}'", consequence, error=False)
@@ -188,7 +190,10 @@ def _value_rules(given: FlagSet, name: str, value: str) -> Iterator[FlagFinding]
         cause = f"{given.program}'s flag '{name}' can't be {value!r}"
         yield FlagFinding((name,), cause, f"It takes {_TYPES[kind][1]}.")
     elif choices:
-        for item in (value.split(",") if value else ()) if kind == "strings" else [value]:
+        items = [value]
+        if kind == "strings":
+            items = value.split(",") if value else []
+        for item in items:
             if item not in choices:
                 yield unknown_choice(given, name, item, choices)
     elif name == "show-hidden-metrics-for-version" and given.exact:
@@ -266,7 +271,8 @@ def _exit_rules(given: FlagSet) -> Iterator[FlagFinding]:
     """Refuses the flags that make a program exit instead of running."""
     for name in ("cleanup", "init-only", "help", "version", "write-config-to"):
         value = given.value(name) if name in given.table.types else ""
-        if value == "raw" or (value if name == "write-config-to" else parse_boolean(value)):
+        is_on = bool(value) if name == "write-config-to" else parse_boolean(value)
+        if is_on or value == "raw":  # as in --version=raw
             cause = f"with '{name}', {given.program} does that one job and exits"
             yield FlagFinding((name,), cause, "Remove it: the pod has to keep running.")
 

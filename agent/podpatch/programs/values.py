@@ -7,6 +7,8 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 Flags = Mapping[str, Sequence[str]]  # each flag's values in order, by its name without leading dashes
 
 _DIGITS = r"0[xX](?:_?[0-9a-fA-F])+|0[bB](?:_?[01])+|0[oO](?:_?[0-7])+|0(?:_?[0-7])*|[1-9](?:_?[0-9])*"
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_TERM = rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_SECONDS)})"
 
 
 def last(flags: Flags, name: str, default: str = "") -> str:
@@ -69,3 +71,11 @@ def is_address(text: str) -> bool:
     """An IP address, with or without a port."""
     host, port = split_address(text)
     return parse_ip(host) is not None and (port is None or 0 < (parse_decimal(port) or 0) < 65536)
+
+
+def parse_duration(text: str) -> float | None:
+    """The seconds in a text such as 1m30s, or None if Go would refuse it."""
+    if not re.fullmatch(rf"[-+]?(?:0|(?:{_TERM})+)", text):
+        return None
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_TERM, text))
+    return -seconds if text.startswith("-") else seconds

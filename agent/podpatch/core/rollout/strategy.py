@@ -10,7 +10,7 @@ from msgspec import Struct
 from podpatch.core.rollout.windows import Window, parse_window
 from podpatch.errors import Refusal
 from podpatch.patch.selector import Selector, parse_selector
-from podpatch.programs.durations import parse_duration
+from podpatch.programs.values import parse_duration
 
 DEFAULT_BAKE_SECONDS = 600.0
 DEFAULT_SPREAD_SECONDS = 30.0

@@ -8,8 +8,7 @@ from podpatch.core.terminal import counted, some_of
 from podpatch.doctor.cluster.objects import ClusterSurvey, KubeProxyPod, container_flags
 from podpatch.doctor.cluster.platforms import POOL_LABELS, platform
 from podpatch.doctor.finding import Finding, NextStep, note, patch_text, redacted_flags, yaml_scalar
-from podpatch.programs.durations import parse_duration
-from podpatch.programs.values import last
+from podpatch.programs.values import last, parse_duration
 
 MAX_VARIANTS_SHOWN = 5
 

@@ -10,7 +10,7 @@ from podpatch.core.terminal import counted
 from podpatch.doctor.finding import Finding, NextStep, note, patch_text, problem
 from podpatch.doctor.local.objects import FileInfo, KubeletInfo
 from podpatch.errors import Refusal
-from podpatch.manifest import fields
+from podpatch.manifest import rules
 from podpatch.manifest.pod import Manifest, read_manifest
 from podpatch.manifest.shape import Problem
 from podpatch.manifest.validate import problems
@@ -80,10 +80,10 @@ def _moved_pod_logs(kubelet: KubeletInfo) -> Finding:
 
 def _invalid_names(manifest: Manifest) -> Iterator[Problem]:
     """The manifest validator, `problems`, skips the name and the namespace, since no patch can change them."""
-    if not fields.DOMAIN.fits(f"{manifest.name}-node"):  # the kubelet appends its node's name
-        yield Problem(("metadata", "name"), "metadata.name is not a valid name", fields.DOMAIN.fix)
-    if not fields.NAME.fits(manifest.namespace):
-        yield Problem(("metadata", "namespace"), "metadata.namespace is not a valid name", fields.NAME.fix)
+    if not rules.DOMAIN.fits(f"{manifest.name}-node"):  # the kubelet appends its node's name
+        yield Problem(("metadata", "name"), "metadata.name is not a valid name", rules.DOMAIN.fix)
+    if not rules.NAME.fits(manifest.namespace):
+        yield Problem(("metadata", "namespace"), "metadata.namespace is not a valid name", rules.NAME.fix)
 
 
 def _problem_lines(manifest: Manifest, found: Sequence[Problem]) -> Iterator[str]:

@@ -66,11 +66,11 @@ def is_boolean(name: str) -> bool:
 def invocation_of(container: ContainerDict, program: str | None) -> Invocation:
     commands, in_script = commands_of(container)
     name = program.rpartition("/")[2] if program else str(container.get("name"))
-    found = [
-        (words, index)
-        for words in commands
-        if (index := _index_by_name(words, name, in_script=in_script, explicit=bool(program))) is not None
-    ]
+    found = []
+    for words in commands:
+        index = _index_by_name(words, name, in_script=in_script, explicit=bool(program))
+        if index is not None:
+            found.append((words, index))
     if len(found) > 1:
         found = [(words, index) for words, index in found if _is_exec(words)] or found
     if len(found) > 1:
@@ -78,12 +78,13 @@ def invocation_of(container: ContainerDict, program: str | None) -> Invocation:
             f"the container's script runs {name!r} in {len(found)} places, so it is unclear which takes the flags",
             "Replace the script as a whole, with merge or jsonPatch.",
         )
-    if not found and program and name != container.get("name"):
+    if found:
+        return _invocation(*found[0])
+    if program and name != container.get("name"):
         known = [word.base_name for words in commands for word in words if not word.text.startswith("-")]
         fix = did_you_mean(name, known) or "Correct `program`, or leave it out."
         raise Refusal(f"the container's command does not run {program!r}", fix)
-    words, index = found[0] if found else _guess_program(commands, name, in_script=in_script)
-    return _invocation(words, index)
+    return _invocation(*_guess_program(commands, name, in_script=in_script))
 
 
 def programs_run(container: ContainerDict, names: Collection[str]) -> list[str]:
@@ -93,8 +94,10 @@ def programs_run(container: ContainerDict, names: Collection[str]) -> list[str]:
         first = _past_exec(words)
         for name in dict.fromkeys(word.base_name for word in words if word.base_name in names):
             at = _index_by_name(words, name, in_script=True, explicit=False)
-            # Not a mere argument, as in `exec rsync /var/lib/etcd /backup`.
-            if at is not None and (at == first or words[first].base_name in _WRAPPERS or _invocation(words, at).flags):
+            if at is None:
+                continue
+            # Otherwise the name is a mere argument, as in `exec rsync /var/lib/etcd /backup`.
+            if at == first or words[first].base_name in _WRAPPERS or _invocation(words, at).flags:
                 running.append(name)
                 break
     return running
@@ -124,10 +127,14 @@ def _flag_at(words: Sequence[Word], at: int) -> Flag | None:
     if re.fullmatch("-v[0-9]+", word.text):
         return Flag("v", "-v", word, None)
     head = _FLAG.match(word.text)
-    if not head or not (head[3] or head[0] == word.text):
+    if not head:
         return None
-    name = flag_name(head[2])
-    has_value = not head[3] and at + 1 < len(words) and is_value_word(words[at + 1].text) and not is_boolean(name)
+    name, has_equals_sign = flag_name(head[2]), bool(head[3])
+    if has_equals_sign:
+        return Flag(name, head[0], word, None)
+    if head[0] != word.text:
+        return None
+    has_value = at + 1 < len(words) and is_value_word(words[at + 1].text) and not is_boolean(name)
     return Flag(name, head[0], word, words[at + 1] if has_value else None)
 
 
@@ -142,8 +149,10 @@ def _is_exec(words: Sequence[Word]) -> bool:
 
 def _past_exec(words: Sequence[Word]) -> int:
     """The index of the first word after any `exec` and its options, as in `exec -a NAME PROGRAM`."""
-    at = int(_is_exec(words))
-    while at and at + 1 < len(words) and re.fullmatch("-[cl]*a?|--", words[at].text):
+    if not _is_exec(words):
+        return 0
+    at = 1
+    while at + 1 < len(words) and re.fullmatch("-[cl]*a?|--", words[at].text):
         at += 2 if words[at].text.endswith("a") else 1
     return min(at, len(words) - 1)
 
@@ -161,14 +170,17 @@ def _index_by_name(words: Sequence[Word], name: str, *, in_script: bool, explici
         return first
     if head in _NON_RUNNERS or _runs_in_one_word(words, name):
         return None
-    if in_script and not first and head not in _WRAPPERS:
-        matches = [
-            at for at in matches if words[at - 1].text == "--" or (at + 1 < len(words) and _flag_at(words, at + 1))
-        ]
+    if in_script and first == 0 and head not in _WRAPPERS:
+        matches = [at for at in matches if _looks_like_program(words, at)]
     values = [at for at in matches if (flag := _flag_at(words, at - 1)) and flag.value_word]
     sure = [at for at in matches if at not in values]
     likely = [at for at in values if explicit or head in _WRAPPERS or "bin/" in words[at].text]
     return next(iter(sure + likely), None)
+
+
+def _looks_like_program(words: Sequence[Word], at: int) -> bool:
+    """Whether an argument of an unknown program follows `--`, or has a flag after it."""
+    return words[at - 1].text == "--" or (at + 1 < len(words) and _flag_at(words, at + 1) is not None)
 
 
 def _guess_program(commands: Sequence[Sequence[Word]], name: str, *, in_script: bool) -> tuple[Sequence[Word], int]:
@@ -209,8 +221,9 @@ def _last_before_flags(words: Sequence[Word], start: int) -> int:
         own = _invocation(words, index)
         is_wrapper = index >= start and words[index].base_name in _WRAPPERS - {"hyperkube"}
         rest = words[words.index(own.end) + 1 :]  # from `--` on
-        wraps = len(rest) > 1 and (is_wrapper or not own.flags or any(word.text.startswith("-") for word in rest[2:]))
-        if wraps and not rest[1].text.startswith("-"):
+        has_program_after = len(rest) > 1 and not rest[1].text.startswith("-")
+        has_flags_after = any(word.text.startswith("-") for word in rest[2:])
+        if has_program_after and (is_wrapper or not own.flags or has_flags_after):
             start = len(words) - len(rest) + 1
         elif is_wrapper and own.positional and words.index(own.positional[0]) > index + 1:
             start = words.index(own.positional[0])

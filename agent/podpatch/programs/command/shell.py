@@ -90,7 +90,8 @@ def _words(script: str, at: int, substitutions: Mapping[int, int]) -> list[Shell
             return words
         word = _word(script, gap, at, substitutions)
         is_comment = _BACKTICK_COMMENT.fullmatch(script, word.start, word.end)
-        if not redirected and not is_comment and (words or not _ASSIGNMENT.match(script, at)):
+        is_assignment = not words and _ASSIGNMENT.match(script, at)
+        if not (redirected or is_comment or is_assignment):
             words.append(word)
         at, redirected = word.end, False
 

@@ -49,7 +49,9 @@ class WordEdit(NamedTuple):
 def env_of(container: ContainerDict) -> dict[str, str]:
     """The container's env; a value from `valueFrom` is empty."""
     env = container.get("env") or []
-    if not isinstance(env, list) or not all(isinstance(it, dict) and isinstance(it.get("name"), str) for it in env):
+    if not isinstance(env, list) or not all(
+        isinstance(entry, dict) and isinstance(entry.get("name"), str) for entry in env
+    ):
         raise Refusal("the container's env must be a list of names and values", "Write `- {name: A, value: b}`.")
     return {entry["name"]: str(entry.get("value") or "") for entry in env}
 
@@ -146,7 +148,9 @@ def _edit_script(script: str, words: Sequence[Word], changes: Mapping[Word, Word
         assert word.span
         change, (gap, start, end) = changes[word], word.span
         pieces.append(script[at:gap])
-        blanks = spare_break if spare_break and gap == at and "\n" not in script[gap:start] else script[gap:start]
+        blanks = script[gap:start]
+        if spare_break and gap == at and "\n" not in blanks:
+            blanks = spare_break
         spare_break, at = "", end
         if change.source is not None:
             pieces.append(blanks + _manifest_text(word, change.source, script[start:end]))

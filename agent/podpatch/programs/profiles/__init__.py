@@ -46,7 +46,7 @@ def executable_of(container: ContainerDict) -> str | None:
     if readable and container.get("command"):
         return None
     image = re.sub(r"-(amd64|arm64|arm|ppc64le|s390x)$", "", image_name(str(container.get("image") or "")))
-    return next((it for it in _executables() if f"-{image}".endswith(f"-{it}")), None)
+    return next((executable for executable in _executables() if f"-{image}".endswith(f"-{executable}")), None)
 
 
 @cache

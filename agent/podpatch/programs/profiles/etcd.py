@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 
-from podpatch.programs.control_plane import PROBE_FIX, http_probes
-from podpatch.programs.durations import parse_duration
+from podpatch.programs.control_plane import PROBE_FIX, HttpProbe, http_probes
 from podpatch.programs.flag_table import nearest_table
 from podpatch.programs.profile import FlagFinding, FlagSet, Profile, Risk
 from podpatch.programs.rules import below, between, gains, one_of, removed, takes, turned_off, turned_on
 from podpatch.programs.validation import gates_of, unknown_choice
-from podpatch.programs.values import Flags, last, parse_integer, parse_ip, split_address
+from podpatch.programs.values import Flags, last, parse_duration, parse_integer, parse_ip, split_address
 from podpatch.programs.variables import references
 
 _OPEN_PLAIN_HTTP = r"http://(?!localhost:|127\.|\[::1\]).*"
@@ -77,12 +76,13 @@ def _election_timeout(given: FlagSet) -> Iterator[FlagFinding]:
 
 def _unreachable_probes(before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]:
     names = "listen-metrics-urls", "listen-client-urls"
+
+    def reaches(probe: HttpProbe, given: FlagSet) -> bool:
+        listeners = [listener for name in names for listener in _listeners(given, name)]
+        return any(port == probe.port and probe.reaches(host) for host, port in listeners)
+
     for probe in http_probes(after.container):
-        was, now = (
-            any(port == probe.port and probe.reaches(host) for name in names for host, port in _listeners(it, name))
-            for it in (before, after)
-        )
-        if was and not now:
+        if reaches(probe, before) and not reaches(probe, after):
             cause = f"etcd will not listen on {probe.host}:{probe.port}, where its probes go"
             yield FlagFinding(names, cause, PROBE_FIX, error=False)
 

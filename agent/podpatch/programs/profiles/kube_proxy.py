@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from podpatch.programs.durations import parse_duration
 from podpatch.programs.profile import FlagFinding, FlagSet, MetricsAddress, Profile
 from podpatch.programs.rules import between
 from podpatch.programs.validation import needs_gate
@@ -13,6 +12,7 @@ from podpatch.programs.values import (
     parse_boolean,
     parse_cidr,
     parse_decimal,
+    parse_duration,
     parse_int32,
     parse_ip,
     split_address,
@@ -65,7 +65,8 @@ def _is_known(given: FlagSet, name: str) -> bool:
 def _negative_or_zero(given: FlagSet) -> Iterator[FlagFinding]:
     for name in given.flags:
         parse = {"duration": parse_duration, "int32": parse_int32}.get(given.table.types.get(name, ""))
-        if not parse or (number := parse(given.value(name))) is None or not _is_validated(given, name):
+        number = parse(given.value(name)) if parse else None
+        if number is None or not _is_validated(given, name):
             continue
         if name in _POSITIVE and number <= 0:
             yield given.invalid(name, "It must be above 0.", "proxy-mode")
@@ -74,7 +75,8 @@ def _negative_or_zero(given: FlagSet) -> Iterator[FlagFinding]:
 
 
 def _sync_periods(given: FlagSet) -> Iterator[FlagFinding]:
-    for least, most in ((f"{mode}-min-sync-period", f"{mode}-sync-period") for mode in ("iptables", "ipvs")):
+    for mode in ("iptables", "ipvs"):
+        least, most = f"{mode}-min-sync-period", f"{mode}-sync-period"
         low, high = (parse_duration(given.value(name)) or 0 for name in (least, most))
         if low > high > 0 and _is_validated(given, least):
             limit = given.value(most) + ("" if most in given.flags else ", its default")
@@ -117,8 +119,8 @@ def _mode_requirements(given: FlagSet) -> Iterator[FlagFinding]:
 
 
 def _exposed_ports(before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]:
-    old_metrics, metrics = (bind_address(it.flags)[:2] for it in (before, after))
-    old_health, health = (bind_address(it.flags, "healthz")[:2] for it in (before, after))
+    old_metrics, metrics = bind_address(before.flags)[:2], bind_address(after.flags)[:2]
+    old_health, health = bind_address(before.flags, "healthz")[:2], bind_address(after.flags, "healthz")[:2]
     if _is_exposed(metrics) and metrics != old_metrics:
         cause = f"kube-proxy's unauthenticated metrics will be open beyond loopback, on {_host_port(metrics)}"
         fix = "Limit who can reach that port, or use podpatch's relay."
@@ -146,7 +148,9 @@ def _mode_changes(before: FlagSet, after: FlagSet) -> Iterator[FlagFinding]:
         names = ("proxy-mode", *(name for name in after.flags if name.startswith("ipvs-")))
         cause = "ipvs mode is deprecated from Kubernetes 1.35"
         yield FlagFinding(names, cause, "Plan a move to nftables.", error=False)
-    for name, values in after.flags.items() if after.complete else ():
+    if not after.complete:
+        return
+    for name, values in after.flags.items():
         if values != before.flags.get(name) and name in after.table.types and _is_unused(after, name):
             cause = f"'{name}' has no effect in {mode} mode"
             yield FlagFinding((name,), cause, "Remove it, or set proxy-mode.", error=False)
