@@ -147,3 +147,12 @@ def test_a_flapping_pod_costs_two_writes_a_minute(fleet):
     machine.probe = lambda *check: works(*check)._replace(works=int(fleet.now / 15) % 2 == 0)
     fleet.run(600)
     assert 5 < sum(request[2] == "PATCH" and request[3] != LEASE for request in writes(fleet)) <= 31
+
+
+def test_an_agent_that_cannot_read_its_state_takes_back_the_nodes_success(fleet):
+    (machine,) = fleet.with_nodes(1)
+    fleet.roll_out(A)
+    machine.kill_agent()
+    (machine.settings.state / "state.json").write_text('{"version": 99}')
+    fleet.run(15)
+    assert "newer" in fleet.podpatch("status", expect=1).output

@@ -45,7 +45,7 @@ def condition_of(report: NodeReport, node: str) -> NodeCondition:
         return NodeCondition("False", "AgentProblem", _problem(report, node))
     if pod := _first(report, FAILURES):
         return NodeCondition("False", _reason(pod.state), _failure(pod, node))
-    if pod := next((it for it in report.pods if _is_unhealthy(it)), None):
+    if pod := next((pod for pod in report.pods if _is_unhealthy(pod)), None):
         return NodeCondition("False", "Unhealthy", _unhealthy(pod, node))
     if pod := _first(report, LEFT_ALONE):
         return NodeCondition("False", _reason(pod.state), _sentence(pod, node))
@@ -53,8 +53,10 @@ def condition_of(report: NodeReport, node: str) -> NodeCondition:
         return NodeCondition("Unknown", _reason(pod.state), _sentence(pod, node))
     if not report.settled:
         return NodeCondition("Unknown", "Waiting", "the agent is starting")
-    if patched := [it for it in report.pods if it.state != State.UNPATCHED]:
-        return NodeCondition("True", "Patched", clip("; ".join(_sentence(it, node) for it in patched), 1000))
+    if patched := [pod for pod in report.pods if pod.state != State.UNPATCHED]:
+        return NodeCondition(
+            "True", "Patched", clip("; ".join(_sentence(candidate, node) for candidate in patched), 1000)
+        )
     return NodeCondition("True", "NoPatches", "no patch selects this node")
 
 
@@ -149,8 +151,10 @@ def _changes_since(was: PodReport, pod: PodReport) -> Sequence[str]:
     """The flags that differ between two reports. After a pass, change_summary compares with the provider's file."""
     if was.state in IN_PROGRESS and was.change == pod.change and was.change_summary:
         return was.change_summary
-    provider = {it.field: it.provider for it in (*was.overrides, *pod.overrides)}
-    before, after = (provider | {it.field: it.running for it in report.overrides} for report in (was, pod))
+    provider = {override.field: override.provider for override in (*was.overrides, *pod.overrides)}
+    before, after = (
+        provider | {override.field: override.running for override in report.overrides} for report in (was, pod)
+    )
     return [str(Difference(field, before[field], after[field])) for field in provider if before[field] != after[field]]
 
 

@@ -1,5 +1,6 @@
 """Joins the node's loop to the ledger: asks `assignment` about what the loop reports, and takes the node's turn."""
 
+import math
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 
@@ -23,8 +24,8 @@ from podpatch.core.rollout.turn import Turn
 from podpatch.core.rollout.views import AgentConfig, LeaseView, NodeView
 
 NEW_NODE_AGE = timedelta(minutes=10)  # an older Node that gets its first agent has workloads, so it waits for a wave
-BOOT_SECONDS = 300
-LOCK_DELAY = 30
+BOOT_SECONDS = 300  # the longest that a node counts as booting
+LOCK_DELAY = 30  # seconds
 
 _NEEDS_WAVE = (permits.WaitingForCanary, permits.WaitingForWave)
 
@@ -36,7 +37,7 @@ class Following(Struct, frozen=True, kw_only=True):
     stops: Stops
     stage: int
     rollback_is_forced: bool
-    is_current: bool  # the loop's report is about `target`
+    is_current: bool  # the loop's report is not about an earlier target
     request: Request | None
     claim: Claim | None
     needs_read: bool
@@ -48,6 +49,7 @@ class Follower:
         self._turn: Turn | None = None
         self._is_new = self._is_booting = False
         self._boot_ends = 0.0
+        self._may_lock_at = math.inf
         # Rolled-back patches that it refuses to leave, as when that would drop a one-way flag. It still takes a fix.
         self._refused_to_leave: frozenset[str] = frozenset()
 
@@ -72,7 +74,8 @@ class Follower:
         assigned = assignment(ledger, orders, facts)
         if (freeze := assigned.stops.freeze) and freeze.until:
             self._timers.wake_at(self._timers.now + (freeze.until - wall_time).total_seconds())
-        is_current = report.target == assigned.target
+        # A loop that can't even read the node's state has no target, and must be able to say so.
+        is_current = report.target == assigned.target or (bool(report.problem) and not report.target)
         moves = _moves_by_change(assigned) if is_current else {}
         if is_current and not situation.must_restore:
             asked = {moves[pod.asks]: pod.trial_seconds for pod in report.pods if pod.asks in moves}
@@ -111,11 +114,11 @@ class Follower:
     ) -> dict[str, Approval]:
         """The first to take the control-plane lock becomes the canary, so those outside --canary-nodes hang back."""
         changes = (pod.change for pod in report.pods if pod.one_node_at_a_time and pod.change in approvals)
-        return {
-            change: replace(approvals[change], status=ApprovalStatus.DEFERRED)
-            for change in changes
-            if approvals[change].wait is WaitKind.CANARY and not self._timers.lasted(("lock", change), LOCK_DELAY)
-        }
+        untried = [change for change in changes if approvals[change].wait is WaitKind.CANARY]
+        self._may_lock_at = min(self._may_lock_at, self._timers.now + LOCK_DELAY) if untried else math.inf
+        if self._timers.reached(self._may_lock_at):
+            return {}
+        return {change: replace(approvals[change], status=ApprovalStatus.DEFERRED) for change in untried}
 
     def _note_boot(self, node: NodeView, stored: ReportAnnotation, has_state: bool, wall_time: datetime) -> None:
         has_reported = stored != ReportAnnotation()

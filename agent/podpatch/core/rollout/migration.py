@@ -70,14 +70,18 @@ def migrated(lease: Annotations, revisions: Sequence[Revision]) -> Ledger:
     if not (verdicts or progress or rollback):
         return Ledger()
     retries = lease.get("podpatch/retries", "")
-    digests = {sources_digest(()): NO_PATCHES} | {sources_digest(it.sources): it.digest for it in revisions}
+    digests = {sources_digest(()): NO_PATCHES} | {
+        sources_digest(revision.sources): revision.digest for revision in revisions
+    }
     newest = {revision.digest: revision for revision in reversed(revisions) if is_valid(revision.digest)}
     rollouts = []
     for digest in reversed(newest):
-        revision = next(it for it in reversed(revisions) if it.digest == digest)
+        revision = next(revision for revision in reversed(revisions) if revision.digest == digest)
         texts = [text for text, meaning in digests.items() if meaning == digest]
         own = {change: verdict for change, verdict in verdicts.items() if verdict.patches in texts}
-        reached = max((progress[text] for text in texts if text in progress), key=lambda it: it.stage, default=None)
+        reached = max(
+            (progress[text] for text in texts if text in progress), key=lambda reached: reached.stage, default=None
+        )
         if promotion and promotion.scope in [f"{text}/{retries}" for text in texts]:
             reached = reached if reached and reached.stage >= promotion.stage else _Progress(promotion.stage)
         rollout = _rollout(revision, own, reached, is_desired=revision is revisions[-1])

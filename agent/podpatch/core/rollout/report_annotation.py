@@ -71,11 +71,11 @@ def _clipped(pod: PodReport, limit: int, value_limit: int, most_overrides: int) 
     def some(texts: Sequence[str]) -> tuple[str, ...]:
         return tuple(clip(text, limit) for text in texts[: limit // 10])
 
-    def override(it: Override) -> Override:
-        texts = {name: text for name, text in asdict(it).items() if isinstance(text, str)}
-        return replace(it, **{name: clip(text, value_limit) for name, text in texts.items()})
+    def clipped_override(full: Override) -> Override:
+        texts = {name: text for name, text in asdict(full).items() if isinstance(text, str)}
+        return replace(full, **{name: clip(text, value_limit) for name, text in texts.items()})
 
-    overrides = [override(it) for it in pod.overrides[:most_overrides]]
+    overrides = [clipped_override(override) for override in pod.overrides[:most_overrides]]
     if left_out := len(pod.overrides) - len(overrides):
         overrides.append(Override(field=f"... and {left_out} more"))
     return replace(

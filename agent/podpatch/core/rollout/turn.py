@@ -23,6 +23,7 @@ class Turn:
         self.needs_read = False
         self._node, self._timers = node, timers
         self._is_confirmed = False
+        self._claim_due: dict[int, float] = {}  # by the number of the wave that includes the node
         self._claim_stored_at = math.inf
         self._as_stored: Hashable = None
         self._stored_in = 0  # the Node's version from which on the coordinator could see the request as it is now
@@ -71,7 +72,8 @@ class Turn:
             self.request = replace(request, after_wave=ledger.waves)  # so that the wave does not wait for this node
             return
         delay = min(MOST_CLAIM_DELAY, (wave.size - 1) * SECONDS_PER_NODE) * share(self._node, -wave.number)
-        if self._timers.lasted(("claim", wave.number), delay):
+        self._claim_due = {wave.number: self._claim_due.get(wave.number, self._timers.now + delay)}
+        if self._timers.reached(self._claim_due[wave.number]):
             self.request, self.claim = None, Claim(wave.number, request.move, changing=True)
             self._is_confirmed, self._claim_stored_at = False, math.inf
 
