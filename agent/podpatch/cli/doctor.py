@@ -10,8 +10,7 @@ import msgspec
 
 from podpatch.cli import options
 from podpatch.core.fleet.suggestions import Suggestions
-from podpatch.doctor.finding import Diagnosis
-from podpatch.doctor.text import as_text
+from podpatch.doctor.finding import Diagnosis, as_text
 from podpatch.errors import Refusal
 
 

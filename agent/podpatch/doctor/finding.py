@@ -1,12 +1,18 @@
-"""doctor's result: for each finding, the evidence, what it means and what to do next. This is also its JSON format."""
+"""doctor's result: for each finding, the evidence, what it means and what to do next. The types are its JSON format."""
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Literal
 
+import click
 from msgspec import Struct
+
+from podpatch.core.terminal import counted, printable
+
+WIDTH = 100
 
 
 class NextStep(Struct, frozen=True, omit_defaults=True):
@@ -62,3 +68,33 @@ def redacted_flags(flags: Mapping[str, Sequence[str]]) -> list[str]:
         for name, values in flags.items()
         for value in values
     ]
+
+
+def as_text(diagnosis: Diagnosis) -> str:
+    """For a terminal. Prose is wrapped; commands and patches are not, so they can be copied."""
+    blocks = ["\n".join(_finding_lines(finding)) for finding in diagnosis.findings]
+    if diagnosis.unseen:
+        lines = [
+            line for failure in diagnosis.unseen for line in _prose(f"{failure.what}: {failure.why}", "  | ", "  |   ")
+        ]
+        blocks.append("\n".join([click.style("NOT SEEN", fg="yellow", bold=True), *lines]))
+    conclusion = counted(diagnosis.problems, "problem") if diagnosis.problems else "No problem"
+    conclusion += " in what could be seen." if diagnosis.unseen else " found."
+    return "\n\n".join([*blocks, conclusion])
+
+
+def _finding_lines(finding: Finding) -> Iterator[str]:
+    level = click.style(finding.level.upper(), fg="red" if finding.level == "problem" else "cyan", bold=True)
+    yield f"{level}  {click.style(printable(finding.title), bold=True)}"
+    for evidence in finding.evidence:
+        yield from _prose(evidence, "  | ", "  |   ")
+    yield from _prose(finding.meaning, "  ", "  ")
+    for step in finding.next:
+        yield from _prose(step.text, "  > ", "    ")
+        for code in (step.patch, step.config, step.command):
+            yield from (f"      {printable(line)}" for line in code.split("\n") if line)
+
+
+def _prose(text: str, first: str, others: str) -> list[str]:
+    wrapper = textwrap.TextWrapper(WIDTH, first, others, break_long_words=False, break_on_hyphens=False)
+    return wrapper.wrap(printable(text))

@@ -41,11 +41,14 @@ def _render_lines(lines: Iterable[str], values: Mapping[str, Any], item: Any) ->
         if start := _BLOCK_START.fullmatch(line.strip()):
             keyword, value = start[1], look_up(start[2])
             body, otherwise = _read_block(remaining)
-            if bool(value) == (keyword == "if not"):
+            holds = not value if keyword == "if not" else bool(value)
+            if not holds:
                 yield from _render_lines(otherwise, values, item)
+            elif keyword == "range":
+                for element in value:
+                    yield from _render_lines(body, values, element)
             else:
-                for each in value if keyword == "range" else [item]:
-                    yield from _render_lines(body, values, each)
+                yield from _render_lines(body, values, item)
         else:
             yield _ACTION.sub(expand, line)
 
@@ -57,7 +60,10 @@ def _read_block(lines: Iterator[str]) -> tuple[list[str], list[str]]:
     branch, depth = body, 0
     for line in lines:
         statement = line.strip()
-        depth += bool(_BLOCK_START.fullmatch(statement)) - (statement == "{{- end }}")
+        if _BLOCK_START.fullmatch(statement):
+            depth += 1
+        elif statement == "{{- end }}":
+            depth -= 1
         if depth < 0:
             return body, otherwise
         if depth == 0 and statement == "{{- else }}":

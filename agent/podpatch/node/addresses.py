@@ -30,19 +30,21 @@ def node_ip() -> str:
 
 
 def not_loopback() -> tuple[str, ...]:
-    return tuple(it for it in _interfaces() if not ipaddress.ip_address(it).is_loopback)
+    return tuple(address for address in _interfaces() if not ipaddress.ip_address(address).is_loopback)
 
 
 def to_try(host: str) -> Iterator[str]:
     """The addresses to connect to, in order, for the host of a probe or of a bind address."""
     if host == "localhost":
         yield from ("127.0.0.1", "::1")
+    elif host == NODE_IP and os.environ.get("NODE_IP"):
+        yield os.environ["NODE_IP"]
     elif host == NODE_IP:
-        yield from [os.environ["NODE_IP"]] if os.environ.get("NODE_IP") else not_loopback() or ["127.0.0.1"]
+        yield from not_loopback() or ["127.0.0.1"]
     elif not host:
         # The kubelet would probe the node's IP. Outside a DaemonSet that is not known, so try every address.
         yield "127.0.0.1"
-        yield from (it for it in _interfaces() if it != "127.0.0.1")
+        yield from (address for address in _interfaces() if address != "127.0.0.1")
     else:
         yield {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
 

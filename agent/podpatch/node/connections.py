@@ -36,9 +36,10 @@ def http_get(target: ProbeTarget) -> tuple[int, bytes]:
     with connect(target, deadline) as connection.sock:
         connection.request("GET", target.path, headers=dict(target.headers))
         with connection.getresponse() as response:
+            if response.status >= 400:
+                return response.status, response.read(MAX_ERROR_BODY)
             is_metrics = target.protocol in ("sync", "metrics")
-            limit = MAX_ERROR_BODY if response.status >= 400 else MAX_METRICS if is_metrics else 0
-            return response.status, response.read(limit)
+            return response.status, response.read(MAX_METRICS if is_metrics else 0)
 
 
 def grpc_is_serving(target: ProbeTarget) -> bool:
@@ -63,6 +64,6 @@ def grpc_is_serving(target: ProbeTarget) -> bool:
                 received = http2.receive_data(bytes(buffer[:size]))
             except exceptions.H2Error:
                 raise ConnectionError("the server does not speak HTTP/2") from None
-            body += b"".join(it.data for it in received if isinstance(it, events.DataReceived))
-            if any(isinstance(it, events.StreamEnded | events.StreamReset) for it in received):
+            body += b"".join(event.data for event in received if isinstance(event, events.DataReceived))
+            if any(isinstance(event, events.StreamEnded | events.StreamReset) for event in received):
                 return body[5:] == b"\x08\x01"

@@ -36,12 +36,18 @@ class ControlPlaneMonitor:
     @property
     def etcd(self) -> dict[str, EtcdStatus | None]:
         """By pod, for each etcd here whose metrics can be read. None until they have been."""
-        return {it.name: self._last.etcd.get(it.name) for it in self.manifests if etcd_metrics_of(it)}
+        return {
+            manifest.name: self._last.etcd.get(manifest.name)
+            for manifest in self.manifests
+            if etcd_metrics_of(manifest)
+        }
 
     @property
     def works(self) -> bool:
         """Whether the pods of the present manifests pass their built-in checks."""
-        return self._last.works and [it.data for it in self._last.manifests] == [it.data for it in self.manifests]
+        return self._last.works and [manifest.data for manifest in self._last.manifests] == [
+            manifest.data for manifest in self.manifests
+        ]
 
     def set_manifests(self, manifests: Iterable[Manifest]) -> None:
         self.manifests = tuple(filter(is_one_node_at_a_time, manifests))
@@ -54,10 +60,10 @@ class ControlPlaneMonitor:
     def _run(self, manifests: tuple[Manifest, ...]) -> None:
         last, at = self._last, boot.uptime()
         try:
-            targets = {it.name: target for it in manifests if (target := etcd_metrics_of(it))}
+            targets = {manifest.name: target for manifest in manifests if (target := etcd_metrics_of(manifest))}
             # A member whose manifest is away for a moment, as in a kubeadm upgrade, keeps its last status.
             etcd = {**last.etcd, **{pod: probe_etcd(target, last.etcd.get(pod)) for pod, target in targets.items()}}
-            works = all(run_check(check_for(it) + etcd_check(it)).works for it in manifests)
+            works = all(run_check(check_for(manifest) + etcd_check(manifest)).works for manifest in manifests)
             self._last = ControlPlaneHealth(at, manifests, etcd, works)
         finally:
             self._probing = False
@@ -73,7 +79,8 @@ def wait_for_etcd_status(manifests: Iterable[Manifest], waiting: Callable[[str],
             status, shown = probe_etcd(target, None), ""
             while status.problem and status.has_leader and not status.lasting:
                 if status.problem != shown:
-                    waiting(shown := status.problem)
+                    shown = status.problem
+                    waiting(shown)
                 time.sleep(EVERY_SECONDS)
                 status = probe_etcd(target, status)
             statuses[manifest.name] = status
@@ -82,7 +89,8 @@ def wait_for_etcd_status(manifests: Iterable[Manifest], waiting: Callable[[str],
 
 def probe_etcd(target: ProbeTarget, last: EtcdStatus | None) -> EtcdStatus:
     now, why = boot.uptime(), f"{target.host} is not an address of this node"
-    for host in addresses.to_try(target.host) if addresses.is_own(target.host) else ():
+    hosts = addresses.to_try(target.host) if addresses.is_own(target.host) else ()
+    for host in hosts:
         try:
             status, body = connections.http_get(target._replace(host=host))
         except (OSError, ValueError, http.client.HTTPException) as error:
@@ -95,4 +103,6 @@ def probe_etcd(target: ProbeTarget, last: EtcdStatus | None) -> EtcdStatus:
 
 
 def _summary(health: ControlPlaneHealth) -> object:
-    return health.works, {pod: (it.problem, it.lasting, it.has_leader) for pod, it in health.etcd.items()}
+    return health.works, {
+        pod: (status.problem, status.lasting, status.has_leader) for pod, status in health.etcd.items()
+    }

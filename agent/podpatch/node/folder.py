@@ -16,18 +16,21 @@ from podpatch.core.pod.listing import BEING_WRITTEN, FolderEntry, ManifestFile, 
 from podpatch.errors import Refusal
 from podpatch.manifest.pod import Manifest
 from podpatch.names import PREFLIGHT_PREFIX
-from podpatch.node.atomic import replace_file
+from podpatch.node.atomic import TEMPORARY, replace_file
 from podpatch.node.preflight_files import PreflightFiles
-from podpatch.node.spare_space import SpareSpace
 
 KUBELET_LIMIT = 10 * 1024 * 1024
 # How long to keep a replaced file open, in case a writer had opened it just before.
 LATE_WRITER_SECONDS = 0.5
+# Beyond the manifest's own size, this covers whole blocks, the nudges of a handover, and a busy writer's next lines.
+MARGIN_BYTES = 128 * 1024
 
 
 def list_manifests(folder: Path) -> list[Path]:
     """The files that the kubelet would read: all without a dot in front, whatever their extension. No preflight's."""
-    return sorted(it for it in folder.iterdir() if not it.name.startswith((".", PREFLIGHT_PREFIX)) and not it.is_dir())
+    return sorted(
+        path for path in folder.iterdir() if not path.name.startswith((".", PREFLIGHT_PREFIX)) and not path.is_dir()
+    )
 
 
 class ReplacedFile(NamedTuple):
@@ -50,7 +53,7 @@ class Folder:
     @property
     def manifests(self) -> list[Manifest]:
         """Those that the last scan could read."""
-        return [it.manifest for it in self.entries.values() if isinstance(it, ManifestFile)]
+        return [entry.manifest for entry in self.entries.values() if isinstance(entry, ManifestFile)]
 
     def scan(self) -> dict[str, FolderEntry]:
         """Each file by name. Raises OSError if the folder can't be listed."""
@@ -58,7 +61,7 @@ class Folder:
         paths = list_manifests(self.path)
         self.link_folders = {Path(os.path.realpath(path)).parent for path in paths if path.is_symlink()}
         entries = {path.name: BEING_WRITTEN if path.name in late else self._read(path) for path in paths}
-        self._refused = {name: it for name, it in self._refused.items() if name in entries}
+        self._refused = {name: refused for name, refused in self._refused.items() if name in entries}
         self.entries = {name: entry for name, entry in entries.items() if entry}
         return self.entries
 
@@ -176,3 +179,29 @@ def _contents(file: BinaryIO) -> bytes | None:
     finally:
         with suppress(OSError):
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+
+
+class SpareSpace:
+    """A little room on the manifests' disk, kept so that a change can be undone if that disk fills up meanwhile.
+
+    The file has no name, so the space is free again whenever the process ends.
+    """
+
+    def __init__(self) -> None:
+        self._descriptor: int | None = None
+
+    def reserve(self, folder: Path, size: int) -> None:
+        """Keeps what it holds already if there is no room for more."""
+        with suppress(OSError):
+            if self._descriptor is None:
+                # Not O_TMPFILE, which overlayfs has only from Linux 6.10. GKE's /etc is an overlay.
+                self._descriptor = os.open(folder / TEMPORARY, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+                (folder / TEMPORARY).unlink()
+            os.posix_fallocate(self._descriptor, 0, size + MARGIN_BYTES)
+
+    def release(self) -> bool:
+        """Whether there was any."""
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+        return descriptor is not None

@@ -50,7 +50,7 @@ class Monitor:
         attempt, latest = state.attempt, self._result
         probe = latest if latest and latest.check == check else None
         instances = self._logs.instances(file.manifest)
-        running = [it for it in instances if it.started]
+        running = [instance for instance in instances if instance.started]
         is_attempt = attempt is not None and attempt.uid == file.uid
         if self._version != (file.uid, file.revision):
             # An agent that takes over an attempt can't know where this instance's lines begin.
@@ -62,13 +62,15 @@ class Monitor:
         # Logs outlast a reboot, so only one that was written in this boot shows that the kubelet has started the pod.
         answers = latest is not None and latest.answers
         self._has_started = self._has_started or any(
-            it.logged >= booted_at and (answers or it.logged >= file.modified) for it in running
+            instance.logged >= booted_at and (answers or instance.logged >= file.modified) for instance in running
         )
         # Follow the wall clock when it is set, but ignore its jitter, which would change the report on every pass.
         if abs(booted_at - self._booted_at) > 1:
             self._booted_at = booted_at
         run = state.run
-        has_restarted = run is not None and any(it.uid == run.uid and it.restarts > run.last_log for it in instances)
+        has_restarted = run is not None and any(
+            instance.uid == run.uid and instance.restarts > run.last_log for instance in instances
+        )
         has_log = has_restarted or (is_attempt and isinstance(state.phase, Checking | Soaking))
         return Observed(
             now=now,

@@ -83,7 +83,8 @@ def _folder(folder: Path) -> Iterator[Source]:
     link, files = folder / "..data", []
     for path in entries(link.resolve() if is_folder(link) else folder):
         if not re.search(_IGNORED, path.name):
-            data = read_bytes(path, name := str(folder / path.name))
+            name = str(folder / path.name)
+            data = read_bytes(path, name)
             if path.suffix.lower() in _PATCH_SUFFIXES or _has_api_version(data):
                 files.append(Source(name, decode(data, name)))
     is_kubeadm_folder = not any(API_VERSION in file.text for file in files)
@@ -105,7 +106,9 @@ def _sources_in(file: Source, *, in_kubeadm_folder: bool = False) -> Sequence[So
 
         for document in read_documents(file.text, file.name):
             found = sources_in(document.value) if isinstance(document.value, dict) else None
-            if found is not None or (found := _in_chart_values(document, file.name)) is not None:
+            if found is None:
+                found = _in_chart_values(document, file.name)
+            if found is not None:
                 return found
     return [file]
 

@@ -52,12 +52,12 @@ class PodLogs:
                 instances.append(
                     PodInstance(
                         uid=Uid(folder.rpartition("_")[2]),
-                        started=all(it["name"] in latest for it in manifest.pod["spec"]["containers"]),
+                        started=all(container["name"] in latest for container in manifest.pod["spec"]["containers"]),
                         restarts=max((log.restarts for log in latest.values()), default=0),
                         logged=max((log.modified for log in latest.values()), default=0),
                     )
                 )
-        return tuple(sorted(instances, key=lambda it: -it.logged))
+        return tuple(sorted(instances, key=lambda instance: -instance.logged))
 
     def count(self) -> int:
         """The pods on this node, with those that have ended lately."""
@@ -93,7 +93,7 @@ class PodLogs:
         last_lines = [log[-1] for log in logs if log and not _ROUTINE.search(log[-1])]
         errors = [*filter(_ERROR.search, lines)]
         exits = [*filter(_FATAL.search, lines)] or [*filter(_COMPLAINT.search, last_lines)]
-        return LogTail(*((found or [""])[-1].strip()[:MAX_LINE] for found in (errors, exits)))
+        return LogTail(_last_of(errors), _last_of(exits))
 
     def _folders(self, manifest: Manifest) -> dict[str, list[str]]:
         """The pod's log folders, each with the containers that have a folder in it.
@@ -103,7 +103,7 @@ class PodLogs:
         """
         spec, prefix, folders = manifest.pod["spec"], f"{manifest.namespace}_{manifest.name}-", {}
         with suppress(OSError, KeyError, TypeError):
-            own = {it["name"] for it in (*spec["containers"], *(spec.get("initContainers") or []))}
+            own = {container["name"] for container in (*spec["containers"], *(spec.get("initContainers") or []))}
             for folder in (f"{self._pods}/{name}" for name in os.listdir(self._pods) if name.startswith(prefix)):
                 with suppress(OSError):
                     containers = os.listdir(folder)
@@ -115,7 +115,9 @@ class PodLogs:
         """The file on the host that the command sends its output to, as GKE's and kops's kube-proxy do."""
         spec = manifest.pod["spec"]
         with suppress(AttributeError, KeyError, TypeError, ValueError):
-            volumes = {it["name"]: it["hostPath"]["path"] for it in spec["volumes"] if it.get("hostPath")}
+            volumes = {
+                volume["name"]: volume["hostPath"]["path"] for volume in spec["volumes"] if volume.get("hostPath")
+            }
             for container in spec["containers"]:
                 command = " ".join([*(container.get("command") or []), *(container.get("args") or [])])
                 for inside in map(PurePosixPath, _OWN_LOG.findall(command)):
@@ -125,6 +127,10 @@ class PodLogs:
                             if host.is_relative_to(LOGS_FOLDER) and ".." not in host.parts:
                                 return self.path / host.relative_to(LOGS_FOLDER)
         return None
+
+
+def _last_of(lines: list[str]) -> str:
+    return lines[-1].strip()[:MAX_LINE] if lines else ""
 
 
 def _latest_log(folder: str) -> _ContainerLog | None:

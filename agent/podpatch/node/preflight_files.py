@@ -24,6 +24,10 @@ if os.path.lexists(sys.argv[1]):
 """
 
 
+def _open_private(name: str, flags: int) -> int:
+    return os.open(name, flags, 0o600)
+
+
 class PreflightFiles:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -38,7 +42,7 @@ class PreflightFiles:
                 stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True))
             temporary.unlink(missing_ok=True)
             try:
-                file = stack.enter_context(open(temporary, "xb", 0, opener=lambda it, how: os.open(it, how, 0o600)))
+                file = stack.enter_context(open(temporary, "xb", 0, opener=_open_private))
                 fcntl.flock(file, fcntl.LOCK_EX)
                 file.write(pod.data)  # not synced, since it is better lost in a power cut
                 temporary.rename(path)
@@ -60,7 +64,7 @@ class PreflightFiles:
             for path in self._folder.glob(f"{PREFLIGHT_PREFIX}*.json"):
                 with (
                     suppress(OSError),
-                    open(path, "rb", opener=lambda it, how: os.open(it, how | os.O_NONBLOCK)) as file,
+                    open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file,
                 ):
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     path.unlink()

@@ -39,9 +39,9 @@ def run_check(check: Check, *, try_cluster_ip: bool = False) -> ProbeResult:
     at = uptime()
     added = [target for target in check if target.from_patch or target.changed_probe]
     built_in = [answer for target in check if target not in added and (answer := _probe_built_in(target))]
-    worst = min(built_in, key=lambda it: it.works, default=Answer(True, ONLY_RUNNING))
-    started = next((it.process_started for it in built_in if it.process_started is not None), None)
-    abilities = frozenset[str]().union(*(it.abilities for it in built_in))
+    worst = min(built_in, key=lambda answer: answer.works, default=Answer(True, ONLY_RUNNING))
+    started = next((answer.process_started for answer in built_in if answer.process_started is not None), None)
+    abilities = frozenset[str]().union(*(answer.abilities for answer in built_in))
     result = ProbeResult(check, at, worst.works, worst.answers, worst.detail, started, abilities)
     if not worst.works:
         return result
@@ -53,7 +53,8 @@ def run_check(check: Check, *, try_cluster_ip: bool = False) -> ProbeResult:
         answer = _probe_patch_check(target) if target.from_patch else _probe_changed_probe(target)
         if not answer.works:
             return result._replace(failed_check=target, detail=answer.detail)
-        proofs += [answer.detail] if target.from_patch else []
+        if target.from_patch:
+            proofs.append(answer.detail)
     return result._replace(detail="; ".join(proofs) or worst.detail)
 
 
@@ -64,7 +65,7 @@ def answers_healthz() -> bool:
 
 def running_cluster_cidr(check: Check) -> str | None:
     """As kube-proxy's /configz gives it. Empty if it goes by no such range, and None if it does not say."""
-    targets = (it for it in check if it.protocol == "sync" and addresses.is_own(it.host))
+    targets = (target for target in check if target.protocol == "sync" and addresses.is_own(target.host))
     for target in targets:
         for host in addresses.to_try(target.host):
             with suppress(OSError, ValueError, http.client.HTTPException):
@@ -144,7 +145,8 @@ def _read_sync_metrics(page: bytes) -> Answer:
     started = float(start[1]) - _kernel_boot_time() if start else None
     # From 1.33 each IP family has its own series, which is absent until that family has synced.
     series = [labels for labels, value in _LAST_SYNC.findall(page) if float(value)]
-    synced = [it for it in _FAMILIES if any(it.encode() in labels or b"ip_family" not in labels for labels in series)]
+    is_for_both = any(b"ip_family" not in labels for labels in series)
+    synced = [family for family in _FAMILIES if is_for_both or any(family.encode() in labels for labels in series)]
     abilities = frozenset([SERVES_METRICS, *map(SYNCS_FAMILY.format, synced)])
     # The other family may be one that this node can't sync at all, so it counts only if the old instance had it.
     primary = "IPv6" if ":" in addresses.node_ip() else "IPv4"

@@ -71,7 +71,7 @@ class Watcher:
         self._observer, self.complete = None, False
 
     def _is_alive(self) -> bool:
-        return bool(self._observer and all(it.is_alive() for it in (self._observer, *self._observer.emitters)))
+        return bool(self._observer and all(thread.is_alive() for thread in (self._observer, *self._observer.emitters)))
 
 
 def _identity(folder: Path) -> tuple[int, int] | None:

@@ -1,7 +1,11 @@
-"""Runs a kubeconfig's exec credential plugin, such as gke-gcloud-auth-plugin, as kubectl runs it."""
+"""Runs a kubeconfig's exec credential plugin, such as gke-gcloud-auth-plugin, as kubectl runs it.
+
+kubectl's preferences file, the kuberc, may forbid a plugin. Nothing else in that file is read.
+"""
 
 import math
 import os
+import shutil
 import ssl
 import subprocess
 import tempfile
@@ -14,9 +18,10 @@ from typing import Any, Literal
 import msgspec
 
 from podpatch.cluster.transport.access import Credentials
+from podpatch.cluster.transport.config_files import read_config
 from podpatch.cluster.transport.errors import NoRights
-from podpatch.cluster.transport.kuberc import check_plugin_allowed
 from podpatch.core.terminal import one_line
+from podpatch.errors import Refusal
 
 PLUGIN_SECONDS = 60.0  # time enough to log in through a browser
 
@@ -93,7 +98,7 @@ class ExecPlugin(Credentials):
 
     def _run(self) -> bytes:
         config = self._config
-        check_plugin_allowed(config.command)
+        _check_plugin_allowed(config.command)
         interactive = config.interactive_mode != "Never" and os.isatty(0)
         if config.interactive_mode == "Always" and not interactive:
             raise self._failure("has interactiveMode: Always, but standard input is not a terminal")
@@ -102,7 +107,9 @@ class ExecPlugin(Credentials):
         try:
             done = subprocess.run(
                 [config.command, *config.args],
-                env=os.environ | {it.name: it.value for it in config.env} | {"KUBERNETES_EXEC_INFO": info.decode()},
+                env=os.environ
+                | {variable.name: variable.value for variable in config.env}
+                | {"KUBERNETES_EXEC_INFO": info.decode()},
                 stdin=None if interactive else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=None if os.isatty(2) else subprocess.PIPE,  # a person must see a prompt or a login URL
@@ -121,3 +128,46 @@ class ExecPlugin(Credentials):
 
     def _failure(self, what: str, fix: str = "") -> NoRights:
         return NoRights(f"the kubeconfig's credential plugin {one_line(self._config.command)} {what}", fix)
+
+
+class _AllowlistEntry(msgspec.Struct):
+    command: str = ""
+    name: str = ""  # kubectl 1.35's word for it
+
+
+class _Preference(msgspec.Struct, rename="camel"):
+    credential_plugin_policy: Literal["", "AllowAll", "DenyAll", "Allowlist"] | None = None
+    credential_plugin_allowlist: list[_AllowlistEntry] | None = None
+
+
+def _check_plugin_allowed(command: str) -> None:
+    """Raises unless the plugin may run. A kuberc that can't be understood allows none."""
+    if (path := _kuberc()) is None:
+        return
+    preference = read_config(path, "kuberc", _Preference)
+    policy, allowlist = preference.credential_plugin_policy, preference.credential_plugin_allowlist
+    if allowlist is not None and policy != "Allowlist":
+        cause = "this kuberc has a credentialPluginAllowlist, but its credentialPluginPolicy is not Allowlist"
+        raise Refusal(cause, "Set that policy, or remove the list.", file=str(path))
+    is_listed = any(_is_same_program(command, entry.command or entry.name) for entry in allowlist or ())
+    if policy == "DenyAll" or (policy == "Allowlist" and not is_listed):
+        raise Refusal(
+            f"credentialPluginPolicy {policy} forbids the kubeconfig's credential plugin {one_line(command)}",
+            "If you trust it, list it under credentialPluginAllowlist, with the policy Allowlist.",
+            file=str(path),
+        )
+
+
+def _kuberc() -> Path | None:
+    named = os.environ.get("KUBERC")
+    if named == "off" or os.environ.get("KUBECTL_KUBERC", "").lower() == "false":
+        return None
+    if named:
+        return Path(named)
+    default = os.path.expanduser("~/.kube/kuberc")  # noqa: PTH111 - a pod's user may have no home
+    return Path(default) if os.path.exists(default) else None  # noqa: PTH110
+
+
+def _is_same_program(command: str, allowed: str) -> bool:
+    """As in kubectl, a bare name stands for what the PATH gives, and symbolic links are not followed."""
+    return os.path.normpath(shutil.which(command) or command) == os.path.normpath(shutil.which(allowed) or allowed)

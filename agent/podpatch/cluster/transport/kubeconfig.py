@@ -69,9 +69,10 @@ class _KubeconfigUser(Struct, rename="kebab"):
 
 
 def find_access(kubeconfig: Path | None, context: str | None) -> Access:
-    listed = [Path(it) for it in os.environ.get("KUBECONFIG", "").split(os.pathsep) if it]
+    listed = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
     candidates = listed or [Path(os.path.expanduser("~/.kube/config"))]  # noqa: PTH111 - a pod's user may have no home
-    if paths := [kubeconfig] if kubeconfig else [it for it in candidates if os.path.exists(it)]:  # noqa: PTH110
+    paths = [kubeconfig] if kubeconfig else list(filter(os.path.exists, candidates))
+    if paths:
         return _from_files({path: read_config(path, "kubeconfig", _Kubeconfig) for path in paths}, context)
     if not listed and not context and "KUBERNETES_SERVICE_HOST" in os.environ:
         return service_account_access()
@@ -86,14 +87,16 @@ def _from_files(files: dict[Path, _Kubeconfig], context_name: str | None) -> Acc
     place = os.pathsep.join(map(str, files))
 
     def entry(kind: str, name: str, into: type[T]) -> T:
-        entries = [(it, path) for path, file in files.items() for it in getattr(file, f"{kind}s") or ()]
-        for it, path in entries:
-            if it.get("name") == name:
-                return msgspec.convert(_normalized(it.get(kind) or {}, path.absolute().parent), into)
-        fix = did_you_mean(name, (str(it.get("name")) for it, _ in entries))
+        known = []
+        for path, file in files.items():
+            for named in getattr(file, f"{kind}s") or ():
+                if named.get("name") == name:
+                    return msgspec.convert(_normalized(named.get(kind) or {}, path.absolute().parent), into)
+                known.append(str(named.get("name")))
+        fix = did_you_mean(name, known)
         raise Refusal(f"the kubeconfig has no {kind} '{one_line(name)}'", fix, file=place)
 
-    name = context_name or next((it.current_context for it in files.values() if it.current_context), None)
+    name = context_name or next((file.current_context for file in files.values() if file.current_context), None)
     if not name:
         raise NoCluster(f"no cluster to talk to: {place} has no current context", "Choose one with --context.")
     try:
@@ -183,16 +186,17 @@ def _cluster_info(cluster: _KubeconfigCluster, ca: bytes) -> dict[str, Any]:
     inline = msgspec.structs.replace(
         cluster, certificate_authority="", certificate_authority_data=base64.b64encode(ca).decode(), extensions=[]
     )
-    config = next((it.get("extension") for it in cluster.extensions if it.get("name") == _EXEC_EXTENSION), None)
+    config = next(
+        (named.get("extension") for named in cluster.extensions if named.get("name") == _EXEC_EXTENSION), None
+    )
     return {**msgspec.to_builtins(inline), "config": config}
 
 
 def _impersonation(user: _KubeconfigUser) -> tuple[tuple[str, str], ...]:
-    details = [
-        *([("Impersonate-Uid", user.as_uid)] if user.as_uid else []),
-        *(("Impersonate-Group", group) for group in user.as_groups),
-        *((f"Impersonate-Extra-{quote(key, safe='')}", it) for key, each in user.as_user_extra.items() for it in each),
-    ]
+    details = [("Impersonate-Uid", user.as_uid)] if user.as_uid else []
+    details += [("Impersonate-Group", group) for group in user.as_groups]
+    for key, values in user.as_user_extra.items():
+        details += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
     if details and not user.as_user:
         raise ValueError("as-uid, as-groups and as-user-extra need `as`, the user to impersonate")
     return (("Impersonate-User", user.as_user), *details) if user.as_user else ()

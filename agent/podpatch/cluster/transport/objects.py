@@ -65,7 +65,7 @@ class Node(ApiStruct, frozen=True):
     @property
     def reachable(self) -> bool:
         """Whether its kubelet still reports to the API server, which a NotReady one does too."""
-        return any(it.type == "Ready" and it.status != "Unknown" for it in self.status.conditions)
+        return any(condition.type == "Ready" and condition.status != "Unknown" for condition in self.status.conditions)
 
 
 class ContainerPort(ApiStruct, frozen=True):

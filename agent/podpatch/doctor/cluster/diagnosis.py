@@ -6,11 +6,10 @@ from podpatch.core.placement import AUTOPILOT_LABEL
 from podpatch.core.terminal import counted, some_of
 from podpatch.doctor.cluster.edits import idle_daemonset, kube_proxy_daemonset
 from podpatch.doctor.cluster.kubectl_proxy import kubectl_proxies
-from podpatch.doctor.cluster.leftovers import leftovers
+from podpatch.doctor.cluster.leftovers import leftovers, stuck_nodes
 from podpatch.doctor.cluster.objects import ClusterSurvey
 from podpatch.doctor.cluster.other_writers import other_writers
 from podpatch.doctor.cluster.platforms import platform, platform_setting
-from podpatch.doctor.cluster.startup_taint import stuck_nodes
 from podpatch.doctor.cluster.static_pods import static_pods
 from podpatch.doctor.finding import Diagnosis, Finding, NextStep, note
 from podpatch.names import NAME
@@ -20,8 +19,10 @@ DEBUG_COMMAND = ("debug", "node/NODE", "--profile=sysadmin", "--image=IMAGE", "-
 
 
 def diagnose(cluster: ClusterSurvey) -> Diagnosis:
-    idle = [idle_daemonset(it) for it in cluster.daemonsets or () if it.kube_proxy and not it.nodes]
-    findings = [*_what_runs_kube_proxy(cluster), *(idle if cluster.nodes != () else ())]
+    findings = list(_what_runs_kube_proxy(cluster))
+    if cluster.nodes != ():  # in a cluster with no node, every DaemonSet is idle
+        idle = [daemonset for daemonset in cluster.daemonsets or () if daemonset.kube_proxy and not daemonset.nodes]
+        findings += map(idle_daemonset, idle)
     findings += [*kubectl_proxies(cluster), *other_writers(cluster), *leftovers(cluster), *stuck_nodes(cluster)]
     return Diagnosis(tuple(findings), cluster.unseen)
 
@@ -40,7 +41,9 @@ def _what_runs_kube_proxy(cluster: ClusterSurvey) -> Iterator[Finding]:
 
     mirrors = [pod for pod in pods if pod.is_mirror and pod.node not in autopilot]
     found = list(static_pods(cluster, mirrors)) if mirrors else []
-    found += [kube_proxy_daemonset(cluster, it) for it in cluster.daemonsets or () if it.kube_proxy and it.nodes]
+    for daemonset in cluster.daemonsets or ():
+        if daemonset.kube_proxy and daemonset.nodes:
+            found.append(kube_proxy_daemonset(cluster, daemonset))
     if not found and any(pod.is_mirror for pod in pods):
         return  # all of them are on Autopilot nodes
     if not found and pods:
@@ -63,7 +66,9 @@ def _what_runs_kube_proxy(cluster: ClusterSurvey) -> Iterator[Finding]:
 def _replacements(cluster: ClusterSurvey) -> Iterator[Finding]:
     """Network plugins that do kube-proxy's job: GKE Dataplane V2, and Cilium with kube-proxy-replacement."""
     meaning = "It handles Services itself, with eBPF. There is no kube-proxy to patch, and its flags do not apply."
-    for daemonset in (it for it in cluster.daemonsets or () if it.nodes):
+    for daemonset in cluster.daemonsets or ():
+        if not daemonset.nodes:
+            continue
         namespace, name = daemonset.metadata.namespace, daemonset.metadata.name
         runs = f"{daemonset} runs on {counted(daemonset.nodes, 'node')}"
         if (namespace, name) == ("kube-system", "anetd"):

@@ -59,16 +59,19 @@ def kube_proxy_daemonset(cluster: ClusterSurvey, daemonset: InspectedDaemonSet) 
     evidence = [f"{daemonset} runs {container.image} on {counted(daemonset.nodes, 'node')}"]
     if config_name:
         evidence.append(f"its --config comes from the ConfigMap {config_name}, and overrides nearly all flags")
-    managed = {str(it): found for it in (daemonset, config_map) if it and (found := next(_managers(it.metadata), None))}
+    managed = {}
+    for inspected in (daemonset, config_map):
+        if inspected and (likeliest := next(_managers(inspected.metadata), None)):
+            managed[str(inspected)] = likeliest
 
     if managed:
         evidence += [f"{name} {proof}" for name, (_, proof) in managed.items()]
         managers = dict.fromkeys(manager for manager, _ in managed.values())
-        verb = "are undone" if any(it.always_reverts for it in managers) else "may be undone"
-        title = f"kube-proxy is a DaemonSet, and edits {verb} by {' and '.join(it.name for it in managers)}"
-        meaning = "".join(f"It is managed by {it.name}, which {it.behaviour}. " for it in managers)
+        verb = "are undone" if any(manager.always_reverts for manager in managers) else "may be undone"
+        title = f"kube-proxy is a DaemonSet, and edits {verb} by {' and '.join(manager.name for manager in managers)}"
+        meaning = "".join(f"It is managed by {manager.name}, which {manager.behaviour}. " for manager in managers)
         meaning += "podpatch can't patch it either, since it is not a static pod."
-        steps = [NextStep(it.advice) for it in managers]
+        steps = [NextStep(manager.advice) for manager in managers]
         if config_map and str(config_map) not in managed:
             steps += _how_to_edit(cluster, daemonset, config_name, "An edit to the ConfigMap does last:")
         return note("edits-undone", title, evidence, meaning, *steps, _how_to_relay_metrics(cluster))
@@ -104,9 +107,15 @@ def _how_to_relay_metrics(cluster: ClusterSurvey) -> NextStep:
 
 def _config_map_name(daemonset: InspectedDaemonSet, path: str) -> str:
     """The ConfigMap that kube-proxy's container has mounted at `path`, if there is one."""
-    mounts = [mount for it in daemonset.pod.containers if it == daemonset.kube_proxy for mount in it.volume_mounts]
-    volumes = {it.mount_path: it.name for it in mounts if path and PurePosixPath(path).is_relative_to(it.mount_path)}
-    return daemonset.pod.config_maps.get(volumes[max(volumes, key=len)], "") if volumes else ""
+    if not path:
+        return ""
+    containers = [container for container in daemonset.pod.containers if container == daemonset.kube_proxy]
+    mounts = [mount for container in containers for mount in container.volume_mounts]
+    volumes = {mount.mount_path: mount.name for mount in mounts if PurePosixPath(path).is_relative_to(mount.mount_path)}
+    if not volumes:
+        return ""
+    innermost = max(volumes, key=len)
+    return daemonset.pod.config_maps.get(volumes[innermost], "")
 
 
 def _managers(metadata: ManagedObjectMeta) -> Iterator[tuple[ObjectManager, str]]:
@@ -114,14 +123,19 @@ def _managers(metadata: ManagedObjectMeta) -> Iterator[tuple[ObjectManager, str]
     if metadata.labels.get(ADDON_MODE) == "Reconcile":
         yield ADDON_MANAGER, f"has the label {ADDON_MODE}=Reconcile"
     keys = metadata.labels | metadata.annotations
-    yield from ((it, f"has the label or annotation {key}") for key, it in BY_TRACKING_KEY.items() if key in keys)
+    for key, manager in BY_TRACKING_KEY.items():
+        if key in keys:
+            yield manager, f"has the label or annotation {key}"
     # Only a field manager of spec or data can undo an edit. One that writes only the status or annotations can't.
     names = [entry.manager for entry in metadata.managed_fields if entry.fields_v1.keys() & {"f:spec", "f:data"}]
-    yield from ((BY_FIELD_MANAGER[it], f"has the field manager '{it}'") for it in names if it in BY_FIELD_MANAGER)
-    for name in (f"{owner.kind} {owner.name}" for owner in metadata.owner_references):
+    for name in names:
+        if name in BY_FIELD_MANAGER:
+            yield BY_FIELD_MANAGER[name], f"has the field manager '{name}'"
+    for owner in metadata.owner_references:
+        name = f"{owner.kind} {owner.name}"
         yield ObjectManager(name, "has a controller that may write it again", f"Change {name}."), f"is owned by {name}"
     if metadata.labels.get(ADDON_MODE) != "EnsureExists":  # the addon manager only creates those
-        for name in (f"'{it}'" for it in names if not it.startswith(MANUAL_TOOLS)):
+        for name in (f"'{tool}'" for tool in names if not tool.startswith(MANUAL_TOOLS)):
             behaviour = "wrote its fields, and will again if it is a controller"
             yield ObjectManager(name, behaviour, f"Change the input of {name}."), f"has the field manager {name}"
 

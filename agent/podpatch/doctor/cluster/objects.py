@@ -27,8 +27,10 @@ def container_flags(container: Container) -> dict[str, list[str]] | None:
 
 @lru_cache(maxsize=64)
 def kube_proxy_in(containers: tuple[Container, ...]) -> Container | None:
-    candidates = (it for it in containers if not is_kubectl_proxy(it))
-    return next((it for it in candidates if profile_of(as_dict(it)).program == "kube-proxy"), None)
+    for container in containers:
+        if not is_kubectl_proxy(container) and profile_of(as_dict(container)).program == "kube-proxy":
+            return container
+    return None
 
 
 def is_kubectl_proxy(container: Container) -> bool:
@@ -130,7 +132,7 @@ class TemplateSpec(PodSpec, frozen=True):
     @property
     def config_maps(self) -> dict[str, str]:
         """The names of the mounted ConfigMaps, by volume."""
-        return {it.name: it.config_map["name"] for it in self.volumes if "name" in it.config_map}
+        return {volume.name: volume.config_map["name"] for volume in self.volumes if "name" in volume.config_map}
 
 
 class _PodTemplate(ApiStruct, frozen=True):

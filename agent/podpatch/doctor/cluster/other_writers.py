@@ -20,7 +20,7 @@ _OVERWRITES_MANIFEST = re.compile(rf"{_WRITE_TO}\s*\S{{0,200}}{_MANIFEST_NAME}(?
 
 def can_write_manifests(pod: TemplateSpec) -> bool:
     """Through a hostPath mount, or by entering the host's namespaces."""
-    privileged = any(it.security_context.privileged for it in pod.containers + pod.init_containers)
+    privileged = any(container.security_context.privileged for container in pod.containers + pod.init_containers)
     mounted = any(_FOLDER.is_relative_to(path) or path.is_relative_to(_FOLDER) for path in _writable_host_paths(pod))
     return mounted or (pod.host_pid and privileged)
 
@@ -59,8 +59,10 @@ def other_writers(cluster: ClusterSurvey) -> Iterator[Finding]:
 
 
 def _writable_host_paths(pod: TemplateSpec) -> list[PurePosixPath]:
-    mounts = {it.name for each in pod.containers + pod.init_containers for it in each.volume_mounts if not it.read_only}
-    return [PurePosixPath(it.host_path["path"]) for it in pod.volumes if "path" in it.host_path and it.name in mounts]
+    mounts = [mount for container in pod.containers + pod.init_containers for mount in container.volume_mounts]
+    writable = {mount.name for mount in mounts if not mount.read_only}
+    volumes = [volume for volume in pod.volumes if volume.name in writable and "path" in volume.host_path]
+    return [PurePosixPath(volume.host_path["path"]) for volume in volumes]
 
 
 def _scripts(cluster: ClusterSurvey, daemonset: InspectedDaemonSet) -> Iterator[str]:

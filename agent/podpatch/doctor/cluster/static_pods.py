@@ -44,7 +44,9 @@ def _variant(pod: KubeProxyPod) -> frozenset[str]:
     """What pods are grouped by: the image and the flags, except those that only hold the node's name or address."""
     own = rf"--hostname-override=.*|--[a-z-]*bind-address=\[?{re.escape(pod.host_ip)}\]?(:\d+)?"
     flags = redacted_flags(container_flags(pod.container) or {})
-    shared = [it for it in flags if not (("bind-address=" in it or "hostname" in it) and re.fullmatch(own, it))]
+    # The pattern differs for each node and is slow to compile, so it is tried only on flags that could match.
+    candidates = [flag for flag in flags if "bind-address=" in flag or "hostname" in flag]
+    shared = set(flags) - {flag for flag in candidates if re.fullmatch(own, flag)}
     return frozenset([pod.container.image, *shared])
 
 
@@ -86,8 +88,10 @@ def _how_to_patch(cluster: ClusterSurvey, pod: KubeProxyPod) -> Iterator[NextSte
 
 
 def _pools_differ(cluster: ClusterSurvey, variants: Sequence[Sequence[KubeProxyPod]], needs_podpatch: bool) -> Finding:
-    nodes = cluster.nodes or ()
-    pool_of = {it.name: (key, it.labels[key]) for it in nodes for key in reversed(POOL_LABELS) if key in it.labels}
+    pool_of = {}
+    for node in cluster.nodes or ():
+        if label := next((label for label in POOL_LABELS if label in node.labels), None):
+            pool_of[node.name] = (label, node.labels[label])
     common = frozenset.intersection(*(_variant(pods[0]) for pods in variants))
     shown, evidence = variants[:MAX_VARIANTS_SHOWN], []
     for pods in shown:

@@ -45,7 +45,8 @@ def survey(api: Api, suggest: Suggestions) -> ClusterSurvey:
     nodes = try_read("Nodes, for their pools and taints", lambda: tuple(map(NodeSummary.of, api.list(NODES, Node))))
     pods = try_read("Pods in kube-system, for static kube-proxy pods", lambda: _kube_proxy_pods(api, nodes))
     daemonsets = read_daemonsets("DaemonSets outside kube-system, for podpatch and other writers of manifests", "")
-    if not (all_namespaces := daemonsets is not None):
+    all_namespaces = daemonsets is not None
+    if not all_namespaces:
         daemonsets = read_daemonsets("DaemonSets in kube-system", "namespaces/kube-system/")
     relevant = sorted({key for daemonset in daemonsets or () for key in _relevant_config_maps(daemonset)})
     cluster = ClusterSurvey(
@@ -78,7 +79,9 @@ def _kube_proxy_pods(api: Api, nodes: tuple[NodeSummary, ...] | None) -> tuple[K
         return tuple(labelled.values())
     # A static pod need not have labels. kube-system may hold ten pods a node, so try one node before listing them all.
     sample = min(nodes or (), key=lambda node: node.is_autopilot, default=None)
-    return () if sample and not any(matching(fieldSelector=f"spec.nodeName={sample.name}")) else tuple(matching())
+    if sample and not any(matching(fieldSelector=f"spec.nodeName={sample.name}")):
+        return ()
+    return tuple(matching())
 
 
 def _relevant_config_maps(daemonset: InspectedDaemonSet) -> Iterator[tuple[str, str]]:

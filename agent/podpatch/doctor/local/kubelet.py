@@ -34,7 +34,7 @@ def kubelet_findings(kubelet: KubeletInfo) -> Iterator[Finding]:
             yield _rejected(file, [f"line {refusal.line}: {cause}" if refusal.line else cause])
             continue
         found = [*_invalid_names(manifest), *problems(manifest.pod)]
-        if fatal := [it for it in found if not it.unknown_field]:
+        if fatal := [fault for fault in found if not fault.unknown_field]:
             yield _rejected(file, _problem_lines(manifest, fatal))
             continue
         if found:
@@ -87,11 +87,13 @@ def _invalid_names(manifest: Manifest) -> Iterator[Problem]:
 
 
 def _problem_lines(manifest: Manifest, found: Sequence[Problem]) -> Iterator[str]:
-    for it in found[:MAX_PROBLEMS_SHOWN]:
-        text = f"{it.cause}. {it.fix}".strip()
-        if field := next((step for step in it.path if step in SENSITIVE_FIELDS), None):  # the text may quote a password
+    for fault in found[:MAX_PROBLEMS_SHOWN]:
+        text = f"{fault.cause}. {fault.fix}".strip()
+        if field := next(
+            (step for step in fault.path if step in SENSITIVE_FIELDS), None
+        ):  # the text may quote a password
             text = f"something in `{field}` is not valid, such as a number or boolean that needs quotes"
-        yield f"line {manifest.document.line(*it.path)}: {text}"
+        yield f"line {manifest.document.line(*fault.path)}: {text}"
     if len(found) > MAX_PROBLEMS_SHOWN:
         yield f"and {len(found) - MAX_PROBLEMS_SHOWN} more"
 

@@ -98,11 +98,12 @@ def other_paths(path: PurePosixPath, mounts: list[MountEntry], other_mounts: lis
     A later mount may hide an earlier one, so the caller compares inodes. The most familiar path comes first: the
     shortest, as /var/lib/x before /mnt/disk/var/lib/x, but a volume before the kubelet's own mount of its subPath.
     """
-    on_devices = [(it.device, it.source / path.relative_to(it.point)) for it in mounts if path.is_relative_to(it.point)]
-    found = [
-        other.point / on_device.relative_to(other.source)
-        for device, on_device in on_devices
-        for other in other_mounts
-        if other.device == device and on_device.is_relative_to(other.source)
-    ]
-    return sorted(found, key=lambda it: ("volume-subpaths" in it.parts, len(it.parts)))
+    found = []
+    for mount in mounts:
+        if not path.is_relative_to(mount.point):
+            continue
+        on_device = mount.source / path.relative_to(mount.point)
+        for other in other_mounts:
+            if other.device == mount.device and on_device.is_relative_to(other.source):
+                found.append(other.point / on_device.relative_to(other.source))
+    return sorted(found, key=lambda candidate: ("volume-subpaths" in candidate.parts, len(candidate.parts)))

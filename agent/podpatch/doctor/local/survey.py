@@ -172,7 +172,10 @@ class _NodeReader:
     def manifests(self, root: ProcessRoot, path: PurePosixPath) -> Iterator[tuple[FileInfo, bytes]]:
         """Reads the manifests that the kubelet would. Symlinks are resolved inside `root`."""
         is_folder = stat.S_ISDIR(root.stat(path).status.st_mode)
-        for file in [path / name for name in root.listdir(path) if not name.startswith(".")] if is_folder else [path]:
+        files = [path]
+        if is_folder:
+            files = [path / name for name in root.listdir(path) if not name.startswith(".")]
+        for file in files:
             with self.reading(f"The manifest {file}"), suppress(FileNotFoundError):
                 real, status = root.stat(file)
                 if stat.S_ISREG(status.st_mode):
