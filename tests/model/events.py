@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from podpatch.core.cluster_view import Switch
 from podpatch.core.digest import NO_PATCHES
+from podpatch.core.fleet.resume import ending
 from podpatch.core.report import Outcome
 from podpatch.core.rollout import coordinator
 from podpatch.core.rollout.assignment import fleet_stops
@@ -251,11 +252,8 @@ def resume_all(world):
     lease = world.lease
     stops = fleet_stops(lease.ledger or Ledger(), orders_of(lease, world.daemonset))
     if stops != Stops():
-        ended, earlier = Resume(ended_freeze=bool(stops.freeze), ended_pause=not stops.freeze), lease.resume or Resume()
-        resume = Resume(
-            ended_freeze=ended.ended_freeze or earlier.ended_freeze,
-            ended_pause=ended.ended_pause or earlier.ended_pause,
-        )
+        ended = ending(stops, Resume())
+        resume = replace(ended, ended_pause=ended.ended_pause or bool(lease.resume and lease.resume.ended_pause))
         truth = replace(world.truth, stops=world.truth.stops.after(ended))
         yield "resume --all", replace(_written(world, stops=lease.stops.after(ended), resume=resume), truth=truth)
 
@@ -291,12 +289,24 @@ def _as_the_operator_sees(world):
 
 def node_deleted(world):
     for node in _present(world):
-        yield f"{node.name} is deleted", replace(world, nodes=tuple(it for it in world.nodes if it is not node))
+        others = tuple(other for other in world.nodes if other is not node)
+        yield f"{node.name} is deleted", replace(_without_unread_failures(world, node), nodes=others)
 
 
 def node_replaced(world):
     for node in _present(world):
-        yield f"a new node replaces {node.name}", with_node(world, node, new_node(f"{node.name}+", node.stage))
+        new = new_node(f"{node.name}+", node.stage)
+        yield f"a new node replaces {node.name}", with_node(_without_unread_failures(world, node), node, new)
+
+
+def _without_unread_failures(world, node):
+    """Nobody can learn of a failure whose Node is deleted before the coordinator has read it."""
+    failures, ledger = list(world.truth.failures), world.lease.ledger or Ledger()
+    for digest, _, _ in node.failed:
+        was_read = any(failure.node == node.name for failure in ledger.rollout(digest).failures)
+        if (digest, node.stage) in failures and not was_read:
+            failures.remove((digest, node.stage))
+    return replace(world, truth=replace(world.truth, failures=tuple(failures)))
 
 
 def node_rebooted(world):

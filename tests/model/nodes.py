@@ -44,6 +44,7 @@ def situation_of(lease, daemonset, remembered):
     must_restore = remembered is not None and restore.is_missing(remembered, uid, lease.ledger)
     if must_restore:
         ledger = restore.restored(remembered, uid, lease.ledger, NOW)
+        remembered = remembered if lease.ledger else restore.with_later_orders(remembered, orders)
     else:
         ledger = lease.ledger or Ledger()
         remembered = restore.remember(uid, lease.version, ledger, orders) if lease.version else None
@@ -119,8 +120,7 @@ def informed(node, lease, daemonset):
     if node.away:
         return replace(node, report=replace(node.report, stops=node.stops))
     situation = seen_by(node, lease, daemonset)
-    if not situation.must_restore:
-        node = replace(node, remembered=None)
+    node = replace(node, remembered=situation.remembered if situation.must_restore else None)
     if situation.orders.last_retry not in ("", node.last_retry):
         node = replace(node, failed=())
     node = replace(node, last_retry=situation.orders.last_retry if node.failed else "")

@@ -39,6 +39,14 @@ def remember(uid: str, version: int, ledger: Ledger, orders: Orders) -> Remember
     return Remembered(lease_uid=uid, lease_version=version, ledger=with_orders(ledger, orders), stops=stops)
 
 
+def with_later_orders(remembered: Remembered, orders: Orders) -> Remembered:
+    """Those on a new Lease that has no ledger yet, in case that one is lost too."""
+    if orders.stops.switch is Switch.UNINSTALL:
+        return remembered
+    stops = remembered.stops.after(orders.resume).and_also(orders.stops)
+    return replace(remembered, ledger=with_orders(remembered.ledger, orders), stops=stops)
+
+
 def is_missing(remembered: Remembered, uid: str, stored: Ledger | None) -> bool:
     """Whether the Lease, which has this uid and this ledger, lacks something that the agent remembers."""
     if stored is None:

@@ -32,6 +32,7 @@ def situation_of(
     must_restore = remembered is not None and restore.is_missing(remembered, lease.uid, stored)
     if remembered and must_restore:
         ledger = restore.restored(remembered, lease.uid, stored, now)
+        remembered = remembered if stored else restore.with_later_orders(remembered, orders)
     else:
         ledger = stored or migrated(lease.annotations, revisions)
         remembered = restore.remember(lease.uid, lease.version, ledger, orders) if lease.version else None
