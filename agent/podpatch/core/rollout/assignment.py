@@ -112,6 +112,6 @@ def _turn(ledger: Ledger, node: NodeFacts, move: Move) -> Permit:
         return permits.Granted()
     for wave in ledger.open_waves:
         # A wave from before `retry` may be for a change that needs a canary again.
-        if node.joined == (wave.number, move) and (has_passed or wave.node):
+        if node.joined == (wave.number, move) and (has_passed or wave.node) and not ledger.is_from_before_retry(wave):
             return permits.Granted(as_canary=bool(wave.node))
     return permits.WaitingForWave() if has_passed else permits.WaitingForCanary()

@@ -205,6 +205,10 @@ class Ledger(Struct, frozen=True, kw_only=True, omit_defaults=True):
                 return rollout.digest
         return NO_PATCHES
 
+    def is_from_before_retry(self, wave: Wave) -> bool:
+        """A canary's failure in such a wave would not count, so it may start no attempt in it."""
+        return bool(wave.node) and wave.number < self.rollout(wave.moves[0].digest).first_wave
+
     def has_passed(self, move: Move) -> bool:
         """Whether the move needs no canary. Once its patches have completed the stage, a pass in any stage will do."""
         if move.change == REVERT:

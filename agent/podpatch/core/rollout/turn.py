@@ -79,7 +79,8 @@ class Turn:
 
     def _claimed_wave(self, ledger: Ledger) -> Wave | None:
         claim = self.claim
-        return next((wave for wave in ledger.open_waves if claim and claim.wave == wave.number), None)
+        waves = (wave for wave in ledger.open_waves if not ledger.is_from_before_retry(wave))
+        return next((wave for wave in waves if claim and claim.wave == wave.number), None)
 
     @staticmethod
     def _has_expired(request: Request, ledger: Ledger) -> bool:
