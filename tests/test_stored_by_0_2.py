@@ -6,18 +6,18 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from podpatch.core.rollout.stage_progress import write_rollouts
-from podpatch.core.rollout.state import rollout_state
-from podpatch.core.rollout.verdicts import write_verdicts
 
 from podpatch.core.cluster_view import Switch
 from podpatch.core.pod.checks import REACHES_CLUSTER_IP, SERVES_METRICS, SYNCS_FAMILY
-from podpatch.core.rollout import operator_annotations as operator
+from podpatch.core.rollout.ledger import Phase
+from podpatch.core.rollout.migration import ledger_on
 from podpatch.core.rollout.report_annotation import read_report, write_report
+from podpatch.core.rollout.revisions import revision_of
+from podpatch.core.rollout.stops import Freeze, OperatorAction, Pause, Resume, Stops, read_resume, read_stops
 from podpatch.core.rollout.strategy import Strategy
-from podpatch.core.rollout.views import LeaseView
 from podpatch.node.store import Store
 from tests.node.test_store import holds
+from tests.runtime.world import CRASH, FASTER
 
 # A canary in its soak, after a pass, a new file from the provider, a hand edit of --v and a crash.
 SAMPLES = Path(__file__).parent / "fixtures/release-0.2"
@@ -51,25 +51,31 @@ def test_probes_still_name_the_abilities_that_a_stored_attempt_asks_of_its_pod()
     assert attempt.baseline == {SERVES_METRICS, REACHES_CLUSTER_IP, *map(SYNCS_FAMILY.format, ("IPv4", "IPv6"))}
 
 
-def test_what_agents_wrote_is_read_and_written_again_with_nothing_lost():
-    lease = LeaseView.from_annotations(LEASE)
+def test_the_report_is_read_and_written_again_with_nothing_lost():
     assert json.loads(write_report(read_report(NODE))) == json.loads(NODE["podpatch/report"])
-    assert json.loads(write_verdicts(lease.verdicts)) == json.loads(LEASE["podpatch/verdicts"])
-    assert json.loads(write_rollouts(lease.rollouts)) == json.loads(LEASE["podpatch/rollouts"])
 
 
 def test_a_pause_and_a_freeze_still_hold():
-    assert operator.read_operator_state(NODE, LEASE, NOON) == operator.OperatorState(
-        switch=Switch.REVERT,
-        pause=operator.Pause(force=True, scope="revert/2025-12-31T12:00:00+00:00/", **RECORD),
-        freeze=operator.Freeze(until=NOON + timedelta(hours=12), **RECORD),
-        resume=operator.OperatorAction(by="admin", at=NOON - timedelta(days=1)),
-    )
+    pause, freeze = Pause(force=True, **RECORD), Freeze(until=NOON + timedelta(hours=12), **RECORD)
+    assert read_stops(NODE) == Stops(switch=Switch.REVERT, pause=pause, freeze=freeze)
+    assert read_resume(NODE) == Resume(by="admin", at=NOON - timedelta(days=1))
 
 
-def test_a_rollback_and_a_promotion_still_hold():
-    patches, strategy = "9233ec3c13d6", Strategy.from_args(["--stage=pool=a", "--stage=pool=b"])
-    state = rollout_state(LeaseView.from_annotations(LEASE), patches, strategy)
-    assert state.rollback == operator.Rollback(to="0f2ec40f9f9b", force=True, scope=f"{patches}/1", **RECORD)
-    assert operator.read_promotion(LEASE, patches) == operator.Promotion(stage=1, scope=f"{patches}/1", **RECORD)
-    assert (state.stage, state.bake_until, state.canary.attempt.node) == (1, NOON + timedelta(minutes=10), "node-2")
+def migrated(lease):
+    strategy = Strategy.from_args(["--stage=pool=a", "--stage=pool=b"])
+    in_its_soak = Store(SAMPLES).read().pods["kube-proxy"].applied.sources
+    history = enumerate((FASTER, CRASH, in_its_soak), 1)
+    revisions = [revision_of(number, sources, strategy) for number, sources in history]
+    return ledger_on(lease, revisions).rollouts
+
+
+def test_a_failure_and_a_rollback_still_hold():
+    good, crashed, rolled_back = migrated(LEASE)
+    assert (crashed.phase, crashed.failures[0].log_tail) == (Phase.HALTED, "stat /crash: no such file")
+    assert (rolled_back.phase, rolled_back.rollback) == (Phase.ROLLED_BACK, OperatorAction(**RECORD))
+    assert (rolled_back.rollback_to, rolled_back.rollback_forced) == (good.digest, True)
+
+
+def test_the_open_stage_and_its_bake_still_hold():
+    *_, baking = migrated({key: value for key, value in LEASE.items() if key != "podpatch/rollback"})
+    assert (baking.phase, baking.stage, baking.bake_left) == (Phase.BAKING, 1, 600)

@@ -52,7 +52,7 @@ def test_a_misspelt_command_gets_a_suggestion():
 
 
 @pytest.mark.parametrize(
-    ("words", "completion"), [("podpatch dae", "daemonset"), ("podpatch run --max", "--max-repairs")]
+    ("words", "completion"), [("podpatch dae", "daemonset"), ("podpatch run --max-r", "--max-repairs")]
 )
 def test_the_shell_completes_commands_and_options(words, completion):
     environment = {"_PODPATCH_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}

@@ -96,7 +96,7 @@ def test_each_page_that_is_served_gets_a_monitor(settings, paths):
 
 def test_the_policies_use_the_names_that_agents_write():
     text = install_yaml((), InstallSettings())
-    for name in (names.STARTUP_TAINT, names.CONDITION, names.REPORT_ANNOTATION, names.VERDICTS_ANNOTATION):
+    for name in (names.STARTUP_TAINT, names.CONDITION, names.REPORT_ANNOTATION, names.LEDGER_ANNOTATION):
         assert f"'{name}'" in text
 
 
