@@ -69,6 +69,7 @@ bench: .venv/dev-installed
 generate: .venv/dev-installed
 	$(BIN)/python -m tools.install_files
 	$(BIN)/python -m tools.cli_reference
+	$(BIN)/python -m tools.blocker_table
 
 lock: $(BIN)/pip
 	$(INSTALL) uv
