@@ -122,7 +122,7 @@ def test_retry_takes_rolled_back_patches_through_a_canary_again(rolled_back):
     fleet.until(lambda: fleet.all_run("B"))
 
 
-def test_a_node_that_missed_the_rollback_does_not_keep_the_patches_through_a_reboot(on_b):
+def test_a_node_that_missed_the_rollback_does_not_apply_the_patches_again_when_it_boots(on_b):
     machine = on_b.nodes["node-1"]
     on_b.cut_off(machine)
     on_b.podpatch("rollback")
@@ -130,6 +130,7 @@ def test_a_node_that_missed_the_rollback_does_not_keep_the_patches_through_a_reb
     on_b.reboot(machine)
     on_b.cut_off(machine, False)
     on_b.until(lambda: on_b.all_run("A"))
+    assert machine.started == ["A", "B", PROVIDERS, "A"]
 
 
 def test_a_node_that_has_heard_of_a_rollback_does_not_repair_the_patches_while_it_is_cut_off(on_b):

@@ -154,3 +154,14 @@ def test_repairs_reboots_new_nodes_and_going_back_ignore_the_window(fleet):
     fleet.apply(B)
     fleet.podpatch("rollback")
     fleet.until(lambda: fleet.all_run("A"), limit=60)
+
+
+def test_a_node_that_missed_its_window_waits_for_the_next_though_the_rollout_is_complete(fleet):
+    late, _ = fleet.with_nodes(2)
+    fleet.apply(A, windows=("12:00-12:01", "12:04-12:05"))
+    fleet.podpatch("freeze", late.name)
+    fleet.run(90)
+    assert fleet.rollout(A).phase == "Complete"
+    fleet.podpatch("resume", late.name)
+    fleet.until(lambda: late.runs == "A")
+    assert 1240 <= fleet.now < 1245

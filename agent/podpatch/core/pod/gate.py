@@ -29,6 +29,7 @@ RULES = (
     # NONE: a paused agent does not even verify a manifest that is up to date, or set its mode.
     Rule(rollout.paused, {CHANGE, IN_PLACE, REPAIR, NONE}),
     Rule(rollout.stopping, {CHANGE, IN_PLACE, REVERT}),
+    Rule(rollout.just_rebooted, {REPAIR}),
     Rule(other_writer.other_writer, {CHANGE, REPAIR}),
     Rule(rollout.halted, {CHANGE, IN_PLACE}),
     Rule(control_plane.one_way_flag, {CHANGE, IN_PLACE, REVERT}),

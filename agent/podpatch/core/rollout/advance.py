@@ -20,7 +20,7 @@ def advance(ledger: Ledger, orders: Orders, reports: Reports, now: datetime) -> 
     """Returns an equal ledger if there is nothing to write."""
     orders = replace(orders, stops=orders.stops.at(now))
     new = _with_desired(phases.with_orders(ledger, orders), orders)
-    new = _with_times(_with_window(new, orders, now), now)
+    new = _with_times(_with_window(new, orders, reports, now), now)
     new = stages.with_settled(new, now)
     new = results.with_results(new, reports, now)
     new = results.with_known_failures(new, reports)
@@ -36,7 +36,7 @@ def advance(ledger: Ledger, orders: Orders, reports: Reports, now: datetime) -> 
 
 def has_work(ledger: Ledger, orders: Orders) -> bool:
     """Whether the ledger needs a coordinator even if no node asks for anything."""
-    if ledger.open_waves or phases.with_orders(ledger, orders) != ledger:
+    if ledger.open_waves or ledger.window_opens or phases.with_orders(ledger, orders) != ledger:
         return True
     if not is_valid(orders.desired):
         return False  # to this agent. A newer one may be able to read the patches, and then it coordinates
@@ -55,9 +55,17 @@ def _with_desired(ledger: Ledger, orders: Orders) -> Ledger:
     return replace(ledger, rollouts=(*others, phases.transition(ledger.rollout(orders.desired), event)))
 
 
-def _with_window(ledger: Ledger, orders: Orders, now: datetime) -> Ledger:
-    is_under_way = ledger.current is not None and ledger.current.is_under_way
-    return replace(ledger, window_opens=next_opening(orders.strategy.windows, now) if is_under_way else None)
+def _with_window(ledger: Ledger, orders: Orders, reports: Reports, now: datetime) -> Ledger:
+    """Closes the maintenance window while a node may want to change, as a latecomer does in a Complete rollout."""
+    rollout, opens = ledger.current, next_opening(orders.strategy.windows, now)
+    if rollout is None or rollout.is_bad or opens is None:
+        return replace(ledger, window_opens=None)
+    # A node that sees the closed window stops asking, so it stays closed until it opens.
+    if rollout.is_under_way or ledger.window_opens:
+        return replace(ledger, window_opens=opens)
+    moves = (request.move for _, request in waves.waiting_requests(ledger, reports))
+    has_latecomer = any(move.digest == rollout.digest and not move.back for move in moves)
+    return replace(ledger, window_opens=opens if has_latecomer else None)
 
 
 def _with_stages(ledger: Ledger, orders: Orders, reports: Reports, now: datetime) -> Ledger:
@@ -72,7 +80,8 @@ def _with_times(ledger: Ledger, now: datetime) -> Ledger:
     for rollout in ledger.rollouts:
         if rollout.since is None or rollout.since > now:
             ledger = ledger.with_rollout(replace(rollout, since=now))
-    canary, wave = (it and replace(it, opened=min(it.opened, now)) for it in (ledger.canary, ledger.wave))
+    canary = ledger.canary and replace(ledger.canary, opened=min(ledger.canary.opened, now))
+    wave = ledger.wave and replace(ledger.wave, opened=min(ledger.wave.opened, now))
     ended = ledger.last_wave_ended and min(ledger.last_wave_ended, now)
     restored = ledger.restored_at and min(ledger.restored_at, now)
     return replace(ledger, canary=canary, wave=wave, last_wave_ended=ended, restored_at=restored)

@@ -6,6 +6,9 @@ from podpatch.core.pod.restart import Restart, must_replace_file
 from podpatch.core.report import REVERT, State
 
 PAUSED = Blocker(State.PAUSED, "podpatch changes nothing here until it is resumed")
+LEDGER_SECONDS = 5
+
+_READING_THE_LEDGER = "reading the rollout's ledger from the API server"
 
 
 def paused(restart: Restart) -> Blocker | None:
@@ -16,6 +19,20 @@ def paused(restart: Restart) -> Blocker | None:
 def stopping(restart: Restart) -> Blocker | None:
     """An agent that was told to stop starts nothing new, since no other may come to verify it."""
     return None if restart.config.cluster.stop_by is None else Blocker(State.WAITING, "podpatch is stopping")
+
+
+def just_rebooted(restart: Restart) -> Blocker | None:
+    """After a reboot the node first reads the ledger, since it may have missed a rollback or a pause.
+
+    It does not wait long, nor for a pod that is down, which may be what the API server needs.
+    """
+    observed, cluster = restart.observed, restart.config.cluster
+    if not (observed.state.rebooted and restart.config.in_cluster) or cluster.target or observed.is_down:
+        return None
+    until = observed.watched_since + LEDGER_SECONDS
+    if cluster.api_reachable is False or observed.now >= until:
+        return None
+    return Blocker(State.WAITING, _READING_THE_LEDGER, until=until, wait=WaitKind.LEDGER)
 
 
 def halted(restart: Restart) -> Blocker | None:
@@ -50,7 +67,7 @@ def not_approved(restart: Restart) -> Blocker | None:
         return None
     key, approval = candidate.change or REVERT, config.approval_of(candidate)
     if approval is None:
-        return Blocker(State.WAITING, "reading the rollout's ledger from the API server", key, wait=WaitKind.LEDGER)
+        return Blocker(State.WAITING, _READING_THE_LEDGER, key, wait=WaitKind.LEDGER)
     if approval.status in (ApprovalStatus.CANARY, ApprovalStatus.APPROVED):
         return None
     return Blocker(State.WAITING, approval.reason, key, wait=approval.wait)
