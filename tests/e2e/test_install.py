@@ -5,12 +5,13 @@ import os
 import re
 import socket
 
-from podpatch.core.rollout import operator_annotations
+from podpatch import names
 from podpatch.install.objects import InstallSettings, install_objects
 from podpatch.install.packing import MAX_BYTES, pack, unpack
-from podpatch.names import CONDITION, REPORT_ANNOTATION, STARTUP_TAINT, VERDICTS_ANNOTATION
+from podpatch.names import CONDITION, COORDINATOR_LEASE, LEDGER_ANNOTATION, REPORT_ANNOTATION, STARTUP_TAINT
 from podpatch.patch.source import Source
 from tests.e2e.harness.agent import sync_every
+from tests.e2e.harness.rollouts import ledger
 from tests.e2e.harness.shell import REPOSITORY, eventually
 
 DEPLOY = REPOSITORY / "examples/deploy"
@@ -19,8 +20,9 @@ LEASES = "/apis/coordination.k8s.io/v1/namespaces/podpatch/leases"
 OURS = {"key": STARTUP_TAINT, "effect": "NoSchedule"}
 THEIRS = {"key": "dedicated", "value": "db", "effect": "NoSchedule"}
 OWNER = {"apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "1"}
-AGENT_ANNOTATIONS = [VERDICTS_ANNOTATION, "podpatch/rollouts"]  # on the Lease
-OPERATOR_ANNOTATIONS = {value for name, value in vars(operator_annotations).items() if name.endswith("_ANNOTATION")}
+ANNOTATIONS = {value for name, value in vars(names).items() if name.endswith("_ANNOTATION")}
+# With those of the last release, which are read until there is a ledger.
+OPERATOR_ANNOTATIONS = ANNOTATIONS - {LEDGER_ANNOTATION, REPORT_ANNOTATION} | {"podpatch/rollback", "podpatch/retries"}
 
 
 def example(cluster, name):
@@ -79,7 +81,7 @@ def test_an_agents_token_changes_only_what_is_podpatchs_on_its_own_node(cluster)
 
     def assert_operator_annotations_are_protected(*paths):
         """The agent can't add one. Once an operator has set them, it can't change or remove one."""
-        assert {f"podpatch/{it}" for it in ("switch", "retries", "freeze", "rollback")} < OPERATOR_ANNOTATIONS
+        assert {f"podpatch/{it}" for it in ("switch", "pause", "freeze", "resume", "orders")} < OPERATOR_ANNOTATIONS
         assert {patched(path, annotate(key)) for path in paths for key in OPERATOR_ANNOTATIONS} == {"refused"}
         as_admin(paths[0], {"metadata": {"annotations": dict.fromkeys(OPERATOR_ANNOTATIONS, "set")}})
         remove_all = {"metadata": {"annotations": None}}
@@ -109,22 +111,23 @@ def test_an_agents_token_changes_only_what_is_podpatchs_on_its_own_node(cluster)
     assert patched(f"{own}/status", condition("Ready", **{"$patch": "delete"})) == "refused"
 
     # The Lease, as it is made and afterwards.
-    cluster.kubectl("-n", "podpatch", "delete", "lease", "podpatch", "--ignore-not-found")
+    cluster.kubectl("-n", "podpatch", "delete", "leases", "--all")
     lease = {"name": "podpatch", "labels": {"app.kubernetes.io/name": "podpatch"}}
 
     def created(**metadata):
         return outcome(cluster, token, "POST", LEASES, {"metadata": lease | metadata})
 
-    assert created(annotations=dict.fromkeys(AGENT_ANNOTATIONS, "{}")) == "allowed"
+    assert created(annotations={LEDGER_ANNOTATION: "{}"}) == "allowed"
     assert {created(annotations={key: "x"}) for key in OPERATOR_ANNOTATIONS} == {"refused"}
-    assert created(name="podpatch-control-plane") == "allowed"
+    assert created(name="podpatch-control-plane") == created(name=COORDINATOR_LEASE) == "allowed"
     assert created(name="other") == created(ownerReferences=[OWNER]) == "refused"
     cluster.request("POST", LEASES, {"metadata": {"name": "podpatch"}})
     path = f"{LEASES}/podpatch"
     assert_operator_annotations_are_protected(path)
-    for key in AGENT_ANNOTATIONS:
-        assert patched(path, annotate(key) | {"spec": {"holderIdentity": "me"}}) == "allowed"
-        assert patched(path, annotate(key, "x" * 125_000)) == "refused"
+    assert patched(path, annotate(LEDGER_ANNOTATION) | {"spec": {"holderIdentity": "me"}}) == "allowed"
+    assert patched(path, annotate(LEDGER_ANNOTATION, "x" * 250_000)) == "refused"
+    cluster.request("POST", LEASES, {"metadata": {"name": COORDINATOR_LEASE}})
+    assert patched(f"{LEASES}/{COORDINATOR_LEASE}", {"spec": {"holderIdentity": "me"}}) == "allowed"
     assert patched(path, {"metadata": {"ownerReferences": [OWNER]}}) == "refused"
 
     assert outcome(cluster, token, "DELETE", path) == outcome(cluster, token, "DELETE", own) == "no right"
@@ -178,7 +181,7 @@ def test_a_manifest_of_another_user_needs_just_the_capabilities_that_the_docs_na
     node.wait_for("blocked")
     eventually(lambda: node.condition(CONDITION).get("reason") == "Blocked", "the node's report")
     assert node.manifest.read_bytes() == node.stock
-    assert cluster.kubectl("-n", "podpatch", "get", "leases", "-o", "name").stdout == ""  # no attempt was used
+    assert eventually(lambda: ledger(cluster)).waves == 0  # no attempt was used
 
     node.manifest.chmod(0o600)
     documented = re.search(r"```yaml\n(.*?)```", (REPOSITORY / "docs/security.md").read_text(), re.DOTALL)[1]

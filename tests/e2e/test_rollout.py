@@ -3,6 +3,7 @@
 import re
 
 from tests.e2e.harness.agent import sync_every
+from tests.e2e.harness.rollouts import forbid_coordinating, ledger, wait_for_phase
 from tests.e2e.harness.shell import REPOSITORY, eventually, throughout
 
 
@@ -26,8 +27,11 @@ def test_daemonset_yaml_patches_every_node_and_keeps_it_patched(cluster):
     plain.wait_for("patched")
 
 
-def test_a_rebooted_node_and_a_new_node_get_the_patch(cluster, node):
-    cluster.install(sync_every("2s"), wait=True)
+def test_a_rebooted_node_and_a_new_node_get_the_patch_with_no_coordinator(cluster, node):
+    cluster.install(sync_every("2s"))
+    wait_for_phase(cluster, "Complete")
+    forbid_coordinating(cluster)
+    before = ledger(cluster)
 
     node.reboot(wait=False)
     assert node.manifest.read_bytes() == node.stock
@@ -36,6 +40,7 @@ def test_a_rebooted_node_and_a_new_node_get_the_patch(cluster, node):
     for each in (node, later):
         each.wait_for("patched")
         assert each.kube_proxy.works_with("2s")
+    assert ledger(cluster) == before
 
 
 def test_restarting_the_daemonset_does_not_restart_kube_proxy(cluster, node):

@@ -85,14 +85,11 @@ class Cluster:
         return self.kubectl("apply", "--filename=-", input="\n".join(f"---\n{it}" for it in documents))
 
     def install(self, patches, *options, wait=False):
-        """Applies, and returns, what `podpatch daemonset` prints for a patch's text, a Path, or a list of those.
-
-        But the kubelet asks every second whether an agent has started and is ready, which spares a wait at each pod.
-        """
+        """Applies, and returns, what `podpatch daemonset` prints for a patch's text, a Path, or a list of those."""
         __tracebackhide__ = True
         defaults = ["--image", self.images.agent, "--spread", "0s"]
         text = self.podpatch("daemonset", *patch_options(patches, self._home), *defaults, *options).stdout
-        text = re.sub(r"((?:startup|readiness)Probe:\n(?:.*\n)*? *periodSeconds: )\d+", r"\g<1>1", text)
+        text = with_brisk_probes(text)
         self.apply(text)
         if wait:
             self.rollout()
@@ -139,6 +136,12 @@ class Cluster:
         """As the autoscaler does."""
         node.power_off()
         self.request("DELETE", f"/api/v1/nodes/{node.name}")
+
+    def mark_unreachable(self, node):
+        """As the node controller does once a kubelet has been silent for 50 s."""
+        ready = {"type": "Ready", "status": "Unknown", "reason": "NodeStatusUnknown"}
+        path, kind = f"/api/v1/nodes/{node.name}/status", "application/strategic-merge-patch+json"
+        self.request("PATCH", path, {"status": {"conditions": [ready]}}, content_type=kind)
 
     def stop_api_server(self):
         self.control.stop_api_server()
@@ -192,6 +195,11 @@ class Cluster:
         listing = self.kubectl("get", "nodes,pods", "--all-namespaces", "--output=wide", check=False)
         shown = "\n".join(listing.stdout.splitlines()[:40])
         return words | {"the cluster": f"{shown}{listing.stderr[-300:]}\nWhole logs are in {keep_in}"}
+
+
+def with_brisk_probes(objects):
+    """The kubelet asks every second whether an agent has started and is ready, which spares a wait at each pod."""
+    return re.sub(r"((?:startup|readiness)Probe:\n(?:.*\n)*? *periodSeconds: )\d+", r"\g<1>1", objects)
 
 
 def _side_by_side(function, items):

@@ -56,6 +56,17 @@ class KubeProxy:
         """How many instances have got as far as to read their flags, over all boots."""
         return self.log().count("FLAG: --master=")
 
+    def periods(self):
+        """The --iptables-min-sync-period of each of those instances."""
+        return re.findall(r'FLAG: --iptables-min-sync-period="(\w+)"', self.log())
+
+    def answers(self):
+        """Never raises."""
+        try:
+            return bool(self._node.get(f"{PAGES}/proxyMode"))
+        except OSError:
+            return False
+
     def _metric(self, name):
         series = re.findall(rf"^{name}(?:{{.*}})? (\S+)$", self._node.get(f"{PAGES}/metrics"), re.MULTILINE)
         return max(map(float, series), default=0)

@@ -1,6 +1,12 @@
 """Things that tests run in the cluster beside podpatch."""
 
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
 from tests.e2e.harness.shell import eventually
+
+LOOPBACK_CHECK = "http://127.0.0.1:8099/healthz"  # passes on a node that has a `web_server`
 
 
 def web_pod(cluster, name="web", **spec):
@@ -28,3 +34,24 @@ def web_service(cluster, on):
         "POST", "/api/v1/namespaces/default/services", {"metadata": {"name": "web"}, "spec": spec}
     )
     return f"http://{service['spec']['clusterIP']}/"
+
+
+@contextmanager
+def web_server(node):
+    """On the node's loopback. Yields the server, whose `status` it answers with."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response_only(server.status)
+            self.end_headers()
+            self.wfile.write("[+]ping ok\n[-]backend failed: \x1b[2J\u202e\n".encode())
+
+    with node.network():
+        server = HTTPServer(("127.0.0.1", 8099), Handler)
+    server.status = 200
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    with server:
+        try:
+            yield server
+        finally:
+            server.shutdown()
