@@ -1,4 +1,4 @@
-"""Rolls out good and bad changes on a real cluster while faults land on it. See docs/contributing.md."""
+"""Rolls out good and bad changes on a real cluster while commands and faults land on it. See docs/contributing.md."""
 
 import os
 import random
@@ -12,13 +12,14 @@ import click
 
 from tests.chaos import invariants, plan
 from tests.chaos.faults import Faults
-from tests.chaos.observer import Observer
+from tests.chaos.observer import Observer, on_disk
 from tests.e2e.harness.agent import patch
 from tests.e2e.harness.cluster import running_cluster
 from tests.e2e.harness.shell import eventually
 from tests.e2e.harness.tools import CACHE, CannotRun, Tools
 
 ROLLOUT_SECONDS = 180  # from the last fault
+STOP_SECONDS = 8  # from the last fault until `resume`, for a node to ignore the stop
 
 
 class ChaosRun:
@@ -35,60 +36,112 @@ class ChaosRun:
             print(self.steps[-1], flush=True)
 
     def roll_out(self, change):
-        frozen = None if change.frozen_node is None else self._faults.nodes[change.frozen_node]
+        story = self.observer.story
+        frozen = self._faults.nodes[change.node].name if change.command == "freeze" else None
         if frozen:
-            self._cluster.podpatch("freeze", frozen.name)
-            self.counts["freezes"] += 1
-            self.note(f"froze {frozen.name}")
+            self._stop("freeze", frozen)
         self._install(change)
-        canary = eventually(lambda: self._first_with(change), f"a node to try {change.name}", every=0.02, timeout=120)
-        self.note(f"  {canary.name} is the canary")
-        index = self._faults.nodes.index(canary)
+        canary = self._wait_for_canary(change)
+        if change.command.endswith("--all"):
+            self._stop(change.command.split()[0], "--all")
+        if change.command.startswith("rollback"):
+            self._roll_back(change)
         for fault in change.faults:
             time.sleep(fault.delay)
-            if done := self._faults.inject(fault, index):
+            if done := self._faults.inject(fault, canary):
                 self.counts[f"faults: {fault.kind}"] += 1
                 self.note(f"  {done}")
-        if frozen in self._faults.nodes:
-            self._cluster.podpatch("resume", frozen.name)
-            self.note(f"  resumed {frozen.name}")
-        eventually(lambda: self._has_ended(change), f"the end of {change.name}", every=0.5, timeout=ROLLOUT_SECONDS)
+        if story.stopped_since:
+            self._resume(frozen or "--all")
+        self._wait_for_the_end(change)
+        if story.is_rolled_back:
+            assert "nothing more changes" in self._command("rollback").stdout, "2: a second rollback changes something"
+        if change.command.endswith("retry"):
+            self._command("retry", then=lambda: story.begin(change))
+            self._wait_for_canary(change)
+            self._wait_for_the_end(change)
+        story.known_good = story.heading_for
         self.counts["good changes" if change.is_good else "bad changes"] += 1
-        if not change.is_good:
-            reached = invariants.nodes_reached(change, self.observer.proxies(self._cluster.nodes))
-            self.counts[f"bad changes that ran on {len(reached)} of the nodes"] += 1
 
     def _install(self, change):
         file = self._folder / f"{change.name}.yaml"
         flags = {"iptables-min-sync-period": change.period} | plan.BAD_FLAGS.get(change.kind, {})
         file.write_text(patch(flags=flags, timeout="30s" if change.is_good else "8s", canary_soak="4s"))
-        options = ["--spread=2s", f"--max-unavailable={'100%' if change.all_agents_at_once else 1}"]
+        options = ["--spread=2s", f"--max-unavailable={change.max_unavailable}"]
         options += ["--stage=pool=a", "--bake=3s"] if change.staged else []
         self.counts["staged changes"] += change.staged
-        with self.observer.rolling_out:
+        with self.observer.commanding:
             self._cluster.install(file, *options)
-            self.observer.changes[change.name], self.observer.status = change, None
+            self.observer.story.begin(change)
+            self.observer.status = None
         self.note(f"{change.name} ({change.kind}): {' '.join(options)}")
 
-    def _first_with(self, change):
-        flag = f"min-sync-period={change.period}".encode()
-        return next((node for node in self._faults.nodes if flag in node.manifest.read_bytes()), None)
+    def _command(self, *words, then=lambda: None):
+        with self.observer.commanding:
+            result = self._cluster.podpatch(*words)
+            then()
+            self.observer.status = None
+        self.counts[f"commands: {words[0]}"] += 1
+        self.note(f"  podpatch {' '.join(words)}")
+        return result
 
-    def _has_ended(self, change):
-        """A failed assert means "not yet", and is the message if time runs out."""
-        status, nodes = self.observer.status, self._faults.nodes
-        broken = list(invariants.nodes_without_a_working_pod(self.observer.changes, self.observer.proxies(nodes)))
-        assert not broken, broken
-        assert status, "no status"
-        states = {node["name"]: node["state"] for node in status["nodes"]}
-        assert states.keys() == {node.name for node in nodes}, states
-        assert status["ok"] or not change.is_good, states
-        text = self._cluster.podpatch("status", check=False)
-        if not change.is_good:
-            stalled = not change.all_agents_at_once and "has stalled" in text.stdout
-            assert status["condemned"] or stalled, f"the rollout is not halted: {states}"
-            assert set(states.values()) <= {"rolled-back", "held", "outdated"}, states
-        return text.returncode == (0 if change.is_good else 1)
+    def _stop(self, command, nodes):
+        self._command(command, nodes, then=lambda: self.observer.story.stopped_since.update({nodes: time.monotonic()}))
+        time.sleep(1)  # for some agent to hear of it. Nobody could restore an order that nobody has seen
+
+    def _resume(self, nodes):
+        def shows_the_stop():
+            status = self.observer.status
+            stopped = [status] if nodes == "--all" else [node for node in status["nodes"] if node["name"] == nodes]
+            return all(it["pause"] or it["freeze"] for it in stopped)
+
+        time.sleep(STOP_SECONDS)
+        self.observer.status = None
+        eventually(lambda: self.observer.status and shows_the_stop(), "invariant 4: `status` to show the stop")
+        if nodes == "--all" or any(node.name == nodes for node in self._faults.nodes):
+            self._command("resume", nodes, then=self.observer.story.stopped_since.clear)
+        self.observer.story.stopped_since.clear()
+
+    def _roll_back(self, change):
+        def rolled_back():
+            story.is_rolled_back, story.bad_since[change.period] = True, time.monotonic()
+
+        def reached():
+            return sum(change.period in proxy.working for proxy in self.observer.proxies().values())
+
+        story = self.observer.story
+        eventually(lambda: reached() > change.node, f"invariant 5: {change.name} to spread", timeout=ROLLOUT_SECONDS)
+        self._command("rollback", then=rolled_back)
+        time.sleep(1)  # as for a stop
+
+    def _wait_for_canary(self, change):
+        """Returns its index."""
+
+        def with_change():
+            return [index for index, node in enumerate(self._faults.nodes) if on_disk(node) == change.period]
+
+        index = eventually(with_change, f"invariant 5: a node to try {change.name}", every=0.02, timeout=120)[0]
+        self.note(f"  {self._faults.nodes[index].name} is the canary")
+        return index
+
+    def _wait_for_the_end(self, change):
+        story = self.observer.story
+
+        def has_ended():
+            """A failed assert means "not yet", and is the message if time runs out."""
+            status = self.observer.status
+            assert status, "no status"
+            unsettled = list(invariants.unsettled(story, status, self.observer.proxies()))
+            assert not unsettled, unsettled
+            succeeds = status["phase"] == "Complete"
+            assert self._cluster.podpatch("status", check=False).returncode == int(not succeeds), "6: the exit code"
+            return status["phase"]
+
+        self.observer.status = None
+        phase = eventually(has_ended, f"the end of {change.name}", every=0.5, timeout=ROLLOUT_SECONDS)
+        self.note(f"  {phase}")
+        if phase == "Halted":
+            assert self._cluster.rollout(seconds=1, check=False).returncode, "6: `kubectl rollout status` succeeds"
 
 
 @click.command()
@@ -114,7 +167,9 @@ def main(seed, minutes):
             (keep_in / "steps.log").write_text("\n".join(run.steps))
             print("\n--- the steps", *run.steps, sep="\n")
 
-    counts = run.counts | Counter({"successes checked": run.observer.successes_checked})
+    counts = run.counts | Counter(
+        {"successes checked": run.observer.successes_checked, "moves checked": run.observer.moves_checked}
+    )
     print(f"\n| seed {seed}, {(time.monotonic() - began) / 60:.1f} minutes | count |\n|---|---|")
     for what, how_many in (*sorted(counts.items()), ("violations", len(violations))):
         print(f"| {what} | {how_many} |")

@@ -83,4 +83,5 @@ class Faults:
         self.disturbed_at[node.name] = time.monotonic()
         self._cluster.remove_node(node)
         self.nodes[index] = self._cluster.add_node(labels={"pool": NODE_POOLS[index]}, wait=False)
+        self.disturbed_at[self.nodes[index].name] = time.monotonic()
         return f"deleted {node.name}, and added {self.nodes[index].name}"
