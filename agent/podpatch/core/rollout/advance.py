@@ -28,10 +28,10 @@ def advance(ledger: Ledger, orders: Orders, reports: Reports, now: datetime) -> 
     new = _with_stages(new, orders, reports, now)
     if not restore.is_recovering(new, reports, now):
         new = waves.with_waves_opened(new, orders, reports, now)
-    new = _with_times(new, now)
+    new = _with_times(new, now).trimmed(_digests_in(reports))
     if new == ledger:
         return ledger
-    return replace(new.trimmed(), serial=ledger.serial + 1, nodes=len(reports.nodes))
+    return replace(new, serial=ledger.serial + 1, nodes=len(reports.nodes))
 
 
 def has_work(ledger: Ledger, orders: Orders) -> bool:
@@ -66,6 +66,11 @@ def _with_window(ledger: Ledger, orders: Orders, reports: Reports, now: datetime
     moves = (request.move for _, request in waves.waiting_requests(ledger, reports))
     has_latecomer = any(move.digest == rollout.digest and not move.back for move in moves)
     return replace(ledger, window_opens=opens if has_latecomer else None)
+
+
+def _digests_in(reports: Reports) -> set[str]:
+    digests = {digest for report in reports.nodes for digest, _ in (*report.passes, *report.failures)}
+    return digests | {report.request.move.digest for report in reports.nodes if report.request}
 
 
 def _with_stages(ledger: Ledger, orders: Orders, reports: Reports, now: datetime) -> Ledger:

@@ -217,16 +217,21 @@ class Ledger(Struct, frozen=True, kw_only=True, omit_defaults=True):
         stages = {passed.stage for rollout in good for passed in rollout.passes if passed.change == move.change}
         return move.stage in stages or (bool(stages) and self.rollout(move.digest).has_completed(move.stage))
 
-    def trimmed(self) -> "Ledger":
-        """Old records go, but for those of bad patches and the latest that completed."""
+    def trimmed(self, reported: Collection[str]) -> "Ledger":
+        """Old records go, but for those of bad patches, the latest that completed, and those that nodes report on."""
         old, recent = self.rollouts[:-KEPT_IN_FULL], self.rollouts[-KEPT_IN_FULL:]
-        good = [rollout for rollout in self.rollouts if rollout.completed_everywhere and not rollout.is_bad]
-        kept = [
-            Rollout(digest=rollout.digest, phase=rollout.phase, since=rollout.since) if rollout.is_bad else rollout
-            for rollout in old
-            if rollout.is_bad or rollout in good[-2:]
-        ]
-        return replace(self, rollouts=(*kept[-KEPT_AS_BAD:], *recent))
+        good = [rollout for rollout in self.rollouts if rollout.completed_everywhere and not rollout.is_bad][-2:]
+        in_use = [rollout for rollout in old if rollout.digest in reported and not rollout.is_bad][-KEPT_IN_FULL:]
+        bad = [rollout for rollout in old if rollout.is_bad][-KEPT_AS_BAD:]
+        digests = {rollout.digest for rollout in (*good, *in_use, *bad)}
+        kept = (_in_brief(rollout) if rollout.is_bad else rollout for rollout in old if rollout.digest in digests)
+        return replace(self, rollouts=(*kept, *recent))
+
+
+def _in_brief(bad: Rollout) -> Rollout:
+    """It keeps what a rollback that is still on the Lease would set again."""
+    brief = Rollout(digest=bad.digest, phase=bad.phase, since=bad.since)
+    return replace(brief, rollback_to=bad.rollback_to, rollback_forced=bad.rollback_forced)
 
 
 def read_ledger(annotations: Annotations) -> Ledger | None:
