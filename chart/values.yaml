@@ -43,6 +43,9 @@ podLogs: ""
 startupTaint: startup-taint.cluster-autoscaler.kubernetes.io/podpatch
 # For hosts whose SELinux or file owners keep the agent out.
 privileged: false
+# `helm uninstall` first has every node put its provider's manifests back, and fails if one can't. Each patched pod
+# restarts once, in waves, so give a large cluster a --timeout. With false, the nodes stay patched.
+revertOnUninstall: true
 
 # The agent's pod. Set no CPU limit: it would slow a rollback.
 resources:

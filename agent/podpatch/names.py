@@ -30,4 +30,5 @@ SWITCH_ANNOTATION = "podpatch/switch"  # on a Node or the Lease: `pause`
 PAUSE_ANNOTATION = "podpatch/pause"  # likewise: who set the switch, and why
 FREEZE_ANNOTATION = "podpatch/freeze"  # likewise: `freeze`
 RESUME_ANNOTATION = "podpatch/resume"  # likewise: the last `resume`
+REMOVAL_ANNOTATION = "podpatch/removal"  # on the Lease: the order to revert, from `helm uninstall`
 ORDERS_ANNOTATION = "podpatch/orders"  # on the Lease: the latest `rollback`, `retry` and `promote` commands

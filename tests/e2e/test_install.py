@@ -198,7 +198,7 @@ def test_helm_installs_upgrades_and_rolls_back(cluster, node):
         arguments = [verb, "podpatch", REPOSITORY / "chart", "--namespace=kube-system", "--values=-"]
         return cluster.helm(*arguments, input=json.dumps(values)).stdout
 
-    assert "`helm uninstall` reverts nothing" in helm("install", "2s")
+    assert "`helm uninstall` first gives every node" in helm("install", "2s")
     cluster.rollout()
     assert node.kube_proxy.works_with("2s")
     helm("upgrade", "3s")

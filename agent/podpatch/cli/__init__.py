@@ -34,8 +34,8 @@ SECTIONS = {
     "On a node": {"apply": "apply", "run": "run", "revert": "apply"},
 }
 LISTED = {name: module for section in SECTIONS.values() for name, module in section.items()}
-# Not for users: other commands run these in an agent's container, as `kubectl exec` would.
-HIDDEN = {"bases": "bases"}
+# Not for users: other commands run the first in an agent's container, and the chart's hook runs the second.
+HIDDEN = {"bases": "bases", "pre-delete": "pre_delete"}
 
 
 class BadInput(click.ClickException):
@@ -73,7 +73,7 @@ class LazyGroup(click.Group):
             if ctx.resilient_parsing:
                 return None
             ctx.fail(f"No such command '{cmd_name}'. {did_you_mean(cmd_name, LISTED)}".strip())
-        command: click.Command = getattr(_load(module), cmd_name)
+        command: click.Command = getattr(_load(module), cmd_name.replace("-", "_"))
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 import click
+from msgspec.structs import replace
 
 from podpatch.cli import options, warn
 from podpatch.cli.cluster import connected
@@ -17,9 +18,11 @@ from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet.advice import to_resume
 from podpatch.core.fleet.notices import freeze_end
 from podpatch.core.fleet.resume import describe_stops, ending, left_after
+from podpatch.core.fleet.rollout import RolloutView
 from podpatch.core.fleet.suggestions import Suggestions
 from podpatch.core.fleet.summary import SWITCH_WORDS
 from podpatch.core.rollout.annotations import Annotations
+from podpatch.core.rollout.removal import NO_REMOVAL
 from podpatch.core.rollout.stops import (
     AnnotationPatch,
     Freeze,
@@ -172,6 +175,8 @@ def resume(api: Api, suggest: Suggestions, reason: str, force: bool, **chosen: A
         ok = _resume_nodes(api, suggest, scope, record, rollout.now)
         if rollout.stops != Stops():
             warn(f"{_still(rollout.stops, 'all nodes')} To end that: {to_resume([], rollout.stops, suggest)}")
+    elif rollout.orders.removal:
+        ok = _end_removal(api, suggest, replace(rollout, orders=replace(rollout.orders, removal=None)), record)
     else:
         ok = _resume_all(api, suggest, rollout.stops, record, rollout.now)
     click.echo(f"To follow it: {suggest.podpatch('status', '--wait', '10m')}")
@@ -184,6 +189,17 @@ def _resume_nodes(api: Api, suggest: Suggestions, scope: _Scope, record: Resume,
     if paused := [name for name, own in stops.items() if left_after(own, record) != Stops()]:
         warn(f"only the freeze has ended on {some_of(paused)}. To end the pause: {to_resume(paused, Stops(), suggest)}")
     return ok
+
+
+def _end_removal(api: Api, suggest: Suggestions, after: RolloutView, record: Resume) -> bool:
+    """Calls off an unfinished `helm uninstall`. A pause or a freeze from before it stays, unless this is forced."""
+    annotate_lease(api, lambda _: NO_REMOVAL)
+    click.echo(f"Ended the revert that `helm uninstall` began in {api.name}.")
+    if record.force:
+        return _resume_all(api, suggest, after.stops, record, after.now)
+    if after.stops != Stops():
+        warn(f"{_still(after.stops, 'all nodes')} To end that too: {to_resume([], after.stops, suggest)}")
+    return True
 
 
 def _resume_all(api: Api, suggest: Suggestions, stops: Stops, record: Resume, now: datetime) -> bool:

@@ -45,7 +45,7 @@ def uninstall(api: Api, suggest: Suggestions, yes: bool, image: str | None, forc
 
     if job.daemonset and (release := helm_release(job.daemonset)) and release[1] != NAME:
         drop = suggest.helm("uninstall", release[0], "-n", release[1])
-        click.echo(printable(f"Helm still lists the release: `{drop}` drops it."))
+        click.echo(printable(f"Helm still lists the release: `{drop}` drops it, and what is left of it."))
     for heading, nodes in (("Not reverted", left.unreverted), ("Reverted, but not cleaned up", left.uncleaned)):
         if nodes:
             click.echo(f"{heading}: {counted(len(nodes), 'node')}")
@@ -58,6 +58,5 @@ def uninstall(api: Api, suggest: Suggestions, yes: bool, image: str | None, forc
         click.echo(printable(f"To finish later: {suggest.podpatch('uninstall', *again)}"))
     if any(left):
         sys.exit(1)
-    click.echo(
-        f"podpatch is gone from {api.name}, and every manifest that the DaemonSet patched is the provider's again."
-    )
+    click.echo(f"podpatch is gone from {api.name}, and so are the DaemonSet's patches from every manifest.")
+    click.echo("An edit by anything else, such as a sed DaemonSet, stays until the provider rewrites the file.")

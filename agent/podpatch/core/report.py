@@ -129,7 +129,7 @@ class NodeReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     switch: Switch = Switch.RUN  # the one that the agent was following, which may be a local `revert`
     target: str = ""  # the digest of the patches that the pods' `change` is about. Empty until the ledger is read
     rolled_back: bool = False  # those stand in for the DaemonSet's patches, which were rolled back
-    state_deleted: bool = False  # under Switch.UNINSTALL: nothing of podpatch is left on the node
+    state_deleted: bool = False  # under Switch.UNINSTALL: podpatch keeps nothing about the node's pods
 
     def digest_in(self, pod: PodReport) -> str:
         """Of the patches that the pod runs, or "" if unknown. If the target would leave it as it is, it runs that."""

@@ -122,7 +122,7 @@ class Loop:
             self.lock_need = LockNeed.ABSENT
         uninstalled = config.switch is Switch.UNINSTALL and all(it.state is State.REVERTED for it in pods)
         # The pass counts even if this fails, since the state stays in memory.
-        save_error = write_error(lambda: self._save(forget=uninstalled))
+        save_error = write_error(lambda: self._save(config, forget=uninstalled))
         patches_refused = isinstance(config.sources, Refusal) and config.switch is Switch.RUN
         problem = str(config.sources) if patches_refused else save_error
         if config.in_cluster and config.labels is None:  # not Ready until the labels tell which patches apply
@@ -133,9 +133,9 @@ class Loop:
         longest = REQUEUE_SOON if save_error or self.lock_need is LockNeed.KEEP else REQUEUE_IDLE
         return min([longest, *(it.requeue_after for it in self._reconcilers.values())])
 
-    def _save(self, *, forget: bool) -> None:
+    def _save(self, config: NodeConfig, *, forget: bool) -> None:
         if forget:
-            self.shared.forget()
+            self.shared.forget(self.shared.current.remembered if config.in_cluster else "")
         self.shared.save(self.shared.current)
 
     def _publish(self, report: NodeReport) -> None:

@@ -53,16 +53,17 @@ class SharedState:
         with writing("state", str(self.store.path)):
             self.store.save(state)
 
-    def forget(self) -> None:
-        """For an uninstall: delete this owner's state, and the files too unless the other owner has pods."""
+    def forget(self, remembered: str) -> None:
+        """For an uninstall. The files go too, unless the other owner has pods or a ledger is to stay `remembered`."""
         others = {name: pod for name, pod in self.current.pods.items() if pod.owner is not self._owner}
         with writing("state", str(self.store.path)):
-            if others:
+            if others or remembered:
                 self.store.end_revert(self._owner)
             else:
                 self.store.delete()
         keeps_cluster_cache = others and self._owner is Owner.LOCAL
-        self.current = replace(self.current, pods=others) if keeps_cluster_cache else NodeState(pods=others)
+        rest = self.current if keeps_cluster_cache else NodeState(remembered=remembered)
+        self.current = replace(rest, pods=others)
 
     def _merge(self, before: NodeState, stored: NodeState | None) -> None:
         if stored is not None:

@@ -21,8 +21,9 @@ def by_name(objects):
     return {(it["kind"], it["metadata"].get("namespace"), it["metadata"]["name"]): it for it in objects if it}
 
 
-def parsed(text):
-    return by_name(YAML(typ="safe", pure=True).load_all(text))
+def parsed(text, *, hooks=False):
+    objects = filter(None, YAML(typ="safe", pure=True).load_all(text))
+    return by_name(it for it in objects if ("helm.sh/hook" in it["metadata"].get("annotations", {})) == hooks)
 
 
 def pod_in(objects):
@@ -101,6 +102,20 @@ def test_with_the_example_the_chart_renders_daemonset_yaml(template):
 )
 def test_each_value_does_what_its_option_does(template, values, settings):
     assert parsed(template(values).stdout) == by_name(install_objects((), settings))
+
+
+@pytest.mark.parametrize("values", [{}, {"revertOnUninstall": None}], ids=["default", "values of an older chart"])
+def test_the_pre_delete_hook_may_write_only_leases(template, values):
+    hooks = parsed(template(values | {"image": "a/b:1", "pullSecrets": ["no"]}).stdout, hooks=True)
+    rules = [rule for hook in hooks.values() for rule in hook.get("rules", ())]
+    assert {rule["resources"][0] for rule in rules if set(rule["verbs"]) - {"get", "list"}} == {"leases"}
+    pod = hooks["Job", "podpatch", "podpatch-pre-delete"]["spec"]["template"]["spec"]
+    assert (pod["containers"][0]["image"], pod["imagePullSecrets"]) == ("a/b:1", [{"name": "no"}])
+
+
+@pytest.mark.parametrize("values", [{"revertOnUninstall": False}, {"relay": {"only": True}}])
+def test_with_nothing_to_revert_there_is_no_hook(template, values):
+    assert parsed(template(values).stdout, hooks=True) == {}
 
 
 def test_the_namespace_can_be_left_out(template):

@@ -1,8 +1,11 @@
 """Reads the fleet: the DaemonSet, the Lease, the Nodes and the agents' pods."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
+
+from msgspec.structs import replace
 
 from podpatch.cluster.transport.api import DAEMONSET, LEASE, NODES, PODS, Api, Json, node_path
 from podpatch.cluster.transport.errors import NoRights, NotInstalled
@@ -23,10 +26,10 @@ from podpatch.core.placement import belongs_on
 from podpatch.core.rollout.report_annotation import read_report
 from podpatch.core.rollout.revisions import revision_of
 from podpatch.core.rollout.stops import read_resume, read_stops
-from podpatch.core.terminal import one_line
+from podpatch.core.terminal import one_line, some_of
 from podpatch.errors import Refusal
 from podpatch.install.packing import sources_in
-from podpatch.names import CONDITION, NAME, NAME_LABEL, STARTUP_TAINT
+from podpatch.names import CONDITION, NAME, NAME_LABEL, REPORT_ANNOTATION, STARTUP_TAINT
 from podpatch.patch.selector import Selector
 
 AGENTS = f"{NAME_LABEL}={NAME}"
@@ -65,22 +68,42 @@ def read_rollout(api: Api, daemonset: Json, *, needs_revisions: bool = False) ->
             raise
         revisions = None
     own = revision_of(0, sources_in(daemonset) or (), strategy_of(pod_spec_of(daemonset)))
+    own = replace(own, daemonset_uid=daemonset["metadata"].get("uid", ""))
     return rollout_view(lease_annotations(api), revisions, own, datetime.now(UTC))
 
 
 def read_daemonset(api: Api) -> Json:
     daemonset = api.find(DAEMONSET)
     if daemonset is None:
-        raise NotInstalled(api.name)
+        raise _not_installed(api)
     return daemonset
+
+
+def _not_installed(api: Api) -> NotInstalled:
+    """Names what is left if the DaemonSet was deleted without an uninstall, as far as the user may see it."""
+    reporting, with_condition, leftovers = [], [], []
+    with suppress(NoRights):
+        for node in api.list(NODES, Node):
+            if REPORT_ANNOTATION in node.metadata.annotations:
+                reporting.append(node.metadata.name)
+            if any(condition.type == CONDITION for condition in node.status.conditions):
+                with_condition.append(node.metadata.name)
+    if reporting:
+        leftovers.append(f"a report on {some_of(reporting, 3)}, which may still be patched")
+    if with_condition:
+        leftovers.append(f"the condition {CONDITION} on {some_of(with_condition, 3)}")
+    with suppress(NoRights):
+        if api.find(LEASE):
+            leftovers.append(f"the Lease {NAME}/{NAME}, with any pause or failure that it records")
+    return NotInstalled(api.name, leftovers)
 
 
 def read_startup_taint(api: Api) -> str:
     """The default key if the DaemonSet is gone, or may not be read."""
-    try:
-        return startup_taint(pod_spec_of(read_daemonset(api)))
-    except (NotInstalled, NoRights):
-        return STARTUP_TAINT
+    with suppress(NoRights):
+        if daemonset := api.find(DAEMONSET):
+            return startup_taint(pod_spec_of(daemonset))
+    return STARTUP_TAINT
 
 
 def lease_annotations(api: Api) -> dict[str, str]:

@@ -9,6 +9,7 @@ from podpatch.cluster.operator.switches import annotate_node, on_each, remove_ta
 from podpatch.cluster.transport.api import DAEMONSET, LEASE, LEASES, NODE_EVENTS, NODES, PODS, Api, Query, node_path
 from podpatch.cluster.transport.errors import NotFound
 from podpatch.cluster.transport.objects import Node, Pod
+from podpatch.core.fleet.daemonset import helm_release
 from podpatch.errors import Refusal
 from podpatch.names import (
     CONDITION,
@@ -128,7 +129,12 @@ def _delete_each(api: Api, collection: str, names: Collection[str], **options: o
 
 
 def _owns_namespace(api: Api) -> bool:
-    return bool((api.find(NAMESPACE) or {}).get("metadata", {}).get("labels", {}).get(NAME_LABEL) == NAME)
+    """One that Helm made is left to `helm uninstall`, whose hook runs there, unless the release itself is in it."""
+    namespace = api.find(NAMESPACE)
+    if namespace is None or namespace["metadata"].get("labels", {}).get(NAME_LABEL) != NAME:
+        return False
+    release = helm_release(namespace)
+    return release is None or release[1] == NAME
 
 
 def _our_annotations(node: Node) -> list[str]:

@@ -16,9 +16,17 @@ from podpatch.cluster.transport.api import DAEMONSET, LEASES, PODS, Api
 from podpatch.cluster.transport.errors import ApiFailure, Conflict
 from podpatch.core.cluster_view import Switch
 from podpatch.core.fleet import removal
-from podpatch.core.fleet.daemonset import agent_container, gitops_tool, is_relay_only, pod_spec_of, startup_taint
+from podpatch.core.fleet.daemonset import (
+    agent_container,
+    gitops_tool,
+    helm_release,
+    is_relay_only,
+    pod_spec_of,
+    startup_taint,
+)
 from podpatch.core.fleet.node_status import ObservedNode
 from podpatch.core.rollout.annotations import JsonView
+from podpatch.core.rollout.removal import NO_REMOVAL
 from podpatch.core.rollout.stops import Pause, pause_patch
 from podpatch.core.terminal import counted, duration, one_line, some_of
 from podpatch.errors import Refusal
@@ -31,6 +39,21 @@ class Leftovers(NamedTuple):
     unreverted: dict[str, str]  # by node, with the reason
     uncleaned: dict[str, str]  # reverted, but podpatch's annotations, condition or taint could not be removed
     namespace: bool
+
+
+def wait_for_agents(
+    api: Api, pod_spec: JsonView, timeout: float, say: Callable[[str], None], *, force: bool = False
+) -> list[ObservedNode]:
+    """The nodes, once no agent is reverting any more or the time is up. An API server may restart at any moment."""
+    shown, deadline = "", time.monotonic() + timeout
+    for nodes in poll(lambda: list(read_nodes(api, pod_spec)), timeout, expect_outage=True):
+        if not (reverting := [node.name for node in nodes if removal.is_reverting(node, force)]):
+            break
+        done, left = sum(map(removal.is_clean, nodes)), duration(max(60, deadline - time.monotonic()))
+        progress = f"Reverted {done:,}; waiting for the agent on {some_of(reverting, 3)}, at most {left} more."
+        if progress != shown:
+            say(shown := progress)
+    return nodes
 
 
 class Uninstall:
@@ -46,9 +69,10 @@ class Uninstall:
         self.taint = taint or startup_taint(installed)
         self.image = image or (agent_container(installed)["image"] if self.daemonset else "")
         if self.daemonset and (tool := gitops_tool(self.daemonset)):
+            effect = "reverts only with revertOnUninstall" if helm_release(self.daemonset) else "reverts nothing"
             raise Refusal(
                 f"{tool} manages the DaemonSet, and would put it back",
-                f"Remove podpatch from {tool} so that the DaemonSet is deleted, which reverts nothing; then run "
+                f"Remove podpatch from {tool} so that the DaemonSet is deleted, which {effect}; then run "
                 f"`podpatch uninstall --image {one_line(self.image)}`. To revert now: `podpatch pause --all --revert`.",
             )
         if not self.image and (patched := [it.name for it in self._nodes() if removal.needs_revert_pod(it, False)]):
@@ -84,19 +108,12 @@ class Uninstall:
         return list(read_nodes(self._api, self._pod_spec))
 
     def _let_agents_revert(self, say: Callable[[str], None]) -> list[ObservedNode]:
-        shown, timeout = "", removal.agent_timeout(self._pod_spec, self._nodes())
-        annotate_lease(self._api, lambda _: pause_patch(Switch.UNINSTALL, self._pause))
+        timeout = removal.agent_timeout(self._pod_spec, self._nodes())
+        annotate_lease(self._api, lambda _: pause_patch(Switch.UNINSTALL, self._pause) | NO_REMOVAL)
         say(
             "Asked every node to revert. If this is interrupted, run it again, or go back with `podpatch resume --all`."
         )
-        deadline = time.monotonic() + timeout
-        for nodes in poll(self._nodes, timeout, expect_outage=True):  # an API server may restart at once
-            if not (reverting := [it.name for it in nodes if removal.is_reverting(it, self._pause.force)]):
-                break
-            done, left = sum(map(removal.is_clean, nodes)), duration(max(60, deadline - time.monotonic()))
-            progress = f"Reverted {done:,}; waiting for the agent on {some_of(reverting, 3)}, at most {left} more."
-            if progress != shown:
-                say(shown := progress)
+        nodes = wait_for_agents(self._api, self._pod_spec, timeout, say, force=self._pause.force)
         refused = {it.name: why for it in nodes if it.agent and (why := removal.refusal(it))}
         if refused and not self._pause.force:
             raise Refusal(

@@ -1,5 +1,7 @@
 """What can go wrong between podpatch and an API server, grouped by what a caller does next."""
 
+from collections.abc import Sequence
+
 from podpatch.errors import Refusal
 from podpatch.names import NAME
 
@@ -46,8 +48,10 @@ class Gone(ApiFailure):
 
 
 class NotInstalled(Refusal):
-    def __init__(self, cluster: str) -> None:
-        super().__init__(
-            f"podpatch is not installed in {cluster}: there is no DaemonSet {NAME}/{NAME}",
-            "Install it with: podpatch daemonset -p PATCHES --image IMAGE | kubectl apply -f -",
-        )
+    def __init__(self, cluster: str, leftovers: Sequence[str] = ()) -> None:
+        cause = f"podpatch is not installed in {cluster}: there is no DaemonSet {NAME}/{NAME}"
+        fix = "Install it with: podpatch daemonset -p PATCHES --image IMAGE | kubectl apply -f -"
+        if leftovers:
+            cause += f". An earlier install has left {'; '.join(leftovers)}"
+            fix = "To revert the nodes and remove all that: podpatch uninstall --image IMAGE"
+        super().__init__(cause, fix)

@@ -35,7 +35,7 @@ def revisions_in(objects: Iterable[Json]) -> tuple[Revision, ...]:
 
 def revision_in(obj: Json) -> Revision | None:
     # The label alone could be on somebody else's.
-    owners = {(owner.get("kind"), owner.get("name")) for owner in obj["metadata"].get("ownerReferences") or ()}
+    owners = {(owner.get("kind"), owner.get("name")): owner for owner in obj["metadata"].get("ownerReferences") or ()}
     if ("DaemonSet", NAME) not in owners or (sources := sources_in(obj)) is None:
         return None
     pod_spec, created = obj["data"]["spec"]["template"]["spec"], obj["metadata"].get("creationTimestamp")
@@ -55,4 +55,5 @@ def revision_in(obj: Json) -> Revision | None:
         placement={key: pod_spec[key] for key in _PLACEMENT if key in pod_spec},
         image=agent.get("image", ""),
         created=datetime.fromisoformat(created) if created else None,
+        daemonset_uid=owners["DaemonSet", NAME].get("uid", ""),
     )

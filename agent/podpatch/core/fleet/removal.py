@@ -1,7 +1,7 @@
 """The decisions of `uninstall`: which agents to wait for, which nodes need a revert pod, and what that pod is."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from podpatch.core.cluster_view import Switch
@@ -45,9 +45,13 @@ def refusal(node: ObservedNode) -> str:
     return next((f"{it.pod}: {it.reason}" for it in pods if it.state == State.REFUSED), "")
 
 
+def has_working_agent(node: ObservedNode) -> bool:
+    return node.reachable and node.agent is not None and not node.agent.problem
+
+
 def is_reverting(node: ObservedNode, force: bool) -> bool:
     """Whether the node's own agent may still clean it."""
-    if is_clean(node) or not node.reachable or not node.agent or node.agent.problem:
+    if is_clean(node) or not has_working_agent(node):
         return False
     report = node.current_report
     return not report or report.switch != Switch.UNINSTALL or not _has_failed(report) or (force and bool(refusal(node)))
@@ -60,6 +64,26 @@ def _has_failed(report: NodeReport) -> bool:
 def needs_revert_pod(node: ObservedNode, had_an_agent: bool) -> bool:
     """An agent that never reached the API server left no report, but may have left state."""
     return (had_an_agent or node.annotation is not None) and not is_clean(node)
+
+
+def not_reverted(nodes: Iterable[ObservedNode]) -> dict[str, str]:
+    """The nodes that may still be patched, each with the reason why its agent has not reverted it."""
+    patched = (node for node in nodes if needs_revert_pod(node, node.agent is not None and node.agent.has_run))
+    return {node.name: _why_not_reverted(node) for node in patched}
+
+
+def _why_not_reverted(node: ObservedNode) -> str:
+    if not node.reachable:
+        return "the node is unreachable"
+    if node.agent is None:
+        return "it has no agent"
+    if node.agent.problem:
+        return f"its agent is not running ({node.agent.problem})"
+    if why := refusal(node):
+        return f"its agent refuses, so this takes `podpatch uninstall --force`: {why}"
+    report = node.current_report or NodeReport()
+    failures = (f"{pod.pod}: {pod.reason}" for pod in report.pods if pod.state in FAILURES)
+    return report.problem or next(failures, "its agent did not finish in time")
 
 
 def revert_pod(pod_spec: JsonView, image: str, node: str, force: bool = False) -> dict[str, Any]:

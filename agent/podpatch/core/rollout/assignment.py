@@ -65,7 +65,7 @@ def assignment(ledger: Ledger, orders: Orders, node: NodeFacts) -> Assignment:
 
 def fleet_stops(ledger: Ledger, orders: Orders) -> Stops:
     """The pause and the freeze of all nodes: those on the Lease, and those that it has inherited from a lost one."""
-    return orders.stops.and_also(ledger.inherited.after(orders.resume))
+    return orders.stops_with_removal.and_also(ledger.inherited.after(orders.resume))
 
 
 def _permit(ledger: Ledger, orders: Orders, node: NodeFacts, stops: Stops, move: Move, must_leave: bool) -> Permit:

@@ -9,7 +9,9 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
+from podpatch.core.cluster_view import Switch
 from podpatch.core.rollout.annotations import VERSION, Annotations, decode_versioned
+from podpatch.core.rollout.removal import Removal
 from podpatch.core.rollout.stops import AnnotationPatch, OperatorAction, Resume, Stops, bounded
 from podpatch.core.rollout.strategy import Strategy
 from podpatch.names import ORDERS_ANNOTATION
@@ -45,6 +47,15 @@ class Orders(Struct, frozen=True, kw_only=True):
     commands: tuple[Order, ...] = ()  # oldest first
     stops: Stops = Stops()  # on the Lease
     resume: Resume | None = None  # on the Lease
+    removal: Removal | None = None  # on the Lease, and meant for this DaemonSet
+
+    @property
+    def stops_with_removal(self) -> Stops:
+        return self.stops.and_also(self.removal.stops) if self.removal else self.stops
+
+    @property
+    def is_uninstalling(self) -> bool:
+        return self.stops_with_removal.switch is Switch.UNINSTALL
 
     @property
     def last_retry(self) -> str:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from podpatch import __version__
-from podpatch.core.cluster_view import ClusterView, RolloutSummary, Switch
+from podpatch.core.cluster_view import ClusterView, RolloutSummary
 from podpatch.core.report import NodeReport, State
 from podpatch.core.rollout.advance import has_work
 from podpatch.core.rollout.annotations import rfc3339, sources_digest
@@ -107,11 +107,14 @@ class Planner:
         )
         self.candidate.update(self._need(situation, stored, following), situation.ledger.nodes, now)
         self._reporter.note_fleet_event(_fleet_event(situation), situation.ledger.nodes)
-        # Until the loop has taken up a new target, its report is about the old one.
-        numbers = {revision.digest: revision.number for revision in situation.revisions}
-        update = (
-            self._reporter.next_write(annotation, node, rfc3339(wall_time), numbers) if following.is_current else None
-        )
+        removal = situation.orders.removal
+        if not following.is_current:
+            update = None  # until the loop has taken up a new target, its report is about the old one
+        elif removal and removal.all_reverted and report.state_deleted:
+            update = self._reporter.erasure(node)
+        else:
+            numbers = {revision.digest: revision.number for revision in situation.revisions}
+            update = self._reporter.next_write(annotation, node, rfc3339(wall_time), numbers)
         plan = RolloutPlan(
             view=self._view(view, situation, following, node),
             situation=situation,
@@ -126,8 +129,8 @@ class Planner:
         own = self.config
         self._revisions = inputs.revisions or self._revisions or (revision_of(0, own.sources, own.strategy),)
         last = self._situation
-        if last and last.orders.stops.switch is Switch.UNINSTALL and not lease.version:
-            return last  # `uninstall` has deleted the Lease, and this agent is about to end
+        if last and last.orders.is_uninstalling and not lease.version:
+            return last  # an uninstall has deleted the Lease, and this agent is about to end
         is_of = (lease.version, lease.uid, id(self._revisions))
         if last is None or is_of != self._situation_is_of:
             remembered = last.remembered if last else read_remembered(inputs.remembered)
@@ -167,7 +170,7 @@ class Planner:
         ledger = situation.ledger
         if situation.must_restore:
             return Need.RESTORE
-        if situation.orders.stops.switch is Switch.UNINSTALL and not stored.request:
+        if situation.orders.is_uninstalling and not stored.request:
             return Need.NONE
         if has_work(ledger, situation.orders):
             return Need.FLEET
@@ -219,4 +222,4 @@ def _fleet_event(situation: Situation) -> Hashable:
     """What every node sees change at the same moment, and then reports on."""
     orders, rollout = situation.orders, situation.ledger.rollout(situation.orders.desired)
     is_recorded = situation.ledger.current == rollout
-    return orders.desired, orders.commands, orders.stops, is_recorded, rollout.is_bad, rollout.stage
+    return orders.desired, orders.commands, orders.stops_with_removal, is_recorded, rollout.is_bad, rollout.stage

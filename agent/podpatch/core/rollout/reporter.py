@@ -13,7 +13,7 @@ from podpatch.core.rollout.report_annotation import ReportAnnotation, read_repor
 from podpatch.core.rollout.spread import share
 from podpatch.core.rollout.timers import RateLimit, Timers
 from podpatch.core.rollout.views import NodeView
-from podpatch.names import REPORT_ANNOTATION
+from podpatch.names import CONDITION, REPORT_ANNOTATION
 
 BRIEF_SECONDS = 3.0  # a state in progress that ends sooner than this is never written
 PROGRESS_SECONDS = 60.0  # the least time before a report is replaced with one that only words the same state anew
@@ -21,7 +21,7 @@ SECONDS_PER_NODE = 0.001  # after an event that all nodes see, their reports are
 
 
 class StatusUpdate(NamedTuple):
-    annotation: str
+    annotation: str | None  # None removes it
     condition: dict[str, str]
     events: tuple[NodeEvent, ...]
     node_version: int = 0  # set for a new claim, which holds only if the Node is still as the agent knows it
@@ -68,6 +68,14 @@ class Reporter:
         is_new_claim = new.claim is not None and new.claim.changing and new.claim != stored.claim
         version = node.version if is_new_claim else 0
         return StatusUpdate(text, condition.replacing(node.condition, stamp), events, version, is_awaited)
+
+    def erasure(self, node: NodeView) -> StatusUpdate | None:
+        """The write that takes the report and the condition off the Node."""
+        self._reported_while_uninstalling = False  # if the hook is run again, it needs a report again
+        is_erased = REPORT_ANNOTATION not in node.annotations and not node.condition
+        if is_erased or not self._timers.reached(self._limits[True].free_at):
+            return None
+        return StatusUpdate(None, {"type": CONDITION, "$patch": "delete"}, events=(), is_awaited=True)
 
     def _is_due(self, new: ReportAnnotation, stored: ReportAnnotation, node: NodeView, is_awaited: bool) -> bool:
         if stored.boot_id != new.boot_id and node.condition.get("status") == "True":

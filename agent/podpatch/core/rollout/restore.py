@@ -32,11 +32,17 @@ class Remembered(Struct, frozen=True, kw_only=True):
 
 
 def remember(uid: str, version: int, ledger: Ledger, orders: Orders) -> Remembered | None:
-    """None during an uninstall, which is meant to end with the Lease."""
+    """None during `podpatch uninstall`, which is meant to end with the Lease.
+
+    `helm uninstall` may only come between two tries of one install, so the stops and failures outlast it.
+    """
     if orders.stops.switch is Switch.UNINSTALL:
         return None
-    stops = fleet_stops(ledger, orders)
-    return Remembered(lease_uid=uid, lease_version=version, ledger=with_orders(ledger, orders), stops=stops)
+    stops, ledger = fleet_stops(ledger, replace(orders, removal=None)), with_orders(ledger, orders)
+    has_failures = any(rollout.is_bad or rollout.counted_failures for rollout in ledger.rollouts)
+    if orders.removal and stops == Stops() and not has_failures:
+        return None
+    return Remembered(lease_uid=uid, lease_version=version, ledger=ledger, stops=stops)
 
 
 def with_later_orders(remembered: Remembered, orders: Orders) -> Remembered:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from podpatch.core.digest import digest_of
 from podpatch.core.rollout.annotations import Annotations, JsonView
 from podpatch.core.rollout.orders import Orders, read_commands
+from podpatch.core.rollout.removal import read_removal
 from podpatch.core.rollout.stops import read_resume, read_stops
 from podpatch.core.rollout.strategy import Strategy
 from podpatch.patch.source import Source
@@ -26,6 +27,7 @@ class Revision(Struct, frozen=True, kw_only=True):
     placement: JsonView = {}  # the pod spec's node selector, affinity and tolerations
     image: str = ""  # the agent's
     created: datetime | None = None
+    daemonset_uid: str = ""
 
 
 def revision_of(number: int, sources: Sources, strategy: Strategy) -> Revision:
@@ -46,4 +48,5 @@ def orders_of(revisions: Sequence[Revision], lease: Annotations) -> Orders:
         commands=read_commands(lease),
         stops=read_stops(lease),
         resume=read_resume(lease),
+        removal=read_removal(lease, revisions[-1].daemonset_uid),
     )
