@@ -152,6 +152,15 @@ def test_with_the_state_lost_revert_restores_a_copy_that_is_provably_the_base(
         assert "Put the provider's file back" in result.stdout
 
 
+def test_an_agent_whose_state_file_is_damaged_while_it_runs_still_reverts(manifest, monkeypatch):
+    monkeypatch.setattr(local_pass, "ANSWER_SECONDS", 30)
+    apply()
+    with running_agent():
+        Path("state/state.json").write_text("{")
+        result = podpatch("revert", *FOLDERS, "--no-verify")
+    assert (result.exit_code, result.stdout.split("\n")[0], manifest.read_bytes()) == (0, "kube-proxy: reverted", STOCK)
+
+
 @contextmanager
 def running_agent():
     settings = AgentSettings(manifests=Path("manifests"), state=Path("state"), logs=Path("logs"), verify=False)
