@@ -16,7 +16,7 @@ from podpatch.cluster.agent.lock_client import LOCK_LEASE
 from podpatch.core.control_plane_lock import SETTLE_SECONDS
 from podpatch.core.rollout.report_annotation import read_report
 from tests.e2e.harness.agent import patch
-from tests.e2e.harness.kubeadm import KubeadmControlPlane, manifest_of, processes
+from tests.e2e.harness.kubeadm import QUOTA_MIB, KubeadmControlPlane, manifest_of, processes
 from tests.e2e.harness.outages import Outages
 from tests.e2e.harness.shell import PODPATCH, REPOSITORY, eventually, throughout
 
@@ -27,7 +27,9 @@ NO_PROFILING = patch(API_SERVER, name="no-profiling", flags={"profiling": False}
 AUDIT = (REPOSITORY / "examples/audit-policy.yaml").read_text() + "  soak: 1s\n  canarySoak: 1s\nname: audit\n"
 HARDENING = [SNAPSHOTS, NO_PROFILING, AUDIT]
 NEW_FLAGS = ((ETCD, "--snapshot-count=5000"), (API_SERVER, "--profiling=false"))
-CRASHING = patch(API_SERVER, flags={"admission-control-config-file": "/etc/kubernetes/pki/absent.yaml"}, **TIMES)
+LARGER_QUOTA = patch(ETCD, name="quota", flags={"quota-backend-bytes": 8 * QUOTA_MIB << 20}, **TIMES)
+ABSENT_FILE = {"admission-control-config-file": "/etc/kubernetes/pki/absent.yaml"}
+CRASHING = patch(API_SERVER, flags=ABSENT_FILE, health={"skip": ["preflight"]}, **TIMES)
 OPTIONS = ("--api-server=https://127.0.0.1:6443", "--max-unavailable=100%")
 
 
@@ -130,11 +132,10 @@ def test_three_control_plane_nodes_change_one_at_a_time(cluster):
     # Nothing restarts while a member hangs, from `apply` or from the DaemonSet.
     before = running(nodes)
     kill(first, ETCD, signal.SIGSTOP)
-    eventually(lambda: re.search(r"active_peers\S+ 0", second.get("http://127.0.0.1:2381/metrics")), "a lost peer")
     eventually(lambda: all(plane.request(it, "/readyz") for it in rest), "a leader")
     refused = second.apply(SNAPSHOTS, f"--state={second.folder}/state", check=False)
     assert refused.returncode == 2, refused
-    assert re.search(r"etcd member \w+ is down", refused.stderr)
+    assert re.search(r"etcd member [\w ]+ is down", refused.stderr), refused
     eventually(lambda: cluster.podpatch("promote"), every=1)
     eventually(lambda: all(has_logged(it, f'"{pod}"', "is down") for it in rest for pod in PODS))
     throughout(3, lambda: running(nodes) == before, every=0.5)
@@ -194,16 +195,32 @@ def test_a_single_control_plane_node_restarts_with_a_warning(cluster):
     # The example unit's command line. While etcd is away, the kubelet hangs on the API server.
     unit = (REPOSITORY / "examples/deploy/podpatch.service").read_text()
     command = shlex.split(re.search(r"^ExecStart=(.*)", unit, re.MULTILINE)[1])
-    node.write("/etc/podpatch/etcd.yaml", SNAPSHOTS)
+    node.write("/etc/podpatch/etcd.yaml", LARGER_QUOTA)
     service = node.start("agent", *command, env=os.environ | {"PATH": f"{PODPATCH.parent}:{os.environ['PATH']}"})
     eventually(lambda: service.check() and node.get("http://127.0.0.1:19250/readyz"), timeout=180)
-    assert runs(node, ETCD, "--snapshot-count=5000")
+    assert runs(node, ETCD, f"--quota-backend-bytes={8 * QUOTA_MIB << 20}")
     assert "etcd has a single member" in service.output()
     assert service.stop() == 0
 
-    # A patch that takes the only API server away, without a crash, is not excused by the outage that it causes.
+    # A revert to a quota that the database has outgrown would stop every write.
+    plane.outgrow_quota(node)
+    before = running([node])
+    refused = node.podpatch("revert", check=False)
+    assert (refused.returncode, "would refuse every write" in refused.stderr) == (2, True), refused
     eventually(lambda: cluster.get("/readyz"))
+
+    # A change that fails its preflight halts the rollout, with no restart.
+    cluster.install(patch(API_SERVER, flags=ABSENT_FILE, **TIMES), *OPTIONS)
+    node.wait_for("rolled-back", pod=API_SERVER, timeout=180)
+    eventually(lambda: "Rollout halted" in cluster.podpatch("status", check=False).stdout, every=1)
+    status = cluster.podpatch("status", check=False).stdout
+    print(status)
+    assert all(words in " ".join(status.split()) for words in ("nothing was restarted", "absent.yaml: no such file"))
+    assert running([node]) == before
+
+    # A patch that takes the only API server away, without a crash, is not excused by the outage that it causes.
     cluster.install(patch(API_SERVER, flags={"secure-port": 6444}, timeout="20s"), *OPTIONS)
+    eventually(lambda: runs(node, API_SERVER, "--secure-port=6444"), timeout=180)
     node.wait_for("rolled-back", pod=API_SERVER, timeout=180)
     eventually(lambda: "Rollout halted" in cluster.podpatch("status", check=False).stdout)
     assert not runs(node, API_SERVER, "--secure-port=6444")

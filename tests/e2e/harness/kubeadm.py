@@ -28,17 +28,23 @@ PKI = "/etc/kubernetes/pki"
 GRACE_SECONDS = 3  # kubeadm's API server uses all of its 30
 # Three members and three API servers share a few busy cores.
 ETCD_FLAGS = {"election-timeout": "5000", "heartbeat-interval": "250"}
+QUOTA_MIB = 16  # small, so that a test can outgrow it
+PROGRAMS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
 
 
 class KubeadmControlPlane:
-    def __init__(self, cluster, size=3, *, local_kubelets=False):
-        """With `local_kubelets`, each kubelet talks to its own node's API server, and not to the load balancer."""
+    def __init__(self, cluster, size=3, *, local_kubelets=False, static_controllers=False):
+        """With `local_kubelets`, each kubelet talks to its own node's API server, and not to the load balancer.
+
+        With `static_controllers`, the controller manager and the scheduler are static pods too.
+        """
         self._cluster, self._control, self._tools = cluster, cluster.control, cluster.tools
         self.etcd_version = run(self._tools.path("etcd"), "--version").stdout.split()[2]
         self.next_version = re.sub(r"\d+$", lambda it: str(int(it[0]) + 1), self._tools.version)
+        self._programs = PROGRAMS if static_controllers else PROGRAMS[:1]
         self._archives = [
             _image(self._tools, "etcd", self.etcd_version),
-            _image(self._tools, "kube-apiserver", self._tools.version, self.next_version),
+            *(_image(self._tools, program, self._tools.version, self.next_version) for program in self._programs),
         ]
         self._tls = ssl.create_default_context(cafile=self._control.ca_file)
         cluster.stop_api_server()
@@ -56,7 +62,8 @@ class KubeadmControlPlane:
         for node in self.nodes:
             eventually(lambda node=node: self.request(node, "/readyz"), f"the API server on {node.name}", timeout=180)
         eventually(lambda: cluster.get("/readyz"), "the load balancer")
-        self._start_controllers()
+        if not static_controllers:
+            self._start_controllers()
         for node in self.nodes:
             node.wait_until_up()
             cluster.kubectl("label", "node", node.name, f"{ROLE}=")
@@ -76,6 +83,32 @@ class KubeadmControlPlane:
         if response.status != 200:
             raise control_plane.ApiError(response.status, text)
         return text
+
+    def etcdctl_command(self, *arguments):
+        """For the member on the node that runs it."""
+        files = {"cacert": "ca.crt", "cert": "healthcheck-client.crt", "key": "healthcheck-client.key"}
+        credentials = (f"--{flag}={PKI}/etcd/{file}" for flag, file in files.items())
+        return self._tools.path("etcdctl"), "--endpoints=https://127.0.0.1:2379", *credentials, *arguments
+
+    def outgrow_quota(self, node):
+        for number in range(QUOTA_MIB + 2):
+            node.run(*self.etcdctl_command("put", f"/ballast/{number}"), input="x" * (1 << 20))
+
+    def reboot(self, node):
+        """After a power cut. Unlike the harness's other nodes, one of kubeadm's keeps its /etc/kubernetes."""
+        node.power_off()
+        kept = (node.folder / "etc/kubernetes").rename(node.folder / "kept")
+        node.boot(kubelet=False)
+        shutil.copytree(kept, node.path("/etc/kubernetes"), dirs_exist_ok=True)
+        shutil.rmtree(kept)
+        node.start_kubelet()
+        eventually(lambda: self.request(node, "/readyz"), f"the API server on {node.name}", timeout=180)
+
+    def prepare_upgrade(self, node, newer):
+        """Gives the node the images of the Tools `newer`, and the cluster the record that `kubeadm init` leaves."""
+        for program in PROGRAMS:
+            node.run("ctr", "--namespace=k8s.io", "images", "import", _image(newer, program, newer.version))
+        self._kubeadm(node, "upload-config", "all")
 
     def upgrade_api_server(self, node):
         """As `kubeadm upgrade` does: write a manifest for the next version, move the old one out and the new one in."""
@@ -101,8 +134,10 @@ class KubeadmControlPlane:
     def _set_up(self, node):
         for archive in self._archives:
             node.run("ctr", "--namespace=k8s.io", "images", "import", archive)
-        for phase in (("certs", "all"), ("etcd", "local"), ("control-plane", "apiserver")):
+        for phase in (("certs", "all"), ("kubeconfig", "all"), ("etcd", "local")):
             self._kubeadm(node, *phase)
+        for program in self._programs:
+            self._kubeadm(node, "control-plane", program.removeprefix("kube-"))
         api_server, grace = manifest_of(node, "kube-apiserver"), f"  terminationGracePeriodSeconds: {GRACE_SECONDS}\n"
         api_server.write_text(api_server.read_text().replace("\nspec:\n", f"\nspec:\n{grace}"))
         node.provided = {pod: manifest_of(node, pod).read_text() for pod in ("etcd", "kube-apiserver")}
@@ -115,13 +150,16 @@ class KubeadmControlPlane:
             "localAPIEndpoint": {"advertiseAddress": node.ip},
             "nodeRegistration": {"name": node.name, "criSocket": "unix:///run/containerd/containerd.sock"},
         }
-        etcd = {"imageTag": self.etcd_version, "extraArgs": self._flags(ETCD_FLAGS | {"initial-cluster": members})}
+        etcd_flags = ETCD_FLAGS | {"initial-cluster": members, "quota-backend-bytes": str(QUOTA_MIB << 20)}
+        etcd = {"imageTag": self.etcd_version, "extraArgs": self._flags(etcd_flags)}
         cluster = {
             "kind": "ClusterConfiguration",
             "kubernetesVersion": self._tools.version,
             "imageRepository": "localhost",
             "networking": {"serviceSubnet": "10.96.0.0/24"},
             "apiServer": {"certSANs": [control_plane.ADDRESS, "127.0.0.1"], "extraArgs": self._flags(api_flags)},
+            # The kubelet would make the default folder, in the machine's own /usr.
+            "controllerManager": {"extraArgs": self._flags({"flex-volume-plugin-dir": "/var/lib/flexvolume"})},
             "etcd": {"local": etcd},
         }
         version = {"apiVersion": f"kubeadm.k8s.io/{'v1beta3' if self._is_old else 'v1beta4'}"}
