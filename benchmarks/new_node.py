@@ -1,7 +1,7 @@
 """How soon a new node runs a patched kube-proxy, with podpatch and with a DaemonSet that runs `sed`.
 
-Real kubelets, default timings, and a change that has passed its canary. The node has no layer of podpatch's image, and
-imports it from a local file before its kubelet starts. That stands for a pull, less the download.
+Real kubelets, default timings, and a completed rollout. No agent has the right to coordinate. The node has no layer of
+podpatch's image, and imports it from a local file before its kubelet starts. That stands for a pull, less the download.
 Run as root: python -m benchmarks.new_node
 """
 
@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 from podpatch.names import STARTUP_TAINT
 from tests.e2e.harness.cluster import running_cluster
 from tests.e2e.harness.images import Images
+from tests.e2e.harness.rollouts import forbid_coordinating, wait_for_phase
 from tests.e2e.harness.shell import REPOSITORY, eventually
 from tests.e2e.harness.tools import Tools
 
@@ -83,7 +84,10 @@ def measure(tools, archive):
     with running_cluster(tools) as cluster, cluster.network():
         cluster.install(REPOSITORY / "examples/faster-sync.yaml", "--spread=30s", "--node-selector=patcher=podpatch")
         cluster.apply(sed_daemonset(cluster.images.busybox))
-        join(cluster, "podpatch", archive)  # the canary
+        canary = cluster.add_node(labels={"patcher": "podpatch"})
+        wait_for_phase(cluster, "Complete")
+        forbid_coordinating(cluster)
+        cluster.remove_node(canary)
         return zip(*((join(cluster, "podpatch", archive), join(cluster, "sed")) for _ in range(RUNS)), strict=True)
 
 

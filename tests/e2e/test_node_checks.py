@@ -6,9 +6,8 @@ import pytest
 
 from podpatch.names import CONDITION
 from tests.e2e.harness.agent import patch, sync_every
+from tests.e2e.harness.rollouts import ledger
 from tests.e2e.harness.shell import eventually, throughout
-
-LEASE = "/apis/coordination.k8s.io/v1/namespaces/podpatch/leases/podpatch"
 
 
 def url(path):
@@ -69,8 +68,7 @@ def test_the_daemonset_stops_a_bad_check_a_lost_cluster_ip_and_a_pod_too_big_at_
 
     roll_out(sync_every("2s", health=url("nothing-listens"), timeout="3s"), "Rollout halted", "8099")
     eventually(lambda: reasons() == ["RolledBack", "RolledBack"], "the second canary's verdict")
-    attempts = cluster.get(LEASE)["metadata"]["annotations"]["podpatch/verdicts"]
-    assert attempts.count('"passed"') == 1
+    assert [bool(rollout.passes) for rollout in ledger(cluster).rollouts] == [True, False]
     assert [(it.kube_proxy.works_with("2s"), it.kube_proxy.starts()) for it in nodes] == [(True, 2)] * 2
 
     too_big = {"name": "kube-proxy", "resources": {"requests": {"cpu": str(64 * os.cpu_count())}}}
@@ -99,5 +97,4 @@ def test_a_hung_api_server_is_no_verdict_on_a_passed_change_or_a_repair(cluster)
 
     cluster.podpatch("status", "--wait=3m", timeout=200)
     eventually(lambda: all(it.state() == "patched" and it.kube_proxy.works_with("3s") for it in nodes))
-    verdicts = cluster.get(LEASE)["metadata"]["annotations"]["podpatch/verdicts"]
-    assert verdicts.count('"result"') == verdicts.count('"passed"') == 2
+    assert [(len(rollout.passes), rollout.failures) for rollout in ledger(cluster).rollouts] == [(1, ())] * 2

@@ -9,6 +9,7 @@ from podpatch.core.rollout.report_annotation import ReportAnnotation, write_repo
 from podpatch.names import REPORT_ANNOTATION, STARTUP_TAINT, STATE_FOLDER
 from tests.e2e.harness.agent import patch as patch_text
 from tests.e2e.harness.agent import sync_every
+from tests.e2e.harness.rollouts import wait_until_done
 from tests.e2e.harness.shell import REPOSITORY, eventually, throughout
 
 TAINT = f"{STARTUP_TAINT}=true:NoSchedule"
@@ -26,10 +27,6 @@ def wait_for(cluster, **beginnings):
         return True
 
     eventually(reached, every=1)
-
-
-def wait_until_done(cluster, **options):
-    return cluster.podpatch("status", "--wait", "100s", **options)
 
 
 def behind_a_plugin(cluster, folder):

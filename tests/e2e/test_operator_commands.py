@@ -2,16 +2,11 @@
 
 import json
 import re
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from tests.e2e.harness.agent import sync_every
+from tests.e2e.harness.rollouts import as_json
 from tests.e2e.harness.shell import REPOSITORY, eventually
-
-
-def as_json(cluster, *words):
-    return json.loads(cluster.podpatch(*words, "-o", "json", check=False).stdout)
+from tests.e2e.harness.workloads import LOOPBACK_CHECK, web_server
 
 
 def read_only_kubeconfig(cluster):
@@ -36,7 +31,9 @@ def test_the_commands_record_the_real_user_and_uninstall_removes_what_they_wrote
     (web,) = as_json(cluster, "status", "-l", "pool=web")["nodes"]
     assert (web["freeze"]["by"], web["freeze"]["reason"], web["pause"]) == (user, "sale", None)
     assert "Opened stage 2 of 2" in cluster.podpatch("promote").stdout
-    assert "iptables-min-sync-period: 2s -> 3s" in cluster.podpatch("rollback").stdout
+    # No agent runs here, so no revision has completed.
+    assert "provider's" in cluster.podpatch("rollback", "--dry-run").stdout
+    assert "iptables-min-sync-period: 2s -> 3s" in cluster.podpatch("rollback", "--to-revision=1", "--force").stdout
     assert as_json(cluster, "status")["rollback"]["by"] == user
 
     cluster.install(sync_every("4s"), "--stage", "pool=web")
@@ -58,7 +55,7 @@ def test_a_rollback_outlasts_a_new_apply_and_a_reader_sees_it_all(cluster, node)
 
     cluster.podpatch("rollback", "--reason", "too slow")
     cluster.apply(text)
-    back = "1 of 1 node on the previous patches"
+    back = "1 of 1 node back"
     eventually(lambda: back in cluster.podpatch("status", *reader, check=False).stdout, "the rollback", every=1)
     assert node.kube_proxy.works_with("3s")
     assert re.search(r"period +10s +3s", cluster.podpatch("describe", node.name, *reader).stdout)
@@ -69,27 +66,6 @@ def test_a_rollback_outlasts_a_new_apply_and_a_reader_sees_it_all(cluster, node)
     cluster.podpatch("retry")
     cluster.podpatch("status", "--wait", "100s")
     assert node.kube_proxy.works_with("2s")
-
-
-@contextmanager
-def web_server(node):
-    """On the node's loopback. Yields the server, whose `status` it answers with."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response_only(server.status)
-            self.end_headers()
-            self.wfile.write("[+]ping ok\n[-]backend failed: \x1b[2J\u202e\n".encode())
-
-    with node.network():
-        server = HTTPServer(("127.0.0.1", 8099), Handler)
-    server.status = 200
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    with server:
-        try:
-            yield server
-        finally:
-            server.shutdown()
 
 
 def test_each_message_gives_the_real_cause(cluster, node):
@@ -107,7 +83,7 @@ def test_each_message_gives_the_real_cause(cluster, node):
     assert ("unknown key 'flgs'" in refused.stdout, "Gave up" in refused.stderr) == (True, False)
 
     with web_server(node) as server:
-        helm(sync_every("2s", health={"checks": ["http://127.0.0.1:8099/healthz"], "failureThreshold": 1}))
+        helm(sync_every("2s", health={"checks": [LOOPBACK_CHECK], "failureThreshold": 1}))
         cluster.podpatch("status", "--wait=100s")
         server.status = 503
         shows(r"healthz answers 503: [-]backend failed: \x1b[2J\u202e", "status", "--output=wide")

@@ -1,84 +1,99 @@
-"""Agents of an earlier release and of this one share a cluster."""
+"""An upgrade from the last release, which its own command line has installed and operated."""
 
 import pytest
-from podpatch.core.rollout.verdicts import read_verdicts
 
-from podpatch.cluster.transport.api import LEASE
 from podpatch.core.rollout.report_annotation import read_report
 from tests.e2e.harness import release
-from tests.e2e.harness.agent import crashing, patch_options, sync_every
-from tests.e2e.harness.images import Images
-from tests.e2e.harness.shell import eventually
+from tests.e2e.harness.agent import CRASH_WORDS, crashing, sync_every
+from tests.e2e.harness.rollouts import (
+    ALL_AT_ONCE,
+    all_run,
+    as_json,
+    failures,
+    ledger,
+    node_statuses,
+    starts,
+    wait_for_phase,
+    wait_until_done,
+)
+from tests.e2e.harness.shell import eventually, throughout
 
-ON_DELETE = {"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": None}}}
-DAEMONSET = "/apis/apps/v1/namespaces/podpatch/daemonsets/podpatch"
+GOOD, WRONG = sync_every("3s"), sync_every("2s")
 
 
 @pytest.fixture(scope="session")
 def old_image(tools):
-    _ = Images(tools).store  # for the base image
-    return release.image_archive()
+    release.build(tools)
 
 
-def results(cluster):
-    verdicts = read_verdicts(cluster.get(LEASE)["metadata"]["annotations"])
-    return {key: [(it.node, it.result) for it in verdict.attempts] for key, verdict in verdicts.items()}
-
-
-def starts(nodes):
-    return [node.kube_proxy.starts() for node in nodes]
-
-
-def is_new(node):
-    return bool(read_report(node.object()["metadata"]["annotations"]).agent_version)
-
-
-def replace_agents(cluster, objects, nodes):
-    """Only on these nodes, and without the wait for their readiness."""
-    cluster.request("PATCH", DAEMONSET, ON_DELETE, content_type="application/merge-patch+json")
-    lines = [line for line in objects.splitlines() if "rollingUpdate:" not in line]
-    cluster.apply("\n".join(lines).replace("type: RollingUpdate", "type: OnDelete"))
-    eventually(lambda: (it := cluster.get(DAEMONSET))["status"]["observedGeneration"] == it["metadata"]["generation"])
-    cluster.kubectl(
-        "--namespace=podpatch", "delete", "pod", *(cluster.pods(node=it)[0]["metadata"]["name"] for it in nodes)
-    )
-
-
-def test_upgrade_restarts_no_kube_proxy_and_loses_no_verdict(old_image, cluster, tmp_path):
-    def current(patch):
-        options = [*patch_options(patch, tmp_path), f"--image={cluster.images.agent}", "--spread=0s"]
-        return cluster.podpatch("daemonset", *options).stdout
-
-    nodes = cluster.add_nodes(3)
+def nodes_with_the_old_release(cluster, how_many):
+    nodes = cluster.add_nodes(how_many)
     for node in nodes:
-        node.run("ctr", "--namespace=k8s.io", "images", "import", old_image)
-    cluster.apply(release.objects(sync_every("2s")))
-    cluster.rollout()
-    cluster.apply(release.objects(crashing()))
-    eventually(lambda: sorted(str(it.state()) for it in nodes) == ["held", "held", "rolled-back"], "the halt")
-    states, verdicts, before = [it.state() for it in nodes], results(cluster), starts(nodes)
-    assert [result for attempts in verdicts.values() for _, result in attempts] == ["passed", "crashed"]
-    old, *new = sorted(nodes, key=lambda node: node.state())
+        release.import_image(node)
+    release.install(cluster, GOOD, ALL_AT_ONCE)
+    release.podpatch(cluster, "status", "--wait=100s")
+    return nodes
 
-    # The halted rollout stays halted, on the node that failed and on one that was held.
-    replace_agents(cluster, current(crashing()), new)
-    eventually(lambda: all(map(is_new, new)) and [it.state() for it in nodes] == states, "the same states")
-    assert (results(cluster), starts(nodes), is_new(old)) == (verdicts, before, False)
 
-    # Both kinds of agent get a new change at the same moment, and agree on one canary. Its soak outlasts a renewal.
-    good = sync_every("3s", canary_soak="17s")
-    cluster.podpatch("pause", "--all")
-    replace_agents(cluster, release.objects(good), [old])
-    replace_agents(cluster, current(good), new)
-    for node in nodes:
-        node.wait_for("paused")
-    cluster.podpatch("resume", "--all")
-    eventually(lambda: all(it.state() == "patched" and it.kube_proxy.works_with("3s") for it in nodes), "the change")
-    *earlier, (_, [(_, result)]) = results(cluster).items()
-    assert (dict(earlier), result, starts(nodes), is_new(old)) == (verdicts, "passed", [it + 1 for it in before], False)
+def has_new_agent(node):
+    return read_report(node.object()["metadata"]["annotations"]).has_seen_ledger
 
-    verdicts, before = results(cluster), starts(nodes)
-    replace_agents(cluster, current(good), [old])
-    eventually(lambda: is_new(old), "the last agent's upgrade")
-    cluster.podpatch("status", "--wait=60s")
-    assert (results(cluster), starts(nodes)) == (verdicts, before)
+
+def test_an_upgrade_restarts_no_pod_and_what_ran_before_is_the_way_back(old_image, cluster):
+    nodes = nodes_with_the_old_release(cluster, 2)
+    before = starts(nodes), [node.manifest.read_bytes() for node in nodes]
+
+    cluster.install(GOOD)  # with the default budget, so old and new agents run side by side for a while
+
+    eventually(lambda: all(map(has_new_agent, nodes)), "every new agent's report", every=0.5)
+    wait_for_phase(cluster, "Complete")
+    wait_until_done(cluster)
+    assert (starts(nodes), [node.manifest.read_bytes() for node in nodes]) == before
+
+    cluster.install(WRONG, ALL_AT_ONCE)
+    wait_until_done(cluster)
+    cluster.podpatch("rollback", "--wait=100s")
+    assert all_run(nodes, "3s")
+
+
+def test_an_upgrade_loses_no_stop_failure_or_rollback(old_image, cluster):
+    def old(*arguments, **options):
+        return release.podpatch(cluster, *arguments, **options)
+
+    frozen, paused, _ = nodes = nodes_with_the_old_release(cluster, 3)
+    release.install(cluster, crashing(), ALL_AT_ONCE)
+    eventually(lambda: sorted(str(node.state()) for node in nodes) == ["held", "held", "rolled-back"], "the halt")
+    (crashed,) = (node for node in nodes if CRASH_WORDS in node.kube_proxy.log())
+    release.install(cluster, WRONG, ALL_AT_ONCE)
+    old("status", "--wait=100s")
+    old("rollback", "--reason=too fast")
+    eventually(lambda: "3 of 3 nodes on the previous patches" in old("status", check=False).stdout, every=1)
+    old("freeze", "--all", "--reason=a sale")
+    old("freeze", frozen.name, "--for=72h")
+    old("pause", paused.name, "--reason=debugging")
+    before = starts(nodes)
+
+    # No new agent becomes Ready while the patches are rolled back, so the DaemonSet stops when its budget is spent.
+    cluster.install(WRONG)
+    eventually(lambda: any(map(has_new_agent, nodes)), "a new agent's report", every=0.5)
+    cluster.install(WRONG, ALL_AT_ONCE)
+    eventually(lambda: all(map(has_new_agent, nodes)), "every new agent's report", every=0.5)
+
+    assert [record.phase for record in ledger(cluster).rollouts] == ["Complete", "Halted", "RolledBack"]
+    status = as_json(cluster, "status")
+    assert (status["rollback"]["reason"], status["freeze"]["reason"]) == ("too fast", "a sale")
+    of_frozen, of_paused, _ = node_statuses(cluster)
+    assert of_frozen["freeze"]["until"]
+    assert of_paused["pause"]["reason"] == "debugging"
+    paused.wait_for("paused")
+    results = [revision["result"] for revision in as_json(cluster, "history")["revisions"]]
+    assert results == ["passed", "failed", *["rolled-back"] * 3]
+
+    # With the stops gone, the rollback and the failure still hold by themselves.
+    cluster.podpatch("resume", "--all", "--force")
+    paused.wait_for("held")
+    cluster.install(crashing(), ALL_AT_ONCE)
+    eventually(lambda: ledger(cluster).current.phase == "Halted", "the coordinator to see the revision")
+    assert failures(cluster) == [(crashed.name, "crashed")]
+    throughout(3, lambda: all_run(nodes, "3s") and ledger(cluster).waves == 0, every=0.25)
+    assert starts(nodes) == before
