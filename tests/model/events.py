@@ -341,9 +341,7 @@ def recoveries(world):
         if node.away in ("unreachable", "without an agent"):
             back = replace(node, away="")
             if node.attempt:
-                _, back = nodes.attempt_result(
-                    back, nodes.plan_of(back, nodes.seen_by(back, world.lease, world.daemonset))
-                )
+                _, back = nodes.attempt_result(back, nodes.seen_by(back, world.lease, world.daemonset))
             yield f"{node.name} is back", _after_node_event(world, node, back)
 
 

@@ -94,12 +94,13 @@ def _bounded_harm(world):
 
 
 def _stops_last(world):
+    """While agents restore a ledger, `_of_start` alone judges: one that was away may not have heard of a stop yet."""
     wanted = world.truth.stops
-    if wanted == Stops():
+    if wanted == Stops() or any(node.remembered for node in world.nodes):
         return
     for node in world.nodes:
         situation = nodes.seen_by(node, world.lease, world.daemonset)
-        if not _is_behind(node) and (situation.stored or situation.must_restore):
+        if not _is_behind(node) and situation.stored:
             stops = fleet_stops(situation.ledger, situation.orders)
             if stops.and_also(wanted) != stops:
                 yield f"4: {node.name} knows of no {'freeze' if wanted.freeze and not stops.freeze else 'pause'}"

@@ -222,7 +222,7 @@ def next_event(node, lease, daemonset):
     situation = seen_by(node, lease, daemonset)
     plan = plan_of(node, situation)
     if node.attempt:
-        return _end_of_attempt(replace(node, last_retry=situation.orders.last_retry), plan)
+        return _end_of_attempt(node, situation, plan)
     if node.broken == "orphaned":
         return None
     if plan.repair:
@@ -258,19 +258,20 @@ def _start(node, move, in_wave):
     return f"starts {move.digest}", replace(node, attempt=attempt, running=move.digest)
 
 
-def _end_of_attempt(node, plan):
+def _end_of_attempt(node, situation, plan):
     digest = node.attempt.digest
     is_wanted = digest in (plan.assigned.target, plan.stand_in)
     if not is_wanted or isinstance(plan.permit(digest), (permits.Halted, permits.Paused)):
         return f"gives {digest} up", _undone(node, plan)
-    return attempt_result(node, plan)
+    return attempt_result(node, situation)
 
 
-def attempt_result(node, plan):
-    digest = node.attempt.digest
+def attempt_result(node, situation):
+    digest, node = node.attempt.digest, replace(node, last_retry=situation.orders.last_retry)
     if digest == CRASHING or (node.broken and digest != NO_PATCHES):
         failure = (digest, Outcome.CRASHED if digest == CRASHING else Outcome.UNHEALTHY, False)
-        return f"fails {digest}", _undone(replace(node, failed=tuple(sorted({*node.failed, failure}))), plan)
+        failed = replace(node, failed=tuple(sorted({*node.failed, failure})))
+        return f"fails {digest}", _undone(failed, plan_of(node, situation))
     before = node.verified if digest == BAD != node.verified else NO_PATCHES
     return f"passes {digest}", replace(node, attempt=None, running=digest, verified=digest, verified_before=before)
 

@@ -92,7 +92,7 @@ class LargeFleet:
 
     def roll_back(self):
         """From rest, so that it must first elect a coordinator."""
-        self._run_until(lambda: not self._due)
+        self._run_until(lambda: self.ledger.current.settled and not self._coordinator)
         self._write_lease(order_patch(Rollback(id="1", digest=NEW.digest), self._lease.annotations))
         return self._measure(OLD.digest, Phase.ROLLED_BACK)
 
