@@ -221,7 +221,7 @@ spec:
     spec:
       containers:
       - name: podpatch
-        image: "registry.invalid/podpatch:0.2.0"
+        image: "registry.invalid/podpatch:0.3.0"
         imagePullPolicy: IfNotPresent
         env:
         # Each patch file follows a line `--- # NAME`. Write every $ as $$. A change here is a rolling update.

@@ -5,7 +5,7 @@
 #     --set-file 'patches.faster-sync\.yaml=examples/faster-sync.yaml'
 
 # The image that you built from podpatch's Dockerfile. No node can pull this placeholder.
-image: registry.invalid/podpatch:0.2.0
+image: registry.invalid/podpatch:0.3.0
 # Names of Secrets in the namespace podpatch.
 pullSecrets: []
 

@@ -1,3 +1,3 @@
 """Declarative, verified patches for Kubernetes static pods. No Python name in this package is public."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -69,7 +69,7 @@ spec:
       nodeSelector: {kubernetes.io/os: linux}
       containers:
       - name: status
-        image: registry.invalid/podpatch:0.2.0
+        image: registry.invalid/podpatch:0.3.0
         args: [status, --wait=10m]
         resources:
           requests: {cpu: 50m, memory: 128Mi}

@@ -96,7 +96,7 @@ spec:
       nodeSelector: {kubernetes.io/os: linux}
       containers:
       - name: hub
-        image: registry.invalid/podpatch:0.2.0
+        image: registry.invalid/podpatch:0.3.0
         # If your kubeconfig has a name for the API server, and no address, add --allow-host=THAT_NAME.
         args: [hub, "--listen=$(POD_IP):19250"]
         env:

@@ -88,7 +88,7 @@ spec:
           containers:
           - name: ungate
             # A copy of its own, best by digest and in another registry. Don't change it when you upgrade the agents.
-            image: registry.invalid/podpatch-ungate:0.2.0
+            image: registry.invalid/podpatch-ungate:0.3.0
             args: [ungate, --older-than=10m, --startup-taint=startup-taint.cluster-autoscaler.kubernetes.io/podpatch]
             resources:
               requests: {cpu: 50m, memory: 128Mi}

@@ -58,7 +58,7 @@ def test_the_hub_reaches_pods_and_shows_a_crash_and_an_outage(cluster, tools, tm
     cluster.kubectl("label", "node", nodes[0], "web=yes")
     cluster.install(sync_every("2s", name="good"))
     in_cluster = (REPOSITORY / "examples/deploy/hub.yaml").read_text()
-    cluster.apply(in_cluster.replace("registry.invalid/podpatch:0.2.0", cluster.images.agent))
+    cluster.apply(in_cluster.replace("registry.invalid/podpatch:0.3.0", cluster.images.agent))
     with running_hub(cluster, "hub") as hub:
         with running_hub(cluster, "web", "--daemonset=default/web") as web:
             check_that_requests_reach_the_named_node(cluster, nodes, web, hub)

@@ -26,8 +26,8 @@ OPERATOR_ANNOTATIONS = ANNOTATIONS - {LEDGER_ANNOTATION, REPORT_ANNOTATION} | {"
 
 
 def example(cluster, name):
-    text = (DEPLOY / name).read_text().replace("podpatch-ungate:0.2.0", "podpatch:0.2.0")
-    return text.replace("registry.invalid/podpatch:0.2.0", cluster.images.agent)
+    text = (DEPLOY / name).read_text().replace("podpatch-ungate:0.3.0", "podpatch:0.3.0")
+    return text.replace("registry.invalid/podpatch:0.3.0", cluster.images.agent)
 
 
 def outcome(cluster, token, method, path, body=None, kind="strategic-merge-patch+json"):

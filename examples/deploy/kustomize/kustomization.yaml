@@ -11,7 +11,7 @@ resources:
 images:
 - name: registry.invalid/podpatch
   newName: registry.example/team/podpatch # yours
-  newTag: 0.2.0
+  newTag: 0.3.0
 patches:
 - path: pod.yaml
 # Append to the node affinity. A merge patch would replace it, and with it the rule that excludes Autopilot nodes.
