@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from podpatch.cli import local_pass, main
+from podpatch.cli import local_run, main
 from podpatch.runtime.agent import Agent
 from podpatch.runtime.patches import Patches
 from podpatch.runtime.settings import AgentSettings
@@ -135,7 +135,7 @@ DAMAGE = {
 def test_with_the_state_lost_revert_restores_a_copy_that_is_provably_the_base(
     manifest, monkeypatch, damage, with_agent
 ):
-    monkeypatch.setattr(local_pass, "ANSWER_SECONDS", 30 if damage == "none" else 0)
+    monkeypatch.setattr(local_run, "ANSWER_SECONDS", 30 if damage == "none" else 0)
     manifest.chmod(0o640)
     Path("patch.yaml").write_text(PATCH + "mode: '0600'\n")
     apply()
@@ -153,7 +153,7 @@ def test_with_the_state_lost_revert_restores_a_copy_that_is_provably_the_base(
 
 
 def test_an_agent_whose_state_file_is_damaged_while_it_runs_still_reverts(manifest, monkeypatch):
-    monkeypatch.setattr(local_pass, "ANSWER_SECONDS", 30)
+    monkeypatch.setattr(local_run, "ANSWER_SECONDS", 30)
     apply()
     with running_agent():
         Path("state/state.json").write_text("{")

@@ -80,7 +80,9 @@ class LazyGroup(click.Group):
         for heading, section in SECTIONS.items():
             commands = {name: self.get_command(ctx, name) for name in section}
             with formatter.section(heading):
-                formatter.write_dl([(name, it.get_short_help_str(66)) for name, it in commands.items() if it])
+                formatter.write_dl(
+                    [(name, command.get_short_help_str(66)) for name, command in commands.items() if command]
+                )
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -1,4 +1,4 @@
-"""The options and help of `apply` and `revert`. local_pass.py does the work, and is imported only on Linux."""
+"""The options and help of `apply` and `revert`. local_run.py does the work, and is imported only on Linux."""
 
 from pathlib import Path
 from typing import Any
@@ -38,9 +38,9 @@ def apply(patch_paths: tuple[Path, ...], keep: bool, dry_run: bool, yes: bool, *
       sudo podpatch apply -p examples/faster-sync.yaml
     """
     node_options.require_linux()
-    from podpatch.cli import local_pass
+    from podpatch.cli import local_run
 
-    local_pass.apply(patch_paths, settings, keep=keep, dry_run=dry_run, ask=not yes)
+    local_run.apply(patch_paths, settings, keep=keep, dry_run=dry_run, ask=not yes)
 
 
 @click.command()
@@ -59,6 +59,6 @@ def revert(forget: bool, owner: str | None, **settings: Any) -> None:
       sudo podpatch revert
     """
     node_options.require_linux()
-    from podpatch.cli import local_pass
+    from podpatch.cli import local_run
 
-    local_pass.revert(settings, owner, forget=forget)
+    local_run.revert(settings, owner, forget=forget)

@@ -72,7 +72,10 @@ def check(
     if summary:
         _show_summary(cases)
     warnings = list(likely_mistakes(new))
-    warnings += [f"{it.place('nodes')}: {it.name} selects no node of the snapshot" for it in unused_patches(index, new)]
+    warnings += [
+        f"{unused.place('nodes')}: {unused.name} selects no node of the snapshot"
+        for unused in unused_patches(index, new)
+    ]
     if kubernetes and nearest_table("kube-proxy", kubernetes).minor != kubernetes[:2]:
         warnings.append(f"podpatch doesn't know kube-proxy {upgrade}, so can't see a dropped flag.")
     for warning in warnings:
@@ -81,11 +84,11 @@ def check(
         say(f"Note: this snapshot was {MIRROR_NOTE}")
 
     total = counted(sum(len(group.hostnames) for group in index.groups), "node")
-    click.echo(f"{_count_nodes([it for it in cases if it.restarts]):,} of {total} would restart a pod.")
-    if failing := _count_nodes([it for it in cases if it.new.problem]):
+    click.echo(f"{_count_nodes([case for case in cases if case.restarts]):,} of {total} would restart a pod.")
+    if failing := _count_nodes([case for case in cases if case.new.problem]):
         click.echo(f"{failing:,} of {total} would not be patched as asked.")
     if kubernetes:
-        failing = _count_nodes([it for it in cases if (it.upgraded or it.new).problem])
+        failing = _count_nodes([case for case in cases if (case.upgraded or case.new).problem])
         result = f"{failing:,} of {total} would not be patched as asked" if failing else "no problem was found"
         click.echo(f"On Kubernetes {upgrade}, {result}.")
     warned = len({*warnings, *(warning for case in cases for warning in case.warnings)}) if strict else 0
@@ -100,13 +103,13 @@ def _count_nodes(cases: Sequence[PodForecast]) -> int:
 
 def _show_case(case: PodForecast, upgrade: str, *, with_diff: bool) -> None:
     """Prints what would happen to one pod on a group of like nodes. With no diff, only if there is a note on it."""
-    notes = [case.new.problem, *case.new.skipped, *(f"warning: {it}" for it in case.new.warnings)]
+    notes = [case.new.problem, *case.new.skipped, *(f"warning: {warning}" for warning in case.new.warnings)]
     if case.old.problem and not case.old.manifest:
         notes.append("the old patches don't apply here, so the comparison is with the base")
     if case.upgraded:
         later = [f"FAILS: {case.upgraded.problem}"] if case.upgraded.problem not in ("", case.new.problem) else []
-        later += [*case.upgraded.skipped, *(f"warning: {it}" for it in case.upgraded.warnings)]
-        notes += [f"on {upgrade}: {it}" for it in later if it not in notes]
+        later += [*case.upgraded.skipped, *(f"warning: {warning}" for warning in case.upgraded.warnings)]
+        notes += [f"on {upgrade}: {note}" for note in later if note not in notes]
     if not with_diff and not any(notes):
         return
     if with_diff and case.new.manifest and case.new.mode not in (None, case.old.mode):
@@ -129,7 +132,7 @@ def _show_summary(cases: Sequence[PodForecast]) -> None:
             nodes.setdefault(case.pod, {}).setdefault(difference, []).extend(case.nodes)
     for pod, changes in nodes.items():
         click.echo(f"{pod}:")
-        click.echo("".join(summary_line(it, f" on {_count_and_names(names)}") for it, names in changes.items()))
+        click.echo("".join(summary_line(change, f" on {_count_and_names(names)}") for change, names in changes.items()))
 
 
 def _count_and_names(nodes: list[str]) -> str:

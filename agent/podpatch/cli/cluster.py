@@ -28,4 +28,4 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
 def styled(lines: Iterable[Line]) -> str:
     """The lines in their colours, unless NO_COLOR is set."""
     plain = bool(os.environ.get("NO_COLOR"))
-    return "\n".join(it.text if plain else click.style(it.text, fg=it.colour) for it in lines)
+    return "\n".join(line.text if plain else click.style(line.text, fg=line.colour) for line in lines)

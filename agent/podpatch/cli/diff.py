@@ -73,7 +73,7 @@ def _diff_files(path: Path, patches: Sequence[Patch], labels: Mapping[str, str] 
     results = []
     for base in bases:
         # In a folder, as on a node, names must match exactly: kube-proxy-helper is not kube-proxy's mirror pod.
-        own = [it for it in patches if not in_folder or it.pod == base.name or is_mirror(base.pod)]
+        own = [patch for patch in patches if not in_folder or patch.pod == base.name or is_mirror(base.pod)]
         if any(is_named(base.pod, patch.pod) for patch in own):
             results.append(rendered := offline.render_and_warn(base, own, labels))
             mode = None if from_stdin else stat.S_IMODE(Path(base.file).stat().st_mode)

@@ -61,7 +61,7 @@ def preview_node(settings: AgentSettings, sources: tuple[Source, ...], switch: S
     folder = Folder(settings.manifests)
     files = scan_pods(folder, state, config)
     node = _preview_pods(files, state, config, {})
-    restarted = (it.file.manifest for it in node.pods.values() if it.restarts)
+    restarted = (planned.file.manifest for planned in node.pods.values() if planned.restarts)
     if settings.verify and not settings.force and any(map(is_one_node_at_a_time, restarted)):
         etcd = wait_for_etcd_status(folder.manifests, lambda problem: say(f"Checking etcd's members: {problem}"))
         return _preview_pods(files, state, config, etcd)
@@ -82,7 +82,7 @@ def _preview_pods(
         # missing or broken, so that the other pods are still reverted.
         if result.state is State.REFUSED or not (config.reverting or needs_nothing):
             blocked[pod] = result
-    if errors := dict.fromkeys(it.reason for it in blocked.values() if it.state in BAD_INPUT):
+    if errors := dict.fromkeys(blocker.reason for blocker in blocked.values() if blocker.state in BAD_INPUT):
         for reason in errors:
             say(f"Error: {reason}")
         sys.exit(2)
@@ -97,12 +97,12 @@ def note_unselected(sources: tuple[Source, ...], settings: AgentSettings) -> Non
 
 def show_warnings(node: NodePreview, sources: tuple[Source, ...]) -> bool:
     """Prints the warnings and the removals. Returns whether a patch would be removed."""
-    targets = [it.target for it in node.pods.values()]
-    rendered = [patch for it in targets for patch in it.patches]
-    warnings = [*patch_warnings(load(sources), rendered), *(text for it in targets for text in it.warnings)]
+    targets = [planned.target for planned in node.pods.values()]
+    rendered = [patch for target in targets for patch in target.patches]
+    warnings = [*patch_warnings(load(sources), rendered), *(text for target in targets for text in target.warnings)]
     for warning in dict.fromkeys(warnings):
         warn(warning)
-    removals = [f"'{name}' from {pod}" for pod, it in node.pods.items() for name in it.removed]
+    removals = [f"'{name}' from {pod}" for pod, planned in node.pods.items() for name in planned.removed]
     for removal in removals:
         warn(f"this removes the patch {removal}, which is applied here and was not given. --keep keeps it.")
     return bool(removals)
@@ -111,11 +111,13 @@ def show_warnings(node: NodePreview, sources: tuple[Source, ...]) -> bool:
 def show_diff(node: NodePreview) -> bool:
     """Prints the diff for --dry-run. Returns whether anything would change."""
     text = ""
-    for it in node.pods.values():
-        if it.mode != it.file.mode:
-            text += printable(f"{it.file.name}: mode {it.file.mode:04o} -> {it.mode:04o}") + "\n"
-        if it.restarts:
-            text += unified_diff(it.current, it.target.manifest.data, it.file.name, f"{it.file.name} (after apply)")
+    for planned in node.pods.values():
+        if planned.mode != planned.file.mode:
+            text += printable(f"{planned.file.name}: mode {planned.file.mode:04o} -> {planned.mode:04o}") + "\n"
+        if planned.restarts:
+            text += unified_diff(
+                planned.current, planned.target.manifest.data, planned.file.name, f"{planned.file.name} (after apply)"
+            )
     for pod, blocker in node.blocked.items():
         warn(f"{pod} is {blocker.state}: {blocker.reason}")
     echo_diff(text)

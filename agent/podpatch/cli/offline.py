@@ -61,7 +61,7 @@ def render_and_warn(base: Manifest, patches: Sequence[Patch], labels: Mapping[st
 
 
 def warn_unmatched(patches: Sequence[Patch], results: Sequence[Rendered], where: str, pods: Sequence[str]) -> None:
-    matched = {patch for it in results for patch in (*it.applied, *dict(it.skipped))}
+    matched = {patch for result in results for patch in (*result.applied, *dict(result.skipped))}
     for patch in patches:
         if patch not in matched:
             fix = did_you_mean(patch.pod, pods) or f"It has {', '.join(pods) or 'none'}."

@@ -58,13 +58,13 @@ def _read_scope(api: Api, names: tuple[str, ...], selector: Selector | None, eve
     read_daemonset(api)  # for its error if podpatch is not installed
     nodes, arguments = [read_node(api, name) for name in names], names or ("--all",)
     if selector:
-        nodes = [it for it in api.list(NODES, Node) if selector.matches(it.metadata.labels)]
+        nodes = [node for node in api.list(NODES, Node) if selector.matches(node.metadata.labels)]
         arguments = ("-l", selector.text)
         if not nodes:
             raise Refusal(
                 f"no node matches '{printable(selector.text)}'", "`kubectl get nodes --show-labels` lists them."
             )
-    return _Scope({it.metadata.name: it.metadata.annotations for it in nodes}, arguments)
+    return _Scope({node.metadata.name: node.metadata.annotations for node in nodes}, arguments)
 
 
 def _annotate(api: Api, scope: _Scope, what: str, patch_for: Callable[[Annotations], AnnotationPatch]) -> bool:

@@ -43,7 +43,7 @@ def _coloured(lines: list[str]) -> Iterator[str]:
         if kind == "change":
             yield from _with_changed_words(list(block))
         else:
-            yield from (click.style(it, fg="cyan" if kind == "@" else None, bold=kind == "heading") for it in block)
+            yield from (click.style(line, fg="cyan" if kind == "@" else None, bold=kind == "heading") for line in block)
 
 
 def _kind(line: str) -> str:
@@ -54,17 +54,21 @@ def _kind(line: str) -> str:
 
 def _with_changed_words(block: list[str]) -> Iterator[str]:
     """Colours a run of removed and added lines, with the words that differ in reverse video."""
-    old, new = (re.findall(_WORD, "".join(f"{it[1:]}\n" for it in block if it[0] == sign)) for sign in "-+")
+    old, new = (re.findall(_WORD, "".join(f"{line[1:]}\n" for line in block if line[0] == sign)) for sign in "-+")
     ranges = changed_ranges(old, new) if old and new and len(old) + len(new) <= _MAX_WORDS else []
     # Each range is (old start, old end, new start, new end), and `side` picks the old or the new pair.
     for sign, colour, words, side in (("-", "red", old, 0), ("+", "green", new, 2)):
-        changed = {index for it in ranges for index in range(it[side], it[side + 1]) if not words[index].isspace()}
+        changed = {
+            index for span in ranges for index in range(span[side], span[side + 1]) if not words[index].isspace()
+        }
         parts = [(False, sign)]
         for index, word in enumerate(words):
             if word != "\n":
                 parts.append((index in changed, word))
                 continue
-            runs = ((marked, "".join(text for _, text in run)) for marked, run in groupby(parts, key=lambda it: it[0]))
+            runs = (
+                (marked, "".join(text for _, text in run)) for marked, run in groupby(parts, key=lambda entry: entry[0])
+            )
             yield "".join(click.style(text, fg=colour, reverse=marked or None) for marked, text in runs)
             parts = [(False, sign)]
 

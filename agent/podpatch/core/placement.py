@@ -26,16 +26,24 @@ def belongs_on(pod_spec: Mapping[str, Any], name: str, labels: Mapping[str, str]
     if required and not any(_term_matches(term, name, labels) for term in required["nodeSelectorTerms"]):
         return False
     # The node.kubernetes.io taints mark a node that is in trouble, which is not one that was left out on purpose.
-    barriers = [it for it in taints if it.effect != "PreferNoSchedule" and not it.key.startswith("node.kubernetes.io/")]
-    return all(any(_tolerates(it, taint) for it in pod_spec.get("tolerations", ())) for taint in barriers)
+    barriers = [
+        taint
+        for taint in taints
+        if taint.effect != "PreferNoSchedule" and not taint.key.startswith("node.kubernetes.io/")
+    ]
+    return all(
+        any(_tolerates(toleration, taint) for toleration in pod_spec.get("tolerations", ())) for taint in barriers
+    )
 
 
 def _term_matches(term: Mapping[str, Any], name: str, labels: Mapping[str, str]) -> bool:
-    tests = [(it, labels.get(it["key"])) for it in term.get("matchExpressions", ())]
-    tests += [(it, name) for it in term.get("matchFields", ())]
+    tests = [(requirement, labels.get(requirement["key"])) for requirement in term.get("matchExpressions", ())]
+    tests += [(requirement, name) for requirement in term.get("matchFields", ())]
     return bool(tests) and all(
-        Requirement(it["key"], _OPERATORS[it["operator"]], frozenset(it.get("values", ()))).holds(value)
-        for it, value in tests
+        Requirement(
+            requirement["key"], _OPERATORS[requirement["operator"]], frozenset(requirement.get("values", ()))
+        ).holds(value)
+        for requirement, value in tests
     )
 
 

@@ -56,7 +56,8 @@ def front_page(overview: Overview, target: ProxyTarget, viewer: Viewer, root: st
         top,
         tag("nav", _totals(groups), class_="totals", aria_label="States"),
         _FILTER,
-        [_group(it, target, root, shown_above) for it in groups] or tag("p", "No node has a pod of this DaemonSet."),
+        [_group(group, target, root, shown_above) for group in groups]
+        or tag("p", "No node has a pod of this DaemonSet."),
         viewer.footnote if fleet else None,
     ]
     return Body(title, blocks, overview.read_at)
@@ -136,9 +137,12 @@ def _group(group: NodeGroup, target: ProxyTarget, root: str, shown_above: Collec
         fields(
             ("Reason", prose(group.reason)),
             ("Revision", group.revision),
-            ("Patches", [tag("div", chips(it) or "none ", tag("small", f"on {pod}")) for pod, it in group.patches]),
+            (
+                "Patches",
+                [tag("div", chips(patches) or "none ", tag("small", f"on {pod}")) for pod, patches in group.patches],
+            ),
             ("Log tail", None if group.log_tail in shown_above else log_tail(group.log_tail)),
-            ("Next", commands(it for it in group.commands if it not in shown_above)),
+            ("Next", commands(command for command in group.commands if command not in shown_above)),
         ),
         tag("ul", (_node_item(node, target, root) for node in group.nodes)),
         id=_group_id(group),

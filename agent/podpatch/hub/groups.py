@@ -74,16 +74,16 @@ def groups_by_state(fleet: Fleet, viewer: Viewer) -> list[NodeGroup]:
         )
         for node in similar:
             members.setdefault((shared, _patches(node)), []).append(node)
-    return [_group(sorted(nodes, key=lambda it: natural_key(it.name)), fleet, viewer) for nodes in members.values()]
+    return [_group(sorted(nodes, key=lambda node: natural_key(node.name)), fleet, viewer) for nodes in members.values()]
 
 
 def groups_by_readiness(pods: Mapping[str, Pod], all_nodes: Iterable[str], ready_tone: Tone) -> list[NodeGroup]:
     names = sorted({*pods, *all_nodes}, key=natural_key)
-    unready = (NodeLink(it, note=pods[it].status.phase) for it in names if it in pods and not pods[it].ready)
+    unready = (NodeLink(name, note=pods[name].status.phase) for name in names if name in pods and not pods[name].ready)
     groups = (
         NodeGroup("unready", "bad", tuple(unready), keywords="failed failing not ready"),
-        NodeGroup("ready", ready_tone, tuple(NodeLink(it) for it in names if it in pods and pods[it].ready)),
-        NodeGroup("no pod", "idle", tuple(NodeLink(it, False) for it in names if it not in pods), closed=True),
+        NodeGroup("ready", ready_tone, tuple(NodeLink(name) for name in names if name in pods and pods[name].ready)),
+        NodeGroup("no pod", "idle", tuple(NodeLink(name, False) for name in names if name not in pods), closed=True),
     )
     return [group for group in groups if group.nodes]
 

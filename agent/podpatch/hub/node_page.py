@@ -60,7 +60,9 @@ def _pod(pod: PodReport, description: NodeDescription, viewer: Viewer) -> Html:
     names = {"Patches": pod.patches, "Desired patches": pod.desired_patches}
     rows = _visible(pod_fields(pod, description.fleet.now), viewer)
     overrides = [
-        _table(("Field", "Provider", "Running", "Patch"), [_code(override_row(it)) for it in pod.overrides]),
+        _table(
+            ("Field", "Provider", "Running", "Patch"), [_code(override_row(override)) for override in pod.overrides]
+        ),
         [tag("p", text, class_="state busy") for text in provider_changes(pod)],
     ]
     return tag(
@@ -94,6 +96,8 @@ def _events(description: NodeDescription, viewer: Viewer) -> Html:
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[Content]]) -> Html | None:
     """At a phone's width the cells are stacked, each after its `data-label`."""
-    head = tag("thead", tag("tr", (tag("th", it) for it in headings)))
-    body = [tag("tr", (tag("td", it, data_label=name) for name, it in zip(headings, row, strict=True))) for row in rows]
+    head = tag("thead", tag("tr", (tag("th", heading) for heading in headings)))
+    body = [
+        tag("tr", (tag("td", cell, data_label=name) for name, cell in zip(headings, row, strict=True))) for row in rows
+    ]
     return tag("table", head, tag("tbody", body)) if rows else None

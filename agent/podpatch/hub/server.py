@@ -183,7 +183,9 @@ class _HubHandler(BaseHTTPRequestHandler):
             body = front_page(overview, hub.target, hub.viewer, route.front_page_url)
             self._send_page(HTTPStatus.NOT_FOUND, route, body, notice)
         else:
-            known = sorted((it.name for group in overview.groups for it in group.nodes if it.has_pod), key=natural_key)
+            known = sorted(
+                (node.name for group in overview.groups for node in group.nodes if node.has_pod), key=natural_key
+            )
             self._send_text(HTTPStatus.NOT_FOUND, "\n".join([f"{notice} {heading}", *known]) if known else notice)
 
     def _send_failure(self, route: Route, refusal: Refusal) -> None:

@@ -1,6 +1,6 @@
 """Locks on the state folder itself, which leave no file behind and end with their process.
 
-Each owner has a lock, which its process holds for life. A third lock, held for one pass, guards the state file.
+Each owner has a lock, which its process holds for life. A third lock, held for one iteration, guards the state file.
 A folder can't be opened for writing, so it allows only shared (read) locks. To make one exclusive, a process locks a
 byte, and gives it up again if another process has a lock on that byte too.
 """

@@ -64,7 +64,7 @@ class Monitor:
         self._has_started = self._has_started or any(
             instance.logged >= booted_at and (answers or instance.logged >= file.modified) for instance in running
         )
-        # Follow the wall clock when it is set, but ignore its jitter, which would change the report on every pass.
+        # Follow the wall clock when it is set, but ignore its jitter, which would change the report on every iteration.
         if abs(booted_at - self._booted_at) > 1:
             self._booted_at = booted_at
         run = state.run

@@ -54,7 +54,7 @@ class Agent:
         self._patches = patches
         self._cluster = cluster or local_view()
         self._watcher = Watcher()
-        self._last_pass = self._last_mount_check = boot.uptime()
+        self._last_iteration = self._last_mount_check = boot.uptime()
         self._mount = mount_source(settings.manifests)
         self.loop = Loop(settings, self.wake)
         self.client: ClusterClient | None = None
@@ -76,13 +76,13 @@ class Agent:
 
     @property
     def is_alive(self) -> bool:
-        """Whether a pass has ended lately. Each pass restarts a broken watcher, so that needs no test of its own."""
-        return boot.uptime() < self._last_pass + STUCK_SECONDS
+        """Whether an iteration has ended lately. Each one restarts a broken watcher, so that needs no test."""
+        return boot.uptime() < self._last_iteration + STUCK_SECONDS
 
     def run(self, until: Callable[[], bool] = lambda: False) -> None:
         try:
             while not self._may_exit():
-                delay = self._pass()
+                delay = self._iterate()
                 if until() or self._may_exit():
                     return
                 self._woken.wait(delay)
@@ -99,7 +99,7 @@ class Agent:
         is_restarting = any(attempt and attempt.purpose is not Purpose.CONFIRM for attempt in attempts)
         return not is_restarting or boot.uptime() >= self._exit_by
 
-    def _pass(self) -> float:
+    def _iterate(self) -> float:
         self._woken.clear()
         cluster = self.client.view() if self.client else self._cluster
         delay = self.loop.step(self._patches.current(), replace(cluster, stop_by=self._stop_by))
@@ -109,7 +109,7 @@ class Agent:
         # it, so another pass follows at once.
         if self._watcher.watch(self._listeners()):
             delay = 0
-        self._last_pass = now = boot.uptime()
+        self._last_iteration = now = boot.uptime()
         if now >= self._last_mount_check + REQUEUE_IDLE:
             self._last_mount_check = now
             self._check_mount()

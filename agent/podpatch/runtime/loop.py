@@ -1,4 +1,4 @@
-"""One pass over the node: read the disk, reconcile each pod, save. It never waits, for a pod or for the API server."""
+"""One iteration: read the disk, reconcile each pod, save. It never waits, for a pod or for the API server."""
 
 from collections.abc import Callable
 
@@ -32,21 +32,21 @@ class Loop:
         self.folder = Folder(settings.manifests)
         self.shared = SharedState(settings)
         self.report = NodeReport()
-        self.has_run = False  # a pass has ended, so `report` says something
+        self.has_run = False  # an iteration has ended, so `report` says something
         self.lock_need = LockNeed.ABSENT
         self._control_plane = ControlPlaneMonitor(wake)
         self._wake = wake
         self._reconcilers: dict[str, PodReconciler] = {}
 
     def step(self, sources: tuple[Source, ...] | Refusal, cluster: ClusterView) -> float:
-        """Brings `report` up to date, and returns the seconds until the next pass."""
+        """Brings `report` up to date, and returns the seconds until the next iteration."""
         try:
-            if not self.shared.begin_pass():
+            if not self.shared.begin_iteration():
                 return REQUEUE_AT_ONCE
             try:
                 return self._reconcile(self._config(sources, cluster))
             finally:
-                self.shared.end_pass()
+                self.shared.end_iteration()
         except Refusal as refusal:
             self._publish(NodeReport(problem=str(refusal), settled=not isinstance(refusal, LockedOut)))
             return REQUEUE_SOON
@@ -54,7 +54,7 @@ class Loop:
     def base_of(self, pod: str) -> Manifest | None:
         if state := self.shared.current.pods.get(pod):
             return parse(state.base, state.file)
-        return next((it for it in self.folder.manifests if it.name == pod), None)
+        return next((manifest for manifest in self.folder.manifests if manifest.name == pod), None)
 
     def close(self) -> None:
         self.folder.close()
@@ -120,8 +120,8 @@ class Loop:
             self.lock_need = lock_need(pods, states, works=control_plane.works, granted=granted)
         else:
             self.lock_need = LockNeed.ABSENT
-        uninstalled = config.switch is Switch.UNINSTALL and all(it.state is State.REVERTED for it in pods)
-        # The pass counts even if this fails, since the state stays in memory.
+        uninstalled = config.switch is Switch.UNINSTALL and all(pod.state is State.REVERTED for pod in pods)
+        # The iteration counts even if this fails, since the state stays in memory.
         save_error = write_error(lambda: self._save(config, forget=uninstalled))
         patches_refused = isinstance(config.sources, Refusal) and config.switch is Switch.RUN
         problem = str(config.sources) if patches_refused else save_error
@@ -131,7 +131,7 @@ class Loop:
             report = node_report(pods, problem, config, self.report)
             self._publish(replace(report, state_deleted=uninstalled and not save_error))
         longest = REQUEUE_SOON if save_error or self.lock_need is LockNeed.KEEP else REQUEUE_IDLE
-        return min([longest, *(it.requeue_after for it in self._reconcilers.values())])
+        return min([longest, *(reconciler.requeue_after for reconciler in self._reconcilers.values())])
 
     def _save(self, config: NodeConfig, *, forget: bool) -> None:
         if forget:

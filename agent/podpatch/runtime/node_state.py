@@ -25,8 +25,8 @@ class SharedState:
         self._retry = settings.retry
         self._loaded = False
 
-    def begin_pass(self) -> bool:
-        """False while the other owner is in the middle of a pass. After True, call `end_pass`."""
+    def begin_iteration(self) -> bool:
+        """False while the other owner is in the middle of an iteration. After True, call `end_iteration`."""
         with writing("state", str(self.store.path)):
             if not self.locks.lock(self._owner):
                 raise LockedOut(
@@ -38,15 +38,15 @@ class SharedState:
                 with reading_state(self.store):
                     self._merge(self.store.saved, self.store.load())
             except BaseException:
-                self.end_pass()
+                self.end_iteration()
                 raise
         return True
 
-    def end_pass(self) -> None:
+    def end_iteration(self) -> None:
         self.locks.unlock_state_file()
 
     def with_pod(self, name: str, pod: PodState | None) -> NodeState:
-        others = {it: state for it, state in self.current.pods.items() if it != name}
+        others = {other: state for other, state in self.current.pods.items() if other != name}
         return replace(self.current, pods={**others, name: pod} if pod else others)
 
     def save(self, state: NodeState) -> None:

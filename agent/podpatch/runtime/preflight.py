@@ -1,4 +1,4 @@
-"""Running one pod's preflight, a step in each pass. core/pod/preflight.py has the rules."""
+"""Running one pod's preflight, a step in each iteration. core/pod/preflight.py has the rules."""
 
 import socket
 from uuid import uuid4

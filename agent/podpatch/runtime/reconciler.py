@@ -1,4 +1,4 @@
-"""One pass over one pod: observe it, ask for the next action, save the state, and write the manifest."""
+"""One iteration over one pod: observe it, ask for the next action, save the state, and write the manifest."""
 
 from collections.abc import Callable, Mapping
 
@@ -32,7 +32,7 @@ from podpatch.runtime.settings import AgentSettings
 
 log = structlog.get_logger()
 
-# Seconds until the next pass, unless something wakes the loop.
+# Seconds until the next iteration, unless something wakes the loop.
 REQUEUE_AT_ONCE = 0.01
 REQUEUE_IN_ATTEMPT = 0.05
 REQUEUE_IN_PREFLIGHT = 0.1

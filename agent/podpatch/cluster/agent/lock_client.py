@@ -41,7 +41,7 @@ class LockClient:
             return lock_view(self._holder, self._node, self._need, self._error)
 
     def update(self, need: LockNeed, *, api_reachable: bool) -> None:
-        """Called by the loop after each pass."""
+        """Called by the loop after each iteration."""
         if need is LockNeed.ABSENT and self._thread is None:
             return
         with self._mutex:

@@ -31,10 +31,10 @@ def read_description(api: Api, name: str, suggest: Suggestions) -> NodeDescripti
     query = {"fieldSelector": f"involvedObject.kind=Node,involvedObject.name={node.metadata.name}"}
     try:
         events = [
-            RecordedEvent(time=time, type=it.type, reason=it.reason, message=it.message)
-            for it in api.list(NODE_EVENTS, _EventObject, query=query)
-            if it.source.component == NAME or it.reason == "Rebooted"  # the kubelet's, which explains a repair
-            if (time := it.last_timestamp or it.metadata.creation_timestamp)
+            RecordedEvent(time=time, type=event.type, reason=event.reason, message=event.message)
+            for event in api.list(NODE_EVENTS, _EventObject, query=query)
+            if event.source.component == NAME or event.reason == "Rebooted"  # the kubelet's, which explains a repair
+            if (time := event.last_timestamp or event.metadata.creation_timestamp)
         ]
     except ApiFailure as refusal:
         return describe_node(fleet, (), str(refusal), suggest)

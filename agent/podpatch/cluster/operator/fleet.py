@@ -141,7 +141,10 @@ def read_nodes(
             stage=strategy.stage_of(metadata.labels),
             filtered_out=selector is not None and not selector.matches(metadata.labels),
             annotation=read_report(metadata.annotations),
-            reported_at=next((it.last_heartbeat_time for it in node.status.conditions if it.type == CONDITION), None),
+            reported_at=next(
+                (condition.last_heartbeat_time for condition in node.status.conditions if condition.type == CONDITION),
+                None,
+            ),
             agent=agents.get(metadata.name),
         )
 
@@ -157,12 +160,16 @@ def read_agents(api: Api, node: str = "") -> dict[str, AgentPod]:
 
 
 def _agent(pod: Pod) -> AgentPod:
-    container = next((it for it in pod.status.container_statuses if it.name == NAME), ContainerStatus(NAME))
+    container = next(
+        (container for container in pod.status.container_statuses if container.name == NAME), ContainerStatus(NAME)
+    )
     if pod.metadata.deletion_timestamp:
         problem = "Terminating"
     elif "running" in container.state:
         problem = ""
     else:
-        problem = next((it.get("reason") for it in container.state.values()), None) or pod.status.reason or "Pending"
+        problem = (
+            next((state.get("reason") for state in container.state.values()), None) or pod.status.reason or "Pending"
+        )
     has_run = bool(container.last_state or container.state.keys() - {"waiting"})
     return AgentPod(pod=pod.metadata.name, problem=problem, ready=container.ready, has_run=has_run)

@@ -56,7 +56,7 @@ _INSIDE_THE_NAMESPACE = tuple(
 def has_leftovers(api: Api, taint: str) -> bool:
     if api.find(LEASE) or _owns_namespace(api) or any(_needs_cleaning(node, taint) for node in api.list(NODES, Node)):
         return True
-    return any(next(api.list(_OUTSIDE_THE_NAMESPACE[1], query={"labelSelector": it}), None) for it in _OURS)
+    return any(next(api.list(_OUTSIDE_THE_NAMESPACE[1], query={"labelSelector": labels}), None) for labels in _OURS)
 
 
 def stop_agents(api: Api, unreachable: Collection[str]) -> None:
@@ -75,7 +75,7 @@ def clean_nodes(api: Api, unreverted: Collection[str], taint: str) -> dict[str, 
         node = nodes[name]
         if node.tainted(taint):
             remove_taint(api, name, taint)
-        if any(it.type == CONDITION for it in node.status.conditions):
+        if any(condition.type == CONDITION for condition in node.status.conditions):
             removal = {"status": {"conditions": [{"type": CONDITION, "$patch": "delete"}]}}
             api.patch(f"{node_path(name)}/status", removal, "strategic-merge")
         if keys := [key for key in _our_annotations(node) if key != REPORT_ANNOTATION or name not in unreverted]:
@@ -87,8 +87,8 @@ def clean_nodes(api: Api, unreverted: Collection[str], taint: str) -> dict[str, 
 def recreate_mirror_pods(api: Api) -> None:
     """A reverted pod's mirror keeps the handover's annotation. The kubelet makes a new one, and restarts nothing."""
     pods = (pod.metadata for pod in api.list(SYSTEM_PODS, Pod))
-    nudged = (it for it in pods if it.annotations.keys() >= {MIRROR_ANNOTATION, NUDGE_ANNOTATION})
-    reverted = [it.name for it in nudged if REVISION_ANNOTATION not in it.annotations]
+    nudged = (pod for pod in pods if pod.annotations.keys() >= {MIRROR_ANNOTATION, NUDGE_ANNOTATION})
+    reverted = [pod.name for pod in nudged if REVISION_ANNOTATION not in pod.annotations]
     _delete_each(api, SYSTEM_PODS, reverted, gracePeriodSeconds=0)
 
 
@@ -115,7 +115,7 @@ def is_namespace_terminating(api: Api) -> bool:
 
 def _delete_all(api: Api, collection: str, selector: Query, **options: object) -> None:
     try:
-        names = [it["metadata"]["name"] for it in api.list(collection, query=selector)]
+        names = [item["metadata"]["name"] for item in api.list(collection, query=selector)]
     except NotFound:  # the cluster has no such kind
         return
     _delete_each(api, collection, names, **options)
@@ -142,5 +142,5 @@ def _our_annotations(node: Node) -> list[str]:
 
 
 def _needs_cleaning(node: Node, taint: str) -> bool:
-    has_condition = any(it.type == CONDITION for it in node.status.conditions)
+    has_condition = any(condition.type == CONDITION for condition in node.status.conditions)
     return has_condition or node.tainted(taint) or bool(_our_annotations(node))

@@ -30,11 +30,13 @@ def mirror_manifests(api: Api, node: str = "") -> Iterator[tuple[str, str, bytes
 def _static_pod(mirror: dict[str, Any]) -> dict[str, Any]:
     """Without what the kubelet and the API server add to each copy."""
     metadata = mirror["metadata"]
-    annotations = {key: it for key, it in metadata["annotations"].items() if not key.startswith(_KUBELET_ANNOTATIONS)}
+    annotations = {
+        key: value for key, value in metadata["annotations"].items() if not key.startswith(_KUBELET_ANNOTATIONS)
+    }
     kept = {"namespace": metadata["namespace"], "labels": metadata.get("labels"), "annotations": annotations}
     return {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": static_name(mirror), **{key: it for key, it in kept.items() if it}},
-        "spec": {key: it for key, it in mirror["spec"].items() if key != "nodeName"},
+        "metadata": {"name": static_name(mirror), **{key: value for key, value in kept.items() if value}},
+        "spec": {key: value for key, value in mirror["spec"].items() if key != "nodeName"},
     }

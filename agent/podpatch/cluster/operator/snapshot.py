@@ -27,9 +27,9 @@ def collect(api: Api) -> tuple[SnapshotBuilder, dict[str, list[str]]]:
     pod_spec = patching_pod_spec(api)
     placement = pod_spec or _default_pod_spec()
     nodes = {
-        it.metadata.name: it
-        for it in api.list(NODES, Node)
-        if belongs_on(placement, it.metadata.name, it.metadata.labels, it.spec.taints)
+        node.metadata.name: node
+        for node in api.list(NODES, Node)
+        if belongs_on(placement, node.metadata.name, node.metadata.labels, node.spec.taints)
     }
     networks = {network.name: network for network in map(NodeNetwork.of, api.list(NODES))}
     builder = SnapshotBuilder(from_mirror_pods=pod_spec is None)
@@ -44,7 +44,7 @@ def collect(api: Api) -> tuple[SnapshotBuilder, dict[str, list[str]]]:
 
 def _default_pod_spec() -> JsonView:
     """That of the DaemonSet as it would be installed, which leaves out Windows and Autopilot nodes."""
-    (daemonset,) = (it for it in install_objects((), InstallSettings(image=NAME)) if it["kind"] == "DaemonSet")
+    (daemonset,) = (item for item in install_objects((), InstallSettings(image=NAME)) if item["kind"] == "DaemonSet")
     return pod_spec_of(daemonset)
 
 

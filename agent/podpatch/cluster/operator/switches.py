@@ -54,7 +54,7 @@ def remove_taint(api: Api, name: str, key: str) -> None:
     def write() -> None:
         node = api.get(node_path(name))
         taints = node.get("spec", {}).get("taints", [])
-        if (others := [it for it in taints if it["key"] != key]) != taints:
+        if (others := [taint for taint in taints if taint["key"] != key]) != taints:
             api.patch(node_path(name), _as_of(node) | {"spec": {"taints": others or None}})
 
     _retry_on_conflict(write)
@@ -73,7 +73,7 @@ def on_each(names: Iterable[str], act: Callable[[str], T]) -> Iterator[tuple[str
 
     pool = ThreadPoolExecutor(AT_ONCE)
     try:
-        yield from (it for it in pool.map(attempt, names) if not isinstance(it[1], NotFound))
+        yield from (outcome for outcome in pool.map(attempt, names) if not isinstance(outcome[1], NotFound))
     finally:
         pool.shutdown(cancel_futures=True)
 

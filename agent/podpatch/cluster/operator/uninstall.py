@@ -61,7 +61,7 @@ class Uninstall:
 
     def __init__(self, api: Api, image: str | None, taint: str | None, pause: Pause) -> None:
         self._api, self._pause = api, pause
-        self._defaults = {it["kind"]: it for it in install_objects((), InstallSettings())}
+        self._defaults = {item["kind"]: item for item in install_objects((), InstallSettings())}
         self.daemonset = api.find(DAEMONSET)
         installed = pod_spec_of(self.daemonset or self._defaults["DaemonSet"])
         self._agents_patch = bool(self.daemonset) and not is_relay_only(installed)
@@ -75,7 +75,9 @@ class Uninstall:
                 f"Remove podpatch from {tool} so that the DaemonSet is deleted, which {effect}; then run "
                 f"`podpatch uninstall --image {one_line(self.image)}`. To revert now: `podpatch pause --all --revert`.",
             )
-        if not self.image and (patched := [it.name for it in self._nodes() if removal.needs_revert_pod(it, False)]):
+        if not self.image and (
+            patched := [node.name for node in self._nodes() if removal.needs_revert_pod(node, False)]
+        ):
             raise Refusal(
                 f"the DaemonSet is gone, and these nodes may still be patched: {some_of(patched, 3)}",
                 "Name podpatch's image with --image, so that a pod on each can revert it.",
@@ -83,16 +85,16 @@ class Uninstall:
 
     def run(self, say: Callable[[str], None]) -> Leftovers:
         nodes = self._let_agents_revert(say) if self._agents_patch else self._nodes()
-        had_an_agent = {it.name for it in nodes if self._agents_patch and it.agent and it.agent.has_run}
-        leftovers.stop_agents(self._api, unreachable={it.name for it in nodes if not it.reachable})
+        had_an_agent = {node.name for node in nodes if self._agents_patch and node.agent and node.agent.has_run}
+        leftovers.stop_agents(self._api, unreachable={node.name for node in nodes if not node.reachable})
 
-        patched = [it for it in self._nodes() if removal.needs_revert_pod(it, it.name in had_an_agent)]
-        errors = {it.name: "no revert pod ran" if it.reachable else "the node is unreachable" for it in patched}
-        if reachable := [it.name for it in patched if it.reachable]:
+        patched = [node for node in self._nodes() if removal.needs_revert_pod(node, node.name in had_an_agent)]
+        errors = {node.name: "no revert pod ran" if node.reachable else "the node is unreachable" for node in patched}
+        if reachable := [node.name for node in patched if node.reachable]:
             say(f"Reverting {counted(len(reachable), 'node')} with a pod on each.")
             lock = self._api.find(f"{LEASES}/{CONTROL_PLANE_LEASE}") or {}
             control_plane = removal.control_plane_order(patched, lock.get("spec", {}).get("holderIdentity", ""))
-            others = [it for it in reachable if it not in control_plane]
+            others = [name for name in reachable if name not in control_plane]
             self._prepare_namespace()
             for node, error in chain(self._revert_in_turn(control_plane, reachable), self._run_revert_pods(others)):
                 errors[node] = error
@@ -114,7 +116,7 @@ class Uninstall:
             "Asked every node to revert. If this is interrupted, run it again, or go back with `podpatch resume --all`."
         )
         nodes = wait_for_agents(self._api, self._pod_spec, timeout, say, force=self._pause.force)
-        refused = {it.name: why for it in nodes if it.agent and (why := removal.refusal(it))}
+        refused = {node.name: why for node in nodes if node.agent and (why := removal.refusal(node))}
         if refused and not self._pause.force:
             raise Refusal(
                 f"{some_of(list(refused), 3)} refused to revert {one_line(next(iter(refused.values())))}",
@@ -154,7 +156,7 @@ class Uninstall:
 
         def list_pods() -> dict[str, JsonView]:
             query = {"labelSelector": f"{NAME_LABEL}={removal.REVERT_POD}"}
-            return {it["metadata"]["name"]: it for it in self._api.list(PODS, query=query)}
+            return {pod["metadata"]["name"]: pod for pod in self._api.list(PODS, query=query)}
 
         limit = (math.ceil(len(nodes) / at_once) + 1) * (removal.REVERT_SECONDS + 60)  # reached only in an outage
         for pods in poll(list_pods, limit, expect_outage=True):

@@ -90,7 +90,7 @@ def next_commands(group: Sequence[NodeStatus], fleet: Fleet, suggest: Suggestion
             local = [member.name for member in group if member.stops.switch == Switch.RUN]
             return [to_resume(local, Stops(), suggest)] if local else []
         case DerivedState.UNKNOWN:
-            ungate = [suggest.podpatch("ungate")] if any(it.observed.tainted for it in group) else []
+            ungate = [suggest.podpatch("ungate")] if any(node.observed.tainted for node in group) else []
             if not node.observed.reachable:
                 return [describe_node]
             if agent and not agent.problem:

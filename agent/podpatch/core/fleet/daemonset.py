@@ -17,7 +17,7 @@ _GITOPS_TOOLS = {
 
 def agent_container(pod_spec: JsonView) -> JsonView:
     containers: Sequence[JsonView] = pod_spec["containers"]
-    return next((it for it in containers if it["name"] == NAME), containers[0])
+    return next((container for container in containers if container["name"] == NAME), containers[0])
 
 
 def agent_option(pod_spec: JsonView, name: str) -> str:

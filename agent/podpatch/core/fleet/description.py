@@ -36,15 +36,15 @@ def describe_node(
     fleet: Fleet, events: Iterable[RecordedEvent], events_error: str, suggest: Suggestions
 ) -> NodeDescription:
     (node,) = fleet.nodes
-    resumes = [it for it in (fleet.rollout.orders.resume, node.observed.resume) if it and it.at]
+    resumes = [resume for resume in (fleet.rollout.orders.resume, node.observed.resume) if resume and resume.at]
     found = tuple(notices(fleet, suggest, count_nodes=False))
-    shown = {suggest.podpatch("describe", node.name), *(command for it in found for command in it.commands)}
+    shown = {suggest.podpatch("describe", node.name), *(command for notice in found for command in notice.commands)}
     return NodeDescription(
         node=node,
         fleet=fleet,
         notices=found,
-        last_resume=max(resumes, key=lambda it: it.at or fleet.now, default=None),
-        commands=tuple(it for it in next_commands([node], fleet, suggest) if it not in shown),
-        events=tuple(sorted(events, key=lambda it: it.time)[-MAX_EVENTS:]),
+        last_resume=max(resumes, key=lambda resume: resume.at or fleet.now, default=None),
+        commands=tuple(command for command in next_commands([node], fleet, suggest) if command not in shown),
+        events=tuple(sorted(events, key=lambda event: event.time)[-MAX_EVENTS:]),
         events_error=events_error,
     )

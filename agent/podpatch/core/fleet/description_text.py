@@ -40,8 +40,8 @@ def description_lines(description: NodeDescription) -> Iterator[Line]:
     yield Line("")
     yield Line("Events:" if description.events else f"Events: {one_line(description.events_error) or 'none'}")
     yield from _indented(
-        (ago(it.time, description.fleet.now), it.type, it.reason, one_line(it.message, 1500))
-        for it in description.events
+        (ago(event.time, description.fleet.now), event.type, event.reason, one_line(event.message, 1500))
+        for event in description.events
     )
 
 
@@ -100,11 +100,11 @@ def override_row(override: Override) -> tuple[str, str, str, str]:
 
 
 def provider_changes(pod: PodReport) -> Iterator[str]:
-    for it in pod.overrides:
-        if it.provider_changed:
-            values = f"from {_value(it.provider_was)} to {_value(it.provider)}"
-            author = "a hand edit" if it.patch == HAND_EDIT else f'patch "{it.patch}"'
-            yield f"The provider changed {it.field} {values}, and {author} still overrides it."
+    for override in pod.overrides:
+        if override.provider_changed:
+            values = f"from {_value(override.provider_was)} to {_value(override.provider)}"
+            author = "a hand edit" if override.patch == HAND_EDIT else f'patch "{override.patch}"'
+            yield f"The provider changed {override.field} {values}, and {author} still overrides it."
 
 
 def _value(value: str | None) -> str:
@@ -126,8 +126,8 @@ def description_json(description: NodeDescription) -> dict[str, Any]:
         **node_json(description.node, rollout, with_overrides=True),
         "cluster": {"switch": description.fleet.switch, **stops_json(rollout.stops, rollout.orders.resume)},
         "events": [
-            {"time": it.time.isoformat(), "type": it.type, "reason": it.reason, "message": it.message}
-            for it in description.events
+            {"time": event.time.isoformat(), "type": event.type, "reason": event.reason, "message": event.message}
+            for event in description.events
         ],
         "eventsError": description.events_error,
     }

@@ -73,7 +73,10 @@ def forecast(
     for group in index.groups:
         for node, labels in group.nodes():
             for pod in dict.fromkeys(patch.pod for patch in (*new, *old)):
-                now, before = (tuple(it for it in all_ if it.pod == pod and selects(it, labels)) for all_ in (new, old))
+                now, before = (
+                    tuple(patch for patch in patches if patch.pod == pod and selects(patch, labels))
+                    for patches in (new, old)
+                )
                 base = bases[group.pods[pod]] if pod in group.pods else None
                 if not now and not (before and base):
                     continue

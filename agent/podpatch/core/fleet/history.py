@@ -92,7 +92,7 @@ def history_json(entries: Sequence[HistoryEntry]) -> dict[str, Any]:
             "result": entry.result,
             "detail": entry.detail,
             "note": entry.note,
-            "changes": [_change_json(it) for it in entry.changes],
+            "changes": [_change_json(change) for change in entry.changes],
         }
         for entry in entries
     ]

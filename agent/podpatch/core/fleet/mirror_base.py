@@ -67,7 +67,9 @@ def _check_provider_value(override: Override) -> None:
 def _undo_flags(pod: PodDict, overrides: Sequence[Override]) -> PodDict:
     flags = {override.field[2:]: override.provider for override in overrides if override.field.startswith("--")}
     containers = pod["spec"]["containers"]
-    index = next((index for index, it in enumerate(containers) if it["name"] == pod["metadata"]["name"]), 0)
+    index = next(
+        (index for index, container in enumerate(containers) if container["name"] == pod["metadata"]["name"]), 0
+    )
     return with_container(pod, ("containers", index), edit_flags(containers[index], flags, {}))
 
 

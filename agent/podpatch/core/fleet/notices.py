@@ -46,7 +46,8 @@ def notices(fleet: Fleet, suggest: Suggestions, *, count_nodes: bool = True) -> 
 def by_own_stops(nodes: Sequence[NodeStatus]) -> dict[Stops, list[str]]:
     """The nodes that one command has stopped stay together."""
     groups: dict[Stops, list[str]] = {}
-    for node in sorted((node for node in nodes if node.observed.stops != Stops()), key=lambda it: natural_key(it.name)):
+    stopped = (node for node in nodes if node.observed.stops != Stops())
+    for node in sorted(stopped, key=lambda node: natural_key(node.name)):
         groups.setdefault(node.observed.stops, []).append(node.name)
     return groups
 
@@ -118,7 +119,7 @@ def _failing_checks(nodes: Sequence[NodeStatus]) -> Iterator[Notice]:
 
 def _restarts(nodes: Sequence[NodeStatus]) -> Iterator[Notice]:
     pods = sorted(
-        ((node.name, pod) for node in nodes for pod in node.pods if pod.restarts), key=lambda it: -it[1].restarts
+        ((node.name, pod) for node in nodes for pod in node.pods if pod.restarts), key=lambda entry: -entry[1].restarts
     )
     if counts := [f"{pod.restarts:,} of {pod.pod} on {node}" for node, pod in pods]:
         yield Notice(f"Restarts: {some_of(counts, 3)}.")

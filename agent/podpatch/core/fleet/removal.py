@@ -25,8 +25,9 @@ def agent_timeout(pod_spec: JsonView, nodes: Sequence[ObservedNode]) -> float:
 
 def control_plane_order(nodes: Sequence[ObservedNode], lock_holder: str) -> list[str]:
     """Those that must revert one at a time. First the ones that may be down: the lock's holder and the unreachable."""
-    control_plane = (it for it in nodes if _is_control_plane(it) or it.name == lock_holder)
-    return [it.name for it in sorted(control_plane, key=lambda it: (it.reachable, it.name != lock_holder))]
+    control_plane = (node for node in nodes if _is_control_plane(node) or node.name == lock_holder)
+    in_order = sorted(control_plane, key=lambda node: (node.reachable, node.name != lock_holder))
+    return [node.name for node in in_order]
 
 
 def _is_control_plane(node: ObservedNode) -> bool:
@@ -42,7 +43,7 @@ def refusal(node: ObservedNode) -> str:
     """Why the node's agent refuses to revert it without --force, if it does."""
     report = node.current_report
     pods = report.pods if report and report.switch == Switch.UNINSTALL else ()
-    return next((f"{it.pod}: {it.reason}" for it in pods if it.state == State.REFUSED), "")
+    return next((f"{pod.pod}: {pod.reason}" for pod in pods if pod.state == State.REFUSED), "")
 
 
 def has_working_agent(node: ObservedNode) -> bool:
@@ -115,7 +116,7 @@ def revert_pod(pod_spec: JsonView, image: str, node: str, force: bool = False) -
 def revert_pod_error(pod: JsonView) -> str | None:
     """What went wrong, "" if the pod succeeded, or None while it runs."""
     status = pod.get("status", {})
-    state: JsonView = next((it.get("state", {}) for it in status.get("containerStatuses", ())), {})
+    state: JsonView = next((container.get("state", {}) for container in status.get("containerStatuses", ())), {})
     if status.get("phase") == "Succeeded":
         return ""
     if status.get("phase") == "Failed":

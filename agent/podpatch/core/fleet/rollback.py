@@ -15,8 +15,8 @@ def chosen_target(rollout: RolloutView, number: int, force: bool, suggest: Sugge
     """The digest for --to-revision. Raises Refusal."""
     revisions = {revision.number: revision.digest for revision in rollout.revisions if revision.number}
     completed = [
-        str(it)
-        for it, digest in revisions.items()
+        str(number)
+        for number, digest in revisions.items()
         if rollout.has_completed(digest) and digest != rollout.orders.desired
     ]
     choices = f"These have completed: {', '.join(completed)}." if completed else "No earlier revision has completed."

@@ -56,7 +56,8 @@ def node_json(node: NodeStatus, rollout: RolloutView, with_overrides: bool = Fal
         "gated": node.observed.tainted,
         **stops_json(node.observed.stops, node.observed.resume),
         "pods": [
-            _pod_json(pod) | ({"overrides": [_override_json(it) for it in pod.overrides]} if with_overrides else {})
+            _pod_json(pod)
+            | ({"overrides": [_override_json(override) for override in pod.overrides]} if with_overrides else {})
             for pod in node.pods
         ],
     }
@@ -108,7 +109,7 @@ def _failed_change_json(failures: list[Failure], fleet: Fleet) -> dict[str, Any]
     # After a rollback no node reports on the change any more, but the node that it failed on still has the image.
     node = fleet.node(first.node)
     pod = _pod_with(first.change, fleet) or next(
-        (it for it in (node.pods if node else ()) if it.pod == first.pod), None
+        (pod for pod in (node.pods if node else ()) if pod.pod == first.pod), None
     )
     return {
         "pod": first.pod or (pod.pod if pod else ""),

@@ -20,7 +20,9 @@ class Suggestions(NamedTuple):
         return shlex.join(["kubectl", *self._flags(), *words])
 
     def helm(self, *words: str) -> str:
-        return shlex.join(["helm", *words, *(it.replace("--context=", "--kube-context=", 1) for it in self._flags())])
+        return shlex.join(
+            ["helm", *words, *(flag.replace("--context=", "--kube-context=", 1) for flag in self._flags())]
+        )
 
     def _flags(self) -> list[str]:
         return [f"--{name}={value}" for name, value in self._asdict().items() if value]

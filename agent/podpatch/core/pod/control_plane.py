@@ -16,7 +16,7 @@ LOCK_BLOCKER = "control-plane-lock"
 NOSPACE = "NOSPACE"  # the alarm that etcd's /health names when a member has reached its quota
 
 
-@lru_cache(maxsize=32)  # each pass asks about every manifest on the node
+@lru_cache(maxsize=32)  # each iteration asks about every manifest on the node
 def is_one_node_at_a_time(manifest: Manifest) -> bool:
     return any(profile.one_node_at_a_time for profile in profiles_in(manifest))
 

@@ -35,7 +35,7 @@ NO_LABELS = Blocker(State.REFUSED, "a patch has a `nodes` selector, and the node
 
 @dataclass(frozen=True, kw_only=True)
 class NodeConfig:
-    """What is asked of the whole node in one pass: by the patches, the cluster and the command line."""
+    """What is asked of the whole node in one iteration: by the patches, the cluster and the command line."""
 
     owner: Owner
     sources: tuple[Source, ...] | Refusal

@@ -59,7 +59,7 @@ def assignment(ledger: Ledger, orders: Orders, node: NodeFacts) -> Assignment:
 
     moves = [move_to(digest, change) for digest, change in node.wants if digest in (target, fallback, *node.verified)]
     return Assignment(
-        target, fallback, {it: _permit(ledger, orders, node, stops, it, must_leave) for it in moves}, stops
+        target, fallback, {move: _permit(ledger, orders, node, stops, move, must_leave) for move in moves}, stops
     )
 
 

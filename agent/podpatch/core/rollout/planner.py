@@ -68,10 +68,12 @@ class Planner:
         self._timers = Timers()
         self._follower = Follower(config, self._timers)
         self._reporter = Reporter(config.node, self._timers)
+        self._first_probe_at = math.inf  # while a pod restarts
+        self._taint_deadline = math.inf  # while the Node has the startup taint
         self._taint_removals = RateLimit()
         self._revisions: tuple[Revision, ...] = ()
         self._situation: Situation | None = None
-        self._situation_is_of: Hashable = None
+        self._lease_read: Hashable = None  # the uid and version of the Lease that the situation was made from
 
     def wrote_status(self, update: StatusUpdate, now: float) -> None:
         self._reporter.wrote(update, now)
@@ -131,11 +133,10 @@ class Planner:
         last = self._situation
         if last and last.orders.is_uninstalling and not lease.version:
             return last  # an uninstall has deleted the Lease, and this agent is about to end
-        is_of = (lease.version, lease.uid, id(self._revisions))
-        if last is None or is_of != self._situation_is_of:
+        if last is None or (lease.uid, lease.version) != self._lease_read or last.revisions != self._revisions:
             remembered = last.remembered if last else read_remembered(inputs.remembered)
             last = self._situation = situation_of(lease, self._revisions, remembered, wall_time)
-            self._situation_is_of = is_of
+            self._lease_read = (lease.uid, lease.version)
         return last
 
     def _view(self, view: ClusterView, situation: Situation, following: Following, node: NodeView) -> ClusterView:
@@ -202,11 +203,14 @@ class Planner:
         """The probe of the API server and the removal of the taint, which are due even before the Lease is known."""
         timers, report = self._timers, inputs.report or NodeReport()
         probing = any(pod.trying or pod.state == State.APPLYING for pod in report.pods)
+        self._first_probe_at = min(self._first_probe_at, timers.now + PROBE_SECONDS) if probing else math.inf
         read_at = inputs.lease.read_at if inputs.lease else -math.inf
-        probe = probing and timers.reached(max(timers.due("probe", PROBE_SECONDS), read_at + PROBE_SECONDS))
-        ready_for_work = is_informed and can_take_work(report)
+        probe = timers.reached(max(self._first_probe_at, read_at + PROBE_SECONDS))
+
         tainted = inputs.node is not None and inputs.node.tainted
-        timed_out = tainted and timers.lasted("taint", TAINT_SECONDS) and not ready_for_work
+        self._taint_deadline = min(self._taint_deadline, timers.now + TAINT_SECONDS) if tainted else math.inf
+        ready_for_work = is_informed and can_take_work(report)
+        timed_out = timers.reached(self._taint_deadline) and not ready_for_work
         remove_taint = tainted and (ready_for_work or timed_out) and timers.reached(self._taint_removals.free_at)
         return replace(
             plan,

@@ -28,6 +28,13 @@ class StatusUpdate(NamedTuple):
     is_awaited: bool = False  # by the coordinator
 
 
+class _Delay(NamedTuple):
+    """How long a report of progress is held back, and when that ends."""
+
+    seconds: float = 0.0
+    ends_at: float = -math.inf
+
+
 class Reporter:
     def __init__(self, node: str, timers: Timers) -> None:
         self._node, self._timers = node, timers
@@ -35,10 +42,12 @@ class Reporter:
         self._limits = {False: RateLimit(), True: RateLimit(burst=30, every=3)}
         self._fleet_event: Hashable = None
         self._quiet_until = -math.inf
+        self._delay = _Delay()
         self._reported_while_uninstalling = False
 
     def wrote(self, update: StatusUpdate, now: float) -> None:
         self._limits[update.is_awaited].spend(now)
+        self._delay = _Delay()
 
     def note_fleet_event(self, event: Hashable, fleet_size: int) -> None:
         if self._fleet_event not in (None, event):
@@ -56,12 +65,14 @@ class Reporter:
         uninstalling = report.switch is Switch.UNINSTALL
         self._reported_while_uninstalling = uninstalling and (self._reported_while_uninstalling or bool(stored_text))
         if text == stored_text and (uninstalling or condition.is_in(node.condition)):
+            self._delay = _Delay()
             return None
         if self._reported_while_uninstalling and not stored_text:
             return None  # `uninstall` has removed it
 
         is_awaited = _for_coordinator(new) != _for_coordinator(stored)
-        if not (self._is_due(new, stored, node, is_awaited) and self._timers.reached(self._limits[is_awaited].free_at)):
+        due_at = self._due_at(new, stored, node, is_awaited)
+        if not self._timers.reached(max(due_at, self._limits[is_awaited].free_at)):
             return None
         before = stored.report if stored.boot_id == node.boot_id else NodeReport()
         events = () if uninstalling else tuple(events_between(before, report, self._node, revisions, stored.announced))
@@ -77,17 +88,22 @@ class Reporter:
             return None
         return StatusUpdate(None, {"type": CONDITION, "$patch": "delete"}, events=(), is_awaited=True)
 
-    def _is_due(self, new: ReportAnnotation, stored: ReportAnnotation, node: NodeView, is_awaited: bool) -> bool:
+    def _due_at(self, new: ReportAnnotation, stored: ReportAnnotation, node: NodeView, is_awaited: bool) -> float:
         if stored.boot_id != new.boot_id and node.condition.get("status") == "True":
-            return True  # the condition claims a success that the reboot has undone
+            return self._timers.now  # the condition claims a success that the reboot has undone
         if new.claim != stored.claim or _failures(new) - _failures(stored):
-            return True
-        asks_anew = new.request != stored.request
-        if _is_in_progress(new.report) and not asks_anew:
-            shown = _is_in_progress(stored.report) and _subject(stored) == _subject(new) and not is_awaited
-            if not self._timers.lasted(("in progress", shown), PROGRESS_SECONDS if shown else BRIEF_SECONDS):
-                return False
-        return node.tainted or self._timers.reached(self._quiet_until)
+            return self._timers.now
+        seconds = _seconds_to_hold_back(new, stored, is_awaited)
+        if seconds != self._delay.seconds:
+            self._delay = _Delay(seconds, self._timers.now + seconds)
+        return self._delay.ends_at if node.tainted else max(self._delay.ends_at, self._quiet_until)
+
+
+def _seconds_to_hold_back(new: ReportAnnotation, stored: ReportAnnotation, is_awaited: bool) -> float:
+    if not _is_in_progress(new.report) or new.request != stored.request:
+        return 0.0
+    is_shown = _is_in_progress(stored.report) and _subject(stored) == _subject(new) and not is_awaited
+    return PROGRESS_SECONDS if is_shown else BRIEF_SECONDS
 
 
 def _failures(annotation: ReportAnnotation) -> set[Hashable]:

@@ -84,7 +84,7 @@ def restored(remembered: Remembered, uid: str, stored: Ledger | None, now: datet
 
 def _with_waves_closed(ledger: Ledger) -> Ledger:
     """They may have ended since the agent saw them."""
-    canary, wave = (it and replace(it, closed_in=ledger.serial + 1) for it in (ledger.canary, ledger.wave))
+    canary, wave = (wave and replace(wave, closed_in=ledger.serial + 1) for wave in (ledger.canary, ledger.wave))
     return replace(ledger, canary=canary, wave=wave)
 
 

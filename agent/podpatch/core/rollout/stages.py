@@ -40,7 +40,9 @@ class Stage:
         self.has_taken_patches = has_changed or (bool(self.done) and not is_untried)
 
         # A change that came with earlier patches may not have finished its bake.
-        baked = {it.change for earlier in ledger.rollouts if earlier.has_completed(number) for it in earlier.passes}
+        baked = {
+            passed.change for earlier in ledger.rollouts if earlier.has_completed(number) for passed in earlier.passes
+        }
         is_unbaked = any(change not in baked for report in self.done for change in report.changes)
         self.needs_bake = not rollout.has_completed(number) and (has_changed or is_unbaked)
 

@@ -1,28 +1,17 @@
 """Timers for code that reconciles from state. Only this node's monotonic clock is ever read."""
 
 import math
-from collections.abc import Hashable
 
 
 class Timers:
-    """A timer starts in the first round that asks about it, and is forgotten after a round that doesn't."""
+    """The time of one round of planning, and the earliest deadline that the round has found in the future."""
 
     def __init__(self) -> None:
         self.now = 0.0
         self.next_due = math.inf
-        self._earlier: dict[Hashable, float] = {}
-        self._started: dict[Hashable, float] = {}
 
     def new_round(self, now: float) -> None:
         self.now, self.next_due = now, math.inf
-        self._earlier, self._started = self._started, {}
-
-    def due(self, name: Hashable, seconds: float) -> float:
-        """When the timer will have run for this long."""
-        return self._started.setdefault(name, self._earlier.get(name, self.now)) + seconds
-
-    def lasted(self, name: Hashable, seconds: float) -> bool:
-        return self.reached(self.due(name, seconds))
 
     def wake_at(self, moment: float) -> None:
         """Schedules the next round for this moment at the latest."""

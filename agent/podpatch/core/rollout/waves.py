@@ -93,7 +93,9 @@ def _follow(ledger: Ledger, wave: Wave, reports: Reports, now: datetime) -> tupl
 def _has_unclaimed(ledger: Ledger, wave: Wave, reports: Reports) -> bool:
     # A node that has become unreachable can't claim: its Node has changed since the wave was drawn.
     requests = ((report.node, report.request) for report in reports.nodes if report.request and report.reachable)
-    return any(it.after_wave >= ledger.oldest_request and includes(wave, node, it) for node, it in requests)
+    return any(
+        request.after_wave >= ledger.oldest_request and includes(wave, node, request) for node, request in requests
+    )
 
 
 def _with_lost_canary(ledger: Ledger, report: Report, move: Move, now: datetime) -> Ledger:
@@ -183,9 +185,12 @@ def _should_wait_for_better_canary(ledger: Ledger, best: Report, move: Move, rep
     waited = now - (rollout.since or now)
     if not best.agent_is_current and waited < CURRENT_AGENT_WAIT:
         return True
-    matching = (it for it in reports.nodes if it.may_be_canary and it.reachable and it.stage == move.stage)
+    matching = (
+        report for report in reports.nodes if report.may_be_canary and report.reachable and report.stage == move.stage
+    )
     may_ask_soon = any(
-        it.desired != move.digest or (it.progress is Progress.WORKING and not it.request) for it in matching
+        report.desired != move.digest or (report.progress is Progress.WORKING and not report.request)
+        for report in matching
     )
     return not best.may_be_canary and may_ask_soon and waited < CANARY_NODES_WAIT
 

@@ -67,7 +67,7 @@ def revert(options: dict[str, Any], owner: str | None, *, forget: bool) -> None:
     settings, locks = AgentSettings(**options), StateLocks(options["state"])
     state = local_preview.read_state(settings)
     # Without --force, revert one owner's pods only: those of `apply` if it has any, else the DaemonSet's.
-    present = [it for it in (Owner.LOCAL, Owner.DAEMONSET) if state.pods_of(it) or locks.is_taken(it)]
+    present = [owner for owner in (Owner.LOCAL, Owner.DAEMONSET) if state.pods_of(owner) or locks.is_taken(owner)]
     owners = [Owner(owner)] if owner else (present if settings.force else present[:1]) or [Owner.LOCAL]
     switch = Switch.UNINSTALL if forget else Switch.REVERT
     for each in owners:
@@ -161,7 +161,7 @@ def _show_outcomes(pods: tuple[PodReport, ...]) -> int:
             say(f"Error: {pod.reason}")
             continue
         lines = [f"{pod.pod}: {pod.state}: {pod.reason}"]
-        lines += [f"  {it}" for it in pod.change_summary if pod.state in FAILURES]
+        lines += [f"  {line}" for line in pod.change_summary if pod.state in FAILURES]
         lines += [f"  log tail: {pod.log_tail}"] if pod.log_tail else []
         if pod.state in (State.ROLLED_BACK, State.FAILED):
             lines.append("  Fix the patch, or add --retry to try it again as it is.")
@@ -198,10 +198,14 @@ def _pods_to_revert(settings: AgentSettings) -> tuple[dict[str, str], set[str]]:
     """
     files: list[ManifestFile] = []
     with suppress(OSError):
-        files = [it for it in Folder(settings.manifests).scan().values() if isinstance(it, ManifestFile)]
+        files = [
+            manifest for manifest in Folder(settings.manifests).scan().values() if isinstance(manifest, ManifestFile)
+        ]
     state = local_preview.read_state(settings)
     unknown = {
-        it.manifest.name: update_base(None, it, settings.owner) for it in files if it.manifest.name not in state.pods
+        file.manifest.name: update_base(None, file, settings.owner)
+        for file in files
+        if file.manifest.name not in state.pods
     }
-    orphans = {pod: f"{it.state}: {it.reason}" for pod, it in unknown.items() if isinstance(it, Blocker)}
+    orphans = {pod: f"{base.state}: {base.reason}" for pod, base in unknown.items() if isinstance(base, Blocker)}
     return orphans, set(state.pods_of(settings.owner))
