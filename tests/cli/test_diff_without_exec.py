@@ -7,7 +7,7 @@ import pytest
 
 from podpatch.core.pod.overrides import _overrides
 from podpatch.core.report import Override
-from podpatch.manifest.stamp import annotated_revision
+from podpatch.manifest.stamp import annotated_hash
 from podpatch.patch.render import render
 from tests.cluster.fake_api import failure
 from tests.cluster.fake_fleet import fleet_fixture, report_of  # noqa: F401
@@ -45,7 +45,7 @@ def node_runs(fleet, body, **report):
     applied = tuple(patches(body)) if body else ()
     running = render(GKE, applied).manifest
     overrides = _overrides(GKE, GKE, GKE, running, applied)
-    fleet.node("a", report_of(**{"revision": annotated_revision(running.pod), "overrides": overrides} | report))
+    fleet.node("a", report_of(**{"revision": annotated_hash(running.pod), "overrides": overrides} | report))
     mirror = with_defaults(copy.deepcopy(running.pod))
     mirror["metadata"].setdefault("annotations", {})["kubernetes.io/config.mirror"] = "x"
     mirror["metadata"]["name"], mirror["spec"]["nodeName"] = "kube-proxy-a", "a"
@@ -95,7 +95,7 @@ def test_a_pod_that_is_not_patched_is_its_own_base(fleet, tmp_path):
 @pytest.mark.parametrize(
     ("body", "report", "why"),
     [
-        (BODIES[0], {"revision": "newer"}, "not of the same revision"),
+        (BODIES[0], {"revision": "newer"}, "not about the same manifest"),
         (BODIES[0], {"overrides": tuple(Override(field=f"--a{number}") for number in range(101))}, "has no room"),
         (BODIES[0], {"overrides": (Override(field="--v", provider="1" * 500),)}, "the provider's exact --v"),
         (IN_CONTAINER % "command: [kube-proxy]", {}, "does not give the provider's exact"),

@@ -5,7 +5,7 @@ import pytest
 
 from podpatch.errors import Refusal
 from podpatch.manifest.pod import read_manifest
-from podpatch.manifest.stamp import annotated_revision, revision
+from podpatch.manifest.stamp import annotated_hash, content_hash
 from podpatch.patch.document import load_patches
 from podpatch.patch.render import render
 from podpatch.patch.source import Source
@@ -33,7 +33,7 @@ def operation(op, path, value=None):
 
 def test_a_flag_changes_its_own_bytes_and_adds_the_revision():
     result = patched("flags: {iptables-min-sync-period: 2s}").manifest
-    mark = f"  annotations:\n    podpatch/revision: {revision(result.pod)}\nspec:"
+    mark = f"  annotations:\n    podpatch/revision: {content_hash(result.pod)}\nspec:"
     assert result.data == edited(edited(GKE, "period=10s", "period=2s"), "spec:", mark).data
 
 
@@ -44,7 +44,7 @@ def test_a_pod_that_stays_the_same_is_the_base_itself():
     assert (result.manifest is GKE, result.mode) == (True, 0o600)
 
 
-def test_the_revision_depends_only_on_the_resulting_pod():
+def test_the_content_hash_depends_only_on_the_resulting_pod():
     one = patched("merge: {metadata: {labels: {team: net}}}").manifest
     assert patched(operation("add", "/metadata/labels/team", "net")).manifest.data == one.data
 
@@ -126,9 +126,9 @@ def test_a_file_reaches_its_mount_exactly(text, base):
     assert pod["metadata"]["annotations"][item["fieldRef"]["fieldPath"].split("'")[1]] == text
 
 
-def test_a_changed_file_is_a_new_revision_and_the_same_one_is_not_added_twice():
+def test_a_changed_file_has_a_new_content_hash_and_the_same_one_is_not_added_twice():
     one, other = (patched(f"files: {{/a: {text}}}").manifest for text in "xy")
-    assert annotated_revision(one.pod) != annotated_revision(other.pod)
+    assert annotated_hash(one.pod) != annotated_hash(other.pod)
     assert patched("files: {/a: x}", base=one).manifest is one
 
 

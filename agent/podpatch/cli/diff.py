@@ -16,7 +16,7 @@ from podpatch.errors import Refusal
 from podpatch.manifest.compare import same
 from podpatch.manifest.pod import Manifest, read_manifest
 from podpatch.manifest.splice import rewrite
-from podpatch.manifest.stamp import annotated_revision, with_identity_of, with_revision, without_identity
+from podpatch.manifest.stamp import annotated_hash, with_content_hash, with_identity_of, without_identity
 from podpatch.node.patch_files import STDIN, entries, is_folder
 from podpatch.patch.document import Patch
 from podpatch.patch.render import Rendered
@@ -164,4 +164,4 @@ def _diff_node(
 def _without_handover(current: Manifest, base: Manifest) -> Manifest:
     """The running manifest without the uid and the nudge annotation, which the agent adds to restart the pod."""
     pod = with_identity_of(base.pod, without_identity(current.pod))
-    return rewrite(current, with_revision(pod) if annotated_revision(current.pod) else pod)
+    return rewrite(current, with_content_hash(pod) if annotated_hash(current.pod) else pod)

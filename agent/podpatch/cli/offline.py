@@ -8,7 +8,7 @@ import click
 from podpatch.cli import say, warn
 from podpatch.errors import did_you_mean
 from podpatch.manifest.pod import Manifest, read_manifest
-from podpatch.manifest.stamp import annotated_revision
+from podpatch.manifest.stamp import annotated_hash
 from podpatch.node.patch_files import STDIN, read_bytes, read_sources, read_stdin
 from podpatch.patch.document import Patch, load_patches, skipped_files
 from podpatch.patch.lint import likely_mistakes
@@ -42,7 +42,7 @@ def open_manifest(path: Path) -> Manifest:
 
 def render_and_warn(base: Manifest, patches: Sequence[Patch], labels: Mapping[str, str] | None) -> Rendered:
     rendered = render(base, patches, labels)
-    if annotated_revision(base.pod):
+    if annotated_hash(base.pod):
         warn(
             f"{base.file}: podpatch has patched this pod already, so it is no base: a node may get another result. "
             "Use the provider's file, or `podpatch diff --node NAME`.",

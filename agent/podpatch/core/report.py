@@ -73,7 +73,7 @@ class PodReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     state: State
     reason: str = ""  # may quote a manifest or a patch: never served on the agent's port
     log_tail: str = field(default="", name="last_words")  # likewise
-    revision: str = ""  # of the pod on disk
+    revision: str = ""  # the content hash of the manifest on disk, as in its podpatch/revision annotation
     image: str = ""
     patches: tuple[str, ...] = ()  # names of the patches that are in the manifest on disk
     desired_patches: tuple[str, ...] = ()  # names of those that the DaemonSet asks for on this node

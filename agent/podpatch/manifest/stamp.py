@@ -36,17 +36,17 @@ def with_identity_of(base: PodDict, pod: PodDict) -> PodDict:
     return {**pod, "metadata": metadata}
 
 
-def revision(pod: PodDict) -> str:
+def content_hash(pod: PodDict) -> str:
     return short_hash(without_identity(pod))
 
 
-def annotated_revision(pod: PodDict) -> str:
-    """The revision that the pod says it has. An edit makes it differ from revision(pod); a provider's file has none."""
+def annotated_hash(pod: PodDict) -> str:
+    """The hash that the pod says it has. An edit makes it differ from content_hash(pod); a provider's file has none."""
     return str(annotations(pod).get(REVISION_ANNOTATION) or "")
 
 
-def with_revision(pod: PodDict) -> PodDict:
-    stamped = {**annotations(pod), REVISION_ANNOTATION: revision(pod)}
+def with_content_hash(pod: PodDict) -> PodDict:
+    stamped = {**annotations(pod), REVISION_ANNOTATION: content_hash(pod)}
     return {**pod, "metadata": {**pod["metadata"], "annotations": stamped}}
 
 

@@ -41,7 +41,7 @@ class Monitor:
         self._baseline = frozenset[str]()
         self._watched_since = self._unhealthy_since = boot.uptime()
         self._booted_at = boot.booted_at()
-        self._version = ("", "")  # the uid and revision of the manifest, as last seen
+        self._version = ("", "")  # the uid and content hash of the manifest, as last seen
         self._own_log_from = 0  # where the present instance's lines begin in a log file that all instances share
         self._has_started = False
 
@@ -52,11 +52,11 @@ class Monitor:
         instances = self._logs.instances(file.manifest)
         running = [instance for instance in instances if instance.started]
         is_attempt = attempt is not None and attempt.uid == file.uid
-        if self._version != (file.uid, file.revision):
+        if self._version != (file.uid, file.content_hash):
             # An agent that takes over an attempt can't know where this instance's lines begin.
             takes_over = is_attempt and not any(self._version)
             self._own_log_from = 0 if takes_over else self._logs.own_log_size(file.manifest)
-            self._version, self._unhealthy_since = (file.uid, file.revision), now
+            self._version, self._unhealthy_since = (file.uid, file.content_hash), now
         if running and probe and probe.passes:
             self._unhealthy_since = now
         # Logs outlast a reboot, so only one that was written in this boot shows that the kubelet has started the pod.

@@ -8,7 +8,7 @@ import msgspec
 import structlog
 
 from podpatch.core.pod.changes import revert_target
-from podpatch.core.pod.ids import Revision
+from podpatch.core.pod.ids import ContentHash
 from podpatch.core.pod.listing import ManifestFile
 from podpatch.core.pod.migration import migrate
 from podpatch.core.pod.state import FORMAT_VERSION, NodeState, Output, Owner, PodState
@@ -117,7 +117,7 @@ class _BaseRecord(msgspec.Struct, frozen=True):
 
     sha256: str
     mode: int
-    revisions: list[Revision]
+    content_hashes: list[ContentHash]
 
 
 class BaseCopies:
@@ -144,8 +144,8 @@ class BaseCopies:
             data, record = copy.read_bytes(), msgspec.json.decode(record_path.read_bytes(), type=_BaseRecord)
         except (OSError, ValueError):
             return None
-        is_unedited = file.stamped_revision == file.revision
-        if not (is_unedited and file.revision in record.revisions and _sha256(data) == record.sha256):
+        is_unedited = file.stamped_hash == file.content_hash
+        if not (is_unedited and file.content_hash in record.content_hashes and _sha256(data) == record.sha256):
             return None
         return PodState(
             owner=owner,
@@ -154,7 +154,7 @@ class BaseCopies:
             base=data,
             mode=record.mode,
             imposed_mode=None if file.mode == record.mode else file.mode,
-            outputs=(Output(file.revision, file.uid, file.manifest.data),),
+            outputs=(Output(file.content_hash, file.uid, file.manifest.data),),
         )
 
     def _paths(self, pod: str) -> tuple[Path, Path]:
@@ -163,7 +163,9 @@ class BaseCopies:
 
 
 def _record_of(state: PodState) -> _BaseRecord:
-    return _BaseRecord(_sha256(revert_target(state)), state.mode, sorted(output.revision for output in state.outputs))
+    return _BaseRecord(
+        _sha256(revert_target(state)), state.mode, sorted(output.content_hash for output in state.outputs)
+    )
 
 
 def _sha256(data: bytes) -> str:

@@ -10,7 +10,7 @@ from podpatch.errors import Refusal
 from podpatch.manifest.compare import FieldPath, same
 from podpatch.manifest.pod import Manifest
 from podpatch.manifest.splice import rewrite
-from podpatch.manifest.stamp import with_revision
+from podpatch.manifest.stamp import with_content_hash
 from podpatch.manifest.validate import shape_problems
 from podpatch.patch.conflicts import applied_settings, conflicts, mode_setting
 from podpatch.patch.document import selects
@@ -120,6 +120,6 @@ def _refuse_conflicts(patches: Sequence[Patch], steps: Sequence[Step], labels: M
 
 def _rewritten(base: Manifest, last: Step) -> Manifest:
     try:
-        return rewrite(base, with_revision(last.after))
+        return rewrite(base, with_content_hash(last.after))
     except Refusal as refusal:
         raise last.patch.refusal(f"{base.file} can't take this patch: {refusal.cause}", refusal.fix) from None

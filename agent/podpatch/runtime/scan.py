@@ -20,7 +20,7 @@ def scan_pods(folder: Folder, state: NodeState, config: NodeConfig) -> dict[str,
         blocker = Blocker(State.MISSING if isinstance(error, FileNotFoundError) else State.UNREADABLE, reason)
         return dict.fromkeys(sorted(pods), blocker)
     stamped = {
-        entry.manifest.name for entry in entries.values() if isinstance(entry, ManifestFile) and entry.stamped_revision
+        entry.manifest.name for entry in entries.values() if isinstance(entry, ManifestFile) and entry.stamped_hash
     }
     known_files = {name: pod.file for name, pod in state.pods.items()}
     return {

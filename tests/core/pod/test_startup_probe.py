@@ -35,4 +35,4 @@ def test_the_default_timeout_follows_the_startup_probe(probe, health, timeout):
 
 def test_that_leaves_the_key_under_which_nodes_have_stored_passes_and_failures():
     found = candidate(KUBEADM)
-    assert found.key == short_hash([found.revision, "", 60.0])
+    assert found.key == short_hash([found.content_hash, "", 60.0])

@@ -61,7 +61,7 @@ def assert_only_added(old, new, words, places):
     rest = iter(new.data)
     assert all(byte in rest for byte in old.data), old.file
     before, after = (Counter(re.findall(r"[\w/=-]+", it.data.decode())) for it in (old, new))
-    expected = {*words.split(), "-", "annotations", "podpatch/revision", stamp.revision(new.pod)}
+    expected = {*words.split(), "-", "annotations", "podpatch/revision", stamp.content_hash(new.pod)}
     assert set(after - before) <= expected, old.file
     assert (Counter(old.data.splitlines()) - Counter(new.data.splitlines())).total() <= places, old.file
 
@@ -93,7 +93,7 @@ def test_a_merge_changes_only_the_lines_concerned(manifests, kubectl_reads):
         pod["metadata"]["labels"] = {**(pod["metadata"].get("labels") or {}), "added": "0644"}
         spec = {"containers": [{"name": container["name"], "env": [variable]}]}
         results.append(patched(manifest, merge={"metadata": {"labels": {"added": "0644"}}, "spec": spec}))
-        intended.append(stamp.with_revision(pod))
+        intended.append(stamp.with_content_hash(pod))
         assert_only_added(manifest, results[-1], "env name ADDED value yes labels added 0644", places=3)
     assert kubectl_reads(it.data for it in results) == intended
 

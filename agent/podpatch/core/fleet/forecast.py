@@ -9,7 +9,7 @@ from podpatch.core.pod.lifetime import lifetime_problem
 from podpatch.core.pod.network_flags import network_problem
 from podpatch.errors import Refusal, did_you_mean
 from podpatch.manifest.pod import Manifest
-from podpatch.manifest.stamp import revision
+from podpatch.manifest.stamp import content_hash
 from podpatch.patch.document import Patch, selects
 from podpatch.patch.health import combined_health
 from podpatch.patch.render import render
@@ -43,7 +43,9 @@ class PodForecast:
 
     @property
     def restarts(self) -> bool:
-        return bool(self.before and self.new.manifest and revision(self.before.pod) != revision(self.new.manifest.pod))
+        return bool(
+            self.before and self.new.manifest and content_hash(self.before.pod) != content_hash(self.new.manifest.pod)
+        )
 
     @property
     def warnings(self) -> set[str]:

@@ -12,7 +12,7 @@ from podpatch.core.pod.overrides import HAND_EDIT, HIDDEN
 from podpatch.core.report import Override, PodReport
 from podpatch.errors import Refusal
 from podpatch.manifest.pod import PodDict
-from podpatch.manifest.stamp import annotated_revision, without_identity
+from podpatch.manifest.stamp import annotated_hash, without_identity
 from podpatch.patch.fields import FieldAddress, ItemKey, address_text, is_keyed, item_keys, merge_key
 from podpatch.patch.files import VOLUME, without_files
 from podpatch.patch.flags import edit_flags
@@ -37,11 +37,11 @@ def base_of_mirror(mirror: PodDict, report: PodReport | None) -> BaseAndRunning:
     """Raises Refusal, with the reason as its cause, where the two can't tell."""
     by_patches = [override for override in (report.overrides if report else ()) if override.patch != HAND_EDIT]
     overrides = [override for override in by_patches if not override.field.startswith(_NOT_IN_THE_POD)]
-    revision = annotated_revision(mirror)
+    revision = annotated_hash(mirror)
     if not revision and not by_patches:
         return BaseAndRunning(mirror, mirror)
     if report is None or report.revision != revision:
-        raise Refusal("its mirror pod and the node's report are not of the same revision")
+        raise Refusal("its mirror pod and the node's report are not about the same manifest")
     for override in overrides:
         _check_provider_value(override)
 

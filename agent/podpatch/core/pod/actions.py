@@ -10,7 +10,7 @@ from podpatch.core.network import ServicePort
 from podpatch.core.pod import base, handover, restore
 from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.blockers.other_writer import count_repair
-from podpatch.core.pod.changes import Candidate, parse, revert_target, revision_of
+from podpatch.core.pod.changes import Candidate, content_hash_of, parse, revert_target
 from podpatch.core.pod.checks import ANSWERS_HEALTHZ, SKIPPED_BY, check_for, services_before
 from podpatch.core.pod.desired import Desired
 from podpatch.core.pod.ids import CandidateKey, Uid
@@ -151,20 +151,25 @@ def _purpose(restart: Restart) -> Purpose:
 
 
 def _with_output(state: PodState, candidate: Candidate, uid: Uid, unverified: bool = False) -> PodState:
-    others = (output for output in state.outputs if output.revision != candidate.revision)
-    outputs = (*others, Output(candidate.revision, uid, candidate.manifest.data, unverified))
+    others = (output for output in state.outputs if output.content_hash != candidate.content_hash)
+    outputs = (*others, Output(candidate.content_hash, uid, candidate.manifest.data, unverified))
     return replace(state, outputs=outputs[-KEPT_OUTPUTS:], applied=candidate.patch_set)
 
 
 def _as_candidate(manifest: Manifest, desired: Desired) -> Candidate:
     """These exact bytes, with the patches and checks of the candidate that has the same content, if there is one."""
-    revision = revision_of(manifest)
+    content_hash = content_hash_of(manifest)
     # Fallbacks first: the target may be the same manifest with checks that have not passed.
     if known := next(
-        (candidate for candidate in (*desired.fallbacks, *desired.candidates) if candidate.revision == revision), None
+        (
+            candidate
+            for candidate in (*desired.fallbacks, *desired.candidates)
+            if candidate.content_hash == content_hash
+        ),
+        None,
     ):
         return replace(known, manifest=manifest)
-    return Candidate(manifest=manifest, revision=revision, key=CandidateKey(""))
+    return Candidate(manifest=manifest, content_hash=content_hash, key=CandidateKey(""))
 
 
 def _attempt(restart: Restart, purpose: Purpose, previous: bytes) -> Attempt:
@@ -184,7 +189,7 @@ def _attempt(restart: Restart, purpose: Purpose, previous: bytes) -> Attempt:
         purpose=purpose,
         key=candidate.key,
         change=candidate.change,
-        revision=candidate.revision,
+        content_hash=candidate.content_hash,
         uid=Uid(stamp.uid(candidate.manifest.pod)),
         new_uid=False,
         previous=previous,

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from podpatch.core.pod.blocker import Blocker
-from podpatch.core.pod.changes import parse, patches_in, revert_target, revision_of
+from podpatch.core.pod.changes import content_hash_of, parse, patches_in, revert_target
 from podpatch.core.pod.desired import NodeConfig
 from podpatch.core.pod.handover import is_nudged
 from podpatch.core.pod.listing import ManifestFile
@@ -44,7 +44,7 @@ def refresh(state: PodState | None, file: ManifestFile, config: NodeConfig, boot
 def update_base(state: PodState | None, file: ManifestFile, owner: Owner) -> PodState | Blocker:
     data = file.manifest.data
     if state is None:
-        if file.stamped_revision or is_nudged(file.manifest):
+        if file.stamped_hash or is_nudged(file.manifest):
             cause = f"{file.name} was written by podpatch, but the state that held the provider's file is gone"
             return Blocker(State.ORPHANED, f"{cause}, so it is left alone. {_RECOVER} {RESTORE_BY_HAND}")
         return PodState(owner=owner, file=file.name, provider=data, base=data, mode=file.mode)
@@ -70,7 +70,7 @@ def without_manifest(state: PodState) -> PodState:
 def is_output(file: ManifestFile, state: PodState) -> bool:
     """Whether podpatch wrote the file, perhaps before a hand edit."""
     # The uid counts too, or an edit that drops the annotation would make the patches part of the base.
-    return bool(file.stamped_revision) or has_generated_uid(file, state) or is_nudged(file.manifest)
+    return bool(file.stamped_hash) or has_generated_uid(file, state) or is_nudged(file.manifest)
 
 
 def has_generated_uid(file: ManifestFile, state: PodState) -> bool:
@@ -78,14 +78,14 @@ def has_generated_uid(file: ManifestFile, state: PodState) -> bool:
 
 
 def is_edited(file: ManifestFile, state: PodState) -> bool:
-    """Whether podpatch wrote the file, and its content no longer matches its revision annotation."""
-    return is_output(file, state) and file.stamped_revision != file.revision
+    """Whether podpatch wrote the file, and its content no longer matches its podpatch/revision annotation."""
+    return is_output(file, state) and file.stamped_hash != file.content_hash
 
 
 def origin_of(file: ManifestFile, state: PodState) -> Output | None:
     """The output that the file is, or was edited from."""
-    if file.stamped_revision:
-        return next((output for output in state.outputs if output.revision == file.stamped_revision), None)
+    if file.stamped_hash:
+        return next((output for output in state.outputs if output.content_hash == file.stamped_hash), None)
     return next((output for output in state.outputs if file.uid and output.uid == file.uid), None)
 
 
@@ -93,22 +93,22 @@ def _with_hand_edit(state: PodState, file: ManifestFile) -> PodState:
     """If someone has edited podpatch's output, make the same edit in the base, so that it outlasts the patches."""
     origin = origin_of(file, state)
     if origin is None:
-        if file.stamped_revision == file.revision:
+        if file.stamped_hash == file.content_hash:
             return state  # someone has put an old output back
         if is_nudged(file.manifest):  # perhaps in the handover back to the provider's file, which saves no output
             restored = parse(revert_target(state), state.file)
-            if file.revision == revision_of(restored):
+            if file.content_hash == content_hash_of(restored):
                 return state
-            # podpatch's last write had no patches and no revision annotation, so all that differs is an edit.
-            if not state.applied_change and not file.stamped_revision:
+            # podpatch's last write had no patches and no podpatch/revision annotation, so all that differs is an edit.
+            if not state.applied_change and not file.stamped_hash:
                 return replace(state, base=rebase(restored, restored, file.manifest, ()).data)
         raise Refusal("it was made on a version that podpatch no longer has", RESTORE_BY_HAND)
     output = parse(origin.data, state.file)
-    if revision_of(output) == file.revision:
+    if content_hash_of(output) == file.content_hash:
         return state
 
     base, provider = parse(state.base, state.file), parse(state.provider, state.file)
-    if origin.revision == revision_of(provider):
+    if origin.content_hash == content_hash_of(provider):
         base = provider  # an earlier edit broke the base and was rolled back, so this edit starts from scratch
     base = rebase(base, output, file.manifest, patches_in(state.applied))
     # The next edit is compared with this one, so that it can undo it.

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from podpatch.core.pod.ids import NO_CHANGE, CandidateKey, ChangeKey, Revision
+from podpatch.core.pod.ids import NO_CHANGE, CandidateKey, ChangeKey, ContentHash
 from podpatch.core.pod.startup_probe import startup_seconds
 from podpatch.core.pod.state import PatchSet, PodState
 from podpatch.errors import Refusal
@@ -26,7 +26,7 @@ class Candidate(Struct, frozen=True, kw_only=True):
     """One version of the manifest that the node may run, with the checks that it has to pass."""
 
     manifest: Manifest
-    revision: Revision
+    content_hash: ContentHash
     key: CandidateKey
     change: ChangeKey = NO_CHANGE  # empty if it has no patches
     patch_set: PatchSet = PatchSet()
@@ -58,14 +58,14 @@ def render_candidate(base: Manifest, patch_set: PatchSet) -> Candidate | Refusal
     skipped = "; ".join(f"{patch.name} is skipped: {why}" for patch, why in rendered.skipped)
     if not rendered.applied:
         return unpatched(base, skipped)
-    revision, health = revision_of(rendered.manifest), rendered.health
+    content_hash, health = content_hash_of(rendered.manifest), rendered.health
     # The checks and skips come last, so that a patch without any keeps the key that older releases have stored for it.
-    identity = [revision, health.url, float(health.timeout), *health.checks, *sorted(health.skip)]
+    identity = [content_hash, health.url, float(health.timeout), *health.checks, *sorted(health.skip)]
     if not any("timeout" in patch.health for patch in rendered.applied):  # after the identity, for the same reason
         health = health._replace(timeout=max(health.timeout, startup_seconds(rendered.manifest)))
     return Candidate(
         manifest=rendered.manifest,
-        revision=revision,
+        content_hash=content_hash,
         key=CandidateKey(stamp.short_hash(identity)),
         change=change_key(base.name, image_of(base), rendered.applied),
         patch_set=patch_set,
@@ -79,15 +79,15 @@ def render_candidate(base: Manifest, patch_set: PatchSet) -> Candidate | Refusal
 
 @lru_cache(maxsize=8)
 def unpatched(base: Manifest, skipped: str = "") -> Candidate:
-    revision = revision_of(base)
-    return Candidate(manifest=base, revision=revision, key=CandidateKey(revision), skipped=skipped)
+    content_hash = content_hash_of(base)
+    return Candidate(manifest=base, content_hash=content_hash, key=CandidateKey(content_hash), skipped=skipped)
 
 
 def revert_target(state: PodState) -> bytes:
     """What a revert restores: the base, or the provider's file if a hand edit has broken the base."""
     if state.base == state.provider:
         return state.base
-    base, provider = (revision_of(parse(data, state.file)) for data in (state.base, state.provider))
+    base, provider = (content_hash_of(parse(data, state.file)) for data in (state.base, state.provider))
     return state.provider if state.has_failed(base) and not state.has_failed(provider) else state.base
 
 
@@ -96,8 +96,8 @@ def change_key(pod: str, image: str, patches: Sequence[Patch]) -> ChangeKey:
     return ChangeKey(stamp.short_hash([pod, image, digest(patches)]))
 
 
-def revision_of(manifest: Manifest) -> Revision:
-    return Revision(stamp.revision(manifest.pod))
+def content_hash_of(manifest: Manifest) -> ContentHash:
+    return ContentHash(stamp.content_hash(manifest.pod))
 
 
 def image_of(manifest: Manifest) -> str:

@@ -74,11 +74,11 @@ def check_in_force(file: ManifestFile, state: PodState, desired: Desired) -> Che
     attempt, applied = state.attempt, desired.applied
     checks: tuple[str, ...] = ()
     probes: Check = ()
-    if attempt and (attempt.uid, attempt.revision) == (file.uid, file.revision):
+    if attempt and (attempt.uid, attempt.content_hash) == (file.uid, file.content_hash):
         checks = attempt.checks
         if attempt.on_trial and attempt.previous:
             probes = _changed_probes(parse(attempt.previous, file.name), file.manifest)
-    elif applied and applied.revision == file.revision and not state.failure_by_key(applied.key):
+    elif applied and applied.content_hash == file.content_hash and not state.failure_by_key(applied.key):
         checks = applied.checks
     # If the provider's flags don't tell where kube-proxy's metrics are, the patches' checks may stand in for them.
     has_checks = any(candidate.checks for candidate in (*desired.candidates, applied) if candidate)

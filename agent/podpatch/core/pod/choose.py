@@ -35,7 +35,7 @@ def best_fallback(observed: Observed, desired: Desired) -> Candidate:
 def target_failure(observed: Observed, desired: Desired) -> Failure | None:
     """The failure that keeps the target from being tried again. None holds back a revert that the operator ordered.
 
-    It is matched by key and not by revision, so the same manifest with other checks gets a new attempt.
+    It is matched by key and not by content hash, so the same manifest with other checks gets a new attempt.
     """
     if isinstance(desired.target, Blocker) or desired.config.reverting:
         return None

@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 
 from podpatch.core.pod.changes import parse
-from podpatch.core.pod.ids import Revision
+from podpatch.core.pod.ids import ContentHash
 from podpatch.core.pod.observed import LogTail
 from podpatch.core.pod.state import PodState
 from podpatch.manifest.pod import Manifest
 from podpatch.patch.fields import get
 
 
-def explain_crash(reason: str, state: PodState, revision: Revision, log: LogTail) -> str:
+def explain_crash(reason: str, state: PodState, content_hash: ContentHash, log: LogTail) -> str:
     if log.exit_line:
         return reason
     explained = f"{reason}: its process was killed, or ended with no error in its log"
-    output = next((output for output in state.outputs if output.revision == revision), None)
+    output = next((output for output in state.outputs if output.content_hash == content_hash), None)
     before = dict(_ways_to_be_killed(parse(state.base, state.file)))
     after = _ways_to_be_killed(parse(output.data, state.file)) if output else ()
     added = [words for words, value in after if before.get(words) != value]

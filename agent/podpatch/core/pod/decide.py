@@ -6,7 +6,7 @@ from podpatch.core.cluster_view import Switch
 from podpatch.core.digest import digest_of
 from podpatch.core.pod import actions, base, handover, late_failures, restore
 from podpatch.core.pod.actions import Action, FileWrite
-from podpatch.core.pod.changes import Candidate, parse, revert_target, revision_of
+from podpatch.core.pod.changes import Candidate, content_hash_of, parse, revert_target
 from podpatch.core.pod.choose import choose
 from podpatch.core.pod.desired import Desired, desired_for
 from podpatch.core.pod.gate import blockers_of
@@ -142,10 +142,10 @@ def _end_attempt(result: FinalPhase, attempt: Attempt, observed: Observed, desir
 def _may_write_previous(data: bytes, observed: Observed) -> bool:
     """The previous bytes are written again only if they have not failed, and would undo no hand edit."""
     manifest, state = parse(data, observed.file.name), observed.state
-    revision = revision_of(manifest)
-    unverified = any(output.revision == revision and output.unverified for output in state.outputs)
-    unedited = data == state.base or stamp.annotated_revision(manifest.pod) == revision
-    return unedited and not unverified and not state.has_failed(revision)
+    content_hash = content_hash_of(manifest)
+    unverified = any(output.content_hash == content_hash and output.unverified for output in state.outputs)
+    unedited = data == state.base or stamp.annotated_hash(manifest.pod) == content_hash
+    return unedited and not unverified and not state.has_failed(content_hash)
 
 
 def _converge(observed: Observed, desired: Desired, previous: bytes) -> Action:

@@ -34,7 +34,7 @@ def is_nudged(manifest: Manifest) -> bool:
 
 @lru_cache(maxsize=8)
 def _spliced(manifest: Manifest, uid: str, nudge: str, stamped: bool) -> bytes:
-    pod = stamp.with_revision(stamp.without_identity(manifest.pod))
+    pod = stamp.with_content_hash(stamp.without_identity(manifest.pod))
     if not stamped:  # the mirror pod keeps its first annotations, so the provider's pod would look patched
         del pod["metadata"]["annotations"][REVISION_ANNOTATION]
     pod["metadata"]["uid"] = uid

@@ -15,7 +15,7 @@ from podpatch.core.pod.choose import best_fallback, target_failure
 from podpatch.core.pod.control_plane import is_one_node_at_a_time
 from podpatch.core.pod.crashes import explain_crash
 from podpatch.core.pod.desired import Desired, desired_for
-from podpatch.core.pod.ids import NO_CHANGE, Revision
+from podpatch.core.pod.ids import NO_CHANGE, ContentHash
 from podpatch.core.pod.observed import Observed, PodInstance
 from podpatch.core.pod.phases import Attempt, Purpose
 from podpatch.core.pod.restart import Restart, RestartKind
@@ -133,14 +133,14 @@ def _go_back(
     running: Candidate, observed: Observed, desired: Desired, outcome: Outcome, reason: str, *, crash_loop: bool = False
 ) -> PodState:
     state, log, crashed = observed.state, observed.log_tail, outcome is Outcome.CRASHED
-    # A failed revision comes off the disk at once. etcd and the API server must take their turns, as in a repair.
+    # A failed content hash comes off the disk at once. etcd and the API server must take their turns, as in a repair.
     at_once = crashed and not is_one_node_at_a_time(running.manifest)
     failure = Failure(
         key=running.key,
         change=running.change,
-        revision=running.revision if at_once else Revision(""),
+        content_hash=running.content_hash if at_once else ContentHash(""),
         outcome=outcome,
-        reason=explain_crash(reason, state, running.revision, log) if crashed else reason,
+        reason=explain_crash(reason, state, running.content_hash, log) if crashed else reason,
         log_tail=log.exit_line if crashed else "",
         restarts=state.run.restarts if state.run else 0,
         crash_loop=crash_loop,

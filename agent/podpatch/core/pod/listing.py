@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from podpatch.core.pod.blocker import Blocker
-from podpatch.core.pod.changes import revision_of
-from podpatch.core.pod.ids import Revision, Uid
+from podpatch.core.pod.changes import content_hash_of
+from podpatch.core.pod.ids import ContentHash, Uid
 from podpatch.core.report import State
 from podpatch.errors import did_you_mean
 from podpatch.manifest import stamp
@@ -22,13 +22,13 @@ class ManifestFile:
     modified: float  # by the wall clock, to compare with other files only
 
     @cached_property
-    def revision(self) -> Revision:
-        return revision_of(self.manifest)
+    def content_hash(self) -> ContentHash:
+        return content_hash_of(self.manifest)
 
     @property
-    def stamped_revision(self) -> Revision:
+    def stamped_hash(self) -> ContentHash:
         """Its podpatch/revision annotation. The provider's file has none, and an edit makes it differ from the hash."""
-        return Revision(stamp.annotated_revision(self.manifest.pod))
+        return ContentHash(stamp.annotated_hash(self.manifest.pod))
 
     @property
     def uid(self) -> Uid:

@@ -61,12 +61,12 @@ class Observed(Struct, frozen=True, kw_only=True):
         """Whether writing this candidate would change nothing that runs."""
         if candidate.restores_base:
             return not base.is_output(self.file, self.state)
-        return self.file.revision == candidate.revision and not self.file_is_edited
+        return self.file.content_hash == candidate.content_hash and not self.file_is_edited
 
     @property
     def attempt_is_on_disk(self) -> bool:
         attempt = self.state.attempt
-        return attempt is not None and (attempt.uid, attempt.revision) == (self.file.uid, self.file.revision)
+        return attempt is not None and (attempt.uid, attempt.content_hash) == (self.file.uid, self.file.content_hash)
 
     @property
     def file_is_edited(self) -> bool:
@@ -74,7 +74,7 @@ class Observed(Struct, frozen=True, kw_only=True):
 
     @property
     def file_has_failed(self) -> bool:
-        return self.state.has_failed(self.file.revision)
+        return self.state.has_failed(self.file.content_hash)
 
     @property
     def file_is_unverified(self) -> bool:
@@ -106,7 +106,7 @@ class Observed(Struct, frozen=True, kw_only=True):
         matches = (
             failure
             for failure in self.state.failures
-            if candidate.key == failure.key or candidate.revision == failure.revision
+            if candidate.key == failure.key or candidate.content_hash == failure.content_hash
         )
         return next(matches, None)
 

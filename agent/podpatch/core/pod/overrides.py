@@ -22,7 +22,7 @@ def overrides_of(state: PodState, file: ManifestFile, running: Candidate | None)
     provider, base = parse(state.provider, state.file), parse(state.base, state.file)
     first = parse(state.first_provider, state.file) if state.first_provider else provider
     # Prefer the rendered manifest if the content is the same: each nudge changes the file, which would miss the cache.
-    current = running.manifest if running and running.revision == file.revision else file.manifest
+    current = running.manifest if running and running.content_hash == file.content_hash else file.manifest
     found = _overrides(first, provider, base, current, running.patches if running else ())
     if running and running.mode is not None and running.mode != state.mode:
         patch = next(patch.name for patch in reversed(running.patches) if patch.mode is not None)

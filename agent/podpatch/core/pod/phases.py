@@ -6,10 +6,10 @@ and are acted on in the same pass. Times are seconds since boot, so a clock that
 
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from podpatch.core.network import ServicePort
-from podpatch.core.pod.ids import CandidateKey, ChangeKey, Revision, Uid
+from podpatch.core.pod.ids import CandidateKey, ChangeKey, ContentHash, Uid
 from podpatch.core.report import Outcome
 
 
@@ -28,7 +28,7 @@ class Attempt(Struct, frozen=True, kw_only=True, omit_defaults=True):
     purpose: Purpose
     key: CandidateKey  # empty if the manifest is not one of the candidates, as after a hand edit
     change: ChangeKey
-    revision: Revision
+    content_hash: ContentHash = field(name="revision")
     uid: Uid  # as in the file
     new_uid: bool  # podpatch generated it, so it identifies the new instance exactly
     previous: bytes  # the manifest that the kubelet ran before

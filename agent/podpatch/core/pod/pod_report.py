@@ -51,7 +51,7 @@ def pod_report(observed: Observed, desired: Desired, action: Action) -> PodRepor
         asks=status.asks,
         trying=trying,
         trial_seconds=_longest_attempt((status.asks, trying), observed, desired),
-        revision=observed.file.revision,
+        revision=observed.file.content_hash,
         image=image_of(parse(state.base, state.file)),
         patches=running.names if running else (),
         running_change=running.change if running else "",
@@ -154,7 +154,7 @@ def _running(observed: Observed, desired: Desired) -> Candidate | None:
     applied = desired.applied
     if not (applied and observed.state.applied_change):
         return None
-    on_disk = applied.revision == observed.file.revision or base.is_output(observed.file, observed.state)
+    on_disk = applied.content_hash == observed.file.content_hash or base.is_output(observed.file, observed.state)
     return applied if on_disk else None
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from podpatch.core.pod.changes import Candidate
-from podpatch.core.pod.ids import CandidateKey, Revision
+from podpatch.core.pod.ids import CandidateKey, ContentHash
 from podpatch.core.pod.preflight_pod import has_writable_mount, program_to_try
 from podpatch.core.pod.state import KEPT_FAILURES, Failure, PodState
 from podpatch.core.report import Outcome
@@ -84,11 +84,11 @@ def next_step(run: Run, log: Sequence[str], now: float) -> Run | RunLive | Prefl
 
 
 def with_failure(state: PodState, candidate: Candidate, message: str) -> PodState:
-    """No revision is recorded, since the same manifest may be tried again with `health.skip`."""
+    """No content hash is recorded, since the same manifest may be tried again with `health.skip`."""
     failure = Failure(
         key=candidate.key,
         change=candidate.change,
-        revision=Revision(""),
+        content_hash=ContentHash(""),
         outcome=Outcome.CRASHED,
         reason="the program exited with an error in its preflight",
         log_tail=message,

@@ -30,20 +30,20 @@ def with_provider_uid(observed: Observed) -> PodState:
         return state
     # An instance that is older than the file may belong to an earlier version of it.
     if derived[0].logged >= file.modified or (not state.outputs and len(derived) == 1):
-        return replace(state, provider_uid=(file.revision, derived[0].uid))
+        return replace(state, provider_uid=(file.content_hash, derived[0].uid))
     return state
 
 
 def first_phase(attempt: Attempt, candidate: Candidate, observed: Observed) -> Starting | Checking:
     """Starting if a handover is possible and needed. Checking if the exact bytes are to be written at once."""
     file, state = observed.file, observed.state
-    revision, derived = state.provider_uid or ("", Uid(""))
-    uid = attempt.uid or (derived if revision == candidate.revision else Uid(""))
+    content_hash, derived = state.provider_uid or ("", Uid(""))
+    uid = attempt.uid or (derived if content_hash == candidate.content_hash else Uid(""))
     can_hand_over = uid and (file.uid == uid or base.has_generated_uid(file, state))
     if not can_hand_over:
         return Checking(attempt, attempt.began)
     attempt = replace(attempt, uid=uid, soak=max(attempt.soak, SOAK_SECONDS))
-    if file.uid == uid and file.revision == candidate.revision:
+    if file.uid == uid and file.content_hash == candidate.content_hash:
         # A reboot has interrupted the handover, so whatever has started since is the provider's pod.
         return Checking(replace(attempt, began=0, logged_before=0), attempt.began)
     if file.uid == uid:
@@ -59,4 +59,6 @@ def is_handover(attempt: Attempt) -> bool:
 def has_exact_bytes(attempt: Attempt, observed: Observed) -> bool:
     """Whether the handover has made its last write, after which the file no longer has the attempt's uid."""
     file = observed.file
-    return is_handover(attempt) and file.revision == attempt.revision and not base.is_output(file, observed.state)
+    return (
+        is_handover(attempt) and file.content_hash == attempt.content_hash and not base.is_output(file, observed.state)
+    )

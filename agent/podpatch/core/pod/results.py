@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from podpatch.core.pod.crashes import explain_crash
-from podpatch.core.pod.ids import Revision
+from podpatch.core.pod.ids import ContentHash
 from podpatch.core.pod.observed import LogTail, Observed, verified_token
 from podpatch.core.pod.phases import Attempt, Failed, Idle, Inconclusive, Purpose, Verified
 from podpatch.core.pod.state import KEPT_FAILURES, KEPT_PASSES, Failure, PodState, Probation, Run
@@ -15,7 +15,9 @@ def record_pass(observed: Observed, attempt: Attempt, result: Verified) -> PodSt
     if not attempt.key:
         return replace(state, phase=Idle())
     keys = (attempt.key, attempt.change) if attempt.change else (attempt.key,)
-    failures = (_confirmed(failure, result) for failure in state.failures if failure.revision != attempt.revision)
+    failures = (
+        _confirmed(failure, result) for failure in state.failures if failure.content_hash != attempt.content_hash
+    )
     if attempt.on_trial:
         probation = Probation(key=attempt.key, boot=state.boot, since=observed.now)
         state = replace(state, earlier=state.good, probation=probation)
@@ -63,16 +65,16 @@ def record_failure(state: PodState, attempt: Attempt, result: Failed | Inconclus
         return state
     inconclusive = isinstance(result, Inconclusive)
     # The fault may be in the patches' checks and not in the manifest: if the attempt only added checks to a running
-    # pod, or if the pod ran and failed one. Then no revision is recorded, so the manifest may pass with other checks.
+    # pod, or if the pod ran and failed one. Then no hash is recorded, so the manifest may pass with other checks.
     only_new_checks = attempt.purpose is Purpose.CONFIRM and bool(attempt.change) and not attempt.worked_before
     missed_a_check = failed.outcome in (Outcome.UNHEALTHY, Outcome.BROKE_CHECK)
     may_be_the_checks = only_new_checks or (bool(attempt.change) and missed_a_check)
     crashed = failed.outcome is Outcome.CRASHED
-    reason = explain_crash(failed.reason, state, attempt.revision, log) if crashed else failed.reason
+    reason = explain_crash(failed.reason, state, attempt.content_hash, log) if crashed else failed.reason
     failure = Failure(
         key=attempt.key,
         change=attempt.change,
-        revision=Revision("") if may_be_the_checks else attempt.revision,
+        content_hash=ContentHash("") if may_be_the_checks else attempt.content_hash,
         outcome=failed.outcome,
         reason=f"{result.reason}, and {reason}" if inconclusive else reason,
         log_tail=log.exit_line if crashed else log.last_error,
@@ -90,7 +92,7 @@ def record_failure(state: PodState, attempt: Attempt, result: Failed | Inconclus
 
 def _with_output_unverified(state: PodState, attempt: Attempt, unverified: bool) -> PodState:
     outputs = (
-        replace(output, unverified=unverified) if output.revision == attempt.revision else output
+        replace(output, unverified=unverified) if output.content_hash == attempt.content_hash else output
         for output in state.outputs
     )
     return replace(state, outputs=tuple(outputs))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from podpatch.core.cluster_view import ClusterView, Switch
 from podpatch.core.network import ServicePort
-from podpatch.core.pod.ids import NO_CHANGE, CandidateKey, ChangeKey, Revision, Uid
+from podpatch.core.pod.ids import NO_CHANGE, CandidateKey, ChangeKey, ContentHash, Uid
 from podpatch.core.pod.phases import Attempt, Checking, Idle, Soaking, Starting
 from podpatch.core.report import Outcome
 from podpatch.patch.source import Source
@@ -40,7 +40,7 @@ class PatchSet(Struct, frozen=True):
 class Output(Struct, frozen=True):
     """A manifest that podpatch wrote, kept so that a hand edit on top of it can be told from the patches."""
 
-    revision: Revision = field(name="mark")
+    content_hash: ContentHash = field(name="mark")
     uid: Uid  # the one that podpatch set, if any
     data: bytes  # as rendered, or as last edited
     unverified: bool = field(default=False, name="unproven")  # it has patches that have not passed their checks
@@ -51,7 +51,7 @@ class Failure(Struct, frozen=True, kw_only=True):
 
     key: CandidateKey
     change: ChangeKey = NO_CHANGE
-    revision: Revision  # empty if the same manifest may still pass with other checks
+    content_hash: ContentHash = field(name="revision")  # empty if the same manifest may still pass with other checks
     outcome: Outcome
     reason: str
     log_tail: str = field(name="last_words")
@@ -93,7 +93,7 @@ class PodState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     mode: int  # the base's file mode
     imposed_mode: int | None = None  # a file mode that a patch set, which must not be taken for the base's
     first_provider: bytes = b""  # the provider's file when podpatch first patched it, if it has changed since
-    provider_uid: tuple[Revision, Uid] | None = None  # the uid that the kubelet gave that unpatched revision
+    provider_uid: tuple[ContentHash, Uid] | None = None  # the uid that the kubelet gave that unpatched content hash
     outputs: tuple[Output, ...] = ()  # newest last
     applied: PatchSet = PatchSet()  # the patches that were last written, or found to be in the file already
     applied_change: ChangeKey = NO_CHANGE
@@ -126,8 +126,8 @@ class PodState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def failure_by_key(self, key: CandidateKey) -> Failure | None:
         return next((failure for failure in self.failures if failure.key == key), None)
 
-    def has_failed(self, revision: Revision) -> bool:
-        return any(failure.revision == revision for failure in self.failures)
+    def has_failed(self, content_hash: ContentHash) -> bool:
+        return any(failure.content_hash == content_hash for failure in self.failures)
 
     @property
     def lost_services(self) -> tuple[ServicePort, ...]:
