@@ -137,6 +137,19 @@ def test_a_wait_that_only_the_node_knows_has_the_limit_from_its_report(fleet):
     assert reason(fleet, "node-3") == words
 
 
+def test_status_names_a_bad_time_zone_that_helm_let_through_and_does_not_wait(fleet):
+    fleet.node("a")
+    fleet.ledger(COMPLETE)
+    assert fleet.podpatch("status").exit_code == 0
+
+    fleet.agent_args("--window=02:00-04:00 Europe/Pariss")
+    result = fleet.podpatch("status", "--wait=1m")
+
+    assert (result.exit_code, result.stderr) == (1, "")
+    assert "The DaemonSet has an invalid option" in result.stdout
+    assert "Europe/Pariss" in result.stdout
+
+
 def test_status_says_when_the_next_window_opens(fleet):
     fleet.node("a", WAITING)
     opens = datetime.now(UTC).replace(second=0, microsecond=0) + timedelta(hours=3)

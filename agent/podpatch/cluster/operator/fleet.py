@@ -15,6 +15,7 @@ from podpatch.core.fleet.daemonset import (
     gitops_tool,
     helm_release,
     is_relay_only,
+    option_error,
     pod_spec_of,
     startup_taint,
     strategy_of,
@@ -53,6 +54,7 @@ def read_fleet(
         agents=status.get("currentNumberScheduled", 0),
         updated=status.get("updatedNumberScheduled", 0),
         relay_only=is_relay_only(pod_spec),
+        option_error=option_error(pod_spec),
         gitops_tool=gitops_tool(daemonset),
         helm_release=helm_release(daemonset),
     )

@@ -42,6 +42,15 @@ def strategy_of(pod_spec: JsonView) -> Strategy:
         return Strategy()
 
 
+def option_error(pod_spec: JsonView) -> str:
+    """Why no agent starts with these args, or "". Helm can't check a time zone's name, for one."""
+    try:
+        Strategy.from_args(agent_container(pod_spec).get("args", ()))
+    except Refusal as refusal:
+        return str(refusal)
+    return ""
+
+
 def helm_release(daemonset: JsonView) -> tuple[str, str] | None:
     """Its name and namespace, if Helm installed the DaemonSet."""
     annotations = daemonset["metadata"].get("annotations", {})

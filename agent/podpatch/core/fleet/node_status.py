@@ -58,6 +58,7 @@ class DaemonSetStatus(Struct, frozen=True, kw_only=True):
     agents: int = 0
     updated: int = 0
     relay_only: bool = False
+    option_error: str = ""
     gitops_tool: str = ""
     helm_release: tuple[str, str] | None = None
 

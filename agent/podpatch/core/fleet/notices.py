@@ -27,6 +27,8 @@ class Notice(Struct, frozen=True):
 def notices(fleet: Fleet, suggest: Suggestions, *, count_nodes: bool = True) -> Iterator[Notice]:
     """`count_nodes` is False where only one node was read."""
     rollout = fleet.rollout
+    if error := fleet.daemonset.option_error:
+        yield Notice("The DaemonSet has an invalid option, so its new agents exit. Fix it, and apply it again.", error)
     if rollout.is_rolled_back:
         yield _rollback(fleet, suggest, count_nodes)
     if fleet.blocked:

@@ -97,7 +97,8 @@ class Fleet(Struct, frozen=True, kw_only=True):
         daemonset = self.daemonset
         rolled_out = daemonset.observed and (daemonset.updated >= daemonset.agents or bool(self.filtered_out))
         up_to_date = bool(self.selected) and self.counts.keys() <= UP_TO_DATE
-        return rolled_out and up_to_date and self.switch == Switch.RUN and not (self.halted or self.ledger_is_lost)
+        has_problem = self.halted or self.ledger_is_lost or daemonset.option_error
+        return rolled_out and up_to_date and self.switch == Switch.RUN and not has_problem
 
     @property
     def is_worth_waiting(self) -> bool:
@@ -110,7 +111,7 @@ class Fleet(Struct, frozen=True, kw_only=True):
             # Patches that are replaced before the ledger has them as complete are no target for a rollback.
             is_recorded = desired.phase not in (Phase.PENDING, Phase.PROGRESSING) or not self.rollout.ledger.serial
             return not (is_recorded or self.filtered_out or self.daemonset.relay_only)
-        if self.halted or self.refusals:
+        if self.halted or self.refusals or self.daemonset.option_error:
             return False
         # A node's own fault does not halt a rollout. After `retry` the ledger forgets it sooner than the node does.
         failed_on = {failure.node for failure in desired.failures}
