@@ -40,7 +40,7 @@ def test_options_reach_the_daemonset():
     assert spec["nodeSelector"] == {"kubernetes.io/os": "linux", "pool": "web", "spot": "true"}
     assert (container["image"], spec["imagePullSecrets"]) == ("localhost:5000/a/b:1", [{"name": "one"}])
     assert container["args"][2:] == [
-        *("--listen=$(NODE_IP):9000", "--spread=2m", "--api-server=https://[fd00::1]:443"),
+        *("--listen=$(NODE_IP):9000", "--max-unavailable=3", "--spread=2m", "--api-server=https://[fd00::1]:443"),
         *("--relay", "--relay-allow=10.0.0.0/8", "--relay-allow=10.1.1.1/32"),
     ]
     assert container["securityContext"]["privileged"] is True
@@ -51,7 +51,8 @@ def test_run_takes_every_argument_that_the_daemonset_gives_it():
     options = ["--stage=pool in (a,\n b), zone=1", "--stage=!spot", "--bake=1h", "--canary-nodes=spot!=true"]
     options += ["--startup-taint=example.com/new", "--api-server=https://10.0.0.2", "--relay"]
     (container,) = read_documents(daemonset(*options).stdout, "out")[-1].value["spec"]["template"]["spec"]["containers"]
-    assert container["args"][4:] == [
+    assert container["args"][3:] == [
+        *("--max-unavailable=10%", "--spread=30s"),
         *("--stage=pool in (a, b), zone=1", "--stage=!spot", "--bake=1h", "--canary-nodes=spot!=true"),
         *("--api-server=https://10.0.0.2", "--startup-taint=example.com/new", "--relay"),
     ]

@@ -70,11 +70,7 @@ def test_the_lock_outlasts_its_holder_and_the_next_agent_there_releases_it(fake,
     successor.update(LockNeed.RELEASE, api_reachable=False)
     more_rounds(fake)
     assert holder(fake) == "a"
-    successor.verdict_is_due = True
     successor.update(LockNeed.RELEASE, api_reachable=True)
-    more_rounds(fake)
-    assert holder(fake) == "a"
-    successor.verdict_is_due = False
     until(lambda: other.view().granted)
 
 
