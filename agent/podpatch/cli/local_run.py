@@ -17,8 +17,8 @@ from podpatch.core.cluster_view import ClusterView, Switch
 from podpatch.core.pod.base import update_base
 from podpatch.core.pod.blocker import Blocker
 from podpatch.core.pod.changes import load
-from podpatch.core.pod.kept_patches import with_kept_patches
 from podpatch.core.pod.listing import ManifestFile
+from podpatch.core.pod.preview import with_kept_patches
 from podpatch.core.pod.state import NodeState, Owner
 from podpatch.core.report import FAILURES, IN_PROGRESS, PodReport, State
 from podpatch.core.terminal import printable, time_left

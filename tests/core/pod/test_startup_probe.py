@@ -1,7 +1,6 @@
 import pytest
 
-from podpatch.core.pod.changes import patch_set_for, render_candidate
-from podpatch.core.pod.startup_probe import LONGEST_SECONDS
+from podpatch.core.pod.changes import LONGEST_STARTUP_SECONDS, patch_set_for, render_candidate
 from podpatch.manifest.stamp import short_hash
 from podpatch.patch.source import Source
 from tests.patch.samples import as_manifest, control_plane
@@ -26,7 +25,7 @@ def candidate(probe, health=""):
         (None, "", 60),
         ({}, "", 60),
         ({"failureThreshold": 30}, "", 300),
-        ({"failureThreshold": 10**9}, "", LONGEST_SECONDS),
+        ({"failureThreshold": 10**9}, "", LONGEST_STARTUP_SECONDS),
     ],
 )
 def test_the_default_timeout_follows_the_startup_probe(probe, health, timeout):

@@ -6,12 +6,12 @@ from functools import lru_cache
 from msgspec import Struct
 
 from podpatch.core.pod.ids import NO_CHANGE, CandidateKey, ChangeKey, ContentHash
-from podpatch.core.pod.startup_probe import startup_seconds
 from podpatch.core.pod.state import PatchSet, PodState
 from podpatch.errors import Refusal
 from podpatch.manifest import stamp
 from podpatch.manifest.pod import Manifest, read_manifest
 from podpatch.patch.document import Patch, digest, load_patches, selects
+from podpatch.patch.fields import get
 from podpatch.patch.health import Health
 from podpatch.patch.render import render
 from podpatch.patch.source import Source
@@ -20,6 +20,9 @@ from podpatch.programs.profiles import Profile, profile_of
 # Every pass asks for the same few results, and YAML is slow to parse.
 parse = lru_cache(maxsize=12)(read_manifest)
 load = lru_cache(maxsize=4)(load_patches)
+
+# Some startup probes are written never to give up, and a pod that does not work must still be rolled back.
+LONGEST_STARTUP_SECONDS = 1800
 
 
 class Candidate(Struct, frozen=True, kw_only=True):
@@ -126,3 +129,17 @@ def patches_in(patch_set: PatchSet) -> tuple[Patch, ...]:
 
 def _position(patch: Patch, sources: tuple[Source, ...]) -> tuple[int, int]:
     return sources.index(patch.source), patch.position
+
+
+def startup_seconds(manifest: Manifest) -> float:
+    """The time after which the kubelet would give up on its slowest container. 0 if none has a startup probe."""
+    probes = (get(container, "startupProbe") for container in manifest.pod["spec"]["containers"])
+    return min(max((_probe_seconds(probe) for probe in probes if probe), default=0), LONGEST_STARTUP_SECONDS)
+
+
+def _probe_seconds(probe: object) -> int:
+    def number(field: str, default: int) -> int:
+        value = get(probe, field)
+        return value if isinstance(value, int) and value > 0 else default
+
+    return number("initialDelaySeconds", 0) + number("failureThreshold", 3) * number("periodSeconds", 10)

@@ -13,12 +13,12 @@ from podpatch.core.pod.blockers.control_plane import one_way_flag
 from podpatch.core.pod.changes import Candidate
 from podpatch.core.pod.choose import best_fallback, target_failure
 from podpatch.core.pod.control_plane import is_one_node_at_a_time
-from podpatch.core.pod.crashes import explain_crash
 from podpatch.core.pod.desired import Desired, desired_for
 from podpatch.core.pod.ids import NO_CHANGE, ContentHash
 from podpatch.core.pod.observed import Observed, PodInstance
 from podpatch.core.pod.phases import Attempt, Purpose
 from podpatch.core.pod.restart import Restart, RestartKind
+from podpatch.core.pod.results import explain_crash
 from podpatch.core.pod.state import KEPT_FAILURES, PROBATION_SECONDS, Failure, PodState, Run
 from podpatch.core.report import Outcome
 

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import NamedTuple
 
-from podpatch.core.rollout.spread import share
+from podpatch.core.rollout.pacing import share
 
 TERM_SECONDS = 15
 RENEW_SECONDS = 5

@@ -14,12 +14,12 @@ from podpatch.core.report import REVERT, NodeReport, PodReport, State
 from podpatch.core.rollout import permits
 from podpatch.core.rollout.assignment import Assignment, NodeFacts, assignment
 from podpatch.core.rollout.ledger import Move, Phase
+from podpatch.core.rollout.pacing import Timers
 from podpatch.core.rollout.phases import with_orders
 from podpatch.core.rollout.report_annotation import Claim, ReportAnnotation, Request
 from podpatch.core.rollout.revisions import Sources, newest_with
 from podpatch.core.rollout.situation import Situation
 from podpatch.core.rollout.stops import Stops, read_stops
-from podpatch.core.rollout.timers import Timers
 from podpatch.core.rollout.turn import Turn
 from podpatch.core.rollout.views import AgentConfig, LeaseView, NodeView
 

@@ -17,6 +17,7 @@ from podpatch.core.rollout.advance import has_work
 from podpatch.core.rollout.annotations import rfc3339, sources_digest
 from podpatch.core.rollout.election import Candidate, Need
 from podpatch.core.rollout.follower import Follower, Following
+from podpatch.core.rollout.pacing import RateLimit, Timers
 from podpatch.core.rollout.phases import with_orders
 from podpatch.core.rollout.report_annotation import ReportAnnotation, read_report
 from podpatch.core.rollout.reporter import Reporter, StatusUpdate
@@ -27,7 +28,6 @@ from podpatch.core.rollout.revisions import Revision, revision_of
 from podpatch.core.rollout.situation import Situation, situation_of
 from podpatch.core.rollout.startup_taint import TAINT_SECONDS, can_take_work
 from podpatch.core.rollout.stops import read_resume, read_stops
-from podpatch.core.rollout.timers import RateLimit, Timers
 from podpatch.core.rollout.views import AgentConfig, LeaseView, NodeView
 from podpatch.errors import Refusal
 

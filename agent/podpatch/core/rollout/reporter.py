@@ -9,9 +9,8 @@ from msgspec.structs import replace
 from podpatch.core.cluster_view import Switch, WaitKind
 from podpatch.core.report import FAILURES, IN_PROGRESS, NodeReport, PodReport, State
 from podpatch.core.rollout.condition import NodeEvent, condition_of, events_between, with_announced
+from podpatch.core.rollout.pacing import RateLimit, Timers, share
 from podpatch.core.rollout.report_annotation import ReportAnnotation, read_report, write_report
-from podpatch.core.rollout.spread import share
-from podpatch.core.rollout.timers import RateLimit, Timers
 from podpatch.core.rollout.views import NodeView
 from podpatch.names import CONDITION, REPORT_ANNOTATION
 

@@ -6,9 +6,8 @@ from collections.abc import Hashable, Mapping
 from msgspec.structs import replace
 
 from podpatch.core.rollout.ledger import Ledger, Move, Wave
+from podpatch.core.rollout.pacing import Timers, share
 from podpatch.core.rollout.report_annotation import Claim, ReportAnnotation, Request
-from podpatch.core.rollout.spread import share
-from podpatch.core.rollout.timers import Timers
 from podpatch.core.rollout.views import NodeView
 from podpatch.core.rollout.waves import includes
 

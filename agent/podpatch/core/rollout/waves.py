@@ -17,10 +17,10 @@ from msgspec.structs import replace
 from podpatch.core.rollout import phases
 from podpatch.core.rollout.ledger import Cause, Failure, Ledger, Move, Phase, Wave
 from podpatch.core.rollout.orders import Orders
+from podpatch.core.rollout.pacing import rank
 from podpatch.core.rollout.report_annotation import Request
 from podpatch.core.rollout.reports import Progress, Report, Reports
 from podpatch.core.rollout.results import is_news, with_failure
-from podpatch.core.rollout.spread import rank
 
 CLAIM_WAIT = timedelta(seconds=20)  # long enough for the DaemonSet to replace an agent
 CURRENT_AGENT_WAIT = timedelta(seconds=20)  # for a canary whose agent will not be replaced in mid-soak

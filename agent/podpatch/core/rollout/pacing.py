@@ -1,6 +1,9 @@
-"""Timers for code that reconciles from state. Only this node's monotonic clock is ever read."""
+"""When an agent acts: its deadlines, its rate limits, and the hash order that keeps nodes from all acting at once."""
 
+import hashlib
 import math
+
+_RANKS = 1 << 48  # so many that two nodes do not share one
 
 
 class Timers:
@@ -34,3 +37,13 @@ class RateLimit:
 
     def spend(self, now: float) -> None:
         self.free_at = max(self.free_at, now - self._credit) + self._every
+
+
+def rank(node: str, draw: int) -> int:
+    """The node's place in a hash order, which is another for each draw. A wave's cut-off is one of these."""
+    return int.from_bytes(hashlib.blake2b(f"{draw}/{node}".encode(), digest_size=6).digest())
+
+
+def share(node: str, draw: int = 0) -> float:
+    """A number in (0, 1], evenly distributed."""
+    return (rank(node, draw) + 1) / _RANKS
