@@ -101,6 +101,8 @@ class ControlPlane(Host):
         for daemon in self._daemons:
             if daemon not in (self._etcd_server, *self._servers):
                 daemon.kill()
+        if self._is_serving():
+            self._free_node_ports()
         for attempt in range(10):  # A controller may make a pod before it sees that the pod's owner is gone.
             keys = sorted(key for key in self._keys() - self._first_keys if not _renews_itself(key))
             for start in range(0, len(keys), 100):
@@ -108,10 +110,19 @@ class ControlPlane(Host):
             if not keys:
                 break
             time.sleep(0.2 * (attempt + 1))
-        if not (self._servers and all(server.running for server in self._servers)):
+        if not self._is_serving():
             self.stop_api_server()
             self.start_api_server()
         self._audit_start = self.audit_log.stat().st_size
+
+    def _is_serving(self):
+        return self._servers and all(server.running for server in self._servers)
+
+    def _free_node_ports(self):
+        """A Service that is deleted in etcd leaves its port allocated."""
+        for service in self.request("GET", "/api/v1/services")["items"]:
+            if service["spec"]["type"] == "NodePort":
+                self.request("DELETE", "/api/v1/namespaces/{namespace}/services/{name}".format(**service["metadata"]))
 
     def audit(self):
         """The audit events of service accounts' requests since the reset. A watch has one at its start and its end."""
