@@ -9,10 +9,11 @@ from tests.e2e.harness.shell import eventually
 
 def test_the_daemonset_leaves_what_apply_did_and_apply_works_beside_it(cluster, node):
     # To podpatch this is a healthy etcd of one member.
+    pages = """echo etcd_server_has_leader 1 > metrics; echo '{"health":"true"}' > health"""
     container = {
         "name": "etcd",
         "image": cluster.images.busybox,
-        "command": ["sh", "-c", "cd /tmp; echo etcd_server_has_leader 1 > metrics; exec httpd -f -p 127.0.0.1:2381"],
+        "command": ["sh", "-c", f"cd /tmp; {pages}; exec httpd -f -p 127.0.0.1:2381"],
         "env": [{"name": "ETCD_LISTEN_METRICS_URLS", "value": "http://127.0.0.1:2381"}],
     }
     spec = {"hostNetwork": True, "terminationGracePeriodSeconds": 0, "containers": [container]}

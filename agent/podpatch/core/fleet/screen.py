@@ -151,6 +151,7 @@ def _wide_row(node: NodeStatus, rollout: RolloutView) -> tuple[str, ...]:
         return str(rollout.number_of(digest) or ("none" if digest == NO_PATCHES else "?"))
 
     health = {pod.healthy for pod in node.pods}
+    warnings = (f"{pod.pod}: a patch's own check fails: {pod.failing_check}" for pod in node.pods if pod.failing_check)
     moves_to = f"->{number(node.target)}" if node.runs and node.runs != (node.target,) else ""
     return (
         node.name,
@@ -161,5 +162,5 @@ def _wide_row(node: NodeStatus, rollout: RolloutView) -> tuple[str, ...]:
         str(sum(pod.restarts for pod in node.pods)) if node.pods else "-",
         one_line(",".join(dict.fromkeys(name for pod in node.pods for name in pod.patches)), 60) or "-",
         one_line(max((pod.since for pod in node.pods), default=""), 25) or "-",
-        "" if node.state == State.PATCHED else one_line(node.pod_and_reason),
+        one_line("; ".join(warnings) if node.state == State.PATCHED else node.pod_and_reason),
     )
