@@ -12,12 +12,15 @@ import msgspec
 
 from podpatch.cluster.transport.own_objects import revisions_in
 from podpatch.core.cluster_view import Switch
+from podpatch.core.report import NodeReport
 from podpatch.core.rollout.assignment import NodeFacts, assignment
 from podpatch.core.rollout.ledger import Cause, Move, Phase, read_ledger, write_ledger
 from podpatch.core.rollout.migration import ledger_on
+from podpatch.core.rollout.planner import Planner, PlannerInput
 from podpatch.core.rollout.report_annotation import read_report
 from podpatch.core.rollout.revisions import orders_of
 from podpatch.core.rollout.stops import read_stops
+from podpatch.core.rollout.views import AgentConfig, LeaseView, NodeView
 from podpatch.names import LEDGER_ANNOTATION
 from podpatch.node.store import Store
 from tests.node.test_store import holds
@@ -61,6 +64,16 @@ def test_what_the_nodes_run_needs_no_new_canary():
     for annotations in NODES.values():
         (pod,) = read_report(annotations).report.pods
         assert LEDGER.has_passed(Move(GOOD, pod.change, stage=0))
+
+
+def test_the_first_new_agent_writes_the_ledger_though_nothing_is_under_way():
+    def looks_for_a_coordinator(annotations):
+        lease = LeaseView(version=1, uid="lease", annotations=annotations)
+        inputs = PlannerInput(report=NodeReport(), node=NodeView(), lease=lease, revisions=REVISIONS)
+        return Planner(AgentConfig("node-3")).plan(inputs, 0, NOW).look_for_coordinator
+
+    assert looks_for_a_coordinator(LEASE)
+    assert not looks_for_a_coordinator(LEASE | {LEDGER_ANNOTATION: write_ledger(LEDGER)})
 
 
 def test_every_stop_still_holds():

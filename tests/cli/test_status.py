@@ -200,6 +200,7 @@ def test_restarts_are_counted_and_a_failing_check_is_a_warning(fleet):
     for shown in (result.stdout, fleet.podpatch("describe", "a").stdout):
         assert "Restarts: 2 of kube-proxy on a." in shown
         assert "/metrics answers 503" in shown
+    assert "/metrics answers 503" in fleet.podpatch("status", "-o", "wide").stdout
     pod = json.loads(fleet.podpatch("status", "-o", "json").stdout)["nodes"][0]["pods"][0]
     assert (pod["restarts"], pod["failingCheck"]) == (2, "/metrics answers 503")
 

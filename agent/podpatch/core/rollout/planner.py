@@ -173,7 +173,9 @@ class Planner:
             return Need.RESTORE
         if situation.orders.is_uninstalling and not stored.request:
             return Need.NONE
-        if has_work(ledger, situation.orders):
+        # A migrated ledger is written at once: it is made from ControllerRevisions, which don't last.
+        is_migrated = situation.stored is None and bool(ledger.rollouts)
+        if is_migrated or has_work(ledger, situation.orders):
             return Need.FLEET
         own = report_of(stored, Report(node=self.config.node, stage=following.stage))
         has_news = any(is_news(ledger, own, digest, failure) for digest, failure in own.failures)
