@@ -93,7 +93,7 @@ def test_a_good_patch_is_not_blamed_for_the_applications_or_the_autoscaler(clust
         return node.kube_proxy.starts() - starts
 
     def drop_policy(action):
-        node.run("iptables", action, "OUTPUT", "--protocol=tcp", "--dport=8080", "--jump=DROP")
+        node.run("iptables", action, "OUTPUT", "-p", "tcp", "--dport", "8080", "-j", "DROP")
 
     cluster.apply(web_pod(cluster, nodeName=node.name, restartPolicy="Never"))
     cluster.kubectl("expose", "pod", "web", "--port=80", "--target-port=8080")
@@ -129,7 +129,7 @@ def test_a_deleted_service_costs_no_node_its_patch(cluster):
     throughout(25, lambda: all(node.kube_proxy.works_with("2s") for node in nodes), every=1)
     for node in nodes:
         metrics = node.get(f"http://{node.ip}:19249/metrics")
-        assert re.findall(r"^podpatch_(?:healthy|check_failing){.*} (\S+)", metrics, re.MULTILINE) == ["1", "1"]
+        assert re.findall(r"^podpatch_(?:healthy|check_failing){.*} (\S+)", metrics, re.MULTILINE) == ["1.0", "1.0"]
 
 
 def test_a_second_daemonset_is_not_ready_and_an_agent_with_no_successor_leaves_a_pod_that_works(cluster, node):

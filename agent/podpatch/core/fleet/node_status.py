@@ -160,7 +160,7 @@ def node_status(node: ObservedNode, daemonset: DaemonSetStatus, rollout: Rollout
             states.append(_StateReason(DerivedState.OUTDATED, _why_outdated(runs, assigned.target, rollout)))
     if node.tainted:
         states.append(_StateReason(DerivedState.GATED, "it still has the startup taint"))
-    is_at_rest = _are_all(states, UP_TO_DATE | {State.HELD, State.SKIPPED})
+    is_at_rest = _are_all(states, UP_TO_DATE | {State.HELD, State.SKIPPED, State.PAUSED})
     is_back = is_informed and is_at_rest and runs == (assigned.target,) and rollout.is_rolled_back
     return NodeStatus(
         name=node.name,
