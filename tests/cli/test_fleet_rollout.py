@@ -301,6 +301,16 @@ def test_wait_lasts_until_a_rollback_has_finished(fleet, command, exit_code):
     assert result.exit_code == exit_code
 
 
+def test_a_paused_node_is_back_only_if_it_runs_the_earlier_patches(fleet):
+    paused = {"state": State.PAUSED, "switch": "pause", "target": EARLIER, "change": "c0"}
+    fleet.node("a", report_of(**paused))
+    fleet.node("b", report_of(**paused, running_change="c1", running_digest=DIGEST))
+    fleet.ledger(COMPLETED, COMPLETE)
+    fleet.podpatch("rollback")
+    fleet.podpatch("pause", "--all")
+    assert "1 of 2 nodes back." in fleet.podpatch("status").stdout
+
+
 def test_rollback_wait_fails_if_a_node_does_not_come_back(fleet):
     fleet.node("a")
     fleet.ledger(COMPLETED, COMPLETE)
