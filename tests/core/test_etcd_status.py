@@ -61,12 +61,13 @@ def test_a_peer_that_hangs_is_missed_among_the_heartbeats_and_no_other_is(peers,
     for _ in range(10):
         phases, status = [(rng.uniform(0, 2), rng.uniform(0, 2)) for _ in range(peers)], None
         for now in (100 + step * every for step in range(int(200 / every))):
+            was_missed = now > 200 and status.problem
             status = read_etcd_status(heartbeats(now, phases, hangs_at=200), now, status)
             if now < 100 + peers * SECONDS_PER_PEER:
                 assert "listening" in status.problem
             elif 100 + span <= now <= 200:
                 assert status.problem == ""
-            elif now >= 200 + span:
+            elif was_missed or now >= 200 + span:
                 assert f"b{peers - 1} is down: its heartbeats have stopped" in status.problem
         assert status.lasting
 

@@ -48,6 +48,7 @@ class EtcdStatus(NamedTuple):
     members: int = 0  # 0 if that is not known
     disconnected: Mapping[str, DisconnectedPeer] = {}
     traffic: tuple[Traffic, ...] = ()
+    silent_since: float | None = None  # when a peer's heartbeats were first missed
     database_bytes: float | None = None  # as last read, so it is known while the member restarts
 
 
@@ -89,12 +90,15 @@ def _by_heartbeats(traffic: tuple[Traffic, ...], peers: set[str], now: float, la
     silent = silent_peers(traffic, peers)
     if silent is None:
         return etcd_problem("listening for the heartbeats of the other members", now, last)
+    span = len(peers) * SECONDS_PER_PEER
+    since = last.silent_since if last and last.silent_since is not None else now
     if not silent:
-        return EtcdStatus(now)
+        # While the readings still hold a peer's last heartbeats, the count wavers between "heard" and "silent".
+        return last._replace(at=now) if last and since < now < since + span else EtcdStatus(now)
     status = etcd_problem(f"etcd member {' or '.join(silent)} is down: its heartbeats have stopped", now, last)
     # An election upsets the count too, but only until it has left the span of the readings.
-    outlasts_an_election = now >= status.problem_since + 3 * len(peers) * SECONDS_PER_PEER
-    return status._replace(lasting=status.lasting or outlasts_an_election)
+    outlasts_an_election = now >= status.problem_since + 3 * span
+    return status._replace(lasting=status.lasting or outlasts_an_election, silent_since=since)
 
 
 def etcd_problem(problem: str, now: float, last: EtcdStatus | None) -> EtcdStatus:
