@@ -37,7 +37,8 @@ class ChaosRun:
 
     def roll_out(self, change):
         story = self.observer.story
-        frozen = self._faults.nodes[change.node].name if change.command == "freeze" else None
+        can_freeze = change.command == "freeze" and story.changes  # only once podpatch is installed
+        frozen = self._faults.nodes[change.node].name if can_freeze else None
         if frozen:
             self._stop("freeze", frozen)
         self._install(change)

@@ -114,6 +114,8 @@ def unsettled(story, status, proxies):
             yield f"5: {node} does not work with {story.heading_for}"
     states = {node["name"]: node["state"] for node in status["nodes"]}
     final = {"patched"} if phase == "Complete" else {"held", "rolled-back"}
+    if story.heading_for == STOCK_PERIOD:
+        final |= {"unpatched"}
     all_back = status["nodesBack"] == len(proxies) or not story.is_rolled_back
     if states.keys() != proxies.keys() or not set(states.values()) <= final or not all_back:
         yield f"6: at the end of {change.name}, `status` has {states}, and {status['nodesBack']} nodes back"

@@ -167,7 +167,7 @@ class LargeFleet:
             self._after(RESTART + (0 if target in node.passed else soak), self._pass, node)
         return node.report(view)
 
-    def _iterate(self, node):
+    def _pass(self, node):
         node.passed.add(node.trying)
         node.running, node.trying, self._changing = node.trying, "", self._changing - 1
         self._step(node)

@@ -255,7 +255,8 @@ def _reported_states(node: NodeReport, needs_ready: bool = True) -> list[_StateR
             )
     if not node.settled or (needs_ready and not node.ready and _are_all(states, UP_TO_DATE)):
         states.append(_StateReason(State.WAITING, "the agent has not finished"))
-    return states or [_StateReason(State.UNPATCHED, "no patch selects the node")]
+    why_unpatched = "it is back on the provider's files" if node.rolled_back else "no patch selects the node"
+    return states or [_StateReason(State.UNPATCHED, why_unpatched)]
 
 
 def _switch_states(desired: Switch, node: NodeReport) -> list[_StateReason]:
