@@ -101,8 +101,9 @@ def start_agent(cluster, folder):
     cluster.put(node_path("own"), {"metadata": {}, "status": {"nodeInfo": {"bootID": "boot"}}})
     options = [f"--manifests={folder}/manifests", f"--state={folder}/state", f"--pod-logs={folder}/logs"]
     options += ["-p", folder / "patches", "--node-name=own", f"--api-server={cluster.url}"]
+    command = [python, "-Xno_debug_ranges", "-c", AGENT, cluster.service_account(folder), "run", *options]
     with (folder / "log").open("w") as log:
-        return subprocess.Popen([python, "-c", AGENT, cluster.service_account(folder), "run", *options], stderr=log)
+        return subprocess.Popen(command, stderr=log, env=os.environ | {"MALLOC_ARENA_MAX": "1"})  # as the image does
 
 
 def main():
