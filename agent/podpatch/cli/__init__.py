@@ -2,14 +2,17 @@
 
 import gc
 import importlib
+from contextlib import nullcontext
 from types import ModuleType
 from typing import Any
-
-import click
 
 from podpatch import __version__
 from podpatch.core.terminal import printable
 from podpatch.errors import Refusal, did_you_mean
+from podpatch.lazy_imports import lazy_imports
+
+with lazy_imports():
+    import click
 
 # The sections of --help. Each maps a command's name to the module that defines it, as a function of the same name.
 SECTIONS = {
@@ -55,7 +58,8 @@ def _load(module: str) -> ModuleType:
     """Imported objects live as long as the process, so they are kept out of garbage collection to start faster."""
     gc.disable()
     try:
-        return importlib.import_module(f"{__name__}.{module}")
+        with lazy_imports() if module == "run" else nullcontext():
+            return importlib.import_module(f"{__name__}.{module}")
     finally:
         gc.freeze()
         gc.enable()

@@ -16,6 +16,7 @@ from podpatch.cli import agent_options, node_options, options
 from podpatch.core.rollout.strategy import DEFAULT_BAKE_SECONDS, Strategy
 from podpatch.core.rollout.windows import Window
 from podpatch.errors import Refusal
+from podpatch.lazy_imports import lazy_imports
 from podpatch.patch.selector import Selector
 from podpatch.runtime import logs
 from podpatch.runtime.endpoints import Pages, agent_pages, relay_only_pages
@@ -111,10 +112,11 @@ def run(
         return
 
     # Imported late, so that an agent that only relays does not hold them in memory.
-    from podpatch.core.pod.state import Owner
-    from podpatch.runtime.agent import Agent, on_stop_signals
-    from podpatch.runtime.patches import Patches
-    from podpatch.runtime.settings import AgentSettings
+    with lazy_imports():
+        from podpatch.core.pod.state import Owner
+        from podpatch.runtime.agent import Agent, on_stop_signals
+        from podpatch.runtime.patches import Patches
+        from podpatch.runtime.settings import AgentSettings
 
     patches = Patches(patch_paths, os.environ.get(names.PATCHES_VARIABLE, ""))
     agent = Agent(AgentSettings(**settings, owner=Owner.DAEMONSET if node_name else Owner.LOCAL), patches)
@@ -122,8 +124,9 @@ def run(
     serve(agent_pages(agent, node_name or socket.gethostname()))
     if node_name:
         # An agent with no cluster does not need these in memory.
-        from podpatch.cluster.agent.client import ClusterClient
-        from podpatch.core.rollout.views import AgentConfig
+        with lazy_imports():
+            from podpatch.cluster.agent.client import ClusterClient
+            from podpatch.core.rollout.views import AgentConfig
 
         patches.current()
         strategy = Strategy(stages, bake, canary_nodes, spread, max_unavailable, windows)

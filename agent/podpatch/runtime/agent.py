@@ -106,7 +106,7 @@ class Agent:
         if self.client and self.loop.has_run:
             self._report_to_cluster(self.client)
         # Watches are set up after the step, so as not to delay a repair. A new watch has missed any change before
-        # it, so another pass follows at once.
+        # it, so another iteration follows at once.
         if self._watcher.watch(self._listeners()):
             delay = 0
         self._last_iteration = now = boot.uptime()

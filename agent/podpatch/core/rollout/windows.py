@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, time, timedelta, tzinfo
-from difflib import get_close_matches
 
 from msgspec import Struct
 
@@ -79,6 +78,8 @@ def _zone(name: str) -> tzinfo:
     try:
         return zoneinfo.ZoneInfo(name)
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        from difflib import get_close_matches
+
         close = get_close_matches(name, zoneinfo.available_timezones(), n=1, cutoff=0.8)
         fix = f"Did you mean {close[0]}?" if close else "Use a name of the tz database, such as Europe/Paris."
         raise Refusal(f"{name!r} is not a time zone", fix) from None
