@@ -22,7 +22,7 @@ print(csv is sys.modules["csv"], csv.reader is early.reader, "reader" in vars(cs
     assert output_of(script) == ["False", "a", "b", "True", "True", "True"]
 
 
-def test_the_agent_logs_without_asyncio():
+def test_the_agent_logs_and_serves_without_asyncio():
     script = """
 import sys
 sys.modules["rich"] = None  # as in the image. structlog would load it, and much else with it
@@ -32,6 +32,10 @@ from podpatch.runtime import logs
 import structlog
 logs.configure()
 structlog.get_logger().info("Starting")
+from podpatch.runtime.server import Server
+server = Server(("127.0.0.1", 0), {})
+server.start()
+server.listening.wait()
 print("asyncio" in sys.modules)
 """
     assert output_of(script) == ["False"]

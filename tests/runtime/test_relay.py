@@ -1,4 +1,5 @@
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from ipaddress import ip_network
 
@@ -94,6 +95,20 @@ def test_scrapes_past_the_limit_are_turned_away_while_probes_are_served(kube_pro
             fetch.close()
         assert [answer(client).split()[1] for client in waiting] == [b"502"] * MAX_SCRAPES
         assert scrape(server, kube_proxy, PAGE)[0][0] == 200
+
+
+def test_a_client_that_never_reads_its_page_keeps_no_other_from_scraping_for_long(kube_proxy, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_SCRAPES", 1)
+    monkeypatch.setattr("podpatch.runtime.server.CONNECTION_SECONDS", 0.5)
+    relay = Relay([])
+    with serving(relay=relay) as server, send(server.port, b"GET /kube-proxy/metrics HTTP/1.1\r\n\r\n"):
+        with kube_proxy.accept()[0] as connection:
+            connection.recv(4096)
+            connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n".ljust(MAX_PAGE_BYTES, b"x"))
+        deadline = time.monotonic() + PATIENCE
+        while refusal := relay.admit("127.0.0.2"):
+            assert time.monotonic() < deadline, refusal
+            time.sleep(0.01)
 
 
 def test_the_allow_list_goes_by_the_connection_and_guards_only_the_relay(kube_proxy):

@@ -4,13 +4,15 @@ That port also serves kube-proxy's configuration and, if switched on, its profil
 is a constant: nothing that a client sends is passed on.
 """
 
-import asyncio
 import http.client
 import io
 import ipaddress
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, closing
+import socket
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
+from podpatch.deadlines import Deadline
 from podpatch.runtime.server import Page, plain
 
 TARGET = ("127.0.0.1", 10249)
@@ -28,7 +30,7 @@ class Relay:
     def __init__(self, allowed: Sequence[ipaddress.IPv4Network | ipaddress.IPv6Network]) -> None:
         """With no network in `allowed`, any client may scrape."""
         self._allowed = allowed
-        self._scrapes = 0
+        self._scrapes = threading.BoundedSemaphore(MAX_SCRAPES)
 
     def allows(self, client: str) -> bool:
         address = ipaddress.ip_address(client)
@@ -36,25 +38,25 @@ class Relay:
             address = address.ipv4_mapped or address  # how a socket of both families shows an IPv4 client
         return not self._allowed or any(address in network for network in self._allowed)
 
-    @asynccontextmanager
-    async def page(self, client: str) -> AsyncIterator[Page]:
+    def admit(self, client: str) -> Page | None:
         if not self.allows(client):
-            yield plain(403, f"{client} is in none of the networks given with --relay-allow.")
-        elif self._scrapes >= MAX_SCRAPES:
-            yield plain(503, "Too many scrapes at once.")
-        else:
-            self._scrapes += 1
-            try:
-                yield await _scrape()
-            finally:
-                self._scrapes -= 1
+            return plain(403, f"{client} is in none of the networks given with --relay-allow.")
+        if not self._scrapes.acquire(blocking=False):
+            return plain(503, "Too many scrapes at once.")
+        return None
+
+    @contextmanager
+    def page(self) -> Iterator[Page]:
+        try:
+            yield _scrape()
+        finally:
+            self._scrapes.release()
 
 
-async def _scrape() -> Page:
+def _scrape() -> Page:
     """The whole page or an error, never a part: Prometheus would mark the missing series as stale."""
     try:
-        async with asyncio.timeout(FETCH_SECONDS):
-            answer = await _fetch()
+        answer = _fetch()
         if len(answer) > MAX_PAGE_BYTES:
             return plain(502, f"kube-proxy's page is longer than {MAX_PAGE_BYTES} bytes.")
         response = http.client.HTTPResponse(_Received(answer))  # type: ignore[arg-type]
@@ -70,14 +72,17 @@ async def _scrape() -> Page:
         return plain(502, "kube-proxy's answer is cut short, or is not HTTP.")
 
 
-async def _fetch() -> bytes:
-    reader, writer = await asyncio.open_connection(*TARGET)
-    with closing(writer):
-        writer.write(REQUEST)
-        try:
-            return await reader.readexactly(MAX_PAGE_BYTES + 1)
-        except asyncio.IncompleteReadError as ended:  # the normal case: the page ended before the limit
-            return ended.partial
+def _fetch() -> bytes:
+    """Stops reading as soon as the answer is too long."""
+    deadline, answer = Deadline(FETCH_SECONDS), bytearray()
+    with socket.create_connection(TARGET, deadline.next_wait()) as connection:
+        connection.sendall(REQUEST)
+        while len(answer) <= MAX_PAGE_BYTES:
+            connection.settimeout(deadline.next_wait())
+            if not (more := connection.recv(64 * 1024)):
+                break
+            answer += more
+    return bytes(answer)
 
 
 class _Received(io.BytesIO):

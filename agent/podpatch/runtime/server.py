@@ -2,23 +2,26 @@
 
 Anyone on the node's network can reach it, and the process is root. The standard library's servers give each client a
 thread or let one client stall the rest, so this one reads nothing but a request line, and bounds all that a client can
-use: connections, bytes and time. It runs on asyncio, which structlog loads anyway, and sleeps while nobody calls.
+use: connections, bytes and time. It sleeps while nobody calls. asyncio would take 1.6 MiB more on every node.
 """
 
-import asyncio
 import os
 import re
+import selectors
 import socket
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import structlog
 
+from podpatch.deadlines import Deadline
 from podpatch.names import LISTENING_VARIABLE
 
 log = structlog.get_logger()
@@ -44,11 +47,23 @@ def plain(status: int, text: str) -> Page:
 
 
 class Relayed(Protocol):
-    """A page fetched from another server. Its context ends once it is sent, so the relay can limit pages in memory."""
+    """A page fetched from another server."""
 
     path: str
 
-    def page(self, client: str) -> AbstractAsyncContextManager[Page]: ...
+    def admit(self, client: str) -> Page | None:
+        """Either the page that turns this client away, or None, after which `page` must be called once."""
+
+    def page(self) -> AbstractContextManager[Page]:
+        """Blocks. Its context ends once the page is sent, so the relay can limit the pages in memory."""
+
+
+@dataclass
+class _Client:
+    address: str
+    deadline: Deadline
+    request: bytes = b""
+    unsent: bytes = b""
 
 
 class Server:
@@ -62,32 +77,29 @@ class Server:
         self._host = address[0]
         self._pages = pages
         self._relay = relay
-        self._clients: dict[asyncio.Task[None], str] = {}  # each connection's source address, oldest first
-        self._loop = asyncio.new_event_loop()
-        self._stopping = asyncio.Event()
+        self._clients: dict[socket.socket, _Client] = {}  # oldest first
+        self._selector = selectors.DefaultSelector()
+        self._stop_sender, self._stop_receiver = socket.socketpair()
         self._thread = threading.Thread(target=self._run, name="http", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
 
     def stop(self) -> None:
-        if self._thread.is_alive():
-            self._loop.call_soon_threadsafe(self._stopping.set)
-            self._thread.join()
-        self._loop.close()
+        self._stop_sender.close()
+        self._thread.join()
 
     def _run(self) -> None:
-        self._loop.run_until_complete(self._serve_until_stopped())
+        with self._selector, self._stop_receiver:
+            self._selector.register(self._stop_receiver, selectors.EVENT_READ)
+            if listener := self._listen():
+                with listener:
+                    self._serve(listener)
+            for connection in list(self._clients):
+                self._close(connection)
 
-    async def _serve_until_stopped(self) -> None:
-        accepting = asyncio.create_task(self._accept())
-        await self._stopping.wait()
-        tasks = [accepting, *self._clients]
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
-
-    async def _listen(self) -> socket.socket:
+    def _listen(self) -> socket.socket | None:
+        """None if the server was stopped before it got the port."""
         # On the host's network, a probe may be answered by whoever else has the port, such as a second agent.
         marker = os.environ.get(LISTENING_VARIABLE)
         if marker:
@@ -100,7 +112,8 @@ class Server:
                 if str(error) != last_error:
                     last_error = str(error)
                     log.warning("Can't listen, and will keep trying", host=self._host, port=self.port, error=last_error)
-                await asyncio.sleep(RETRY_SECONDS)
+                if self._selector.select(RETRY_SECONDS):
+                    return None
             else:
                 self.port = listener.getsockname()[1]
                 log.info("Listening", host=self._host, port=self.port)
@@ -109,57 +122,95 @@ class Server:
                 self.listening.set()
                 return listener
 
-    async def _accept(self) -> None:
-        with await self._listen() as listener:
-            while True:
-                try:
-                    connection, source = await self._loop.sock_accept(listener)
-                except OSError:  # out of descriptors, say: the listener stays readable, so don't spin on it
-                    await asyncio.sleep(RETRY_SECONDS / 10)
-                    continue
-                if len(self._clients) >= MAX_CONNECTIONS:
-                    self._evict()
-                self._admit(connection, source[0])
-                await asyncio.sleep(0)  # under a flood accept never waits, and nobody else would get a turn
+    def _serve(self, listener: socket.socket) -> None:
+        self._selector.register(listener, selectors.EVENT_READ)
+        while True:
+            until_next_deadline = self._close_expired()
+            ready = {key.fileobj for key, _ in self._selector.select(until_next_deadline)}
+            if self._stop_receiver in ready:
+                return
+            for connection in [connection for connection in self._clients if connection in ready]:
+                self._advance(connection)
+            if listener in ready:
+                self._accept(listener)
 
-    def _admit(self, connection: socket.socket, client: str) -> None:
-        def forget(task: asyncio.Task[None]) -> None:
-            self._clients.pop(task, None)
-            connection.close()
+    def _close_expired(self) -> float | None:
+        """Returns the time that the oldest of the other connections has left."""
+        for connection, client in list(self._clients.items()):
+            try:
+                return client.deadline.next_wait()
+            except TimeoutError:
+                self._close(connection)
+        return None
 
-        task = asyncio.create_task(self._answer(connection, client))
-        task.add_done_callback(forget)
-        self._clients[task] = client
+    def _accept(self, listener: socket.socket) -> None:
+        try:
+            connection, source = listener.accept()
+        except OSError:  # out of descriptors, say: the listener stays readable, so don't spin on it
+            time.sleep(RETRY_SECONDS / 100)
+            return
+        if len(self._clients) >= MAX_CONNECTIONS:
+            self._evict()
+        connection.setblocking(False)
+        self._clients[connection] = _Client(source[0], Deadline(CONNECTION_SECONDS))
+        self._selector.register(connection, selectors.EVENT_READ)
 
     def _evict(self) -> None:
         """Drops the oldest connection of the address that holds the most, so that a flood pushes out only itself."""
-        held = Counter(self._clients.values())
-        victim = max(self._clients, key=lambda task: held[self._clients[task]])
-        del self._clients[victim]
-        victim.cancel()
+        held = Counter(client.address for client in self._clients.values())
+        self._close(max(self._clients, key=lambda connection: held[self._clients[connection].address]))
 
-    async def _answer(self, connection: socket.socket, client: str) -> None:
-        with suppress(OSError):  # the client went away, or ran out of time
-            async with asyncio.timeout(CONNECTION_SECONDS):
-                request = b""
-                while not END_OF_HEADERS.search(request) and len(request) < MAX_REQUEST_BYTES:
-                    if not (more := await self._loop.sock_recv(connection, MAX_REQUEST_BYTES - len(request))):
-                        return
-                    request += more
-                async with self._route(request, client) as page:
-                    await self._loop.sock_sendall(connection, _response(page))
+    def _close(self, connection: socket.socket) -> None:
+        self._release(connection)
+        connection.close()
 
-    def _route(self, request: bytes, client: str) -> AbstractAsyncContextManager[Page]:
-        if not END_OF_HEADERS.search(request):
-            return nullcontext(plain(431, "The request is too long."))
-        if not (line := REQUEST_LINE.match(request)):
-            return nullcontext(plain(400, "This port speaks plain HTTP/1."))
+    def _release(self, connection: socket.socket) -> None:
+        del self._clients[connection]
+        self._selector.unregister(connection)
+
+    def _advance(self, connection: socket.socket) -> None:
+        client = self._clients[connection]
+        try:
+            if client.unsent:
+                self._send(connection, client)
+            else:
+                self._receive(connection, client)
+        except BlockingIOError:
+            pass  # it only seemed ready
+        except OSError:
+            self._close(connection)
+
+    def _send(self, connection: socket.socket, client: _Client) -> None:
+        client.unsent = client.unsent[connection.send(client.unsent) :]
+        if not client.unsent:
+            self._close(connection)
+
+    def _receive(self, connection: socket.socket, client: _Client) -> None:
+        if not (more := connection.recv(MAX_REQUEST_BYTES - len(client.request))):
+            raise ConnectionError("the client went away")
+        client.request += more
+        is_complete = END_OF_HEADERS.search(client.request) or len(client.request) == MAX_REQUEST_BYTES
+        if is_complete and (page := self._route(connection, client)):
+            client.unsent = _response(page)
+            self._selector.modify(connection, selectors.EVENT_WRITE)
+
+    def _route(self, connection: socket.socket, client: _Client) -> Page | None:
+        """None if another thread has taken over the connection."""
+        if not END_OF_HEADERS.search(client.request):
+            return plain(431, "The request is too long.")
+        if not (line := REQUEST_LINE.match(client.request)):
+            return plain(400, "This port speaks plain HTTP/1.")
         if line[1] != b"GET":
-            return nullcontext(plain(405, "Only GET is served."))
+            return plain(405, "Only GET is served.")
         path = line[2].partition(b"?")[0].decode()
-        if self._relay and path == self._relay.path:
-            return self._relay.page(client)
-        return nullcontext(self._page(path))
+        if not self._relay or path != self._relay.path:
+            return self._page(path)
+        if refusal := self._relay.admit(client.address):
+            return refusal
+        self._release(connection)
+        arguments = (self._relay, connection, client.deadline)
+        threading.Thread(target=_send_relayed, args=arguments, name="relay", daemon=True).start()
+        return None
 
     def _page(self, path: str) -> Page:
         if path not in self._pages:
@@ -170,6 +221,12 @@ class Server:
         except Exception:
             log.exception("A page failed", path=path)
             return plain(500, "The page failed: see the agent's log.")
+
+
+def _send_relayed(relay: Relayed, connection: socket.socket, deadline: Deadline) -> None:
+    with connection, relay.page() as page, suppress(OSError):  # the client went away, or ran out of time
+        connection.settimeout(deadline.next_wait())
+        connection.sendall(_response(page))
 
 
 def _listener(host: str, port: int) -> socket.socket:
