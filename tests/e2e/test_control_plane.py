@@ -215,8 +215,10 @@ def test_a_single_control_plane_node_restarts_with_a_warning(cluster):
     eventually(lambda: "Rollout halted" in cluster.podpatch("status", check=False).stdout, every=1)
     status = cluster.podpatch("status", check=False).stdout
     print(status)
-    assert all(words in " ".join(status.split()) for words in ("nothing was restarted", "absent.yaml: no such file"))
-    assert running([node]) == before
+    assert f"failed the preflight of kube-apiserver on {node.name}, so nothing was restarted" in status
+    assert "absent.yaml: no such file" in status
+    # The kubelet gives the preflight's own process two seconds to end. A process that was replaced never comes back.
+    eventually(lambda: running([node]) == before, "the same processes as before")
 
     # A patch that takes the only API server away, without a crash, is not excused by the outage that it causes.
     cluster.install(patch(API_SERVER, flags={"secure-port": 6444}, timeout="20s"), *OPTIONS)

@@ -38,6 +38,7 @@ def test_a_change_that_exits_fails_with_the_programs_message_and_restarts_nothin
     report = node.report(API)
     assert (report.outcome, report.log_tail, report.healthy) == ("crashed", MESSAGE, True)
     assert "in its preflight; nothing was restarted, and the pod still runs the provider's file" in report.reason
+    assert report.failed_in_preflight
     assert ["--exits=true" in it for it in commands(node)] == [True, False]
     assert (node.restarts[API], node.files[API].read_bytes(), node.preflight_files) == (0, manifest(API), [])
     assert node.loop.lock_need is LockNeed.RELEASE

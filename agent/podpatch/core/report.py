@@ -92,6 +92,7 @@ class PodReport(Struct, frozen=True, kw_only=True, omit_defaults=True):
     outcome: Outcome | None = None  # of `change` on this node; None until an attempt has ended
     failure: str = ""  # what went wrong in that attempt. Unlike `reason`, it stays through a pause
     failed_after_passing: bool = False  # `change` had passed on this node before it failed
+    failed_in_preflight: bool = False  # so nothing was restarted
     failed_changes: tuple[tuple[str, Outcome], ...] = ()  # the latest other changes that have failed on this node
     running_change: str = ""  # the key of the patches in the manifest on disk
     running_digest: str = ""  # the digest of the revision that they come from

@@ -85,6 +85,8 @@ def _health(failure: Failure, fleet: Fleet) -> str:
     node = fleet.node(failure.node)
     pods = (pod for pod in (node.pods if node else ()) if failure.pod in ("", pod.pod))
     pod = next(pods, PodReport(pod=failure.pod, state=State.HELD))
+    if failure.in_preflight:
+        return ", so nothing was restarted"
     if failure.after_passing or failure.cause in (Cause.NOT_RECOVERED, Cause.LOST):
         return f". {failure.node} is healthy now" if pod.healthy else ""
     if pod.state in (State.APPLYING, State.UNVERIFIED):

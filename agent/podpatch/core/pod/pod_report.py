@@ -136,7 +136,12 @@ def _with_target(report: PodReport, observed: Observed, desired: Desired) -> Pod
         return report
     failure = target_failure(observed, desired)
     if failure and not failure.inconclusive:
-        report = replace(report, failure=failure.reason, failed_after_passing=target.change in observed.state.passed)
+        report = replace(
+            report,
+            failure=failure.reason,
+            failed_after_passing=target.change in observed.state.passed,
+            failed_in_preflight=failure.in_preflight,
+        )
     before = desired.base if desired.last_good.change == target.change else desired.last_good
     return replace(
         report,

@@ -53,6 +53,7 @@ class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
     conclusive: bool = False  # it halts the rollout with no second node trying
     excused: bool = False  # the change then passed on another node, so the fault was this node's own
     # For people. All of it is a node's word, and may quote a manifest.
+    in_preflight: bool = False  # so nothing was restarted
     pod: str = ""
     patches: tuple[str, ...] = ()  # their names
     summary: tuple[str, ...] = ()  # "--v: 2 -> 4"

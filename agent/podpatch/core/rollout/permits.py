@@ -95,12 +95,16 @@ def approval_for(permit: Permit, strategy: Strategy) -> Approval:
 def describe_failures(failures: Sequence[Failure]) -> str:
     """Such as 'patch "metrics" crashed kube-proxy on node-1'. It quotes no manifest and no log."""
     names = next((failure.patches for failure in failures if failure.patches), ())
-    ways = (
-        _HOW_IT_FAILED[failure.cause].format(pod=clip(failure.pod, 253) or "the pod", node=clip(failure.node, 253))
-        + (" after it had passed there" if failure.after_passing else "")
-        for failure in failures[:2]
-    )
-    return one_line(f"{describe_patches(names)} {' and '.join(ways)}", 1000)
+    ways = " and ".join(_how_it_failed(failure) for failure in failures[:2])
+    return one_line(f"{describe_patches(names)} {ways}", 1000)
+
+
+def _how_it_failed(failure: Failure) -> str:
+    pod, node = clip(failure.pod, 253) or "the pod", clip(failure.node, 253)
+    if failure.in_preflight:
+        return f"failed the preflight of {pod} on {node}"
+    how = _HOW_IT_FAILED[failure.cause].format(pod=pod, node=node)
+    return f"{how} after it had passed there" if failure.after_passing else how
 
 
 def describe_patches(names: Sequence[str]) -> str:

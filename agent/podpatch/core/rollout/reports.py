@@ -110,6 +110,7 @@ def _target_failure(pod: PodReport, node: str) -> Failure:
         cause=Cause.NOT_RECOVERED if pod.state is State.FAILED else Cause(str(pod.outcome)),
         after_passing=pod.failed_after_passing,
         control_plane=pod.one_node_at_a_time,
+        in_preflight=pod.failed_in_preflight,
         pod=clip(pod.pod, 253),
         patches=tuple(clip(name, 60) for name in pod.attempted_patches[:5]),
         summary=tuple(clip(line, 120) for line in pod.change_summary[:5]),
