@@ -22,7 +22,7 @@ def first_mirror():
 def main():
     with running_cluster(Tools(), with_images=False) as cluster, cluster.network():
         cluster.control.stop_controllers()
-        store(cluster, copies(cluster.request("POST", "/api/v1/nodes", first_node("")), "minions"))
+        store(cluster, copies(cluster.request("POST", "/api/v1/nodes", first_node()), "minions"))
         mirror = cluster.request("POST", "/api/v1/namespaces/kube-system/pods", first_mirror())
         store(cluster, copies(mirror, "pods/kube-system"))
         eventually(lambda: f"a static pod, on {NODES:,} nodes" in cluster.podpatch("doctor").stdout, "every node")

@@ -13,11 +13,15 @@ from base64 import b64encode
 from itertools import islice
 from statistics import median
 
-from podpatch.core.report import NodeReport, PodReport, State
+from msgspec.structs import replace
+
+from podpatch.core.digest import digest_of
 from podpatch.core.rollout.annotations import sources_digest
+from podpatch.core.rollout.ledger import Ledger, write_ledger
 from podpatch.core.rollout.report_annotation import ReportAnnotation, write_report
 from podpatch.install.packing import sources_in
-from podpatch.names import CONDITION, REPORT_ANNOTATION
+from podpatch.names import CONDITION, LEDGER_ANNOTATION, REPORT_ANNOTATION
+from tests.cluster.fake_fleet import COMPLETED, report_of
 from tests.e2e.harness.cluster import running_cluster
 from tests.e2e.harness.shell import PODPATCH, REPOSITORY, eventually
 from tests.e2e.harness.tools import Tools
@@ -49,12 +53,8 @@ def image(number):
     }
 
 
-def first_node(patches):
+def first_node():
     """With about as many labels, conditions and images as a busy GKE node has."""
-    pod = PodReport(pod="kube-proxy", state=State.PATCHED, patches=("faster-sync",), healthy=True, revision="0" * 12)
-    annotation = ReportAnnotation(
-        boot_id="boot", patches=patches, report=NodeReport(pods=(pod,), ready=True, settled=True)
-    )
     labels = {f"cloud.example.com/label-number-{number}": "some-value" for number in range(24)}
     annotations = {f"node.example.com/annotation-{number}": "some-value=" * 14 for number in range(6)}
     resources = {"cpu": "8", "memory": "32Gi", "pods": "110", "ephemeral-storage": "100Gi"}
@@ -63,16 +63,31 @@ def first_node(patches):
         "metadata": {
             "name": FIRST,
             "labels": labels | {"kubernetes.io/os": "linux", "kubernetes.io/hostname": FIRST},
-            "annotations": annotations | {REPORT_ANNOTATION: write_report(annotation)},
+            "annotations": annotations,
         },
         "status": {
             "capacity": resources,
             "allocatable": resources,
-            "conditions": [*conditions, condition("Ready", "True"), condition(CONDITION, "True")],
+            "conditions": [*conditions, condition("Ready", "True")],
             "images": [image(number) for number in range(25)],
             "nodeInfo": {"bootID": "boot", "kubeletVersion": "v1.34.0"},
         },
     }
+
+
+def as_patched(node, sources):
+    digest = digest_of(sources)
+    report = report_of(patches=("faster-sync",), desired_patches=("faster-sync",), target=digest)
+    annotation = ReportAnnotation(boot_id="boot", patches=sources_digest(sources), desired=digest, report=report)
+    node["metadata"]["annotations"][REPORT_ANNOTATION] = write_report(annotation)
+    node["status"]["conditions"].append(condition(CONDITION, "True"))
+    return node
+
+
+def record_as_complete(cluster, digest):
+    ledger = Ledger(serial=1, rollouts=(replace(COMPLETED, digest=digest),))
+    lease = {"metadata": {"name": "podpatch", "annotations": {LEDGER_ANNOTATION: write_ledger(ledger)}}}
+    cluster.request("POST", "/apis/coordination.k8s.io/v1/namespaces/podpatch/leases", lease)
 
 
 def first_agent(cluster):
@@ -113,7 +128,9 @@ def store(cluster, entries):
 def populate(cluster):
     cluster.install(REPOSITORY / "examples/faster-sync.yaml")
     daemonset = cluster.get("/apis/apps/v1/namespaces/podpatch/daemonsets/podpatch")
-    cluster.request("POST", "/api/v1/nodes", first_node(sources_digest(sources_in(daemonset))))
+    sources = sources_in(daemonset)
+    record_as_complete(cluster, digest_of(sources))
+    cluster.request("POST", "/api/v1/nodes", as_patched(first_node(), sources))
     agent = first_agent(cluster)
     cluster.podpatch("status", "--wait", "30s")
     for controllers in cluster.control._servers[1:]:
