@@ -1,4 +1,4 @@
-"""How soon a new node runs a patched kube-proxy, with podpatch and with a DaemonSet that runs `sed`.
+"""How soon a new node runs a patched kube-proxy, with this checkout, the last release, and a DaemonSet that runs `sed`.
 
 Real kubelets, default timings, and a completed rollout. No agent has the right to coordinate. The node has no layer of
 podpatch's image, and imports it from a local file before its kubelet starts. That stands for a pull, less the download.
@@ -12,6 +12,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from podpatch.names import STARTUP_TAINT
+from tests.e2e.harness import release
 from tests.e2e.harness.cluster import running_cluster
 from tests.e2e.harness.images import Images
 from tests.e2e.harness.rollouts import forbid_coordinating, wait_for_phase
@@ -19,6 +20,8 @@ from tests.e2e.harness.shell import REPOSITORY, eventually
 from tests.e2e.harness.tools import Tools
 
 RUNS = 3
+CHANGE = REPOSITORY / "examples/faster-sync.yaml"
+OPTIONS = ("--spread=30s", "--node-selector=patcher=podpatch")
 MANIFESTS = "/etc/kubernetes/manifests"
 SED = f"sed -i s/iptables-min-sync-period=10s/iptables-min-sync-period=2s/ {MANIFESTS}/kube-proxy.manifest"
 
@@ -82,7 +85,7 @@ def summary(runs, start, end):
 
 def measure(tools, archive):
     with running_cluster(tools) as cluster, cluster.network():
-        cluster.install(REPOSITORY / "examples/faster-sync.yaml", "--spread=30s", "--node-selector=patcher=podpatch")
+        cluster.install(CHANGE, *OPTIONS)
         cluster.apply(sed_daemonset(cluster.images.busybox))
         canary = cluster.add_node(labels={"patcher": "podpatch"})
         wait_for_phase(cluster, "Complete")
@@ -91,24 +94,38 @@ def measure(tools, archive):
         return zip(*((join(cluster, "podpatch", archive), join(cluster, "sed")) for _ in range(RUNS)), strict=True)
 
 
+def measure_release(tools):
+    with running_cluster(tools) as cluster, cluster.network():
+        canary = cluster.add_node(labels={"patcher": "podpatch"})
+        release.import_image(canary)
+        cluster.apply(release.podpatch(cluster, "daemonset", f"--image={release.IMAGE}", "-p", CHANGE, *OPTIONS).stdout)
+        release.podpatch(cluster, "status", "--wait=100s")
+        cluster.remove_node(canary)
+        return [join(cluster, "podpatch", release.ARCHIVE) for _ in range(RUNS)]
+
+
 def main():
     tools = Tools()
+    release.build(tools)
     with TemporaryDirectory() as folder:
         archive = Path(folder, "image.tar")
         Images(tools).save_agent(archive)
+        sizes = " | ".join(f"{file.stat().st_size / 1e6:.0f}" for file in (archive, release.ARCHIVE))
         ours, sed = measure(tools, archive)
+    before = measure_release(tools)
 
-    print(f"| seconds on a new node, median (range) of {RUNS} | podpatch | `sed` DaemonSet |")
-    print("|---|---|---|")
-    print(f"| importing the image | {summary(ours, 'booted', 'imported')} | on the node already |")
-    tainted = summary(ours, "stock ready", "open")
-    print(f"| from the stock kube-proxy's being ready until the startup taint is gone | {tainted} | no taint |")
-    for title, start in [
-        ("from the start of the import until kube-proxy runs patched", "booted"),
-        ("from registration until kube-proxy runs patched", "registered"),
-        ("open to workloads before that", "open"),
+    print(f"| seconds on a new node, median (range) of {RUNS} | this checkout | {release.COMMIT} | `sed` DaemonSet |")
+    print("|---|---|---|---|")
+    print(f"| the image, in MB, uncompressed | {sizes} | |")
+    for title, start, end, has_sed in [
+        ("importing the image", "booted", "imported", False),
+        ("from the stock kube-proxy's being ready until the startup taint is gone", "stock ready", "open", False),
+        ("from the start of the import until kube-proxy runs patched", "booted", "patched", True),
+        ("from registration until kube-proxy runs patched", "registered", "patched", True),
+        ("open to workloads before that", "open", "patched", True),
     ]:
-        print(f"| {title} | {summary(ours, start, 'patched')} | {summary(sed, start, 'patched')} |")
+        with_sed = summary(sed, start, end) if has_sed else ""
+        print(f"| {title} | {summary(ours, start, end)} | {summary(before, start, end)} | {with_sed} |")
 
 
 if __name__ == "__main__":
