@@ -86,7 +86,7 @@ def _node(has_passed):
             pod, state=State.PATCHED, asks="", outcome=Outcome.PASSED, stable=True, running_change=MOVE.change
         )
         said = replace(said, request=None, claim=Claim(1, MOVE, changing=False))
-    node = first_node("")
+    node = first_node()
     report = NodeReport(pods=(pod,), target=MOVE.digest)
     node["metadata"]["annotations"][REPORT_ANNOTATION] = write_report(replace(said, report=report))
     return node
