@@ -23,7 +23,7 @@ class NodeNetwork(Struct, frozen=True, omit_defaults=True):
         tainted = any(taint["key"] == AUTOSCALER_TAINT for taint in spec.get("taints") or ())
         return cls(
             name=node["metadata"].get("name", ""),
-            addresses=tuple(text["address"] for text in addresses if text["type"] in ("InternalIP", "ExternalIP")),
+            addresses=tuple(entry["address"] for entry in addresses if entry["type"] in ("InternalIP", "ExternalIP")),
             pod_cidrs=tuple(spec.get("podCIDRs") or ()),
             deleting=tainted or bool(node["metadata"].get("deletionTimestamp")),
         )

@@ -244,7 +244,7 @@ def _join_block(text: str, node: YamlNode, start: int, written: list[tuple[int |
 
 
 def _join_flow(text: str, node: YamlNode, written: list[tuple[int | None, str]], separator: str) -> str:
-    """As join_block, for a collection in brackets. `separator` is the white space between a comma and a new entry."""
+    """As _join_block, for a collection in brackets. `separator` is the white space between a comma and a new entry."""
     count = len(node.entries)
     ends = [node.body + 1, *(entry.node.end for entry in node.entries)]
     starts = [*(entry.start for entry in node.entries), node.end - 1]

@@ -2,7 +2,7 @@
 
 Anyone on the node's network can reach it, and the process is root. The standard library's servers give each client a
 thread or let one client stall the rest, so this one reads nothing but a request line, and bounds all that a client can
-use: connections, bytes and time. It sleeps while nobody calls. asyncio would take 1.6 MiB more on every node.
+use: connections, bytes and time. It sleeps while nobody calls. asyncio would take 1.7 MiB more on every node.
 """
 
 import os

@@ -88,7 +88,7 @@ def _not_installed(api: Api) -> NotInstalled:
         for node in api.list(NODES, Node):
             if REPORT_ANNOTATION in node.metadata.annotations:
                 reporting.append(node.metadata.name)
-            if any(condition.type == CONDITION for condition in node.status.conditions):
+            if node.condition(CONDITION):
                 with_condition.append(node.metadata.name)
     if reporting:
         leftovers.append(f"a report on {some_of(reporting, 3)}, which may still be patched")
@@ -143,10 +143,7 @@ def read_nodes(
             stage=strategy.stage_of(metadata.labels),
             filtered_out=selector is not None and not selector.matches(metadata.labels),
             annotation=read_report(metadata.annotations),
-            reported_at=next(
-                (condition.last_heartbeat_time for condition in node.status.conditions if condition.type == CONDITION),
-                None,
-            ),
+            reported_at=condition.last_heartbeat_time if (condition := node.condition(CONDITION)) else None,
             agent=agents.get(metadata.name),
         )
 

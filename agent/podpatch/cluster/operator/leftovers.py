@@ -75,7 +75,7 @@ def clean_nodes(api: Api, unreverted: Collection[str], taint: str) -> dict[str, 
         node = nodes[name]
         if node.tainted(taint):
             remove_taint(api, name, taint)
-        if any(condition.type == CONDITION for condition in node.status.conditions):
+        if node.condition(CONDITION):
             removal = {"status": {"conditions": [{"type": CONDITION, "$patch": "delete"}]}}
             api.patch(f"{node_path(name)}/status", removal, "strategic-merge")
         if keys := [key for key in _our_annotations(node) if key != REPORT_ANNOTATION or name not in unreverted]:
@@ -142,5 +142,4 @@ def _our_annotations(node: Node) -> list[str]:
 
 
 def _needs_cleaning(node: Node, taint: str) -> bool:
-    has_condition = any(condition.type == CONDITION for condition in node.status.conditions)
-    return has_condition or node.tainted(taint) or bool(_our_annotations(node))
+    return bool(node.condition(CONDITION) or node.tainted(taint) or _our_annotations(node))

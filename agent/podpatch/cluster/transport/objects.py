@@ -62,6 +62,9 @@ class Node(ApiStruct, frozen=True):
     def tainted(self, key: str) -> bool:
         return any(taint.key == key for taint in self.spec.taints)
 
+    def condition(self, kind: str) -> StatusCondition | None:
+        return next((condition for condition in self.status.conditions if condition.type == kind), None)
+
     @property
     def reachable(self) -> bool:
         """Whether its kubelet still reports to the API server, which a NotReady one does too."""

@@ -85,7 +85,7 @@ def is_edited(file: ManifestFile, state: PodState) -> bool:
 def origin_of(file: ManifestFile, state: PodState) -> Output | None:
     """The output that the file is, or was edited from."""
     if file.stamped_hash:
-        return next((output for output in state.outputs if output.content_hash == file.stamped_hash), None)
+        return state.output_by_hash(file.stamped_hash)
     return next((output for output in state.outputs if file.uid and output.uid == file.uid), None)
 
 

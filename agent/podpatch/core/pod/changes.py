@@ -105,11 +105,8 @@ def content_hash_of(manifest: Manifest) -> ContentHash:
 
 def image_of(manifest: Manifest) -> str:
     containers = manifest.pod["spec"]["containers"]
-    return str(
-        next((container for container in containers if container.get("name") == manifest.name), containers[0]).get(
-            "image", ""
-        )
-    )
+    main = next((container for container in containers if container.get("name") == manifest.name), containers[0])
+    return str(main.get("image", ""))
 
 
 @lru_cache(maxsize=8)

@@ -60,9 +60,7 @@ def after_failed_attempt(attempt: Attempt, observed: Observed, desired: Desired)
     state = observed.state
     if attempt.purpose is not Purpose.ROLLBACK or not _is_trying_earlier_patches(observed, desired):
         return state
-    return _return_to_target(
-        replace(state, failures=tuple(failure for failure in state.failures if failure.key != attempt.key)), desired
-    )
+    return _return_to_target(state.without_failure(attempt.key), desired)
 
 
 def is_on_probation(state: PodState, running: Candidate) -> bool:
@@ -133,7 +131,7 @@ def _go_back(
     running: Candidate, observed: Observed, desired: Desired, outcome: Outcome, reason: str, *, crash_loop: bool = False
 ) -> PodState:
     state, log, crashed = observed.state, observed.log_tail, outcome is Outcome.CRASHED
-    # A failed content hash comes off the disk at once. etcd and the API server must take their turns, as in a repair.
+    # A manifest that crashed comes off the disk at once. etcd and the API server take their turns, as in a repair.
     at_once = crashed and not is_one_node_at_a_time(running.manifest)
     failure = Failure(
         key=running.key,
@@ -165,5 +163,4 @@ def _is_trying_earlier_patches(observed: Observed, desired: Desired) -> bool:
 def _return_to_target(state: PodState, desired: Desired) -> PodState:
     target = desired.target
     assert isinstance(target, Candidate)  # it has a failure
-    failures = tuple(failure for failure in state.failures if failure.key != target.key)
-    return replace(state, failures=failures, good=target.patch_set, crashes_anyway=target.change)
+    return replace(state.without_failure(target.key), good=target.patch_set, crashes_anyway=target.change)

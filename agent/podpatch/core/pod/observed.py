@@ -128,10 +128,12 @@ class Observed(Struct, frozen=True, kw_only=True):
 
     @property
     def instance(self) -> PodInstance | None:
-        """That of the file on disk. If the kubelet derived its uid, the one that logged last."""
-        return next(
-            (instance for instance in self.instances if instance.uid == self.file.uid or not self.file.uid), None
-        )
+        """That of the file on disk."""
+        return self.instance_with(self.file.uid)
+
+    def instance_with(self, uid: str) -> PodInstance | None:
+        """With no uid, the kubelet has derived one, so it is the instance that logged last."""
+        return next((instance for instance in self.instances if instance.uid == uid or not uid), None)
 
     @property
     def is_down(self) -> bool:

@@ -9,12 +9,10 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from podpatch.core.pod.changes import Candidate
 from podpatch.core.pod.ids import CandidateKey, ContentHash
 from podpatch.core.pod.preflight_pod import has_writable_mount, program_to_try
-from podpatch.core.pod.state import KEPT_FAILURES, Failure, PodState
+from podpatch.core.pod.state import Failure, PodState
 from podpatch.core.report import Outcome
 from podpatch.manifest.pod import Manifest
 from podpatch.programs.preflight import PREFLIGHTS, exit_message
@@ -94,8 +92,7 @@ def with_failure(state: PodState, candidate: Candidate, message: str) -> PodStat
         log_tail=message,
         in_preflight=True,
     )
-    others = (failure for failure in state.failures if failure.key != candidate.key)
-    return replace(state, failures=(*others, failure)[-KEPT_FAILURES:])
+    return state.with_failure(failure)
 
 
 def _comes_from_the_isolation(error: str, manifest: Manifest) -> bool:

@@ -8,7 +8,7 @@ from podpatch.core.pod.changes import parse
 from podpatch.core.pod.ids import ContentHash
 from podpatch.core.pod.observed import LogTail, Observed, verified_token
 from podpatch.core.pod.phases import Attempt, Failed, Idle, Inconclusive, Purpose, Verified
-from podpatch.core.pod.state import KEPT_FAILURES, KEPT_PASSES, Failure, PodState, Probation, Run
+from podpatch.core.pod.state import KEPT_PASSES, Failure, PodState, Probation, Run
 from podpatch.core.report import Outcome
 from podpatch.manifest.pod import Manifest
 from podpatch.patch.fields import get
@@ -86,9 +86,10 @@ def record_failure(state: PodState, attempt: Attempt, result: Failed | Inconclus
         lost_services=failed.lost_services,
         restarts=(2 if attempt.restarts else 1) if crashed else 0,
     )
+    if not only_new_checks:
+        state = _with_output_unverified(state, attempt, bool(attempt.change))
     return replace(
-        state if only_new_checks else _with_output_unverified(state, attempt, bool(attempt.change)),
-        failures=(*(failure for failure in state.failures if failure.key != attempt.key), failure)[-KEPT_FAILURES:],
+        state.with_failure(failure),
         retried=attempt.key if inconclusive and attempt.change else state.retried,
         verified="",
     )
@@ -107,7 +108,7 @@ def explain_crash(reason: str, state: PodState, content_hash: ContentHash, log: 
     if log.exit_line:
         return reason
     explained = f"{reason}: its process was killed, or ended with no error in its log"
-    output = next((output for output in state.outputs if output.content_hash == content_hash), None)
+    output = state.output_by_hash(content_hash)
     before = dict(_ways_to_be_killed(parse(state.base, state.file)))
     after = _ways_to_be_killed(parse(output.data, state.file)) if output else ()
     added = [words for words, value in after if before.get(words) != value]

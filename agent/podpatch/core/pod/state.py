@@ -126,6 +126,16 @@ class PodState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def failure_by_key(self, key: CandidateKey) -> Failure | None:
         return next((failure for failure in self.failures if failure.key == key), None)
 
+    def without_failure(self, key: CandidateKey) -> "PodState":
+        return replace(self, failures=tuple(failure for failure in self.failures if failure.key != key))
+
+    def with_failure(self, failure: Failure) -> "PodState":
+        """It takes the place of an earlier failure of the same candidate."""
+        return replace(self, failures=(*self.without_failure(failure.key).failures, failure)[-KEPT_FAILURES:])
+
+    def output_by_hash(self, content_hash: ContentHash) -> Output | None:
+        return next((output for output in self.outputs if output.content_hash == content_hash), None)
+
     def has_failed(self, content_hash: ContentHash) -> bool:
         return any(failure.content_hash == content_hash for failure in self.failures)
 

@@ -221,9 +221,7 @@ def _is_old_instance(attempt: Attempt, probe: ProbeResult) -> bool:
 def _instance_of(attempt: Attempt, observed: Observed) -> PodInstance | None:
     """The instance that the attempt is about, once the kubelet has made its log folder."""
     if attempt.purpose is not Purpose.RESTORE:
-        return next(
-            (instance for instance in observed.instances if instance.uid == attempt.uid or not attempt.uid), None
-        )
+        return observed.instance_with(attempt.uid)
     # The base's uid is the kubelet's own hash, and may still have a log folder from before the patch.
     old_uid = stamp.uid(parse(attempt.previous, observed.file.name).pod)
     others = (instance for instance in observed.instances if instance.uid != old_uid or instance.uid == attempt.uid)

@@ -54,9 +54,7 @@ def condition_of(report: NodeReport, node: str) -> NodeCondition:
     if not report.settled:
         return NodeCondition("Unknown", "Waiting", "the agent is starting")
     if patched := [pod for pod in report.pods if pod.state != State.UNPATCHED]:
-        return NodeCondition(
-            "True", "Patched", clip("; ".join(_sentence(candidate, node) for candidate in patched), 1000)
-        )
+        return NodeCondition("True", "Patched", clip("; ".join(_sentence(pod, node) for pod in patched), 1000))
     return NodeCondition("True", "NoPatches", "no patch selects this node")
 
 

@@ -54,7 +54,7 @@ class NodeSummary(NamedTuple):
     def of(cls, node: Node) -> Self:
         meta, taints = node.metadata, tuple(taint.key for taint in node.spec.taints)
         k3s_args = meta.annotations.get("k3s.io/node-args", "")
-        has_condition = any(condition.type == CONDITION for condition in node.status.conditions)
+        has_condition = node.condition(CONDITION) is not None
         has_report = REPORT_ANNOTATION in meta.annotations
         return cls(meta.name, meta.creation_timestamp, meta.labels, taints, k3s_args, has_condition, has_report)
 

@@ -89,9 +89,8 @@ def _invalid_names(manifest: Manifest) -> Iterator[Problem]:
 def _problem_lines(manifest: Manifest, found: Sequence[Problem]) -> Iterator[str]:
     for fault in found[:MAX_PROBLEMS_SHOWN]:
         text = f"{fault.cause}. {fault.fix}".strip()
-        if field := next(
-            (step for step in fault.path if step in SENSITIVE_FIELDS), None
-        ):  # the text may quote a password
+        # The text may quote a password.
+        if field := next((step for step in fault.path if step in SENSITIVE_FIELDS), None):
             text = f"something in `{field}` is not valid, such as a number or boolean that needs quotes"
         yield f"line {manifest.document.line(*fault.path)}: {text}"
     if len(found) > MAX_PROBLEMS_SHOWN:
